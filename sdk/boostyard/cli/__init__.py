@@ -1,0 +1,24 @@
+"""The `boostyard` command."""
+
+import sys
+
+import typer
+
+from boostyard.cli import server, train
+from boostyard.errors import BoostyardError
+
+
+def main() -> None:
+    app = typer.Typer(
+        help="Train XGBoost models across machines.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+    )
+    app.command(rich_help_panel="Client")(train.train)
+    for command in (server.serve, server.api, server.worker, server.migrate):
+        app.command(rich_help_panel="Service")(command)
+    try:
+        app(prog_name="boostyard")
+    except (BoostyardError, OSError) as error:
+        sys.exit(f"Error: {error}")

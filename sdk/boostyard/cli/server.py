@@ -1,0 +1,84 @@
+"""The commands that run the service. Their code is loaded by name: the base install lacks it."""
+
+import importlib
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from pydantic import ByteSize, TypeAdapter
+
+from boostyard.errors import BoostyardError
+
+Host = Annotated[str, typer.Option(help="The address to listen on.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free port.")]
+Cpus = Annotated[
+    int | None,
+    typer.Option(min=1, max=100_000, help="CPUs that a worker offers.", show_default="all"),
+]
+
+
+def serve(
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
+    state_dir: Annotated[
+        Path | None,
+        typer.Option(help="Where the database and objects go.", show_default=".boostyard"),
+    ] = None,
+    workers: Annotated[int, typer.Option(min=0, help="How many local workers to start.")] = 1,
+    cpus: Cpus = None,
+    data_root: Annotated[
+        list[str] | None,
+        typer.Option(help="A folder or s3:// prefix that jobs may read. Repeat it for more."),
+    ] = None,
+) -> None:
+    """Run the API, its migrations and local workers in one command."""
+    _load("boostyard_app.commands").serve(host, port, state_dir, workers, cpus, data_root or [])
+
+
+def api(host: Host = "127.0.0.1", port: Port = 8000) -> None:
+    """Run one API replica, with the scheduler inside it."""
+    _load("boostyard_app.commands").api(host, port)
+
+
+def migrate() -> None:
+    """Bring the database to the current schema."""
+    _load("boostyard_app.commands").migrate()
+
+
+def worker(
+    name: Annotated[
+        str | None, typer.Option(help="Unique in the cluster.", show_default="HOSTNAME-PID")
+    ] = None,
+    cpus: Cpus = None,
+    memory: Annotated[
+        int | None,
+        typer.Option(
+            parser=lambda text: TypeAdapter(ByteSize).validate_python(text),
+            metavar="SIZE",
+            help="Memory that it offers, such as 32GiB.",
+            show_default="all",
+        ),
+    ] = None,
+    advertise_host: Annotated[
+        str | None,
+        typer.Option(help="The address at which other workers reach it.", show_default="found"),
+    ] = None,
+    one_of: Annotated[
+        int | None, typer.Option(hidden=True, help="How many workers `serve` has started.")
+    ] = None,
+) -> None:
+    """Run one worker."""
+    # XGBoost takes a while to import, so the fork server starts on it before anything else.
+    _load("boostyard_workers.fork_server").start()
+    _load("boostyard_workers.worker").run(name, cpus, memory, advertise_host, one_of)
+
+
+def _load(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise BoostyardError(
+            "missing_extra",
+            f"This command needs Boostyard's [server] extra ({error.name} is not installed). "
+            'In a checkout, run: pip install ".[server]"',
+        ) from error

@@ -1,0 +1,52 @@
+"""What the client raises. Every error has a stable `code` and says what to change."""
+
+from boostyard.views import Job, Problem
+
+
+class BoostyardError(Exception):
+    """The root of every Boostyard error, in the client and in the service."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+
+
+class ApiError(BoostyardError):
+    """The service refused a request."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem.code, problem.detail)
+        self.status = problem.status
+        self.errors = problem.errors
+
+
+class Unreachable(BoostyardError):
+    """The service did not answer."""
+
+    def __init__(self, url: str, cause: Exception) -> None:
+        super().__init__(
+            "unreachable",
+            f"No answer from Boostyard at {url} ({cause}). "
+            "Start it with `boostyard serve`, or set BOOSTYARD_URL.",
+        )
+
+
+class JobFailed(BoostyardError):
+    """A job that was waited for failed or was cancelled."""
+
+    def __init__(self, job: Job) -> None:
+        if job.error:
+            super().__init__(job.error.code, f"Job {job.id} {job.state}: {job.error.message}")
+        else:
+            super().__init__(job.state.value, f"Job {job.id} was {job.state}.")
+        self.job = job
+        self.error = job.error
+
+
+class WaitTimeout(BoostyardError, TimeoutError):
+    """The wait ran out. The job itself goes on."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__("wait_timeout", f"Job {job.id} is still {job.state}.")
+        self.job = job

@@ -1,0 +1,266 @@
+"""XGBoost's parameters: their names, aliases and bounds.
+
+XGBoost only warns about a misspelt name, accepts `eta=nan` and stalls on `num_class=1e8`, so
+these are checked before it sees them. A test holds the table to each supported XGBoost.
+"""
+
+import functools
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field, TypeAdapter, ValidationError
+
+from boostyard.spelling import suggest
+
+MAX_CLASSES = 10_000
+
+BINARY_OBJECTIVES = ("binary:logistic", "binary:logitraw", "binary:hinge")
+MULTI_CLASS_OBJECTIVES = ("multi:softprob", "multi:softmax")
+OBJECTIVES = (
+    *BINARY_OBJECTIVES,
+    *MULTI_CLASS_OBJECTIVES,
+    "reg:squarederror",
+    "reg:squaredlogerror",
+    "reg:logistic",
+    "reg:pseudohubererror",
+    "reg:absoluteerror",
+    "reg:quantileerror",
+    "reg:expectileerror",
+    "reg:gamma",
+    "reg:tweedie",
+    "count:poisson",
+    "survival:cox",
+)
+UNSUPPORTED_OBJECTIVES = {
+    "rank:ndcg": "it needs a query column",
+    "rank:map": "it needs a query column",
+    "rank:pairwise": "it needs a query column",
+    "survival:aft": "it needs label bounds",
+    "reg:linear": "its name is now 'reg:squarederror'",
+}
+
+MAXIMIZED_METRICS = ("auc", "aucpr", "ams")
+METRICS = (
+    *MAXIMIZED_METRICS,
+    "rmse",
+    "rmsle",
+    "mae",
+    "mape",
+    "mphe",
+    "logloss",
+    "error",
+    "merror",
+    "mlogloss",
+    "poisson-nloglik",
+    "gamma-nloglik",
+    "gamma-deviance",
+    "tweedie-nloglik",
+    "cox-nloglik",
+    "quantile",
+    "expectile",
+)
+
+ALIASES = {
+    "learning_rate": "eta",
+    "min_split_loss": "gamma",
+    "reg_lambda": "lambda",
+    "reg_alpha": "alpha",
+    "random_state": "seed",
+}
+
+_SET_BY_SERVICE = "Boostyard sets it itself; leave it out."
+REFUSED = {
+    "nthread": "Set resources.cpus_per_rank instead.",
+    "n_jobs": "Set resources.cpus_per_rank instead.",
+    "gpu_id": "Set resources.gpus_per_rank instead.",
+    "n_estimators": "Set num_boost_round, beside params, instead.",
+    "num_round": "Set num_boost_round, beside params, instead.",
+    "num_boost_round": "It goes beside params, not inside.",
+    "early_stopping_rounds": "Set early_stopping.rounds, beside params, instead.",
+    "enable_categorical": "Text columns are categories already; leave it out.",
+    "missing": "Empty cells, nulls and NaN are missing. For CSV, set data.csv.null_values.",
+    "process_type": "Refreshing the trees of an existing model is not supported.",
+    "refresh_leaf": "Refreshing the trees of an existing model is not supported.",
+    "disable_default_eval_metric": "Set eval_metric, or eval_train to false, instead.",
+    "boost_from_average": "Set base_score to fix the intercept instead.",
+    "seed_per_iteration": "Every round is seeded from its number already; leave it out.",
+    "validate_parameters": _SET_BY_SERVICE,
+    "fail_on_invalid_gpu_id": _SET_BY_SERVICE,
+    "num_feature": _SET_BY_SERVICE,
+    "num_target": _SET_BY_SERVICE,
+}
+
+
+def _number(**bounds: Any) -> Any:
+    largest_float32 = 3.4e38
+    limits: dict[str, Any] = {"ge": -largest_float32, "le": largest_float32} | bounds
+    return Annotated[float, Field(allow_inf_nan=False, **limits)]
+
+
+def _whole(lowest: int, highest: int = 2**31 - 1) -> Any:
+    return Annotated[int, Field(ge=lowest, le=highest)]
+
+
+def _one_of(*choices: str) -> Any:
+    def check(value: str) -> str:
+        if value not in choices:
+            raise ValueError(f"{value!r} is not known. {suggest(value, choices)}")
+        return value
+
+    return Annotated[str, AfterValidator(check)]
+
+
+def _check_objective(name: str) -> str:
+    if name in UNSUPPORTED_OBJECTIVES:
+        raise ValueError(f"{name!r} is not supported: {UNSUPPORTED_OBJECTIVES[name]}.")
+    if name not in OBJECTIVES:
+        raise ValueError(f"{name!r} is not an objective. {suggest(name, OBJECTIVES)}")
+    return name
+
+
+def _check_metrics(metrics: str | list[str]) -> list[str]:
+    names = [metrics] if isinstance(metrics, str) else metrics
+    if not names or len(set(names)) < len(names):
+        raise ValueError("Name at least one metric, and each once.")
+    for name in names:
+        family, at, argument = name.partition("@")
+        if family not in METRICS:
+            raise ValueError(f"{name!r} is not a metric. {suggest(family, METRICS)}")
+        if at and family not in ("error", "tweedie-nloglik", "ams"):
+            raise ValueError(f"{family!r} takes no argument after '@'.")
+        if at and not re.fullmatch(r"\d*\.?\d+", argument):
+            raise ValueError(f"{name!r} needs a number after '@'.")
+    return names
+
+
+def _check_device(device: str) -> str:
+    if device not in ("cpu", "cuda", "gpu"):
+        raise ValueError("Use 'cpu' or 'cuda'. The scheduler picks each rank's GPU.")
+    return "cpu" if device == "cpu" else "cuda"
+
+
+_SHARE = _number(gt=0, le=1)
+_CHANCE = _number(ge=0, le=1)
+_NOT_NEGATIVE = _number(ge=0)
+_DIRECTION = _whole(-1, 1)
+
+TYPES: dict[str, Any] = {
+    "objective": Annotated[str, AfterValidator(_check_objective)],
+    "eval_metric": Annotated[str | list[str], AfterValidator(_check_metrics)],
+    "device": Annotated[str, AfterValidator(_check_device)],
+    "booster": _one_of("gbtree", "dart", "gblinear"),
+    "tree_method": _one_of("auto", "hist", "approx", "exact"),
+    "verbosity": _whole(0, 3),
+    "seed": _whole(-(2**63), 2**63 - 1),
+    "base_score": _number() | list[_number()],  # type: ignore[misc]
+    "num_class": _whole(2, MAX_CLASSES),
+    # Trees
+    "eta": _NOT_NEGATIVE,
+    "gamma": _NOT_NEGATIVE,
+    "lambda": _NOT_NEGATIVE,
+    "alpha": _NOT_NEGATIVE,
+    "max_depth": _whole(0, 1024),
+    "max_leaves": _whole(0),
+    "max_bin": _whole(2, 65_536),
+    "min_child_weight": _NOT_NEGATIVE,
+    "max_delta_step": _NOT_NEGATIVE,
+    "subsample": _SHARE,
+    "colsample_bytree": _SHARE,
+    "colsample_bylevel": _SHARE,
+    "colsample_bynode": _SHARE,
+    "sampling_method": _one_of("uniform", "gradient_based"),
+    "grow_policy": _one_of("depthwise", "lossguide"),
+    "num_parallel_tree": _whole(1, 10_000),
+    "multi_strategy": _one_of("one_output_per_tree", "multi_output_tree"),
+    "max_cat_to_onehot": _whole(1),
+    "max_cat_threshold": _whole(1),
+    "max_cached_hist_node": _whole(1),
+    "sparse_threshold": _CHANCE,
+    "default_direction": _one_of("learn", "left", "right"),
+    "opt_dense_col": _CHANCE,
+    "monotone_constraints": dict[str, _DIRECTION] | list[_DIRECTION] | str,  # type: ignore[valid-type]
+    "interaction_constraints": list[list[int | str]] | str,
+    # Dart
+    "sample_type": _one_of("uniform", "weighted"),
+    "normalize_type": _one_of("tree", "forest"),
+    "rate_drop": _CHANCE,
+    "skip_drop": _CHANCE,
+    "one_drop": bool,
+    # Linear
+    "updater": _one_of("shotgun", "coord_descent"),
+    "feature_selector": _one_of("cyclic", "shuffle", "random", "greedy", "thrifty"),
+    "top_k": _whole(0),
+    "tolerance": _NOT_NEGATIVE,
+    # Objectives
+    "scale_pos_weight": _NOT_NEGATIVE,
+    "huber_slope": _number(gt=0),
+    "tweedie_variance_power": _number(ge=1, lt=2),
+    "quantile_alpha": _CHANCE,
+    "expectile_alpha": _CHANCE,
+}
+
+
+class BadParams(ValueError):
+    def __init__(self, problems: dict[str, str]) -> None:
+        super().__init__(" ".join(f"{name}: {text}" for name, text in problems.items()))
+        self.problems = problems
+
+
+def canonical(params: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the parameters under their main names, typed and sorted, or raise `BadParams`."""
+    checked: dict[str, Any] = {}
+    problems: dict[str, str] = {}
+    for given, value in sorted(params.items()):
+        name = ALIASES.get(given, given)
+        if given != name and name in params:
+            problems[given] = f"{given!r} and {name!r} are the same parameter; give one."
+        elif name in REFUSED:
+            problems[given] = f"{given!r} cannot be set. {REFUSED[name]}"
+        elif name not in TYPES:
+            hint = suggest(given, [*TYPES, *ALIASES])
+            problems[given] = f"{given!r} is not an XGBoost parameter that Boostyard takes. {hint}"
+        elif isinstance(value, bool) and TYPES[name] is not bool:
+            problems[given] = "Input should not be true or false."
+        elif value is not None:  # As in XGBoost, null asks for the default.
+            try:
+                checked[name] = _adapter(name).validate_python(value)
+            except ValidationError as error:
+                problems[given] = error.errors()[0]["msg"].removeprefix("Value error, ")
+    if "updater" in checked and checked.get("booster") != "gblinear":
+        problems["updater"] = "Only 'gblinear' takes an updater. For trees, set tree_method."
+    if problems:
+        raise BadParams(problems)
+    return dict(sorted(checked.items()))
+
+
+@functools.cache
+def _adapter(name: str) -> TypeAdapter[Any]:
+    return TypeAdapter(TYPES[name])
+
+
+def drops_trees(params: Mapping[str, Any]) -> bool:
+    """Whether a round reweights earlier trees. From XGBoost 3.4, `gbtree` can too."""
+    return bool(
+        params.get("booster") == "dart" or params.get("rate_drop") or params.get("one_drop")
+    )
+
+
+def single_rank_cause(params: Mapping[str, Any]) -> str | None:
+    """Name the setting, if any, that XGBoost gets wrong or refuses across several ranks."""
+    if params.get("tree_method") == "exact":
+        return "tree_method 'exact'"
+    if params.get("booster") == "gblinear":
+        return "booster 'gblinear'"
+    if params.get("objective") in ("survival:cox", "reg:quantileerror", "reg:absoluteerror"):
+        return f"objective {params['objective']!r}"
+    for metric in params.get("eval_metric", []):
+        if metric.partition("@")[0] in ("ams", "cox-nloglik"):
+            return f"metric {metric!r}"
+    return None
+
+
+def uses_shared_bins(params: Mapping[str, Any]) -> bool:
+    """Whether this is `hist`, whose bin edges are fixed once, before the first round."""
+    is_tree = params.get("booster") != "gblinear"
+    return is_tree and params.get("tree_method", "auto") in ("auto", "hist")

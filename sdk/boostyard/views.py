@@ -1,0 +1,231 @@
+"""What the service answers. Unknown fields are kept, so an old client reads a newer service."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel, ConfigDict, JsonValue
+
+Item = TypeVar("Item")
+
+Scores = dict[str, dict[str, float | None]]
+"""`{set: {metric: value}}`, with `None` for a value that is not finite."""
+
+ClassName = str | bool | int
+
+
+class View(BaseModel):
+    model_config = ConfigDict(extra="allow", use_attribute_docstrings=True)
+
+
+class JobState(StrEnum):
+    PREPARING = "preparing"
+    QUEUED = "queued"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def is_final(self) -> bool:
+        return self in (JobState.SUCCEEDED, JobState.FAILED, JobState.CANCELLED)
+
+
+class Page(View, Generic[Item]):
+    items: list[Item]
+    next_cursor: str | None
+    """Pass it as `cursor` for the next page. Null on the last one."""
+
+
+class Notice(View):
+    """A reason, error or warning."""
+
+    code: str
+    message: str
+
+
+class FieldError(View):
+    field: str
+    message: str
+
+
+class Problem(View):
+    """An error, as RFC 9457 defines it."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    code: str
+    """Stable, for programs."""
+    detail: str
+    """What is wrong, and what to change."""
+    errors: list[FieldError] = []
+
+
+class Dataset(View):
+    id: str
+    uri: str
+    """Use it in a job's `data`."""
+    name: str
+    bytes: int
+    sha256: str
+    created_at: datetime
+
+
+class Resources(View):
+    """What the newest attempt was given. Empty until the job is first placed."""
+
+    ranks: int | None = None
+    cpus_per_rank: int | None = None
+    gpus_per_rank: int | None = None
+    memory_per_rank: int | None = None
+
+
+class Progress(View):
+    done: int
+    total: int
+    unit: str
+    eta_seconds: float | None
+
+
+class Rank(View):
+    rank: int
+    worker: str
+    pid: int | None
+    device: str | None
+    rows: int | None
+    """How many training rows it holds."""
+
+
+class Tracker(View):
+    worker: str
+    pid: int
+
+
+class Attempt(View):
+    number: int
+    start_round: int
+    """How many rounds it inherited from a checkpoint."""
+    outcome: str | None
+    """`succeeded`, `cancelled`, or the code of what ended it. Null while it runs."""
+    started_at: datetime
+    ended_at: datetime | None
+    ranks: list[Rank]
+    tracker: Tracker | None
+    """Null for a single rank, which needs none."""
+
+
+class Feature(View):
+    name: str
+    type: str
+    """`number` or `category`."""
+
+
+class StoredModel(View):
+    uri: str
+    bytes: int
+    sha256: str
+
+
+class TrainResult(View):
+    rounds: int
+    """How many rounds the delivered model has."""
+    best_round: int | None
+    """Set with early stopping, which cuts the model there."""
+    stop_reason: str
+    """`completed`, `early_stopping` or `stopped`."""
+    metrics: Scores
+    """The scores of the delivered model."""
+    rows: dict[str, int]
+    features: list[Feature]
+    classes: list[ClassName] | None
+    """A classifier's classes, in the order of its outputs. Of two, the second is the positive."""
+    importance: dict[str, float]
+    """Each feature's share of the total gain (for a linear model, of the absolute weights)."""
+    model: StoredModel
+    timings: dict[str, float]
+    """Seconds spent on preparing, and on each step of the last attempt."""
+    versions: dict[str, str]
+
+
+class Job(View):
+    id: str
+    kind: str
+    name: str | None
+    labels: dict[str, str]
+    metadata: JsonValue
+    project: str
+    parent_id: str | None
+    resumed_from: str | None
+    state: JobState
+    reason: Notice | None
+    """Why it waits."""
+    error: Notice | None
+    warnings: list[Notice]
+    spec: dict[str, Any]
+    """The request, with defaults filled in."""
+    resources: Resources
+    progress: Progress
+    attempts: list[Attempt]
+    result: TrainResult | None
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+
+
+class Metrics(View):
+    attempt: int
+    """The newest attempt. When it changes, rounds after its `start_round` are replaced."""
+    rounds: list[int]
+    metrics: dict[str, dict[str, list[float | None]]]
+    """`{set: {metric: values}}`, one value for each of `rounds`."""
+
+
+class Event(View):
+    at: datetime
+    code: str
+    message: str
+    from_state: JobState | None
+    """Null for the first event, and for one that moved nothing."""
+    state: JobState
+    """The job's state after the event."""
+    attempt: int | None
+
+
+class LogLine(View):
+    at: datetime
+    attempt: int | None
+    """Null for a line from preparing."""
+    rank: int | None
+    """Null for a line from preparing."""
+    message: str
+
+
+class Checkpoint(View):
+    round: int
+    attempt: int
+    bytes: int
+    sha256: str
+    """Of the UBJSON file."""
+    created_at: datetime
+
+
+class Capacity(View):
+    cpus: int
+    gpus: int
+    memory_bytes: int
+
+
+class Worker(Capacity):
+    name: str
+    state: str
+    """`alive`, `draining`, `stopped` or `lost`."""
+    host: str
+    pid: int
+    free: Capacity
+    xgboost_version: str
+    heartbeat_at: datetime
+
+
+class Health(View):
+    status: str
