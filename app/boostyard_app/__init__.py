@@ -1,0 +1,1 @@
+"""The control side of Boostyard: routes, loops, services and tables."""

@@ -1,0 +1,41 @@
+"""What routes are handed: the service's parts, and parameters that several routes share."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Depends, Path, Query, Request
+
+from boostyard_app.api.long_poll import LongPolls
+from boostyard_app.db import Database
+from boostyard_app.services.paging import Window
+from boostyard_app.settings import Settings
+from boostyard_app.storage import Storage
+
+NO_NUL = r"^[^\x00]*$"  # PostgreSQL refuses NUL in text.
+
+
+@dataclass(frozen=True)
+class Service:
+    settings: Settings
+    db: Database
+    storage: Storage
+    long_polls: LongPolls
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+async def _window(
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+    cursor: Annotated[
+        str | None, Query(pattern=r"^[0-9]{1,18}$", description="A page's `next_cursor`.")
+    ] = None,
+) -> Window:
+    return Window(limit, cursor)
+
+
+ServiceDep = Annotated[Service, Depends(_service)]
+WindowDep = Annotated[Window, Depends(_window)]
+PathText = Annotated[str, Path(pattern=NO_NUL)]

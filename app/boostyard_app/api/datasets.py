@@ -1,0 +1,86 @@
+"""Routes for uploaded files."""
+
+from collections.abc import AsyncIterator, Iterator
+from typing import Annotated
+
+import anyio.from_thread
+from fastapi import APIRouter, Query, Request, Response
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import UploadFile
+
+from boostyard.views import Dataset, Page
+from boostyard_app.api.context import NO_NUL, PathText, ServiceDep, WindowDep
+from boostyard_app.api.problems import documented
+from boostyard_app.refusals import Invalid
+from boostyard_app.services import datasets
+from boostyard_app.storage import read_chunks
+
+UNNAMED = "upload"
+MAX_NAME_LENGTH = 256
+
+router = APIRouter(prefix="/v1/datasets", tags=["datasets"])
+
+_FILE = {"type": "string", "format": "binary"}
+_UPLOAD_BODY = {
+    "required": True,
+    "content": {
+        "application/octet-stream": {"schema": _FILE},
+        "multipart/form-data": {"schema": {"type": "object", "properties": {"file": _FILE}}},
+    },
+}
+
+
+@router.post("", status_code=201, openapi_extra={"requestBody": _UPLOAD_BODY})
+async def upload_dataset(
+    request: Request,
+    response: Response,
+    service: ServiceDep,
+    name: Annotated[
+        str | None, Query(max_length=MAX_NAME_LENGTH, pattern=NO_NUL, examples=["churn.csv"])
+    ] = None,
+) -> Dataset:
+    """Store a CSV or Parquet file. The body is the file itself, or a form with one file."""
+
+    async def store(name: str, chunks: Iterator[bytes]) -> Dataset:
+        dataset = await run_in_threadpool(
+            datasets.upload, service.db, service.storage, name, chunks
+        )
+        response.headers["Location"] = f"{router.prefix}/{dataset.id}"
+        return dataset
+
+    if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        return await store(name or UNNAMED, _from_worker_thread(request.stream()))
+
+    async with request.form() as form:  # Starlette spools a form's files to disk.
+        parts = [part for _, part in form.multi_items()]
+        if len(parts) != 1 or not isinstance(parts[0], UploadFile):
+            message = "Send one file and no other field, as in curl -F file=@churn.csv."
+            raise Invalid.field("invalid_upload", "body", message)
+        filename = (parts[0].filename or "").replace("\0", "")[:MAX_NAME_LENGTH]
+        return await store(name or filename or UNNAMED, read_chunks(parts[0].file))
+
+
+def _from_worker_thread(body: AsyncIterator[bytes]) -> Iterator[bytes]:
+    async def next_chunk() -> bytes | None:
+        return await anext(body, None)
+
+    while (chunk := anyio.from_thread.run(next_chunk)) is not None:
+        yield chunk
+
+
+@router.get("")
+def list_datasets(service: ServiceDep, window: WindowDep) -> Page[Dataset]:
+    """List datasets, newest first."""
+    return datasets.list_datasets(service.db, window)
+
+
+@router.get("/{dataset_id}", responses=documented(404))
+def get_dataset(dataset_id: PathText, service: ServiceDep) -> Dataset:
+    """Describe one dataset."""
+    return datasets.get(service.db, dataset_id)
+
+
+@router.delete("/{dataset_id}", status_code=204, responses=documented(404, 409))
+def delete_dataset(dataset_id: PathText, service: ServiceDep) -> None:
+    """Remove a dataset that no unfinished job needs."""
+    datasets.delete(service.db, dataset_id)

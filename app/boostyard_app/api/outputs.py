@@ -1,0 +1,73 @@
+"""Routes for what a job produces."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from fastapi.responses import StreamingResponse
+
+from boostyard.specs import MAX_RANKS, MAX_ROUNDS
+from boostyard.views import Checkpoint, Event, LogLine, Metrics, Page
+from boostyard_app.api import examples
+from boostyard_app.api.context import PathText, ServiceDep, WindowDep
+from boostyard_app.api.problems import documented
+from boostyard_app.messages import ModelFormat
+from boostyard_app.services import job_views
+
+MEDIA_TYPES = {"ubj": "application/octet-stream", "json": "application/json"}
+
+router = APIRouter(prefix="/v1/jobs/{job_id}", tags=["outputs"], responses=documented(404))
+
+
+@router.get("/metrics", responses=examples.METRICS_RESPONSE)
+def get_metrics(
+    job_id: PathText,
+    service: ServiceDep,
+    after: Annotated[int, Query(ge=0, le=MAX_ROUNDS, description="Only later rounds.")] = 0,
+) -> Metrics:
+    """Every round's scores so far. Rounds count from 1."""
+    return job_views.metrics(service.db, job_id, after)
+
+
+@router.get("/events")
+def list_events(job_id: PathText, service: ServiceDep, window: WindowDep) -> Page[Event]:
+    """Every move of the job and its cause, oldest first."""
+    return job_views.events(service.db, job_id, window)
+
+
+@router.get("/logs")
+def list_logs(
+    job_id: PathText,
+    service: ServiceDep,
+    window: WindowDep,
+    rank: Annotated[int | None, Query(ge=0, lt=MAX_RANKS)] = None,
+) -> Page[LogLine]:
+    """What the job's processes printed, oldest first."""
+    return job_views.logs(service.db, job_id, rank, window)
+
+
+@router.get("/checkpoints")
+def list_checkpoints(job_id: PathText, service: ServiceDep, window: WindowDep) -> Page[Checkpoint]:
+    """The checkpoints that are kept, oldest first."""
+    return job_views.checkpoints(service.db, job_id, window)
+
+
+@router.get(
+    "/model",
+    response_class=StreamingResponse,
+    responses={200: {"content": {kind: {} for kind in MEDIA_TYPES.values()}}, **documented(409)},
+)
+def download_model(
+    job_id: PathText,
+    service: ServiceDep,
+    format: ModelFormat = "ubj",
+    round: Annotated[int | None, Query(ge=1, le=MAX_ROUNDS, description="A checkpoint.")] = None,
+) -> StreamingResponse:
+    """A file that stock `xgboost.Booster` loads. `Boostyard-Sha256` carries its checksum."""
+    stored = job_views.model(service.db, job_id, format, round)
+    headers = {
+        "Content-Length": str(stored.bytes),
+        "Content-Disposition": f'attachment; filename="{job_id}.{format}"',
+        "Boostyard-Sha256": stored.sha256,
+    }
+    chunks = service.storage.stream(stored)
+    return StreamingResponse(chunks, headers=headers, media_type=MEDIA_TYPES[format])

@@ -1,0 +1,101 @@
+"""The one place where errors become RFC 9457 answers."""
+
+from collections.abc import Mapping, Sequence
+from http import HTTPStatus
+from typing import Any
+
+import structlog
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from boostyard.views import FieldError, Problem
+from boostyard_app import db
+from boostyard_app.refusals import Invalid, Refusal
+from boostyard_app.storage import DamagedObject
+
+MEDIA_TYPE = "application/problem+json"
+RETRY_AFTER_SECONDS = 2
+
+MEANINGS = {
+    404: "There is no such thing.",
+    409: "Not in its present state.",
+    415: "The body is not marked as JSON.",
+    422: "A field or parameter is wrong; `errors` names each.",
+    503: "The database or storage is down. Try again after `Retry-After`.",
+}
+
+log = structlog.get_logger()
+
+
+def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+    return {status: {"description": MEANINGS[status], "content": content} for status in statuses}
+
+
+def install(app: FastAPI) -> None:
+    expected = (Refusal, RequestValidationError, HTTPException, ClientDisconnect, DamagedObject)
+    for kind in (*expected, *db.OUTAGES, OSError, Exception):
+        app.add_exception_handler(kind, _answer)
+
+
+async def _answer(request: Request, error: Exception) -> JSONResponse:
+    if isinstance(error, RequestValidationError):
+        error = _as_refusal(error.errors())
+    if isinstance(error, Refusal):
+        return _problem(error.status, error.code, error.message, error.errors)
+    if isinstance(error, HTTPException):
+        code = HTTPStatus(error.status_code).name.lower()
+        detail = f"{request.method} {request.url.path}: {error.detail}. /docs lists the routes."
+        return _problem(error.status_code, code, detail, headers=error.headers)
+    if isinstance(error, ClientDisconnect):
+        return _problem(400, "request_cut_short", "The connection closed before the body ended.")
+    if isinstance(error, DamagedObject):
+        return _problem(500, error.code, error.message)
+    if isinstance(error, db.OUTAGES):
+        log.warning("database unavailable", cause=db.describe(error))
+        return _problem(503, "database_unavailable", "The database is down or busy. Try again.")
+    if isinstance(error, OSError):
+        log.warning("storage unavailable", cause=str(error))
+        return _problem(503, "storage_unavailable", "Storage failed; the service's log says why.")
+    return _problem(500, "internal_error", "This is a bug in Boostyard; its log has the details.")
+
+
+def _as_refusal(errors: Sequence[Mapping[str, Any]]) -> Invalid:
+    first = errors[0]
+    if first["type"] == "json_invalid":
+        message = f"{first['ctx']['error']}, at character {first['loc'][-1]}."
+        return Invalid.field("invalid_json", "body", message)
+    fields = [
+        FieldError(
+            field=_printable(".".join(map(str, error["loc"][1:]))) or error["loc"][0],
+            message=_printable(_as_sentence(error["msg"].removeprefix("Value error, "))),
+        )
+        for error in errors
+    ]
+    return Invalid("invalid_spec" if first["loc"][0] == "body" else "invalid_parameter", fields)
+
+
+def _as_sentence(text: str) -> str:
+    return text if text.endswith((".", "?")) else f"{text}."
+
+
+def _printable(text: str) -> str:
+    """JSON can spell half a surrogate pair, which UTF-8 cannot."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _problem(
+    status: int,
+    code: str,
+    detail: str,
+    errors: Sequence[FieldError] = (),
+    headers: Mapping[str, str] | None = None,
+) -> JSONResponse:
+    title = HTTPStatus(status).phrase
+    problem = Problem(title=title, status=status, code=code, detail=detail, errors=list(errors))
+    if status == 503:
+        headers = {"Retry-After": str(RETRY_AFTER_SECONDS)}
+    return JSONResponse(problem.model_dump(), status, headers, MEDIA_TYPE)

@@ -1,0 +1,1 @@
+"""Thin loops that every API replica runs."""

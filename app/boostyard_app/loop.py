@@ -1,0 +1,48 @@
+"""A duty that runs on its own thread: at once when woken, and otherwise on a timer."""
+
+import threading
+from collections.abc import Callable
+
+import structlog
+
+from boostyard_app import db
+
+log = structlog.get_logger()
+
+
+class Loop:
+    def __init__(self, name: str, step: Callable[[], float | None], interval: float) -> None:
+        """`step` may return the seconds after which it wants to run again, if that is sooner."""
+        self._name = name
+        self._step = step
+        self._interval = interval
+        self._woken = threading.Event()
+        self._stopped = False
+        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._woken.set()
+        self._thread.join(timeout=2)
+
+    def _run(self) -> None:
+        in_outage = False
+        while not self._stopped:
+            self._woken.clear()
+            sooner = None
+            try:
+                sooner = self._step()
+                in_outage = False
+            except db.OUTAGES as error:
+                if not in_outage:
+                    log.warning("database unavailable", loop=self._name, cause=db.describe(error))
+                in_outage = True
+            except Exception:
+                log.exception("step failed", loop=self._name)
+            self._woken.wait(self._interval if sooner is None else min(sooner, self._interval))

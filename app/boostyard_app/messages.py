@@ -1,0 +1,198 @@
+"""What passes between the database, a worker and its child processes, always as JSON."""
+
+from enum import StrEnum
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, TypeAdapter
+
+from boostyard.specs import TrainSpec
+from boostyard.views import Notice, Scores
+
+ModelFormat = Literal["ubj", "json"]
+
+
+class Phase(StrEnum):
+    PREPARE = "prepare"
+    TRAIN = "train"
+
+
+class StoredObject(BaseModel):
+    key: str
+    bytes: int
+    sha256: str
+
+
+StoredBooster = dict[ModelFormat, StoredObject]
+"""Ranks write both formats, since the API has no XGBoost to convert with."""
+
+
+class SavedCheckpoint(BaseModel):
+    round: int
+    booster: StoredBooster
+
+
+class Upload(BaseModel):
+    name: str
+    key: str
+
+
+class Inputs(BaseModel):
+    """What a job may read, fixed when it is submitted."""
+
+    data_roots: list[str]
+    uploads: dict[str, Upload]
+    """By `dataset://` URI."""
+
+
+class DataSize(BaseModel):
+    train_rows: int
+    eval_rows: int
+    features: int
+    outputs: int
+
+
+class Assignment(BaseModel):
+    """Everything that one rank needs to start."""
+
+    rank_id: int
+    job_id: str
+    phase: Phase
+    attempt: int
+    rank: int
+    ranks: int
+    cpus: int
+    gpu: str | None
+    spec: TrainSpec
+    inputs: Inputs
+    plan: StoredObject | None
+    checkpoints: list[SavedCheckpoint]
+    """Newest first."""
+    is_restart: bool
+    stop_requested: bool
+    prefix: str
+    """Where this attempt, and no other, writes its objects."""
+
+
+class TrackerAddress(BaseModel):
+    host: str
+    port: int
+
+
+class Orders(BaseModel):
+    """What the database wants of a rank whose attempt goes on."""
+
+    tracker: TrackerAddress | None = None
+    stop: bool = False
+    give_way: bool = False
+
+
+class Activity(BaseModel):
+    """A worker's view of one rank, timed by the worker's own clock."""
+
+    idle_seconds: float
+    suspended_seconds: float
+
+
+class Started(BaseModel):
+    kind: Literal["started"] = "started"
+    pid: int
+
+
+class TrackerReady(BaseModel):
+    kind: Literal["tracker_ready"] = "tracker_ready"
+    address: TrackerAddress
+    pid: int
+
+
+class Joined(BaseModel):
+    kind: Literal["joined"] = "joined"
+
+
+class Restored(BaseModel):
+    """The round that training really goes on from: earlier than planned after a fallback."""
+
+    kind: Literal["restored"] = "restored"
+    round: int
+
+
+class Loaded(BaseModel):
+    kind: Literal["loaded"] = "loaded"
+    rows: int
+    device: str
+
+
+class Scored(BaseModel):
+    kind: Literal["scored"] = "scored"
+    round: int
+    scores: Scores
+
+
+class Checkpointed(BaseModel):
+    kind: Literal["checkpointed"] = "checkpointed"
+    checkpoint: SavedCheckpoint
+
+
+class Warned(BaseModel):
+    kind: Literal["warned"] = "warned"
+    warning: Notice
+
+
+class Logged(BaseModel):
+    kind: Literal["logged"] = "logged"
+    line: str
+
+
+class Prepared(BaseModel):
+    kind: Literal["prepared"] = "prepared"
+    plan: StoredObject
+    size: DataSize
+
+
+class Finished(BaseModel):
+    kind: Literal["finished"] = "finished"
+    booster: StoredBooster
+    result: dict[str, Any]
+
+
+class GaveWay(BaseModel):
+    kind: Literal["gave_way"] = "gave_way"
+
+
+class Failed(BaseModel):
+    kind: Literal["failed"] = "failed"
+    error: Notice
+
+
+class GroupBroke(BaseModel):
+    """Probably the echo of a failure elsewhere, so the real cause gets time to arrive."""
+
+    kind: Literal["group_broke"] = "group_broke"
+    error: Notice
+
+
+class Exited(BaseModel):
+    """The rank's processes are gone. While its attempt goes on, `cause` ends that too."""
+
+    kind: Literal["exited"] = "exited"
+    cause: Notice
+
+
+Report = Annotated[
+    Started
+    | TrackerReady
+    | Joined
+    | Restored
+    | Loaded
+    | Scored
+    | Checkpointed
+    | Warned
+    | Logged
+    | Prepared
+    | Finished
+    | GaveWay
+    | Failed
+    | GroupBroke
+    | Exited,
+    Field(discriminator="kind"),
+]
+REPORT: TypeAdapter[Report] = TypeAdapter(Report)

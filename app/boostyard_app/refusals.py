@@ -1,0 +1,39 @@
+"""Why the service turns a request down. Each carries its HTTP status."""
+
+from collections.abc import Sequence
+
+from boostyard.errors import BoostyardError
+from boostyard.views import FieldError
+
+
+class Refusal(BoostyardError):
+    status = 400
+    errors: Sequence[FieldError] = ()
+
+
+class NotFound(Refusal):
+    status = 404
+
+
+class Conflict(Refusal):
+    status = 409
+
+
+class UnsupportedMediaType(Refusal):
+    status = 415
+
+
+class Invalid(Refusal):
+    status = 422
+
+    def __init__(self, code: str, errors: Sequence[FieldError]) -> None:
+        super().__init__(code, " ".join(f"{each.field}: {each.message}" for each in errors))
+        self.errors = errors
+
+    @classmethod
+    def field(cls, code: str, field: str, message: str) -> "Invalid":
+        return cls(code, [FieldError(field=field, message=message)])
+
+
+class Unavailable(Refusal):
+    status = 503

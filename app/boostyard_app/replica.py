@@ -1,0 +1,52 @@
+"""One API replica: uvicorn, with the control loops beside it."""
+
+import asyncio
+import socket
+from contextlib import suppress
+
+import uvicorn
+
+from boostyard_app import signals
+from boostyard_app.api.app import create_app
+from boostyard_app.api.context import Service
+from boostyard_app.api.long_poll import LongPolls
+from boostyard_app.control.loops import ControlLoops
+from boostyard_app.db import Database
+from boostyard_app.settings import Settings
+from boostyard_app.storage import Storage
+
+SHUTDOWN_GRACE_SECONDS = 10
+KEEP_ALIVE_SECONDS = 75
+"""Longer than clients and load balancers keep a connection, so that they close it first."""
+
+
+class Replica(uvicorn.Server):
+    def __init__(self, settings: Settings, db: Database) -> None:
+        self._service = Service(settings, db, Storage(settings.storage_url), LongPolls())
+        self._control = ControlLoops(settings, db, self._service.storage)
+        config = uvicorn.Config(
+            create_app(self._service),
+            log_config=None,
+            access_log=False,
+            lifespan="off",
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=SHUTDOWN_GRACE_SECONDS,
+        )
+        super().__init__(config)
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        event_loop = asyncio.get_running_loop()
+
+        def on_signal(topic: str) -> None:
+            self._control.on_signal(topic)
+            with suppress(RuntimeError):  # The loop has closed.
+                event_loop.call_soon_threadsafe(self._service.long_polls.on_signal, topic)
+
+        signals.listen(self._service.db, on_signal)
+        self._control.start()
+        await super().startup(sockets)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._service.long_polls.close()
+        await super().shutdown(sockets)
+        self._control.stop()

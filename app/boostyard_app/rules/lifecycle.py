@@ -1,0 +1,27 @@
+"""The one table of legal moves between a job's states."""
+
+from boostyard.views import JobState
+
+LEGAL_MOVES: dict[JobState | None, frozenset[JobState]] = {
+    # A resumed job has its plan already, so it starts in the queue.
+    None: frozenset({JobState.PREPARING, JobState.QUEUED}),
+    JobState.PREPARING: frozenset({JobState.QUEUED, JobState.FAILED, JobState.CANCELLED}),
+    JobState.QUEUED: frozenset({JobState.RUNNING, JobState.FAILED, JobState.CANCELLED}),
+    JobState.RUNNING: frozenset(
+        {JobState.QUEUED, JobState.SUCCEEDED, JobState.FAILED, JobState.CANCELLED}
+    ),
+    JobState.SUCCEEDED: frozenset(),
+    JobState.FAILED: frozenset(),
+    JobState.CANCELLED: frozenset(),
+}
+
+UNFINISHED = tuple(state for state in JobState if not state.is_final)
+
+
+class IllegalMove(AssertionError):
+    """A bug: whoever moves a job holds its lock, and has seen its state."""
+
+
+def check_move(source: JobState | None, target: JobState) -> None:
+    if target not in LEGAL_MOVES[source]:
+        raise IllegalMove(f"A job cannot move from {source} to {target}")

@@ -1,0 +1,1 @@
+"""Transactions. Every change to a job locks its row first; see docs/architecture.md."""

@@ -1,0 +1,41 @@
+"""Removing objects. The transaction that forgets them lists them, so a crash leaks none."""
+
+from datetime import datetime, timedelta
+
+from sqlalchemy import delete, func, select
+from sqlalchemy.orm import Session
+
+from boostyard_app import signals
+from boostyard_app.db import Database, now
+from boostyard_app.storage import Storage
+from boostyard_app.tables import Garbage, Signal, Worker, WorkerState
+
+STRAGGLER_WINDOW = timedelta(hours=1)
+GONE_WORKERS_LISTED_FOR = timedelta(days=1)
+SIGNALS_KEPT = 10_000
+
+
+def discard(
+    session: Session, prefix: str, at: datetime, *, may_still_be_written: bool = False
+) -> None:
+    session.add(Garbage(prefix=prefix, not_before=at))
+    if may_still_be_written:  # By a rank that has yet to learn that its attempt is over.
+        session.add(Garbage(prefix=prefix, not_before=at + STRAGGLER_WINDOW))
+    signals.send(session, signals.GARBAGE)
+
+
+def sweep(db: Database, storage: Storage) -> None:
+    with db.read() as session:
+        due = session.scalars(select(Garbage).where(Garbage.not_before <= now(session))).all()
+    for garbage in due:
+        storage.delete_folder(garbage.prefix)
+        with db.write() as session:
+            session.execute(delete(Garbage).where(Garbage.id == garbage.id))
+
+
+def forget_old_rows(db: Database) -> None:
+    with db.write() as session:
+        long_silent = Worker.heartbeat_at < now(session) - GONE_WORKERS_LISTED_FOR
+        session.execute(delete(Worker).where(Worker.state != WorkerState.ALIVE, long_silent))
+        newest = select(func.max(Signal.id)).scalar_subquery()
+        session.execute(delete(Signal).where(Signal.id < newest - SIGNALS_KEPT))

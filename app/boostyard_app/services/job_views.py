@@ -1,0 +1,198 @@
+"""Reading jobs, and what they have produced."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import exists, func, select
+from sqlalchemy.orm import Session, selectinload
+
+from boostyard import views
+from boostyard.spelling import listing
+from boostyard.views import JobState, Page
+from boostyard_app.db import Database
+from boostyard_app.messages import ModelFormat, Phase, StoredObject
+from boostyard_app.refusals import Conflict, NotFound
+from boostyard_app.services.moves import no_such_job
+from boostyard_app.services.paging import Window, page
+from boostyard_app.tables import Attempt, Checkpoint, Event, Job, JobLabel, LogLine, RoundScores
+
+_WHOLE_JOBS = select(Job).options(selectinload(Job.attempts).joinedload(Attempt.ranks))
+
+
+def get(db: Database, job_id: str) -> views.Job:
+    with db.read() as session:
+        return read(session, job_id)
+
+
+def read(session: Session, job_id: str) -> views.Job:
+    job = session.scalar(_WHOLE_JOBS.where(Job.id == job_id))
+    if job is None:
+        raise no_such_job(job_id)
+    return _job(job)
+
+
+def list_jobs(
+    db: Database,
+    window: Window,
+    *,
+    states: Sequence[JobState],
+    kind: str | None,
+    parent_id: str | None,
+    labels: Sequence[tuple[str, str]],
+) -> Page[views.Job]:
+    query = _WHOLE_JOBS
+    if states:
+        query = query.where(Job.state.in_(states))
+    if kind:
+        query = query.where(Job.kind == kind)
+    if parent_id:
+        query = query.where(Job.parent_id == parent_id)
+    for key, value in labels:
+        label = JobLabel.job_id == Job.id, JobLabel.key == key, JobLabel.value == value
+        query = query.where(exists().where(*label))
+    with db.read() as session:
+        return page(session, query, Job.seq, window, _job, newest_first=True)
+
+
+def metrics(db: Database, job_id: str, after: int) -> views.Metrics:
+    with db.read() as session:
+        _require(session, job_id)
+        trainings = Attempt.job_id == job_id, Attempt.phase == Phase.TRAIN
+        attempt = session.scalar(select(func.max(Attempt.number)).where(*trainings))
+        later = RoundScores.job_id == job_id, RoundScores.round > after
+        query = select(RoundScores.round, RoundScores.scores).where(*later)
+        rows = session.execute(query.order_by(RoundScores.round)).all()
+    series: dict[str, dict[str, list[float | None]]] = {}
+    for row in rows:
+        for name, scores in row.scores.items():
+            for metric, value in scores.items():
+                series.setdefault(name, {}).setdefault(metric, []).append(value)
+    return views.Metrics(attempt=attempt or 0, rounds=[row.round for row in rows], metrics=series)
+
+
+def events(db: Database, job_id: str, window: Window) -> Page[views.Event]:
+    def view(event: Event) -> views.Event:
+        return views.Event(
+            at=event.at,
+            code=event.notice.code,
+            message=event.notice.message,
+            from_state=event.from_state,
+            state=event.state,
+            attempt=event.attempt,
+        )
+
+    with db.read() as session:
+        _require(session, job_id)
+        return page(session, select(Event).where(Event.job_id == job_id), Event.id, window, view)
+
+
+def logs(db: Database, job_id: str, rank: int | None, window: Window) -> Page[views.LogLine]:
+    def view(line: LogLine) -> views.LogLine:
+        return views.LogLine(at=line.at, attempt=line.attempt, rank=line.rank, message=line.message)
+
+    query = select(LogLine).where(LogLine.job_id == job_id)
+    if rank is not None:
+        query = query.where(LogLine.rank == rank)
+    with db.read() as session:
+        _require(session, job_id)
+        return page(session, query, LogLine.id, window, view)
+
+
+def checkpoints(db: Database, job_id: str, window: Window) -> Page[views.Checkpoint]:
+    def view(checkpoint: Checkpoint) -> views.Checkpoint:
+        return views.Checkpoint(
+            round=checkpoint.round,
+            attempt=checkpoint.attempt,
+            bytes=checkpoint.booster["ubj"].bytes,
+            sha256=checkpoint.booster["ubj"].sha256,
+            created_at=checkpoint.created_at,
+        )
+
+    with db.read() as session:
+        _require(session, job_id)
+        query = select(Checkpoint).where(Checkpoint.job_id == job_id)
+        return page(session, query, Checkpoint.round, window, view)
+
+
+def model(db: Database, job_id: str, format: ModelFormat, round: int | None) -> StoredObject:
+    with db.read() as session:
+        job = _require(session, job_id)
+        if round is None and job.booster:
+            return job.booster[format]
+        if round is not None and (checkpoint := session.get(Checkpoint, (job_id, round))):
+            return checkpoint.booster[format]
+        kept = sorted(session.scalars(select(Checkpoint.round).where(Checkpoint.job_id == job_id)))
+    hint = f"?round= can pick {listing(kept)}." if kept else "It has no checkpoints."
+    if round is None:
+        raise Conflict("model_not_ready", f"The job is {job.state}, so it has no model. {hint}")
+    raise NotFound("checkpoint_not_found", f"The job has no checkpoint of round {round}. {hint}")
+
+
+def _require(session: Session, job_id: str) -> Job:
+    job = session.scalar(select(Job).where(Job.id == job_id))
+    if job is None:
+        raise no_such_job(job_id)
+    return job
+
+
+def _job(job: Job) -> views.Job:
+    trainings = [attempt for attempt in job.attempts if attempt.phase is Phase.TRAIN]
+    total = job.spec["num_boost_round"]
+    return views.Job(
+        id=job.id,
+        kind=job.kind,
+        name=job.spec["name"],
+        labels=job.spec["labels"],
+        metadata=job.spec["metadata"],
+        project=job.project,
+        parent_id=job.parent_id,
+        resumed_from=job.resumed_from,
+        state=job.state,
+        reason=job.reason,
+        error=job.error,
+        warnings=job.warnings,
+        spec=job.spec,
+        resources=job.resources or views.Resources(),
+        progress=views.Progress(
+            done=job.rounds_done,
+            total=total,
+            unit="rounds",
+            eta_seconds=_eta(trainings[-1], job.rounds_done, total) if trainings else None,
+        ),
+        attempts=[_attempt(attempt) for attempt in trainings],
+        result=views.TrainResult.model_validate(job.result) if job.result else None,
+        created_at=job.created_at,
+        started_at=job.started_at,
+        finished_at=job.finished_at,
+    )
+
+
+def _eta(attempt: Attempt, done: int, total: int) -> float | None:
+    trained = done - attempt.start_round
+    if attempt.ended_at or not (attempt.training_since and attempt.stepped_at and trained > 0):
+        return None
+    elapsed = (attempt.stepped_at - attempt.training_since).total_seconds()
+    return round(elapsed / trained * (total - done), 1)
+
+
+def _attempt(attempt: Attempt) -> views.Attempt:
+    tracker = None
+    if attempt.tracker_pid:
+        tracker = views.Tracker(worker=attempt.ranks[0].worker, pid=attempt.tracker_pid)
+    return views.Attempt(
+        number=attempt.number,
+        start_round=attempt.start_round,
+        outcome=attempt.outcome,
+        started_at=attempt.started_at,
+        ended_at=attempt.ended_at,
+        ranks=[
+            views.Rank(
+                rank=rank.number,
+                worker=rank.worker,
+                pid=rank.pid,
+                device=rank.device,
+                rows=rank.rows,
+            )
+            for rank in attempt.ranks
+        ],
+        tracker=tracker,
+    )

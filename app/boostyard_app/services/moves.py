@@ -1,0 +1,72 @@
+"""The one door for changing a job's state. The caller holds the job's lock."""
+
+from datetime import datetime, timedelta
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from boostyard.views import JobState, Notice
+from boostyard_app import signals
+from boostyard_app.refusals import NotFound
+from boostyard_app.rules.lifecycle import check_move
+from boostyard_app.tables import Event, Job
+
+
+def no_such_job(job_id: str) -> NotFound:
+    return NotFound("job_not_found", f"There is no job {job_id!r}.")
+
+
+def try_lock_job(session: Session, job_id: str) -> Job | None:
+    """Lock a job's row. That also guards its attempts, ranks, scores and checkpoints."""
+    query = select(Job).where(Job.id == job_id).with_for_update()
+    return session.scalar(query.execution_options(populate_existing=True))
+
+
+def lock_job(session: Session, job_id: str) -> Job:
+    job = try_lock_job(session, job_id)
+    if job is None:
+        raise no_such_job(job_id)
+    return job
+
+
+def move(
+    session: Session,
+    job: Job,
+    target: JobState,
+    why: Notice,
+    at: datetime,
+    attempt: int | None = None,
+) -> None:
+    """Move a job, record the event, and wake whoever waits on it. A new job has no state yet."""
+    source = job.state
+    check_move(source, target)
+    job.state = target
+    job.reason = None
+    job.queue_deadline = None
+    if target is JobState.RUNNING:
+        job.started_at = job.started_at or at
+    elif target.is_final:
+        job.finished_at = at
+        job.error = why if target is JobState.FAILED else None
+        signals.send(session, signals.job_ended(job.id))
+    else:
+        start_waiting(session, job, at)
+    if source is None:
+        session.add(job)
+        session.flush()
+    session.add(
+        Event(job_id=job.id, at=at, notice=why, from_state=source, state=target, attempt=attempt)
+    )
+
+
+def start_waiting(session: Session, job: Job, at: datetime) -> None:
+    patience = job.spec["queue_timeout_seconds"]
+    job.queue_deadline = at + timedelta(seconds=patience) if patience else None
+    signals.send(session, signals.SCHEDULE)
+
+
+def note(
+    session: Session, job: Job, what: Notice, at: datetime, attempt: int | None = None
+) -> None:
+    """Record an event that moves nothing."""
+    session.add(Event(job_id=job.id, at=at, notice=what, state=job.state, attempt=attempt))

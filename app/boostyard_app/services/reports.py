@@ -1,0 +1,149 @@
+"""Recording what ranks report. This is the fence: an ended attempt's reports change nothing.
+
+A worker that did not hear a commit succeed sends the same reports again, so each is safe to
+apply twice (a log line is then repeated).
+"""
+
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import PurePosixPath
+from typing import Any
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from boostyard.specs import TrainSpec
+from boostyard.views import JobState, Notice
+from boostyard_app import messages
+from boostyard_app.db import Database, now
+from boostyard_app.rules.sizing import demand_of
+from boostyard_app.services import attempts, garbage, moves
+from boostyard_app.tables import Checkpoint, LogLine, Rank, RoundScores
+
+
+def record(db: Database, job_id: str, rank_id: int, reports: Sequence[messages.Report]) -> None:
+    with db.write() as session:
+        rank = attempts.lock_rank(session, job_id, rank_id)
+        if rank is None:
+            return
+        recorder = _Recorder(session, rank, now(session))
+        for report in reports:
+            if rank.attempt.ended_at is None:
+                recorder.apply(report)
+            if isinstance(report, messages.Exited):
+                attempts.release(session, rank, recorder.at)
+
+
+class _Recorder:
+    def __init__(self, session: Session, rank: Rank, at: datetime) -> None:
+        self.session = session
+        self.rank = rank
+        self.attempt = rank.attempt
+        self.job = rank.attempt.job
+        self.at = at
+
+    def apply(self, report: messages.Report) -> None:
+        rank, attempt = self.rank, self.attempt
+        match report:
+            case messages.Started():
+                rank.pid = report.pid
+            case messages.TrackerReady():
+                attempt.tracker, attempt.tracker_pid = report.address, report.pid
+                attempts.tell_workers(self.session, attempt)
+            case messages.Joined():
+                rank.joined_at = attempt.stepped_at = self.at
+            case messages.Restored():
+                self._restored(report.round)
+            case messages.Loaded():
+                rank.rows, rank.device = report.rows, report.device
+                attempt.stepped_at = self.at
+                attempt.training_since = attempt.training_since or self.at
+            case messages.Scored():
+                self._scored(report)
+            case messages.Checkpointed():
+                self._checkpointed(report.checkpoint)
+            case messages.Warned():
+                if report.warning not in self.job.warnings:
+                    self.job.warnings = [*self.job.warnings, report.warning]
+            case messages.Logged():
+                self._logged(report.line)
+            case messages.Prepared():
+                self._prepared(report)
+            case messages.Finished():
+                self._finished(report)
+            case messages.GaveWay():
+                assert attempt.give_way is not None
+                attempts.abandon(self.session, attempt, attempt.give_way, self.at)
+            case messages.GroupBroke():
+                if attempt.echo is None:
+                    attempt.echo, attempt.echo_at = report.error, self.at
+            case messages.Failed(error=cause) | messages.Exited(cause=cause):
+                attempts.abandon(self.session, attempt, cause, self.at)
+
+    def _restored(self, round: int) -> None:
+        if round < self.attempt.start_round:
+            self.attempt.start_round = round
+            attempts.rewind(self.session, self.job, round)
+            self._discard([each for each in self._checkpoints() if each.round > round])
+
+    def _scored(self, report: messages.Scored) -> None:
+        if report.round > self.job.rounds_done:
+            scores = RoundScores(job_id=self.job.id, round=report.round, scores=report.scores)
+            self.session.add(scores)
+            self.job.rounds_done = report.round
+            self.attempt.stepped_at = self.at
+
+    def _checkpointed(self, saved: messages.SavedCheckpoint) -> None:
+        earlier = self._checkpoints()
+        if earlier and earlier[0].round >= saved.round:
+            return
+        self.session.add(
+            Checkpoint(
+                job_id=self.job.id,
+                round=saved.round,
+                attempt=self.attempt.number,
+                booster=saved.booster,
+                created_at=self.at,
+            )
+        )
+        self._discard(earlier[self.job.spec["checkpoint"]["keep"] - 1 :])
+
+    def _checkpoints(self) -> Sequence[Checkpoint]:
+        query = select(Checkpoint).where(Checkpoint.job_id == self.job.id)
+        return self.session.scalars(query.order_by(Checkpoint.round.desc())).all()
+
+    def _discard(self, checkpoints: Sequence[Checkpoint]) -> None:
+        for checkpoint in checkpoints:
+            folder = PurePosixPath(checkpoint.booster["ubj"].key).parent
+            garbage.discard(self.session, str(folder), self.at)
+            self.session.delete(checkpoint)
+
+    def _logged(self, line: str) -> None:
+        number = attempts.public_number(self.attempt)
+        self.session.add(
+            LogLine(
+                job_id=self.job.id,
+                at=self.at,
+                attempt=number,
+                rank=self.rank.number if number else None,
+                message=line.replace("\0", "\ufffd"),  # PostgreSQL refuses NUL in text.
+            )
+        )
+
+    def _prepared(self, report: messages.Prepared) -> None:
+        size = report.size
+        self.job.plan = report.plan
+        self.job.demand = demand_of(TrainSpec.model_validate(self.job.spec), size)
+        attempts.close(self.session, self.attempt, "succeeded", self.at)
+        message = f"Found {size.train_rows:,} training rows and {size.features:,} features."
+        why = Notice(code="prepared", message=message)
+        moves.move(self.session, self.job, JobState.QUEUED, why, self.at)
+
+    def _finished(self, report: messages.Finished) -> None:
+        result: dict[str, Any] = report.result
+        self.job.booster, self.job.result = report.booster, result
+        attempts.close(self.session, self.attempt, "succeeded", self.at)
+        why = Notice(
+            code=result["stop_reason"], message=f"The model has {result['rounds']} rounds."
+        )
+        moves.move(self.session, self.job, JobState.SUCCEEDED, why, self.at, self.attempt.number)

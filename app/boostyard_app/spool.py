@@ -1,0 +1,46 @@
+"""A folder as Celery's broker, for the embedded service.
+
+kombu's own `filesystem://` writes messages in place, and a half-written one kills the consumer.
+Here a message is written under another name and then renamed. Each queue has one consumer.
+"""
+
+import os
+import time
+import uuid
+from pathlib import Path
+from queue import Empty
+from typing import Any
+
+from kombu.transport import virtual
+from kombu.utils.json import dumps, loads
+
+
+class Channel(virtual.Channel):  # type: ignore[misc]
+    @property
+    def _folder(self) -> str:
+        folder: str = self.connection.client.transport_options["folder"]
+        return folder
+
+    def _new_queue(self, queue: str, **_: Any) -> None:
+        Path(self._folder).mkdir(parents=True, exist_ok=True)
+
+    def _put(self, queue: str, message: Any, **_: Any) -> None:
+        draft = Path(self._folder, f"draft.{uuid.uuid4().hex}")
+        draft.write_text(dumps(message))
+        draft.rename(draft.with_name(f"{queue}.{time.time_ns()}{draft.suffix}"))
+
+    def _get(self, queue: str, timeout: float | None = None) -> Any:
+        # Not glob: this runs fifty times a second in an idle worker.
+        names = [name for name in os.listdir(self._folder) if name.startswith(f"{queue}.")]  # noqa: PTH208
+        if not names:
+            raise Empty
+        oldest = Path(self._folder, min(names))
+        message = oldest.read_text()
+        oldest.unlink()
+        return loads(message)
+
+
+class Transport(virtual.Transport):  # type: ignore[misc]
+    Channel = Channel
+    driver_type = "spool"
+    driver_name = "spool"

@@ -1,0 +1,1 @@
+"""Alembic migrations. `boostyard migrate` applies them."""
