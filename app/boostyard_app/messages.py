@@ -48,6 +48,8 @@ class DataSize(BaseModel):
     train_rows: int
     eval_rows: int
     features: int
+    row_cells: int
+    """How many values a row holds: fewer than there are features, for sparse data."""
     outputs: int
 
 
@@ -62,6 +64,7 @@ class Assignment(BaseModel):
     ranks: int
     cpus: int
     gpu: str | None
+    external_memory: bool
     spec: TrainSpec
     inputs: Inputs
     plan: StoredObject | None
@@ -115,10 +118,17 @@ class Restored(BaseModel):
     round: int
 
 
-class Loaded(BaseModel):
-    kind: Literal["loaded"] = "loaded"
+class LoadedRank(BaseModel):
+    pid: int
     rows: int
     device: str
+
+
+class Loaded(BaseModel):
+    """Rank 0 speaks for all, so that this is recorded before the first round is."""
+
+    kind: Literal["loaded"] = "loaded"
+    ranks: list[LoadedRank]
 
 
 class Scored(BaseModel):

@@ -34,6 +34,7 @@ def make_celery(broker_url: str) -> Celery:
         worker_prefetch_multiplier=0,
     )
     if broker_url.startswith("spool://"):
+        celery.conf.broker_url = "localhost"  # Unused, but kombu warns without one.
         celery.conf.broker_transport = "boostyard_app.spool:Transport"
         celery.conf.broker_transport_options = {
             "folder": broker_url.removeprefix("spool://"),

@@ -92,11 +92,14 @@ class Storage:
         is_local = self._root.scheme == "file"
         if is_local:
             Path(path).parent.mkdir(parents=True, exist_ok=True)
-        stream = self._filesystem.open_output_stream(path, compression=None)
+            stream = Path(path).open("wb")  # noqa: SIM115
+        else:
+            stream = self._filesystem.open_output_stream(path, compression=None)
         try:
             with stream:
                 yield stream
                 if is_local:
+                    stream.flush()
                     os.fsync(stream.fileno())
         except BaseException:
             # pyarrow commits a partial S3 object when an exception closes the stream.

@@ -17,7 +17,9 @@ MAX_CLASSES = 10_000
 
 BINARY_OBJECTIVES = ("binary:logistic", "binary:logitraw", "binary:hinge")
 MULTI_CLASS_OBJECTIVES = ("multi:softprob", "multi:softmax")
+RANKING_OBJECTIVES = ("rank:ndcg", "rank:map", "rank:pairwise")
 OBJECTIVES = (
+    *RANKING_OBJECTIVES,
     *BINARY_OBJECTIVES,
     *MULTI_CLASS_OBJECTIVES,
     "reg:squarederror",
@@ -31,16 +33,11 @@ OBJECTIVES = (
     "reg:tweedie",
     "count:poisson",
     "survival:cox",
+    "survival:aft",
 )
-UNSUPPORTED_OBJECTIVES = {
-    "rank:ndcg": "it needs a query column",
-    "rank:map": "it needs a query column",
-    "rank:pairwise": "it needs a query column",
-    "survival:aft": "it needs label bounds",
-    "reg:linear": "its name is now 'reg:squarederror'",
-}
 
-MAXIMIZED_METRICS = ("auc", "aucpr", "ams")
+RANKING_METRICS = ("ndcg", "map", "pre")
+MAXIMIZED_METRICS = ("auc", "aucpr", "ams", "interval-regression-accuracy", *RANKING_METRICS)
 METRICS = (
     *MAXIMIZED_METRICS,
     "rmse",
@@ -57,6 +54,7 @@ METRICS = (
     "gamma-deviance",
     "tweedie-nloglik",
     "cox-nloglik",
+    "aft-nloglik",
     "quantile",
     "expectile",
 )
@@ -112,8 +110,8 @@ def _one_of(*choices: str) -> Any:
 
 
 def _check_objective(name: str) -> str:
-    if name in UNSUPPORTED_OBJECTIVES:
-        raise ValueError(f"{name!r} is not supported: {UNSUPPORTED_OBJECTIVES[name]}.")
+    if name == "reg:linear":
+        raise ValueError("'reg:linear' is now named 'reg:squarederror'.")
     if name not in OBJECTIVES:
         raise ValueError(f"{name!r} is not an objective. {suggest(name, OBJECTIVES)}")
     return name
@@ -124,7 +122,11 @@ def _check_metrics(metrics: str | list[str]) -> list[str]:
     if not names or len(set(names)) < len(names):
         raise ValueError("Name at least one metric, and each once.")
     for name in names:
+        if re.fullmatch(r"(ndcg|map|pre)(@[1-9]\d{0,8})?-?", name):
+            continue
         family, at, argument = name.partition("@")
+        if family in RANKING_METRICS:
+            raise ValueError(f"{name!r} needs a count of rows after '@'.")
         if family not in METRICS:
             raise ValueError(f"{name!r} is not a metric. {suggest(family, METRICS)}")
         if at and family not in ("error", "tweedie-nloglik", "ams"):
@@ -142,6 +144,7 @@ def _check_device(device: str) -> str:
 
 _SHARE = _number(gt=0, le=1)
 _CHANCE = _number(ge=0, le=1)
+_CHANCES = _CHANCE | Annotated[list[_CHANCE], Field(min_length=1, max_length=1000)]  # type: ignore[valid-type]
 _NOT_NEGATIVE = _number(ge=0)
 _DIRECTION = _whole(-1, 1)
 
@@ -196,8 +199,17 @@ TYPES: dict[str, Any] = {
     "scale_pos_weight": _NOT_NEGATIVE,
     "huber_slope": _number(gt=0),
     "tweedie_variance_power": _number(ge=1, lt=2),
-    "quantile_alpha": _CHANCE,
-    "expectile_alpha": _CHANCE,
+    "quantile_alpha": _CHANCES,
+    "expectile_alpha": _CHANCES,
+    "aft_loss_distribution": _one_of("normal", "logistic", "extreme"),
+    "aft_loss_distribution_scale": _number(gt=0),
+    "lambdarank_pair_method": _one_of("topk", "mean"),
+    "lambdarank_num_pair_per_sample": _whole(1, 1_000_000),
+    "lambdarank_normalization": bool,
+    "lambdarank_score_normalization": bool,
+    "lambdarank_unbiased": bool,
+    "lambdarank_bias_norm": _NOT_NEGATIVE,
+    "ndcg_exp_gain": bool,
 }
 
 
@@ -254,10 +266,21 @@ def single_rank_cause(params: Mapping[str, Any]) -> str | None:
         return "booster 'gblinear'"
     if params.get("objective") in ("survival:cox", "reg:quantileerror", "reg:absoluteerror"):
         return f"objective {params['objective']!r}"
+    if params.get("lambdarank_unbiased"):
+        return "lambdarank_unbiased"
     for metric in params.get("eval_metric", []):
         if metric.partition("@")[0] in ("ams", "cox-nloglik"):
             return f"metric {metric!r}"
     return None
+
+
+def is_maximized(metric: str) -> bool:
+    return metric.partition("@")[0].removesuffix("-") in MAXIMIZED_METRICS
+
+
+def can_page(params: Mapping[str, Any]) -> bool:
+    """Whether XGBoost can train this from external memory."""
+    return params.get("booster") != "gblinear" and params.get("tree_method") != "exact"
 
 
 def uses_shared_bins(params: Mapping[str, Any]) -> bool:

@@ -2,7 +2,9 @@
 
 import codecs
 import json
+import re
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, NoReturn, Self
 
 from pydantic import (
@@ -29,6 +31,7 @@ MAX_RANKS = 1024
 YEAR_SECONDS = 365 * 24 * 3600
 TRAIN_SET = "train"
 HOLDOUT_SET = "valid"
+ROLES = ("label", "label_lower_bound", "label_upper_bound", "weight", "qid", "base_margin")
 
 
 def _refuse(problems: Mapping[str, str]) -> NoReturn:
@@ -69,6 +72,9 @@ Uri = Annotated[str, StringConstraints(min_length=1, max_length=4096), AfterVali
 Uris = Annotated[
     Uri | Annotated[list[Uri], Field(min_length=1)], _expecting("a URI or a list of URIs")
 ]
+Columns = Annotated[
+    Column | Annotated[list[Column], Field(min_length=1)], _expecting("a column or a list of them")
+]
 Count = Annotated[
     Annotated[int, Field(ge=1, le=MAX_RANKS)] | Literal["auto"],
     _expecting(f'"auto" or a whole number from 1 to {MAX_RANKS}'),
@@ -100,8 +106,8 @@ class CsvSpec(Spec):
 
     delimiter: Annotated[str, StringConstraints(min_length=1, max_length=1)] | None = None
     """The separator. Detected by default."""
-    decimal: Literal[".", ","] = "."
-    """The decimal mark."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark. By default the one that the file's numbers show."""
     encoding: str = "utf-8"
     """A text encoding that Python knows, such as `cp1252` or `utf-16`."""
     skip_rows: Annotated[int, Field(ge=0, le=1_000_000)] | None = None
@@ -110,6 +116,28 @@ class CsvSpec(Spec):
     """The names of the columns, for a file with no header."""
     null_values: list[str] = []
     """Further spellings of a missing value, in every column."""
+    date_format: Annotated[Text, StringConstraints(min_length=2)] | None = None
+    """How dates are written, in `strptime`'s notation, such as `%d/%m/%Y`."""
+
+    @field_validator("delimiter")
+    @classmethod
+    def _check_delimiter(cls, delimiter: str | None) -> str | None:
+        if delimiter in ('"', "\n", "\r", "\0"):
+            raise ValueError(f"{delimiter!r} cannot separate cells.")
+        return delimiter
+
+    @field_validator("date_format")
+    @classmethod
+    def _check_date_format(cls, date_format: str | None) -> str | None:
+        if date_format is not None:
+            try:
+                written = datetime(2024, 3, 25, tzinfo=UTC).strftime(date_format)
+                year = datetime.strptime(written, date_format).year  # noqa: DTZ007
+            except (ValueError, re.error):
+                year = None
+            if year != 2024:
+                raise ValueError("Write it as strptime does, with a year, such as '%d/%m/%Y'.")
+        return date_format
 
     @field_validator("encoding")
     @classmethod
@@ -125,17 +153,27 @@ class DataSpec(Spec):
     """Where the rows are, and what each column is for."""
 
     train: Uris
-    """A `dataset://`, `s3://` or `file://` URI of a file or folder, or a list of them."""
+    """A `dataset://`, `s3://` or `file://` URI of a file, folder or glob, or a list of them."""
     evals: dict[Annotated[Text, StringConstraints(min_length=1)], Uris] = {}
     """Eval sets by name."""
-    label: Column
-    """The column to predict."""
+    label: Columns | None = None
+    """The column to predict, or a list of them. LIBSVM and survival data need none."""
+    label_lower_bound: Column | None = None
+    """For survival data, with `label_upper_bound`: the earliest time of the event."""
+    label_upper_bound: Column | None = None
+    """The latest time of the event. Infinite where it has not been seen."""
+    weight: Column | None = None
+    """Each row's weight. With `qid`, its query's."""
+    qid: Column | None = None
+    """For ranking: the query that each row belongs to. The rows need not be sorted."""
+    base_margin: Columns | None = None
+    """The margin that each row starts from: one column for each output."""
     positive_class: Annotated[
         str | bool | int | None, _expecting("text, a whole number, true or false")
     ] = None
     """Which of two classes is the positive one. By default the second in sorted order."""
     features: Annotated[list[Column], Field(min_length=1)] | None = None
-    """The columns to learn from. By default every column but the label."""
+    """The columns to learn from. By default every column with no other role."""
     exclude: list[Column] = []
     """Columns to leave out."""
     categorical: list[Column] = []
@@ -144,7 +182,11 @@ class DataSpec(Spec):
     """Hold out this share of the training rows as an eval set named `valid`."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """Chooses the rows that are held out."""
-    format: Literal["parquet", "csv"] | None = None
+    drop_missing_labels: bool = False
+    """Leave out rows with no label, and count them, rather than fail."""
+    infinite_as_missing: bool = False
+    """Treat infinite features as missing, and count them, rather than fail."""
+    format: Literal["parquet", "csv", "arrow", "libsvm"] | None = None
     """By default taken from each file's content."""
     csv: CsvSpec = CsvSpec()
 
@@ -154,13 +196,31 @@ class DataSpec(Spec):
             _refuse({"evals": "The name 'train' belongs to the training set; choose another."})
         if self.validation_fraction and HOLDOUT_SET in self.evals:
             _refuse({"evals": "validation_fraction makes the set 'valid'; choose another name."})
+        if (self.label_lower_bound is None) != (self.label_upper_bound is None):
+            _refuse({"label_upper_bound": "Give both label bounds, or neither."})
+        if self.label and self.label_lower_bound:
+            _refuse({"label": "Give a label or label bounds, not both."})
+        if self.qid and (self.label_lower_bound or len(self.roles().get("label", [])) > 1):
+            _refuse({"qid": "Queries go with one label, and not with label bounds."})
+
+        role_of: dict[str, str] = {}
+        for role, columns in self.roles().items():
+            for column in columns:
+                if column in role_of:
+                    _refuse({role: f"{column!r} is data.{role_of[column]} already."})
+                role_of[column] = role
         for field in ("features", "exclude", "categorical"):
             columns = getattr(self, field) or []
-            if self.label in columns:
-                _refuse({field: f"{self.label!r} is the label, so it is never a feature."})
+            for column in role_of.keys() & columns:
+                _refuse({field: f"{column!r} is data.{role_of[column]}, so it is not a feature."})
             if len(set(columns)) < len(columns):
                 _refuse({field: "Name each column once."})
         return self
+
+    def roles(self) -> dict[str, list[str]]:
+        """The columns of each role that is given."""
+        given = {role: getattr(self, role) for role in ROLES if getattr(self, role)}
+        return {role: [each] if isinstance(each, str) else each for role, each in given.items()}
 
     def uris(self) -> dict[str, list[str]]:
         """Each set's URIs: the training set first, then the eval sets by name."""
@@ -202,6 +262,8 @@ class ResourcesSpec(Spec):
     gpus_per_rank: Annotated[int, Field(ge=0, le=1)] = 0
     memory_per_rank: Annotated[ByteSize, Field(gt=0, le=2**50)] | None = None
     """What to reserve: bytes, or text such as `4GiB`. By default estimated from the data."""
+    external_memory: Annotated[bool | Literal["auto"], _expecting('"auto", true or false')] = "auto"
+    """Keep the training data on disk. By default only if it would not fit in memory."""
 
     @model_validator(mode="after")
     def _check_min_ranks(self) -> Self:
@@ -265,12 +327,24 @@ class TrainSpec(Spec):
                 _refuse({"params.device": "'cuda' contradicts resources.gpus_per_rank; drop one."})
             self.resources = self.resources.model_copy(update={"gpus_per_rank": 1})
 
-        cause = xgboost_params.single_rank_cause(params)
+        if self.resources.external_memory is True and not xgboost_params.can_page(params):
+            problem = "External memory needs trees, with tree_method 'hist' or 'approx'."
+            _refuse({"resources.external_memory": problem})
+
+        cause = self.single_rank_cause()
         if cause and (
             self.resources.ranks not in ("auto", 1) or (self.resources.min_ranks or 1) > 1
         ):
             problem = f"XGBoost cannot train rightly across ranks with {cause}. Use one rank."
             _refuse({"resources.ranks": problem})
+        return self
+
+    @model_validator(mode="after")
+    def _check_objective(self) -> Self:
+        objective = self.params.get("objective")
+        if objective and (objective == "survival:aft") != bool(self.data.label_lower_bound):
+            problem = "'survival:aft' goes with data.label_lower_bound and data.label_upper_bound."
+            _refuse({"params.objective": problem})
         return self
 
     @model_validator(mode="after")
@@ -298,6 +372,12 @@ class TrainSpec(Spec):
             hint = suggest(metric, metrics)
             _refuse({"early_stopping.metric": f"{metric!r} is not in params.eval_metric. {hint}"})
         return self
+
+    def single_rank_cause(self) -> str | None:
+        """What, if anything, XGBoost gets wrong or refuses across several ranks."""
+        if self.data.qid and self.data.weight:
+            return "query weights"
+        return xgboost_params.single_rank_cause(xgboost_params.canonical(self.params))
 
     def scored_sets(self) -> list[str]:
         """The names of the sets that get metrics every round."""

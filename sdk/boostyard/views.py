@@ -4,7 +4,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, Generic, TypeVar
 
-from pydantic import BaseModel, ConfigDict, JsonValue
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 Item = TypeVar("Item")
 
@@ -32,9 +32,11 @@ class JobState(StrEnum):
 
 
 class Page(View, Generic[Item]):
+    # For each `Page[X]`, pydantic would search the caller's source for the docstrings.
+    model_config = ConfigDict(use_attribute_docstrings=False)
+
     items: list[Item]
-    next_cursor: str | None
-    """Pass it as `cursor` for the next page. Null on the last one."""
+    next_cursor: str | None = Field(description="The next page's `cursor`. Null on the last.")
 
 
 class Notice(View):
@@ -79,6 +81,7 @@ class Resources(View):
     cpus_per_rank: int | None = None
     gpus_per_rank: int | None = None
     memory_per_rank: int | None = None
+    external_memory: bool | None = None
 
 
 class Progress(View):
@@ -118,7 +121,7 @@ class Attempt(View):
 class Feature(View):
     name: str
     type: str
-    """`number` or `category`."""
+    """`number`, `category` or `time`."""
 
 
 class StoredModel(View):
@@ -137,6 +140,8 @@ class TrainResult(View):
     metrics: Scores
     """The scores of the delivered model."""
     rows: dict[str, int]
+    files: dict[str, int]
+    """How many files each set was read from. The logs name them."""
     features: list[Feature]
     classes: list[ClassName] | None
     """A classifier's classes, in the order of its outputs. Of two, the second is the positive."""

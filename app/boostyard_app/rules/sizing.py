@@ -32,7 +32,7 @@ class Demand(BaseModel):
     own_memory: int
     shared_memory: int
     rows: int
-    features: int
+    row_cells: int
 
 
 def demand_of(spec: TrainSpec, size: DataSize) -> Demand:
@@ -40,26 +40,26 @@ def demand_of(spec: TrainSpec, size: DataSize) -> Demand:
     ranks = None if resources.ranks == "auto" else resources.ranks
     cell_bytes = BINNED_CELL_BYTES if xgboost_params.uses_shared_bins(params) else PLAIN_CELL_BYTES
     estimate = (
-        size.train_rows * size.features * cell_bytes
-        + size.eval_rows * size.features * EVAL_CELL_BYTES
+        size.train_rows * size.row_cells * cell_bytes
+        + size.eval_rows * size.row_cells * EVAL_CELL_BYTES
         + (size.train_rows + size.eval_rows) * size.outputs * ROW_OUTPUT_BYTES
     )
     return Demand(
-        ranks=1 if xgboost_params.single_rank_cause(params) else ranks,
+        ranks=1 if spec.single_rank_cause() else ranks,
         min_ranks=resources.min_ranks,
         cpus=None if resources.cpus_per_rank == "auto" else resources.cpus_per_rank,
         gpus=resources.gpus_per_rank,
         own_memory=resources.memory_per_rank or RANK_OVERHEAD_BYTES,
         shared_memory=0 if resources.memory_per_rank else estimate,
         rows=size.train_rows,
-        features=size.features,
+        row_cells=size.row_cells,
     )
 
 
 def shape_for(demand: Demand, nodes: Sequence[Node], earlier_ranks: int | None = None) -> Shape:
     """Size the gang by the workers present, busy or not, so that load does not change it."""
     totals = {node.name: node.total for node in nodes}
-    useful_cpus = math.ceil(demand.rows * demand.features / CELLS_PER_CPU)
+    useful_cpus = math.ceil(demand.rows * demand.row_cells / CELLS_PER_CPU)
     largest_worker = max((node.total.cpus for node in nodes), default=1)
 
     def gang(ranks: int, cpus: int) -> Shape:

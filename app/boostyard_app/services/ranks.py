@@ -39,6 +39,7 @@ def claim(db: Database, incarnation: str, rank_id: int) -> Assignment | None:
             ranks=len(attempt.ranks),
             cpus=rank.cpus,
             gpu=rank.gpu,
+            external_memory=bool(job.resources and job.resources.external_memory),
             spec=TrainSpec.model_validate(job.spec),
             inputs=job.inputs,
             plan=job.plan,

@@ -28,7 +28,9 @@ def record(db: Database, job_id: str, rank_id: int, reports: Sequence[messages.R
             return
         recorder = _Recorder(session, rank, now(session))
         for report in reports:
-            if rank.attempt.ended_at is None:
+            # A peer's last words may explain the end. A given-up worker's ranks are released.
+            is_last_word = isinstance(report, messages.Started | messages.Logged)
+            if rank.attempt.ended_at is None or (is_last_word and rank.released_at is None):
                 recorder.apply(report)
             if isinstance(report, messages.Exited):
                 attempts.release(session, rank, recorder.at)
@@ -55,9 +57,7 @@ class _Recorder:
             case messages.Restored():
                 self._restored(report.round)
             case messages.Loaded():
-                rank.rows, rank.device = report.rows, report.device
-                attempt.stepped_at = self.at
-                attempt.training_since = attempt.training_since or self.at
+                self._loaded(report)
             case messages.Scored():
                 self._scored(report)
             case messages.Checkpointed():
@@ -85,6 +85,12 @@ class _Recorder:
             self.attempt.start_round = round
             attempts.rewind(self.session, self.job, round)
             self._discard([each for each in self._checkpoints() if each.round > round])
+
+    def _loaded(self, report: messages.Loaded) -> None:
+        for rank, loaded in zip(self.attempt.ranks, report.ranks, strict=True):
+            rank.pid, rank.rows, rank.device = loaded.pid, loaded.rows, loaded.device
+        self.attempt.stepped_at = self.at
+        self.attempt.training_since = self.attempt.training_since or self.at
 
     def _scored(self, report: messages.Scored) -> None:
         if report.round > self.job.rounds_done:

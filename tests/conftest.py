@@ -1,0 +1,70 @@
+import os
+from contextlib import contextmanager
+from pathlib import Path
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+import pytest
+from hypothesis import settings
+
+from tests.support import servers
+from tests.support.clusters import Embedded, Production
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@contextmanager
+def running(server):
+    try:
+        with server:
+            yield server
+    except servers.MissingProgram as missing:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(missing))
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with running(servers.Postgres()) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def redis():
+    with running(servers.Redis()) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def s3():
+    with running(servers.S3()) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def embedded(tmp_path_factory):
+    """One worker of four CPUs, shared by the tests that break nothing."""
+    with Embedded(tmp_path_factory.mktemp("embedded")) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def production(tmp_path_factory, postgres, redis, s3):
+    """Two workers of two CPUs, shared likewise."""
+    with Production(tmp_path_factory.mktemp("production"), postgres, redis, s3) as cluster:
+        yield cluster
+
+
+@pytest.fixture(params=["embedded", "production"])
+def service(request):
+    cluster = request.getfixturevalue(request.param)
+    yield cluster
+    cluster.wait_until_idle()
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = os.environ.get("ACCEPTANCE_DATA_DIR")
+    if not folder:
+        pytest.skip("Set ACCEPTANCE_DATA_DIR to the folder of public data sets (CONTRIBUTING.md)")
+    return Path(folder)

@@ -1,0 +1,194 @@
+"""Throw-away PostgreSQL, Redis and S3 servers."""
+
+import os
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import psycopg
+import pyarrow.fs
+import redis
+
+from tests.support.waiting import until
+
+LOOPBACK = "127.0.0.1"
+S3_KEY, S3_SECRET = "test-key", "test-secret"
+SEAWEED_GRPC_OFFSET = 10_000
+TOOLS = Path(__file__).parents[2] / ".tools" / "bin"
+
+
+class MissingProgram(Exception):
+    pass
+
+
+def find_program(name, how_to_get):
+    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+    path = os.pathsep.join([os.environ["PATH"], str(TOOLS), *map(str, debian)])
+    if found := shutil.which(name, path=path):
+        return found
+    raise MissingProgram(f"{name} is not installed. To get it: {how_to_get}")
+
+
+def free_port():
+    """Below the range that outgoing connections use, so it is still free after a restart."""
+    while True:
+        port = 11_000 + secrets.randbelow(9_000)
+        with suppress(OSError), ExitStack() as held:
+            for each in (port, port + SEAWEED_GRPC_OFFSET):
+                held.enter_context(socket.create_server((LOOPBACK, each)))
+            return port
+
+
+class Server:
+    stop_signal = signal.SIGKILL
+    user = None
+
+    def __init__(self, host=LOOPBACK):
+        self.host = host
+        self.port = free_port()
+        self.process = None
+        self.folder = None
+
+    def __enter__(self):
+        self.folder = Path(tempfile.mkdtemp(prefix="boostyard-test-"))
+        try:
+            self.set_up()
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self.folder)
+
+    def set_up(self):
+        pass
+
+    def start(self):
+        log = self.folder / "log"
+        with log.open("ab") as output:
+            self.process = subprocess.Popen(
+                self.command(),
+                stdout=output,
+                stderr=output,
+                cwd=self.folder,
+                user=self.user,
+                env=os.environ | {"AWS_ACCESS_KEY_ID": S3_KEY, "AWS_SECRET_ACCESS_KEY": S3_SECRET},
+            )
+
+        def is_up():
+            assert self.process.poll() is None, log.read_text()
+            with suppress(OSError, psycopg.OperationalError, redis.RedisError):
+                self.ping()
+                return True
+
+        until(is_up, f"{type(self).__name__} answers")
+
+    def stop(self):
+        if self.process:
+            self.process.send_signal(self.stop_signal)
+            self.process.wait()
+            self.process = None
+
+
+class Postgres(Server):
+    stop_signal = signal.SIGQUIT  # As in a crash, but it takes its own children with it.
+    user = "nobody" if os.geteuid() == 0 else None
+
+    def set_up(self):
+        initdb = Path(find_program("initdb", "apt-get install postgresql")).resolve()
+        self._postgres = initdb.with_name("postgres")
+        if self.user:
+            shutil.chown(self.folder, self.user)
+        command = [initdb, "-D", "data", "-U", "test", "-A", "trust", "-E", "UTF8", "--no-sync"]
+        subprocess.run(command, cwd=self.folder, user=self.user, check=True, capture_output=True)
+        with (self.folder / "data" / "pg_hba.conf").open("a") as rules:
+            rules.write("host all all samenet trust\n")
+
+    def command(self):
+        options = ["-c", "fsync=off", "-c", "max_connections=300"]
+        return [self._postgres, "-D", "data", "-h", self.host, "-p", str(self.port), "-k", "", *options]
+
+    def ping(self):
+        psycopg.connect(self._url("postgres")).close()
+
+    def new_database(self):
+        name = f"test_{secrets.token_hex(4)}"
+        with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self._url(name)
+
+    def _url(self, database):
+        return f"postgresql://test@{self.host}:{self.port}/{database}"
+
+
+class Redis(Server):
+    @property
+    def url(self):
+        return f"redis://{self.host}:{self.port}/0"
+
+    def command(self):
+        program = find_program("redis-server", "apt-get install redis-server")
+        options = ["--save", "", "--protected-mode", "no"]
+        return [program, "--bind", self.host, "--port", str(self.port), *options]
+
+    def ping(self):
+        with redis.Redis(self.host, self.port, retry=None) as connection:
+            connection.ping()
+
+
+class S3(Server):
+    bucket = "test"
+
+    def set_up(self):
+        self._ports = {name: free_port() for name in ("master", "volume", "filer")}
+        self.filesystem = pyarrow.fs.S3FileSystem(
+            access_key=S3_KEY,
+            secret_key=S3_SECRET,
+            region="us-east-1",
+            endpoint_override=self.environment["AWS_ENDPOINT_URL"],
+            allow_bucket_creation=True,
+        )
+
+    @property
+    def environment(self):
+        return {
+            "AWS_ENDPOINT_URL": f"http://{self.host}:{self.port}",
+            "AWS_ACCESS_KEY_ID": S3_KEY,
+            "AWS_SECRET_ACCESS_KEY": S3_SECRET,
+            "AWS_REGION": "us-east-1",
+        }
+
+    def command(self):
+        return [
+            find_program("weed", "micromamba create -p .tools -c conda-forge seaweedfs"),
+            "server",
+            f"-dir={self.folder}",
+            f"-ip={self.host}",
+            f"-ip.bind={self.host}",
+            *(f"-{name}.port={port}" for name, port in self._ports.items()),
+            "-master.telemetry=false",
+            "-master.peers=none",
+            "-master.volumeSizeLimitMB=256",
+            "-volume.max=200",
+            "-volume.preStopSeconds=0",
+            "-s3",
+            f"-s3.port={self.port}",
+            "-s3.port.iceberg=0",
+        ]
+
+    def ping(self):
+        socket.create_connection((self.host, self.port)).close()
+        self.filesystem.create_dir(self.bucket)
+        self.write(f"{self.bucket}/ping", b"ping")
+
+    def write(self, path, content):
+        with self.filesystem.open_output_stream(path, compression=None) as stream:
+            stream.write(content)

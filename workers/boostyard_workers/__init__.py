@@ -1,0 +1,1 @@
+"""The worker: a Celery consumer that runs ranks in disposable child processes."""

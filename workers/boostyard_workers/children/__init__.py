@@ -1,0 +1,1 @@
+"""What runs in a worker's child processes. They hold no database or broker connection."""

@@ -1,0 +1,54 @@
+"""Turns a child's exception into reports, telling a real cause from the echo of another's."""
+
+import re
+import traceback
+
+from boostyard.errors import BoostyardError
+from boostyard.views import Notice
+from boostyard_app.messages import Failed, GroupBroke, Logged, Report
+from boostyard_workers.children.errand import Errand
+from boostyard_workers.engine.errors import is_from_group, is_from_xgboost, xgboost_text
+
+MAX_MESSAGE_LENGTH = 2000
+NO_MEMORY = re.compile(r"bad_alloc|Failed to allocate|can't start new thread|Out of Memory Error")
+
+
+class GroupError(BoostyardError):
+    """The ranks could not talk to each other."""
+
+
+def out_of_memory(what: str) -> Notice:
+    advice = (
+        "Spread the rows over more ranks (resources.ranks), or raise resources.memory_per_rank "
+        "so that fewer ranks share a worker."
+    )
+    return Notice(code="out_of_memory", message=f"{what} {advice}")
+
+
+def reports_of(error: Exception, errand: Errand) -> list[Report]:
+    if isinstance(error, GroupError):
+        return [GroupBroke(error=_notice(error.code, error.message))]
+    if isinstance(error, BoostyardError):
+        return [Failed(error=_notice(error.code, error.message))]
+    lines = _printable("".join(traceback.format_exception(error))).splitlines()
+    return [*(Logged(line=line) for line in lines), _verdict(error, errand.title)]
+
+
+def _verdict(error: Exception, who: str) -> Report:
+    if isinstance(error, MemoryError) or NO_MEMORY.search(str(error)):
+        return Failed(error=out_of_memory(f"There was not enough memory for {who}."))
+    if not is_from_xgboost(error):
+        message = f"{type(error).__name__} in {who}: {error}. The job's logs have the traceback."
+        return Failed(error=_notice("internal_error", message))
+    if is_from_group(error):
+        return GroupBroke(error=_notice("group_broken", f"The group broke, as seen by {who}."))
+    return Failed(error=_notice("training_failed", f"XGBoost, in {who}: {xgboost_text(error)}"))
+
+
+def _notice(code: str, message: str) -> Notice:
+    return Notice(code=code, message=_printable(message[:MAX_MESSAGE_LENGTH]))
+
+
+def _printable(text: str) -> str:
+    """A file's name can hold bytes that are not UTF-8."""
+    return text.encode(errors="backslashreplace").decode()

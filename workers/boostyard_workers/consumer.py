@@ -1,0 +1,32 @@
+"""The Celery side. Its one task hands a rank's id over and returns."""
+
+import threading
+from collections.abc import Callable
+
+from boostyard_app import queue
+
+
+def consume(broker_url: str, incarnation: str, offer: Callable[[int], None]) -> threading.Thread:
+    """Start consuming this worker's own queue, on a thread that lasts as long as the process."""
+    celery = queue.make_celery(broker_url)
+
+    def start_rank(rank_id: int) -> None:
+        offer(rank_id)
+
+    celery.task(name=queue.START_RANK)(start_rank)
+
+    def run() -> None:
+        celery.set_current()
+        celery.WorkController(
+            hostname=f"boostyard@{incarnation}",
+            queues=[queue.queue_name(incarnation)],
+            pool_cls="solo",
+            concurrency=1,
+            without_mingle=True,
+            without_gossip=True,
+            without_heartbeat=True,
+        ).start()
+
+    thread = threading.Thread(target=run, name="celery", daemon=True)
+    thread.start()
+    return thread

@@ -1,0 +1,144 @@
+"""Tells a file's format from its first bytes, and brings every format to Parquet in scratch."""
+
+import io
+import re
+import shutil
+import uuid
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from boostyard.specs import DataSpec
+from boostyard_workers.data import libsvm_files
+from boostyard_workers.data.csv_files import CsvReader
+from boostyard_workers.data.errors import DataError, Warn
+from boostyard_workers.data.plan import SourceFile
+from boostyard_workers.data.sources import Sources, reading
+from boostyard_workers.data.tables import Table
+
+QUERY_ENDING = ".query"
+ARROW_FILE, ARROW_STREAM = b"ARROW1", b"\xff\xff\xff\xff"
+COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
+FOREIGN_FORMATS = {
+    rb"PK\x03\x04": "a zip archive or an Excel workbook",
+    rb"\xd0\xcf\x11\xe0": "an Excel workbook",
+    rb"Obj\x01": "an Avro file",
+    rb"ORC[\x00-\x1f]": "an ORC file",
+    rb"\x80[\x02-\x05]": "a pickle",
+    rb"BZh\d1AY|\xfd7zXZ": "compressed with neither gzip nor zstd",
+    rb"\s*(\[\s*)?\{\s*\"": "JSON",
+    rb"version https://git-lfs": "a Git LFS pointer",
+}
+
+
+class Stager:
+    def __init__(
+        self, sources: Sources, data: DataSpec, anchors: Sequence[str], scratch: Path, warn: Warn
+    ) -> None:
+        """`anchors` are columns by which the header of a CSV file can be recognised."""
+        self._sources = sources
+        self._data = data
+        self._scratch = scratch
+        self._csv = CsvReader(data.csv, anchors, warn)
+        scratch.mkdir(parents=True, exist_ok=True)
+
+    def open_all(self, files: Sequence[SourceFile]) -> list[Table]:
+        by_name = {file.name: file for file in files}
+        query_files = {name + QUERY_ENDING for name in by_name}
+        tables = []
+        for file in files:
+            if file.name not in query_files:
+                with reading(file.name):
+                    tables.append(self._open(file, by_name.get(file.name + QUERY_ENDING)))
+        return tables
+
+    def _open(self, file: SourceFile, query_file: SourceFile | None) -> Table:
+        with self._sources.open(file) as stream:
+            head = self._sources.store.patiently(lambda: stream.read_at(64, 0))
+        format = self._data.format or _binary_format(file, head)
+        if format == "parquet":
+            return Table(self._sources, file)
+        if format == "arrow":
+            with pa.memory_map(str(self._download(file))) as local:
+                return self._stage(file, *_read_arrow(local, head))
+
+        text = self._as_utf8(file)
+        try:
+            if format == "libsvm" or (format is None and libsvm_files.looks_like_one(text)):
+                query_file = query_file or self._sources.beside(file, QUERY_ENDING)
+                queries = self._as_utf8(query_file) if query_file else None
+                return self._stage(file, *libsvm_files.read(text, queries, file.name))
+            if not self._csv.anchors:
+                raise label_needed()
+            return self._stage(file, *self._csv.read(text, file.name), is_csv=True)
+        finally:
+            text.unlink()
+
+    def _stage(
+        self, file: SourceFile, schema: Any, batches: Iterable[Any], *, is_csv: bool = False
+    ) -> Table:
+        path = self._new_path()
+        with pq.ParquetWriter(path, schema, use_dictionary=False) as writer:
+            for batch in batches:
+                writer.write_batch(batch)
+        return Table(self._sources, file, staged=path, is_csv=is_csv)
+
+    def _download(self, file: SourceFile) -> Path:
+        path = self._new_path()
+
+        def copy() -> None:
+            with self._sources.open(file) as source, path.open("wb") as target:
+                shutil.copyfileobj(source, target, 8 << 20)
+
+        self._sources.store.patiently(copy)
+        return path
+
+    def _as_utf8(self, file: SourceFile) -> Path:
+        """A local copy: uncompressed, in UTF-8 with no BOM, and with plain line ends."""
+        raw, path, encoding = self._download(file), self._new_path(), self._data.csv.encoding
+        with raw.open("rb") as stream:
+            head = stream.read(4)
+        codec = next((name for magic, name in COMPRESSIONS.items() if head.startswith(magic)), None)
+        source = io.TextIOWrapper(pa.input_stream(raw, compression=codec), encoding)
+        try:
+            with source, path.open("w", encoding="utf-8", newline="\n") as target:
+                target.write(source.read(1).removeprefix("\ufeff"))
+                shutil.copyfileobj(source, target, 1 << 20)
+        except UnicodeError as error:
+            raise DataError(
+                "wrong_encoding",
+                f"{file.name} is not {encoding} text ({error}). Set data.csv.encoding: Excel "
+                "writes 'cp1252' on Western Windows, and 'utf-16' for Unicode text.",
+            ) from None
+        raw.unlink()
+        return path
+
+    def _new_path(self) -> Path:
+        return self._scratch / uuid.uuid4().hex
+
+
+def label_needed() -> DataError:
+    message = "Set data.label to the column to predict. Only LIBSVM files bring their own."
+    return DataError("label_needed", message)
+
+
+def _binary_format(file: SourceFile, head: bytes) -> str | None:
+    if head.startswith((ARROW_FILE, ARROW_STREAM)):
+        return "arrow"
+    for pattern, what in FOREIGN_FORMATS.items():
+        if re.match(pattern, head):
+            message = f"{file.name} is {what}. Save it as CSV, Parquet, Arrow IPC or LIBSVM."
+            raise DataError("unsupported_format", message)
+    is_parquet = re.match(rb"PAR1[\x00-\x1f]", head) or file.name.endswith(".parquet")
+    return "parquet" if is_parquet else None
+
+
+def _read_arrow(source: Any, head: bytes) -> tuple[Any, Iterable[Any]]:
+    if not head.startswith(ARROW_FILE):
+        stream = pa.ipc.open_stream(source)
+        return stream.schema, stream
+    reader = pa.ipc.open_file(source)
+    return reader.schema, map(reader.get_batch, range(reader.num_record_batches))

@@ -1,0 +1,228 @@
+"""Chooses the columns, and gives each one kind for every file of the job."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+import pyarrow as pa
+
+from boostyard.specs import DataSpec
+from boostyard.spelling import suggest
+from boostyard_workers.data import libsvm_files, spellings
+from boostyard_workers.data.cell_shapes import Profile, Shape
+from boostyard_workers.data.cell_values import Spelling
+from boostyard_workers.data.errors import DataError
+from boostyard_workers.data.formats import label_needed
+from boostyard_workers.data.kinds import NUMERIC, kind_of, unify
+from boostyard_workers.data.plan import Column, Kind, Role, Schema
+from boostyard_workers.data.tables import Table
+
+CATEGORY_KINDS = (Kind.TEXT, Kind.INTEGER, Kind.NUMBER)
+
+
+def find_schema(
+    data: DataSpec, train: Sequence[Table], evals: Sequence[Table], label_may_be_class: bool
+) -> Schema:
+    """Category columns come back with empty `categories`, and vectors with no width yet."""
+    tables = [*train, *evals]
+    if any(map(_is_libsvm, tables)):
+        return _libsvm_schema(data, tables)
+    roles: Mapping[Role, list[str]] = data.roles()  # type: ignore[assignment]
+    if not roles.keys() & {"label", "label_lower_bound"}:
+        raise label_needed()
+    role_names = [name for names in roles.values() for name in names]
+    present = list(dict.fromkeys(name for table in train for name in table.names))
+    for name in [*role_names, *(data.features or []), *data.exclude, *data.categorical]:
+        if name not in present:
+            message = f"{train[0].file.name} has no column {name!r}. {suggest(name, present)}"
+            raise DataError("column_not_found", message)
+
+    unwanted = {*role_names, *data.exclude}
+    features = [name for name in data.features or present if name not in unwanted]
+    features = [name for name in features if not _is_padding(name, train)]
+    if not features:
+        raise DataError("no_features", f"{train[0].file.name} has no column left to learn from.")
+    categorical = {
+        *data.categorical,
+        *(name for each in train for name in _marked_categories(each)),
+    }
+
+    typer = Typer(data, tables, list(dict.fromkeys([*role_names, *features])))
+    identifiers = {*categorical, *roles.get("qid", [])}
+    classes = roles.get("label", []) if label_may_be_class else []
+    kinds = typer.kinds(train, identifiers, classes)
+    typer.fit_files_to(kinds)
+    return Schema(
+        features=[_feature(name, kinds[name], name in categorical) for name in features],
+        roles={
+            role: [_role_column(role, name, kinds[name]) for name in names]
+            for role, names in roles.items()
+        },
+        infinite_as_missing=data.infinite_as_missing,
+    )
+
+
+class Typer:
+    def __init__(self, data: DataSpec, tables: Sequence[Table], names: Sequence[str]) -> None:
+        self._options = data.csv
+        self._names = names
+        for table in tables:
+            _require_columns(table, names)
+        self._profiles = {table: self._profile(table) for table in tables}
+
+    def kinds(
+        self, train: Sequence[Table], identifiers: Collection[str], classes: Collection[str]
+    ) -> dict[str, Kind]:
+        """The training files decide. `identifiers` and `classes` keep their spelling."""
+        kinds = {}
+        for name in self._names:
+            kind = _common_kind(name, [table for table in train if not table.is_untyped(name)])
+            if kind is Kind.EMPTY:
+                profile = self._pooled(name, train)
+                kind = profile.kind()
+                is_spelt = kind is Kind.BOOLEAN or (
+                    Shape.ZERO_PADDED in profile.examples
+                    and profile.examples.keys() <= {Shape.ZERO_PADDED, Shape.INTEGER}
+                )
+                is_identifier = name in identifiers and kind not in (Kind.INTEGER, Kind.EMPTY)
+                if is_identifier or (name in classes and is_spelt):
+                    kind = Kind.TEXT
+            kinds[name] = kind
+        return kinds
+
+    def fit_files_to(self, kinds: Mapping[str, Kind]) -> None:
+        """Refuse a file that holds another kind, and settle how each spells its cells."""
+        dates = [name for name in self._names if kinds[name] is Kind.INSTANT]
+        pooled_dates = {name: self._pooled(name, self._profiles) for name in dates}
+        for table, profiles in self._profiles.items():
+            for name in self._names:
+                _require_kind(table, name, kinds[name])
+            decimal = "."
+            if table.is_csv:
+                numbers = {name: each for name, each in profiles.items() if kinds[name] in NUMERIC}
+                decimal = spellings.decimal_of(table, numbers, self._options)
+            for name, profile in profiles.items():
+                day_first = None
+                if name in pooled_dates:
+                    pooled = pooled_dates[name]
+                    day_first = spellings.day_first_of(name, profile, pooled, table.file.name)
+                mark = "." if name in table.file.partition else decimal
+                table.spellings[name] = Spelling(mark, day_first, self._options.date_format)
+
+    def _profile(self, table: Table) -> dict[str, Profile]:
+        profiles: dict[str, Profile] = defaultdict(Profile)
+        if untyped := [name for name in self._names if table.is_untyped(name)]:
+            for batch in table.raw(untyped, stop=None if table.is_csv else 1):
+                for name, cells in batch.arrays.items():
+                    profiles[name].add(cells, self._options.date_format)
+        return dict(profiles)
+
+    def _pooled(self, name: str, tables: Iterable[Table]) -> Profile:
+        pooled = Profile()
+        for table in tables:
+            if name in self._profiles[table]:
+                pooled.merge(self._profiles[table][name])
+        return pooled
+
+
+def _require_columns(table: Table, names: Sequence[str]) -> None:
+    for name in names:
+        if not table.has(name):
+            spare = [each for each in table.names if each not in names]
+            hint = f"{suggest(name, spare)} " if spare else ""
+            raise DataError(
+                "column_not_found",
+                f"{table.file.name} has no column {name!r}. {hint}Every file needs the same "
+                "features; leave this one out with data.exclude.",
+            )
+
+
+def _kind_in(table: Table, name: str) -> Kind:
+    kind = kind_of(table.arrow_type(name))
+    if kind is None:
+        raise DataError(
+            "unusable_column",
+            f"In {table.file.name}, column {name!r} is of type {table.arrow_type(name)}, which "
+            "cannot be a feature. Leave it out with data.exclude.",
+        )
+    return kind
+
+
+def _common_kind(name: str, tables: Sequence[Table]) -> Kind:
+    kinds = {table: _kind_in(table, name) for table in tables}
+    if len(set(kinds.values()) - {Kind.EMPTY}) > 1:
+        # pandas types a column with no values as float, whatever it holds in other files.
+        kinds = {table: kind for table, kind in kinds.items() if not table.is_all_null(name)}
+    common = Kind.EMPTY
+    for kind in kinds.values():
+        common = unify(common, kind) or common  # `_require_kind` names the file that differs.
+    return common
+
+
+def _require_kind(table: Table, name: str, kind: Kind) -> None:
+    if not table.is_untyped(name):
+        found = _kind_in(table, name)
+    else:
+        found = Kind.TEXT if kind in (Kind.VECTOR, Kind.DURATION) else kind
+    if unify(kind, found) is None and not table.is_all_null(name):
+        raise DataError(
+            "type_conflict",
+            f"Column {name!r} holds {found} in {table.file.name}, but {kind} in the training "
+            "data. Write it one way, or leave it out with data.exclude.",
+        )
+
+
+def _feature(name: str, kind: Kind, is_categorical: bool) -> Column:
+    if is_categorical and kind not in (*CATEGORY_KINDS, Kind.BOOLEAN, Kind.EMPTY):
+        message = f"Column {name!r} holds {kind}, so it cannot be in data.categorical."
+        raise DataError("unusable_column", message)
+    if kind is Kind.TEXT or (is_categorical and kind in CATEGORY_KINDS):
+        return Column(name=name, kind=kind if kind is Kind.TEXT else Kind.INTEGER, categories=[])
+    return Column(name=name, kind=kind)
+
+
+def _role_column(role: Role, name: str, kind: Kind) -> Column:
+    allowed = (*NUMERIC, Kind.EMPTY, *([Kind.TEXT] if role in ("label", "qid") else []))
+    if kind not in allowed:
+        raise DataError("unusable_column", f"data.{role} is {name!r}, which holds {kind}.")
+    return Column(name=name, kind=kind)
+
+
+def _is_padding(name: str, tables: Sequence[Table]) -> bool:
+    """A separator at the end of every line makes a column with no heading and no cells."""
+    holders = (table for table in tables if table.has(name))
+    return name.startswith("Unnamed: ") and all(table.is_all_null(name) for table in holders)
+
+
+def _marked_categories(table: Table) -> list[str]:
+    """Columns that their writer marked as categories, whatever their values are."""
+    described = (table.schema.pandas_metadata or {}).get("columns", [])
+    names = [each["field_name"] for each in described if each["pandas_type"] == "categorical"]
+    names += [field.name for field in table.schema if pa.types.is_dictionary(field.type)]
+    usable = [name for name in names if name in table.schema.names]
+    return [name for name in usable if kind_of(table.arrow_type(name)) in CATEGORY_KINDS]
+
+
+def _is_libsvm(table: Table) -> bool:
+    return any(kind_of(field.type) is Kind.SPARSE for field in table.schema)
+
+
+def _libsvm_schema(data: DataSpec, tables: Sequence[Table]) -> Schema:
+    first = next(filter(_is_libsvm, tables))
+    for table in tables:
+        if table.names != first.names:
+            raise DataError(
+                "type_conflict",
+                f"{first.file.name} is LIBSVM, and {table.file.name} differs from it. A job's "
+                "files must all be LIBSVM, and all have queries or none.",
+            )
+    if data.roles() or data.features or data.exclude or data.categorical or first.file.partition:
+        raise DataError(
+            "column_not_found",
+            f"{first.file.name} is LIBSVM, which brings its own label and has no named columns. "
+            "Drop data.label and the other column settings, and use no key=value folders.",
+        )
+    roles: dict[Role, list[Column]] = {"label": [Column(name=libsvm_files.LABEL, kind=Kind.NUMBER)]}
+    if first.has(libsvm_files.QID):
+        roles["qid"] = [Column(name=libsvm_files.QID, kind=Kind.TEXT)]
+    features = [Column(name=libsvm_files.FEATURES, kind=Kind.SPARSE)]
+    return Schema(features=features, roles=roles, infinite_as_missing=data.infinite_as_missing)

@@ -1,0 +1,210 @@
+"""Which files a URI stands for, and opening them only as they were when they were listed."""
+
+import fnmatch
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import PurePosixPath
+from typing import Any
+from urllib.parse import unquote
+
+import pyarrow as pa
+from pyarrow.fs import FileSelector, FileType
+
+from boostyard_app import locations
+from boostyard_app.locations import Location
+from boostyard_app.messages import Inputs
+from boostyard_app.storage import filesystem_of
+from boostyard_workers.data.errors import DataError
+from boostyard_workers.data.plan import SourceFile
+from boostyard_workers.data.store import Store
+
+MAX_FILES = 100_000
+WILDCARD = re.compile(r"[*?\[]")
+NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+TABLE_MARKERS = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
+
+
+class Sources:
+    def __init__(self, store: Store, inputs: Inputs) -> None:
+        self.store = store
+        self._inputs = inputs
+
+    def list_files(self, uris: Sequence[str]) -> list[SourceFile]:
+        files = []
+        for uri in uris:
+            with reading(uri):
+                files += self._expand(uri)
+        seen = set()
+        for file in files:
+            if file.uri in seen:
+                message = f"{file.name} is listed twice in one set, so its rows would count twice."
+                raise DataError("duplicate_file", message)
+            seen.add(file.uri)
+        if len(files) > MAX_FILES:
+            message = f"A set has {len(files):,} files; the limit is {MAX_FILES:,}. Merge them."
+            raise DataError("too_many_files", message)
+        return files
+
+    def beside(self, file: SourceFile, ending: str) -> SourceFile | None:
+        """The file whose name is this one's with `ending` added, if there is one."""
+        if file.is_upload:
+            return None
+        location = self._confine(file.name + ending)
+        info = self._info(location)
+        return _file(file.name + ending, location, info) if info.type == FileType.File else None
+
+    def open(self, file: SourceFile) -> Any:
+        location = self.check_unchanged(file)
+        return self.store.patiently(lambda: filesystem_of(location).open_input_file(location.path))
+
+    def check_unchanged(self, file: SourceFile) -> Location:
+        location = locations.parse(file.uri) if file.is_upload else self._confine(file.uri)
+        info = self._info(location)
+        if info.type != FileType.File:
+            change = "has been removed"
+        elif info.size != file.bytes or file.modified_ns not in (None, info.mtime_ns):
+            change = "has changed"
+        else:
+            return location
+        raise DataError(
+            "data_changed",
+            f"{file.name} {change} since the job was prepared, so the model would mix two "
+            "versions of the data. Submit the job again.",
+        )
+
+    def _expand(self, uri: str) -> list[SourceFile]:
+        if upload := self._inputs.uploads.get(uri):
+            location = self.store.locate(upload.key)
+            info = self._info(location)
+            if info.type != FileType.File:
+                raise DataError(
+                    "file_not_found",
+                    f"The upload {upload.name} is not at {location.uri}. Every worker needs the "
+                    "same BOOSTYARD_STORAGE_URL as the API.",
+                )
+            stored = _file(upload.name, location, info)
+            return [stored.model_copy(update={"is_upload": True, "modified_ns": None})]
+
+        location = self._confine(uri)
+        info = self._info(location)
+        if info.type == FileType.File:
+            return [_file(uri, location, info)]
+        folder, pattern = location, ["**"]
+        if info.type == FileType.NotFound:
+            folder, pattern = _split_glob(location)
+            if not pattern or self._info(folder).type != FileType.Directory:
+                raise DataError("file_not_found", f"There is no file or folder {uri}.")
+        files = self._search(self._confine(folder.uri), pattern)
+        if not files:
+            raise DataError("no_files", f"There are no data files at {uri}.")
+        return files
+
+    def _search(self, folder: Location, pattern: list[str]) -> list[SourceFile]:
+        self._refuse_enclosing_table(folder)
+        files = []
+        for info in sorted(self._walk(folder, ()), key=lambda each: each.path):
+            named = Location(folder.scheme, info.path)
+            segments = PurePosixPath(info.path).relative_to(folder.path).parts
+            _refuse_table_part(folder, segments)
+            if info.type != FileType.File or not _matches(segments, pattern):
+                continue
+            if any(map(_is_hidden, segments)) or info.size == 0:
+                print(f"Skipped {named.uri}")
+                continue
+            file = _file(named.uri, self._confine(named.uri), info)
+            file.partition = _partition(segments[:-1])
+            files.append(file)
+        return files
+
+    def _walk(self, folder: Location, above: tuple[Location, ...]) -> Iterator[Any]:
+        filesystem = filesystem_of(folder)
+        selector = FileSelector(folder.path, recursive=folder.scheme == "s3")
+        real = self._confine(folder.uri)
+        if real in above:
+            raise DataError("duplicate_file", f"{folder.uri} links to a folder that holds it.")
+        for info in self.store.patiently(lambda: filesystem.get_file_info(selector)):
+            yield info
+            # One level at a time, so that a link out of the data roots is never listed.
+            is_local_folder = folder.scheme == "file" and info.type == FileType.Directory
+            if is_local_folder and not _is_hidden(info.base_name):
+                yield from self._walk(Location("file", info.path), (*above, real))
+            elif info.type == FileType.NotFound and not _is_hidden(info.base_name):
+                raise DataError("file_not_found", f"{info.path} is a link to nothing.")
+
+    def _refuse_enclosing_table(self, folder: Location) -> None:
+        """A partition of a table, or Iceberg's `data` folder, holds removed rows as well."""
+        path = PurePosixPath(folder.path)
+        while ("=" in path.name or path.name == "data") and path.parent.name:
+            path = path.parent
+            table = Location(folder.scheme, str(path))
+            for marker in (*TABLE_MARKERS, "metadata"):
+                selector = FileSelector(f"{path}/{marker}", allow_not_found=True)
+                try:
+                    found = filesystem_of(folder).get_file_info(selector)
+                except OSError:  # The worker's rights may end at the folder that was named.
+                    continue
+                for info in found:
+                    _refuse_table_part(table, (marker, info.base_name))
+
+    def _confine(self, uri: str) -> Location:
+        return locations.confine(uri, self._inputs.data_roots)
+
+    def _info(self, location: Location) -> Any:
+        return self.store.patiently(lambda: filesystem_of(location).get_file_info(location.path))
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Put the file's name on whatever goes wrong in reading it."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except (OSError, pa.ArrowException) as error:
+        raise DataError("unreadable_file", f"{name} cannot be read: {error}") from error
+
+
+def _file(name: str, location: Location, info: Any) -> SourceFile:
+    return SourceFile(
+        name=name, uri=location.uri, is_upload=False, bytes=info.size, modified_ns=info.mtime_ns
+    )
+
+
+def _split_glob(location: Location) -> tuple[Location, list[str]]:
+    segments = location.path.split("/")
+    fixed = next((at for at, each in enumerate(segments) if WILDCARD.search(each)), len(segments))
+    return Location(location.scheme, "/".join(segments[:fixed]) or "/"), segments[fixed:]
+
+
+def _matches(segments: Sequence[str], pattern: Sequence[str]) -> bool:
+    """Whether the path, or a folder that it lies in, fits. `**` spans any number of folders."""
+    if not pattern:
+        return True
+    if pattern[0] == "**":
+        return any(_matches(segments[at:], pattern[1:]) for at in range(len(segments)))
+    if not segments or not fnmatch.fnmatchcase(segments[0], pattern[0]):
+        return False
+    return _matches(segments[1:], pattern[1:])
+
+
+def _is_hidden(segment: str) -> bool:
+    is_partition = "=" in segment and not segment.startswith(".")
+    return segment.endswith("_$folder$") or (segment.startswith(("_", ".")) and not is_partition)
+
+
+def _partition(folders: Sequence[str]) -> dict[str, str | None]:
+    pairs = [folder.split("=", 1) for folder in folders if "=" in folder]
+    return {unquote(key): None if text == NULL_PARTITION else unquote(text) for key, text in pairs}
+
+
+def _refuse_table_part(folder: Location, segments: Sequence[str]) -> None:
+    kinds = [TABLE_MARKERS[segment] for segment in segments if segment in TABLE_MARKERS]
+    if "metadata" in segments and segments[-1].endswith(".metadata.json"):
+        kinds.append("an Iceberg")
+    if kinds:
+        raise DataError(
+            "table_format",
+            f"{folder.uri} holds {kinds[0]} table. Its files include removed rows, so they cannot "
+            "be read as loose files. Export a snapshot of it as plain Parquet.",
+        )

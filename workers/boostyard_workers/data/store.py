@@ -1,0 +1,58 @@
+"""Object storage for a child process, which waits out an outage rather than lose its work."""
+
+import re
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from boostyard.errors import BoostyardError
+from boostyard_app.locations import Location
+from boostyard_app.messages import StoredObject
+from boostyard_app.storage import Storage
+
+RETRY_SECONDS = 1
+PASSING = re.compile(
+    r"AWS Error (NETWORK_CONNECTION|SERVICE_UNAVAILABLE|INTERNAL_FAILURE|SLOW_DOWN|THROTTLING"
+    r"|REQUEST_TIMEOUT|UNKNOWN \(HTTP status (5\d\d|429)\))"
+)
+
+Result = TypeVar("Result")
+
+
+class Store:
+    def __init__(self, url: str, outage_seconds: float) -> None:
+        self._storage = Storage(url)
+        self._outage_seconds = outage_seconds
+
+    def locate(self, key: str) -> Location:
+        return self._storage.locate(key)
+
+    def put(self, key: str, content: bytes) -> StoredObject:
+        return self._own(lambda: self._storage.write(key, [content]))
+
+    def get(self, stored: StoredObject) -> bytes:
+        return self._own(lambda: self._storage.read(stored))
+
+    def patiently(self, call: Callable[[], Result]) -> Result:
+        """Call again for as long as S3 is away, within the outage timeout."""
+        deadline = None
+        while True:
+            try:
+                return call()
+            except OSError as error:
+                if not PASSING.search(str(error)):
+                    raise
+                deadline = deadline or time.monotonic() + self._outage_seconds
+                if time.monotonic() > deadline:
+                    message = f"Storage did not answer for {self._outage_seconds:g} s: {error}."
+                    raise BoostyardError("storage_unavailable", message) from error
+                # Output also shows the worker that this process is waiting, not frozen.
+                print(f"Storage is unavailable; trying again. {error}")
+                time.sleep(RETRY_SECONDS)
+
+    def _own(self, call: Callable[[], Result]) -> Result:
+        try:
+            return self.patiently(call)
+        except OSError as error:
+            message = f"The worker cannot use BOOSTYARD_STORAGE_URL: {error}"
+            raise BoostyardError("storage_failed", message) from error

@@ -1,0 +1,129 @@
+"""The second pass: encodes every row of one source, so that no rank meets a surprise."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from boostyard.spelling import counted, listing
+from boostyard_workers.data.blocks import BlockWriter, Sorter
+from boostyard_workers.data.encoding import Encoder
+from boostyard_workers.data.errors import Warn
+from boostyard_workers.data.labels import RoleChecks
+from boostyard_workers.data.picking import Holdout, is_picked, share_of
+from boostyard_workers.data.plan import Member, Part, Schema, Source
+from boostyard_workers.data.queries import Queries
+from boostyard_workers.data.rows import Array, Rows, dump_arrays
+from boostyard_workers.data.sampling import Sampler
+from boostyard_workers.data.store import Store
+from boostyard_workers.data.tables import Batch, Table
+
+
+@dataclass(frozen=True)
+class Split:
+    fraction: float
+    seed: int
+    class_sizes: Sequence[int]
+    """For labels with no classes, the one count of labelled rows."""
+
+
+class Survey:
+    def __init__(
+        self,
+        tables: Sequence[Table],
+        schema: Schema,
+        checks: RoleChecks,
+        split: Split | None = None,
+        sampler: Sampler | None = None,
+    ) -> None:
+        self._tables = tables
+        self._schema = schema
+        self._checks = checks
+        self._split = split
+        self._sampler = sampler
+        self._encoder = Encoder(schema)
+        self._holdout = split and Holdout(split.class_sizes, split.fraction, split.seed)
+        self._queries = Queries(tables, schema.roles["qid"][0]) if "qid" in schema.roles else None
+        self._members = np.zeros(sum(table.rows for table in tables), np.uint8)
+        self.counts: Counter[Member] = Counter()
+        self.weighted_counts: Counter[Member] = Counter()
+        self.classes_seen: dict[Member, set[float]] = {Member.MAIN: set(), Member.HELD_OUT: set()}
+
+    def run(self, store: Store, prefix: str, scratch: Path) -> Source:
+        writer = BlockWriter(store, prefix)
+        destinations = self._queries.destinations() if self._queries else None
+        sorter = None if destinations is None else Sorter(destinations, scratch)
+        parts: list[Part] = []
+        position = 0
+        for table in self._tables:
+            # Only Parquet is read in place, and only if a rank would read its cells as we do.
+            is_copied = table.staged is not None or table.has_settled_spellings
+            for batch in table.batches(self._encoder.columns):
+                rows = self._take_in(batch, position)
+                if sorter:
+                    sorter.add(rows, position)
+                elif is_copied:
+                    parts.append(writer.write(rows))
+                position += batch.rows
+            if not is_copied:
+                parts.append(Part(rows=table.rows, file=table.file))
+        if sorter:
+            parts = sorter.finish(writer)
+            self._members[destinations] = self._members.copy()
+
+        layout = None
+        if self._queries or self.counts[Member.MAIN] < position:
+            arrays = {"members": self._members}
+            arrays |= {"query_starts": self._queries.starts} if self._queries else {}
+            layout = store.put(f"{prefix}/layout.npz", dump_arrays(arrays, compress=True))
+        return Source(files=[table.file for table in self._tables], parts=parts, layout=layout)
+
+    def warn_of_changes(self, name: str, warn: Warn) -> None:
+        if dropped := self.counts[Member.DROPPED]:
+            warn("labels_dropped", f"Left {counted(dropped, 'row')} with no label out of {name!r}.")
+        changes = {
+            "unseen_category": (+self._encoder.unseen, "that the training data lacks"),
+            "infinite_as_missing": (+self._encoder.infinite, "of infinite size"),
+        }
+        for code, (by_column, what) in changes.items():
+            if by_column:
+                warn(
+                    code,
+                    f"In {name!r}, {counted(by_column.total(), 'value')} {what} counted as "
+                    f"missing, in {listing(column for column, _ in by_column.most_common())}.",
+                )
+
+    def _take_in(self, batch: Batch, position: int) -> Rows:
+        rows = self._encoder.encode(batch)
+        kept = self._checks.labelled(batch, rows)
+        here = slice(position, position + batch.rows)
+        weights = rows.roles["weight"][:, 0] if "weight" in rows.roles else np.ones(batch.rows)
+        if self._queries and "weight" in rows.roles:
+            with batch.blame(self._schema.roles["weight"][0].name):
+                self._queries.check_weights(self._queries.of_row[here], weights, kept)
+
+        members = self._members[here]
+        members[kept] = np.where(self._held_out(rows, kept, here), Member.HELD_OUT, Member.MAIN)
+        for member in Member:
+            is_member = members == member
+            self.counts[member] += int(is_member.sum())
+            self.weighted_counts[member] += int((weights[is_member] > 0).sum())
+            if self._schema.classes and member is not Member.DROPPED:
+                self.classes_seen[member].update(np.unique(rows.roles["label"][is_member]))
+        if self._sampler:
+            self._sampler.add(rows, position, members == Member.MAIN)
+        return rows
+
+    def _held_out(self, rows: Rows, kept: Array, here: slice) -> Array:
+        no_rows = np.zeros(int(kept.sum()), bool)
+        if not (self._split and self._holdout):
+            return no_rows
+        if self._queries:
+            total = self._queries.count
+            wanted = share_of(total, self._split.fraction)
+            return is_picked(self._queries.of_row[here][kept], total, wanted, self._split.seed)
+        return self._holdout.takes(
+            rows.roles["label"][kept, 0] if self._schema.classes else no_rows
+        )

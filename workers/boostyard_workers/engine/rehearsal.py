@@ -1,0 +1,142 @@
+"""Settles the parameters while preparing, and tries them on a tiny fit."""
+
+import json
+import re
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xgboost
+from xgboost.core import XGBoostError
+
+from boostyard import params as xgboost_params
+from boostyard.errors import BoostyardError
+from boostyard.specs import EarlyStoppingSpec
+from boostyard.spelling import suggest
+from boostyard_workers.data.errors import Warn
+from boostyard_workers.data.plan import DataPlan, Schema
+from boostyard_workers.data.rows import Rows
+from boostyard_workers.engine.errors import xgboost_text
+from boostyard_workers.engine.matrices import MatrixMaker, describe_rows
+from boostyard_workers.engine.scoring import evaluate
+
+TINY_FIT_ROWS = 64
+CONSTRAINTS = ("monotone_constraints", "interaction_constraints")
+
+
+def settle_params(
+    given: Mapping[str, Any], data: DataPlan, sample: Rows, warn: Warn
+) -> tuple[dict[str, Any], int]:
+    """Return the parameters that every rank will use, and how many outputs the model has."""
+    schema = data.columns
+    params = {name: value for name, value in given.items() if name not in ("device", "num_class")}
+    params["objective"] = data.objective
+    if data.objective in xgboost_params.MULTI_CLASS_OBJECTIVES:
+        params["num_class"] = len(schema.classes or [])
+    params |= _constraints(params, schema)
+    if isinstance(params.get("base_score"), list):
+        params["base_score"] = json.dumps(params["base_score"])
+    try:
+        with warnings.catch_warnings(record=True) as said:
+            warnings.simplefilter("always")
+            params["eval_metric"], outputs = _tiny_fit(params, schema, sample[:TINY_FIT_ROWS])
+        with warnings.catch_warnings(action="ignore"):
+            params.setdefault("base_score", _intercept(params, schema, sample))
+    except XGBoostError as error:
+        message = f"XGBoost refuses these parameters for this data: {xgboost_text(error)}"
+        raise BoostyardError("invalid_params", message) from error
+
+    for each in said:
+        if unused := re.search(r"Parameters: \{ (.*) \} are not used", str(each.message)):
+            warn("unused_params", f"With these settings XGBoost does not use {unused[1]}.")
+    return params, outputs
+
+
+def watched_metric(
+    stopping: EarlyStoppingSpec | None, given: Mapping[str, Any], metrics: list[str]
+) -> str | None:
+    """XGBoost respells some metrics, so the user's are matched by their place."""
+    if stopping is None:
+        return None
+    if stopping.metric is None:
+        return metrics[-1]
+    spelt: list[str] = given.get("eval_metric", metrics)
+    if stopping.metric not in spelt:
+        message = f"early_stopping.metric is {stopping.metric!r}, but the job reports {metrics}."
+        raise BoostyardError("invalid_params", f"{message} Add it to params.eval_metric.")
+    return metrics[spelt.index(stopping.metric)]
+
+
+def _tiny_fit(params: Mapping[str, Any], schema: Schema, rows: Rows) -> tuple[list[str], int]:
+    matrix = MatrixMaker(schema, params, threads=1).whole(rows.features)
+    roles = {role: values for role, values in rows.roles.items() if role != "weight"}
+    describe_rows(matrix, roles, np.array([len(rows)]) if "qid" in schema.roles else None)
+    forest = {"num_parallel_tree": 1} if "num_parallel_tree" in params else {}
+    booster = xgboost.Booster({**params, **forest, "nthread": 1}, [matrix])
+    booster.update(matrix, 0)
+    metrics = list(evaluate(booster, matrix))
+    if len(metrics) < len(params.get("eval_metric", [])):
+        raise BoostyardError("invalid_params", "Two of params.eval_metric are the same metric.")
+    return metrics, booster.predict(matrix, output_margin=True).size // len(rows)
+
+
+def _intercept(params: Mapping[str, Any], schema: Schema, sample: Rows) -> str:
+    """What one process would estimate. Left to the group, it would vary with the rank count."""
+    matrix = xgboost.DMatrix(np.zeros((len(sample), 1), np.float32), nthread=1)
+    skipped = ("base_margin", "weight") if "qid" in schema.roles else ("base_margin",)
+    roles = {role: values for role, values in sample.roles.items() if role not in skipped}
+    # Ranking objectives pair the rows of a query, which costs nothing with one row in each.
+    describe_rows(matrix, roles, np.ones(len(sample), int) if "qid" in schema.roles else None)
+    light = {name: value for name, value in params.items() if name not in CONSTRAINTS}
+    booster = xgboost.Booster({**light, "num_parallel_tree": 1, "nthread": 1}, [matrix])
+    booster.update(matrix, 0)
+    return str(json.loads(booster.save_config())["learner"]["learner_model_param"]["base_score"])
+
+
+def _constraints(params: Mapping[str, Any], schema: Schema) -> dict[str, str]:
+    """By position, since the ranks' matrices carry no names."""
+    names = schema.feature_names()
+    places = {name: at for at, name in enumerate(names)}
+
+    def place(feature: str | int, param: str) -> int:
+        if feature in places or feature in range(len(names)):
+            return places[feature] if isinstance(feature, str) else feature
+        hint = suggest(feature, names) if isinstance(feature, str) else f"There are {len(names)}."
+        raise BoostyardError("invalid_params", f"params.{param}: no feature is {feature!r}. {hint}")
+
+    settled = {}
+    monotone, interaction = (_parsed(params, name) for name in CONSTRAINTS)
+    if isinstance(monotone, dict):
+        by_place = {place(name, CONSTRAINTS[0]): sign for name, sign in monotone.items()}
+        monotone = [by_place.get(at, 0) for at in range(len(names))]
+    if monotone is not None:
+        if len(monotone) != len(names):
+            message = (
+                f"params.monotone_constraints needs {len(names)} values, one for each feature."
+            )
+            raise BoostyardError("invalid_params", f"{message} Or give it by name.")
+        for sign, column in zip(monotone, schema.column_of_each_feature(), strict=True):
+            if sign and column.categories:
+                message = f"{column.name!r} holds categories, which have no order to constrain."
+                raise BoostyardError("invalid_params", f"params.monotone_constraints: {message}")
+        settled[CONSTRAINTS[0]] = f"({','.join(map(str, monotone))})"
+    if interaction is not None:
+        groups = [[place(feature, CONSTRAINTS[1]) for feature in each] for each in interaction]
+        settled[CONSTRAINTS[1]] = json.dumps(groups)
+    return settled
+
+
+def _parsed(params: Mapping[str, Any], name: str) -> Any:
+    """XGBoost also takes constraints as text, such as "(1,0,-1)"."""
+    value = params.get(name)
+    if not isinstance(value, str):
+        return value
+    try:
+        parsed = json.loads(re.sub(r",?\s*\)$", "]", re.sub(r"^\(", "[", value.strip())))
+        checked = xgboost_params.canonical({name: parsed})[name]
+    except (ValueError, KeyError):
+        checked = value
+    if isinstance(checked, str):
+        raise BoostyardError("invalid_params", f"params.{name} is not a list: {value!r}.")
+    return checked

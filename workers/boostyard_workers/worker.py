@@ -1,0 +1,203 @@
+"""`boostyard worker`: joins the cluster, runs the ranks that it is sent, and leaves in good order.
+
+The main thread supervises the children. Everything that can block on the network has a thread
+of its own: the Celery consumer, the reporter, the heartbeat and the reader of orders.
+"""
+
+import os
+import re
+import secrets
+import shutil
+import signal
+import socket
+import sys
+import threading
+import time
+from contextlib import suppress
+
+import structlog
+
+from boostyard.errors import BoostyardError
+from boostyard.views import Notice
+from boostyard_app import schema, signals
+from boostyard_app.db import OUTAGES, Database
+from boostyard_app.logs import configure_logging
+from boostyard_app.loop import Loop
+from boostyard_app.messages import Assignment, Report
+from boostyard_app.services import ranks, workers
+from boostyard_app.settings import Settings, load_settings
+from boostyard_workers import consumer, machine
+from boostyard_workers.children.errand import Errand
+from boostyard_workers.reporter import Reporter
+from boostyard_workers.supervisor import Supervisor
+
+NAME_PATTERN = r"\w[\w.@-]{0,127}"
+ORDERS_FALLBACK_SECONDS = 1
+WATCH_SECONDS = 1
+LEAVING_POLL_SECONDS = 0.02
+FAREWELL_SECONDS = 3
+
+log = structlog.get_logger()
+
+
+def run(
+    name: str | None,
+    cpus: int | None,
+    memory: int | None,
+    advertise_host: str | None,
+    one_of: int | None,
+) -> None:
+    configure_logging()
+    settings = load_settings()
+    name = name or f"{socket.gethostname()}-{os.getpid()}"
+    if not re.fullmatch(NAME_PATTERN, name):
+        message = "A worker's name is up to 128 letters, digits, and the marks _ . @ -"
+        raise BoostyardError("invalid_setting", message)
+    db = Database(settings.database_url)
+    schema.check(db)
+    offer = workers.Offer(
+        name=name,
+        incarnation=secrets.token_hex(8),
+        host=advertise_host or machine.address_towards(db.url),
+        pid=os.getpid(),
+        cpus=cpus or max(1, machine.cpus() // (one_of or 1)),
+        gpus=[],
+        memory_bytes=memory or machine.memory_bytes() // (one_of or 1),
+        prepare_slots=settings.prepare_slots,
+        xgboost_version=machine.probe().xgboost_version,
+    )
+    worker = Worker(settings, db, offer)
+    for each in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(each, lambda *_: worker.ask_to_leave())
+    if one_of:
+        threading.Thread(target=_leave_with_parent, args=[worker], daemon=True).start()
+    worker.run()
+
+
+def _leave_with_parent(worker: "Worker") -> None:
+    os.read(sys.stdin.fileno(), 1)
+    worker.ask_to_leave()
+
+
+class Worker:
+    def __init__(self, settings: Settings, db: Database, offer: workers.Offer) -> None:
+        self._settings = settings
+        self._db = db
+        self._offer = offer
+        self._scratch = settings.state_dir / "scratch" / offer.name
+        self._cores = machine.cpus()
+        self._contact_at = time.monotonic()
+        self._leave_by: float | None = None
+        self._told_of_leaving = False
+        self._replaced = False
+        self._heartbeat = Loop("heartbeat", self._beat, settings.heartbeat_seconds)
+        self._orders = Loop("orders", self._read_orders, ORDERS_FALLBACK_SECONDS)
+        self._supervisor = Supervisor(self._report, on_rank_started=self._orders.wake)
+        self._reporter = Reporter(db, offer.incarnation, self._start_rank)
+
+    def run(self) -> None:
+        offer = self._offer
+        shutil.rmtree(self._scratch, ignore_errors=True)  # Left by a namesake that was killed.
+        celery = consumer.consume(
+            self._settings.broker_url, offer.incarnation, self._reporter.offer
+        )
+        signals.listen(self._db, self._on_signal)
+        workers.register(self._db, offer)
+        for loop in (self._reporter.loop, self._heartbeat, self._orders):
+            loop.start()
+        log.info("worker ready", name=offer.name, cpus=offer.cpus, host=offer.host)
+        try:
+            self._supervise(celery)
+        finally:
+            self._shut_down()
+        if self._replaced:
+            message = f"Another worker has started as {offer.name!r}. Give each its own --name."
+            raise BoostyardError("worker_replaced", message)
+
+    def ask_to_leave(self) -> None:
+        """Let the ranks checkpoint and move away, then exit. Asked again, exit at once."""
+        patience = self._settings.yield_timeout_seconds if self._leave_by is None else 0
+        self._leave_by = time.monotonic() + patience
+        self._supervisor.wake()
+
+    def _supervise(self, celery: threading.Thread) -> None:
+        watched_at = time.monotonic()
+        while not self._replaced and not self._may_leave():
+            self._supervisor.step(WATCH_SECONDS if self._leave_by is None else LEAVING_POLL_SECONDS)
+            if time.monotonic() - watched_at < WATCH_SECONDS:
+                continue
+            watched_at = time.monotonic()
+            self._supervisor.watch_memory()
+            self._end_ranks_if_cut_off()
+            if not celery.is_alive():
+                message = "The Celery consumer stopped. The log above says why."
+                raise BoostyardError("consumer_stopped", message)
+
+    def _may_leave(self) -> bool:
+        if self._leave_by is None:
+            return False
+        if not self._told_of_leaving and self._reporter.holds_ranks:
+            self._heartbeat.wake()
+        return not self._reporter.holds_ranks or time.monotonic() > self._leave_by
+
+    def _end_ranks_if_cut_off(self) -> None:
+        limit = self._settings.outage_timeout_seconds
+        if time.monotonic() - self._contact_at > limit:
+            message = f"Worker {self._offer.name!r} could not reach the database for {limit:g} s."
+            self._supervisor.end_all(Notice(code="worker_disconnected", message=message))
+
+    def _shut_down(self) -> None:
+        self._leave_by = time.monotonic()
+        self._reporter.loop.stop()
+        self._heartbeat.stop()
+        self._supervisor.step(0)
+        while self._supervisor.rank_ids():
+            self._supervisor.end_all(Notice(code="drained", message="The worker shut down."))
+            self._supervisor.step(WATCH_SECONDS)
+
+        def say_farewell() -> None:
+            with suppress(*OUTAGES):  # Its silence will say the same, only later.
+                workers.leave(self._db, self._offer)
+
+        farewell = threading.Thread(target=say_farewell, daemon=True)
+        farewell.start()
+        farewell.join(FAREWELL_SECONDS)
+
+    def _beat(self) -> None:
+        if self._leave_by is not None and not self._told_of_leaving:
+            workers.begin_leaving(self._db, self._offer)
+            self._told_of_leaving = True
+        standing = workers.heartbeat(self._db, self._offer, self._supervisor.activity())
+        self._contact_at = time.monotonic()
+        if standing is workers.Standing.REPLACED:
+            self._replaced = True
+            self._supervisor.wake()
+        elif standing is workers.Standing.GIVEN_UP:
+            self._orders.wake()
+            # Its room is free in the database, so it must really be free before it is offered.
+            if not self._reporter.holds_ranks and self._leave_by is None:
+                log.warning("rejoining after being given up", name=self._offer.name)
+                workers.register(self._db, self._offer)
+
+    def _on_signal(self, topic: str) -> None:
+        if topic == signals.orders_changed(self._offer.incarnation):
+            self._orders.wake()
+
+    def _read_orders(self) -> None:
+        if rank_ids := self._supervisor.rank_ids():
+            self._supervisor.pass_on(ranks.orders(self._db, rank_ids))
+
+    def _report(self, assignment: Assignment, report: Report) -> None:
+        self._reporter.report(assignment, report)
+
+    def _start_rank(self, assignment: Assignment) -> None:
+        errand = Errand(
+            assignment=assignment,
+            worker=self._offer.name,
+            host=self._offer.host,
+            threads=min(max(1, assignment.cpus), self._cores),
+            scratch=self._scratch / f"{self._offer.incarnation}-{assignment.rank_id}",
+            storage_url=self._settings.storage_url,
+            outage_seconds=self._settings.outage_timeout_seconds,
+        )
+        self._supervisor.start_rank(errand)
