@@ -20,6 +20,8 @@ from boostyard_app.locations import Location
 from boostyard_app.messages import StoredObject
 
 CHUNK_BYTES = 1 << 20
+MOST_BYTES_IN_FLIGHT = 32 << 20
+"""pyarrow queues S3 parts in memory without limit when they come faster than they go."""
 
 
 class DamagedObject(BoostyardError):
@@ -54,12 +56,15 @@ class Storage:
         return Location(self._root.scheme, f"{self._root.path}/{key}")
 
     def write(self, key: str, chunks: Iterable[bytes]) -> StoredObject:
-        digest, size = hashlib.sha256(), 0
+        digest, size, flushed = hashlib.sha256(), 0, 0
         with self._create(key) as stream:
             for chunk in chunks:
                 stream.write(chunk)
                 digest.update(chunk)
                 size += len(chunk)
+                if size - flushed >= MOST_BYTES_IN_FLIGHT:
+                    stream.flush()
+                    flushed = size
         return StoredObject(key=key, bytes=size, sha256=digest.hexdigest())
 
     def read(self, stored: StoredObject) -> bytes:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import httpx
 import psutil
+from pyarrow.fs import FileSelector, LocalFileSystem
 
 from boostyard import Client
 from tests.support.waiting import until
@@ -127,6 +128,11 @@ class Cluster:
         until(lambda: not self.rank_processes(), "every rank has exited")
         until(lambda: not list(self.folder.glob("state*/scratch/*/*")), "scratch is empty")
 
+    def stored_keys(self):
+        filesystem, root = self.storage
+        found = filesystem.get_file_info(FileSelector(root, recursive=True, allow_not_found=True))
+        return [info.path for info in found if info.is_file]
+
     def train(self, spec, timeout=200):
         return self.client.wait(self.client.submit(spec).id, timeout=timeout)
 
@@ -137,6 +143,7 @@ class Embedded(Cluster):
         self._workers = workers
         self._options = ["--workers", workers, *(["--cpus", cpus] if cpus else [])]
         self.database_url = f"sqlite:///{self.folder / 'state' / 'boostyard.db'}"
+        self.storage = LocalFileSystem(), str(self.folder / "state" / "objects")
 
     def start(self):
         self.spawn("serve", "serve", "--port", 0, *self._options)
@@ -151,10 +158,11 @@ class Production(Cluster):
         self._workers, self._cpus = workers, cpus
         self.database_url = postgres.new_database()
         self.s3_root = f"{s3.bucket}/lake-{self.environment[MARK]}"
+        self.storage = s3.filesystem, f"{s3.bucket}/store-{self.environment[MARK]}"
         self.environment |= s3.environment | {
             "BOOSTYARD_DATABASE_URL": self.database_url,
             "BOOSTYARD_BROKER_URL": redis.url,
-            "BOOSTYARD_STORAGE_URL": f"s3://{s3.bucket}/store-{self.environment[MARK]}",
+            "BOOSTYARD_STORAGE_URL": f"s3://{self.storage[1]}",
             "BOOSTYARD_DATA_ROOTS": f"{self.data_root},s3://{self.s3_root}",
         }
 

@@ -114,7 +114,18 @@ class Postgres(Server):
 
     def command(self):
         options = ["-c", "fsync=off", "-c", "max_connections=300"]
-        return [self._postgres, "-D", "data", "-h", self.host, "-p", str(self.port), "-k", "", *options]
+        return [
+            self._postgres,
+            "-D",
+            "data",
+            "-h",
+            self.host,
+            "-p",
+            str(self.port),
+            "-k",
+            "",
+            *options,
+        ]
 
     def ping(self):
         psycopg.connect(self._url("postgres")).close()
@@ -187,7 +198,7 @@ class S3(Server):
     def ping(self):
         socket.create_connection((self.host, self.port)).close()
         self.filesystem.create_dir(self.bucket)
-        self.write(f"{self.bucket}/ping", b"ping")
+        self.write(f"{self.bucket}/ping", bytes(1 << 20))  # A small one would need no volume.
 
     def write(self, path, content):
         with self.filesystem.open_output_stream(path, compression=None) as stream:

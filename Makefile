@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+# CUDA and NCCL are most of the download, so they come only where there is a GPU.
+SERVER ?= $(if $(shell command -v nvidia-smi),server,server-cpu)
+
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+
+.PHONY: install demo serve test test-engine lint format
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[$(SERVER),dev]'
+	touch $@
+
+demo: $(INSTALLED)
+	$(BIN)/python examples/demo.py
+
+serve: $(INSTALLED)
+	$(BIN)/boostyard serve
+
+test: $(INSTALLED)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# The tests whose outcome can depend on the version of XGBoost.
+test-engine: $(INSTALLED)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -k 'not production' tests/training
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(INSTALLED)
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .

@@ -1,0 +1,69 @@
+import re
+
+import pytest
+import xgboost
+
+from tests.support.servers import free_port
+from tests.support.tables import auc, mixed, predict
+
+
+@pytest.fixture
+def train(embedded, tmp_path):
+    mixed().drop(columns="y").rename(columns={"label": "Churn"}).to_csv(
+        tmp_path / "churn.csv", index=False
+    )
+
+    def run(*arguments, url=embedded.url):
+        environment = embedded.environment | {
+            "BOOSTYARD_URL": url,
+            "FORCE_COLOR": "1",
+            "COLUMNS": "200",
+        }
+        return embedded.run("train", *arguments, cwd=tmp_path, env=environment)
+
+    return run
+
+
+def test_train_uploads_shows_progress_and_saves_the_model(train, tmp_path):
+    done = train("churn.csv", "--label", "Churn")
+
+    assert done.returncode == 0, done.stderr
+    assert re.search(r"100/100.*train logloss 0\.", done.stderr)
+    assert done.stdout.endswith("Saved the model to model.ubj\n")
+    booster = xgboost.Booster(model_file=tmp_path / "model.ubj")
+    assert auc(mixed().label == "Yes", predict(booster, mixed())) > 0.99
+
+
+def test_options_reach_the_job(train, embedded, tmp_path):
+    options = (
+        "--validation-fraction 0.2 --early-stopping 3 --ranks 2 -p eval_metric=auc -p max_depth=2"
+    )
+    done = train(
+        "churn.csv", "--label", "Churn", *options.split(), "--set", "priority=4", "-o", "m.json"
+    )
+
+    job = next(embedded.client.jobs())
+    assert (job.resources.ranks, job.spec["priority"], job.spec["params"]["max_depth"]) == (2, 4, 2)
+    assert f"Trained {job.result.best_round} rounds" in done.stdout
+    assert xgboost.Booster(model_file=tmp_path / "m.json").num_boosted_rounds() == job.result.rounds
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        (["churn.csv", "--label", "churn"], "Did you mean 'Churn'?"),
+        (["churn.csv", "--label", "Churn", "-p", "etta=1"], "Did you mean 'eta'?"),
+        (["absent.csv", "--label", "Churn"], "absent.csv"),
+    ],
+)
+def test_a_mistake_gets_one_clear_line(train, tmp_path, arguments, advice):
+    failed = train(*arguments)
+    assert failed.returncode == 1
+    assert advice in failed.stderr.splitlines()[-1]
+    assert "Traceback" not in failed.stderr
+    assert not (tmp_path / "model.ubj").exists()
+
+
+def test_with_no_service_it_says_how_to_start_one(train):
+    failed = train("churn.csv", "--label", "Churn", url=f"http://127.0.0.1:{free_port()}")
+    assert "boostyard serve" in failed.stderr
