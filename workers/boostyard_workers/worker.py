@@ -36,6 +36,7 @@ ORDERS_FALLBACK_SECONDS = 1
 WATCH_SECONDS = 1
 LEAVING_POLL_SECONDS = 0.02
 FAREWELL_SECONDS = 3
+STUCK_SECONDS = 30
 
 log = structlog.get_logger()
 
@@ -86,7 +87,7 @@ class Worker:
         self._offer = offer
         self._scratch = settings.state_dir / "scratch" / offer.name
         self._cores = machine.cpus()
-        self._contact_at = time.monotonic()
+        self._contact_at = self._supervised_at = time.monotonic()
         self._leave_by: float | None = None
         self._told_of_leaving = False
         self._replaced = False
@@ -124,6 +125,7 @@ class Worker:
         watched_at = time.monotonic()
         while not self._replaced and not self._may_leave():
             self._supervisor.step(WATCH_SECONDS if self._leave_by is None else LEAVING_POLL_SECONDS)
+            self._supervised_at = time.monotonic()
             if time.monotonic() - watched_at < WATCH_SECONDS:
                 continue
             watched_at = time.monotonic()
@@ -164,6 +166,8 @@ class Worker:
         farewell.join(FAREWELL_SECONDS)
 
     def _beat(self) -> None:
+        if time.monotonic() - self._supervised_at > STUCK_SECONDS:
+            return  # It can neither start nor end a rank, so it is better given up.
         if self._leave_by is not None and not self._told_of_leaving:
             workers.begin_leaving(self._db, self._offer)
             self._told_of_leaving = True

@@ -54,6 +54,7 @@ class Shape:
     """What each rank needs, however many there are."""
     shared_memory: int = 0
     """What is divided between the ranks."""
+    external_memory: bool = False
     preferred_version: str | None = None
 
     def rank_room(self, ranks: int) -> Room:

@@ -57,6 +57,7 @@ class Start:
     """One for each rank."""
     rank_room: Room
     backfilled: bool
+    external_memory: bool = False
 
 
 @dataclass
@@ -108,7 +109,8 @@ class _Pass:
         if at_once and not job.backing_off:
             rank_room = job.shape.rank_room(len(at_once))
             backfilled = job.priority in self._priorities_waiting
-            self.decision.starts.append(Start(job.job_id, at_once, rank_room, backfilled))
+            start = Start(job.job_id, at_once, rank_room, backfilled, job.shape.external_memory)
+            self.decision.starts.append(start)
             for name in at_once:
                 self._free_now[name] -= rank_room
                 self._free_soon[name] -= rank_room

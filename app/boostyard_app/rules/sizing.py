@@ -10,16 +10,11 @@ from boostyard import params as xgboost_params
 from boostyard.specs import TrainSpec
 from boostyard_app.messages import DataSize
 from boostyard_app.rules.capacity import Node, Shape, pack
+from boostyard_app.rules.footprint import Footprint, footprint_of
 
 CELLS_PER_CPU = 200_000
 ROWS_PER_RANK = 1_000_000
 """Below this many rows each, talking between ranks costs more than another rank saves."""
-
-RANK_OVERHEAD_BYTES = 256 * 2**20
-BINNED_CELL_BYTES = 5
-PLAIN_CELL_BYTES = 24
-EVAL_CELL_BYTES = 16
-ROW_OUTPUT_BYTES = 40
 
 
 class Demand(BaseModel):
@@ -29,8 +24,10 @@ class Demand(BaseModel):
     min_ranks: int | None
     cpus: int | None
     gpus: int
-    own_memory: int
-    shared_memory: int
+    memory: int | None
+    external_memory: bool | None
+    in_memory: Footprint
+    on_disk: Footprint
     rows: int
     row_cells: int
 
@@ -38,19 +35,16 @@ class Demand(BaseModel):
 def demand_of(spec: TrainSpec, size: DataSize) -> Demand:
     resources, params = spec.resources, xgboost_params.canonical(spec.params)
     ranks = None if resources.ranks == "auto" else resources.ranks
-    cell_bytes = BINNED_CELL_BYTES if xgboost_params.uses_shared_bins(params) else PLAIN_CELL_BYTES
-    estimate = (
-        size.train_rows * size.row_cells * cell_bytes
-        + size.eval_rows * size.row_cells * EVAL_CELL_BYTES
-        + (size.train_rows + size.eval_rows) * size.outputs * ROW_OUTPUT_BYTES
-    )
+    external_memory = None if resources.external_memory == "auto" else resources.external_memory
     return Demand(
         ranks=1 if spec.single_rank_cause() else ranks,
         min_ranks=resources.min_ranks,
         cpus=None if resources.cpus_per_rank == "auto" else resources.cpus_per_rank,
         gpus=resources.gpus_per_rank,
-        own_memory=resources.memory_per_rank or RANK_OVERHEAD_BYTES,
-        shared_memory=0 if resources.memory_per_rank else estimate,
+        memory=resources.memory_per_rank,
+        external_memory=external_memory if xgboost_params.can_page(params) else False,
+        in_memory=footprint_of(size, params, external_memory=False),
+        on_disk=footprint_of(size, params, external_memory=True),
         rows=size.train_rows,
         row_cells=size.row_cells,
     )
@@ -62,29 +56,40 @@ def shape_for(demand: Demand, nodes: Sequence[Node], earlier_ranks: int | None =
     useful_cpus = math.ceil(demand.rows * demand.row_cells / CELLS_PER_CPU)
     largest_worker = max((node.total.cpus for node in nodes), default=1)
 
-    def gang(ranks: int, cpus: int) -> Shape:
-        return Shape(ranks, ranks, cpus, demand.gpus, demand.own_memory, demand.shared_memory)
-
     def fits(shape: Shape) -> bool:
         return pack(shape, nodes, totals) is not None
 
-    ranks = demand.ranks
-    if ranks is None:
-        ideal = min(math.ceil(useful_cpus / largest_worker), demand.rows // ROWS_PER_RANK)
-        choices = _rank_choices(demand, nodes, 1 if demand.gpus else ideal, earlier_ranks)
-        ranks = next((each for each in choices if fits(gang(each, demand.cpus or 1))), choices[0])
+    def holds_its_data(shape: Shape) -> bool:
+        need = demand.on_disk if shape.external_memory else demand.in_memory
+        return demand.memory is None or need.per_rank(shape.ranks) <= demand.memory
 
-    cpus = demand.cpus
-    if cpus is None:
-        most = min(math.ceil(useful_cpus / ranks), largest_worker)
-        cpus = next((each for each in range(most, 1, -1) if fits(gang(ranks, each))), 1)
-    return replace(gang(ranks, cpus), min_ranks=demand.min_ranks or ranks)
+    ideal = min(math.ceil(useful_cpus / largest_worker), demand.rows // ROWS_PER_RANK)
+    counts = _rank_choices(demand, nodes, 1 if demand.gpus else ideal, earlier_ranks)
+    storages = [False, True] if demand.external_memory is None else [demand.external_memory]
+    choices = [_gang(demand, ranks, external) for external in storages for ranks in counts]
+    fitting = [shape for shape in choices if fits(shape)]
+    # A reservation below every estimate is the user's to make: the estimate may be too high.
+    shape = next(filter(holds_its_data, fitting), (fitting or choices)[0])
+
+    if demand.cpus is None:
+        most = min(math.ceil(useful_cpus / shape.ranks), largest_worker)
+        fatter = (replace(shape, cpus=cpus) for cpus in range(most, 1, -1))
+        shape = next(filter(fits, fatter), shape)
+    return replace(shape, min_ranks=demand.min_ranks or shape.ranks)
+
+
+def _gang(demand: Demand, ranks: int, external_memory: bool) -> Shape:
+    need = demand.on_disk if external_memory else demand.in_memory
+    own, shared = (demand.memory, 0) if demand.memory else (need.own, need.shared)
+    return Shape(ranks, ranks, demand.cpus or 1, demand.gpus, own, shared, external_memory)
 
 
 def _rank_choices(
     demand: Demand, nodes: Sequence[Node], ideal: int, earlier_ranks: int | None
 ) -> list[int]:
     """Rank counts, best first. More than the ideal are there for data that needs the memory."""
+    if demand.ranks:
+        return [demand.ranks]
     fewest = demand.min_ranks or 1
     most = max(fewest, sum(node.total.gpus for node in nodes) if demand.gpus else len(nodes))
     ideal = max(fewest, min(ideal, most))

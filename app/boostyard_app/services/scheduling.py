@@ -148,6 +148,7 @@ class _Pass:
                 cpus_per_rank=start.rank_room.cpus,
                 gpus_per_rank=start.rank_room.gpus,
                 memory_per_rank=start.rank_room.memory,
+                external_memory=start.external_memory,
             )
         where = ", ".join(dict.fromkeys(start.workers))
         message = f"{counted(len(start.workers), 'rank')} placed on {where}."

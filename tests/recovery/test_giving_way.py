@@ -1,0 +1,76 @@
+"""Pre-emption, draining and elastic restarts."""
+
+import pytest
+
+from tests.support.faults import assert_ends_as, kill
+from tests.support.jobs import ENDLESS, outcomes, wait_for, wait_for_reason, wait_for_round
+
+
+def rounds_trained_by(cluster, job):
+    """How far the first attempt got, seen before a second could forget any round."""
+    return wait_for(cluster, job, lambda now: now.state == "queued", "it waits").progress.done
+
+
+def test_a_higher_priority_preempts_without_losing_a_round(cluster, start, spec, twin):
+    job = start(max_restarts=0)
+    urgent = cluster.client.submit(spec | {"priority": 1, "num_boost_round": ENDLESS})
+    wait_for_round(cluster, urgent)
+    trained = rounds_trained_by(cluster, job)
+    cluster.client.cancel(urgent.id)
+
+    job = assert_ends_as(cluster, job, twin, ["preempted", "succeeded"])
+    assert job.attempts[1].start_round == trained
+
+
+@pytest.mark.parametrize("how", ["drain", "sigterm"])
+def test_a_leaving_worker_hands_its_ranks_over_without_losing_a_round(cluster, start, twin, how):
+    cluster.client.drain("w3")
+    job = start(max_restarts=0)
+    leaver = job.attempts[0].ranks[1].worker
+    if how == "drain":
+        assert cluster.client.drain(leaver).state == "draining"
+    else:
+        cluster.processes[leaver].terminate()
+        assert cluster.processes[leaver].wait() == 0
+    trained = rounds_trained_by(cluster, job)
+    cluster.client.undrain("w3")
+
+    job = assert_ends_as(cluster, job, twin, ["drained", "succeeded"])
+    assert job.attempts[1].start_round == trained
+    assert leaver not in [rank.worker for rank in job.attempts[1].ranks]
+
+
+def test_three_ranks_go_on_as_two(cluster, start, twin):
+    job = start(resources={"ranks": 3, "min_ranks": 2, "cpus_per_rank": 1})
+    kill(cluster.processes["w3"].pid)
+
+    job = assert_ends_as(cluster, job, twin, ["worker_lost", "succeeded"])
+    assert [[rank.rows for rank in each.ranks] for each in job.attempts] == [
+        [533, 533, 534],
+        [800, 800],
+    ]
+    assert job.warnings == []
+
+
+def test_a_small_job_backfills_but_cannot_starve_a_big_one(cluster, spec):
+    def submit(ranks):
+        resources = {"ranks": ranks, "cpus_per_rank": 1}
+        return cluster.client.submit(spec | {"num_boost_round": ENDLESS, "resources": resources})
+
+    first = wait_for_round(cluster, submit(2))
+    impossible = wait_for_reason(cluster, submit(4), "exceeds_cluster")
+    big = wait_for_reason(cluster, submit(3), "waiting_for_resources")
+    small = wait_for_round(cluster, submit(1))
+    cluster.client.cancel(first.id)
+
+    wait_for_round(cluster, big)
+    assert outcomes(cluster.client.job(small.id)) == ["preempted"]
+    assert cluster.client.job(impossible.id).attempts == []
+
+
+def test_memory_is_counted(cluster, spec):
+    memory = next(cluster.client.workers()).memory_bytes
+    greedy = cluster.client.submit(
+        spec | {"resources": {"ranks": 1, "memory_per_rank": memory + 1}}
+    )
+    assert "GiB" in wait_for_reason(cluster, greedy, "exceeds_cluster").reason.message

@@ -1,0 +1,169 @@
+"""Seeded walks through the real transactions, with workers and clients that do anything."""
+
+import random
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+
+import pytest
+from sqlalchemy import select, update
+
+from boostyard import TrainSpec
+from boostyard.views import JobState, Notice
+from boostyard_app import messages, schema
+from boostyard_app.db import Database
+from boostyard_app.refusals import Conflict
+from boostyard_app.rules.lifecycle import LEGAL_MOVES
+from boostyard_app.services import jobs, ranks, reports, scheduling, submission, workers
+from boostyard_app.settings import Settings
+from boostyard_app.tables import Attempt, Event, Job, Rank, RoundScores
+
+STEPS = 250
+OBJECT = messages.StoredObject(key="a/b", bytes=1, sha256="0")
+SIZE = messages.DataSize(train_rows=9, eval_rows=0, features=1, row_cells=1, outputs=1)
+GONE = messages.Exited(cause=Notice(code="rank_lost", message=""))
+FINISHED = messages.Finished(
+    booster={"ubj": OBJECT}, result={"stop_reason": "completed", "rounds": 1}
+)
+
+
+class Walk:
+    def __init__(self, db, seed):
+        self.db, self.random = db, random.Random(seed)
+        self.offers = [
+            workers.Offer(f"w{at}", f"{at}", "h", 1, 2, [], 2**40, 1, "3") for at in range(2)
+        ]
+        self.job_ids, self.claimed, self.ended = [], [], {}
+        for offer in self.offers:
+            workers.register(db, offer)
+
+    def submit(self):
+        spec = TrainSpec(
+            data={"train": "file:///d/x", "label": "y"},
+            priority=self.random.randint(0, 1),
+            max_restarts=self.random.randint(0, 2),
+            resources={"ranks": self.random.randint(1, 4), "cpus_per_rank": 1},
+        )
+        self.job_ids.append(submission.submit(self.db, spec, ["file:///d"], None).id)
+
+    def steer(self):
+        with suppress(Conflict):
+            self.random.choice([jobs.cancel, jobs.stop])(self.db, self.random.choice(self.job_ids))
+
+    def upset_worker(self):
+        at = self.random.randrange(len(self.offers))
+        if self.random.random() < 0.5:
+            workers.set_draining(self.db, self.offers[at].name, self.random.random() < 0.3)
+        else:
+            self.offers[at] = replace(self.offers[at], incarnation=f"{self.random.random()}")
+            workers.register(self.db, self.offers[at])
+
+    def schedule(self):
+        with self.db.write() as session:
+            session.execute(update(Job).values(not_before=None))
+        scheduling.schedule(self.db)
+        with self.db.read() as session:
+            sent = session.execute(
+                select(Rank.incarnation, Rank.id).where(Rank.released_at.is_(None))
+            ).all()
+        self.claimed += filter(
+            None, (ranks.claim(self.db, *each) for each in sent if self.random.random() < 0.7)
+        )
+
+    def report(self):
+        """Any rank that ever ran may say anything, however late and however often."""
+        if not self.claimed:
+            return
+        rank = self.random.choice(self.claimed[-6:])
+        options = [[self.success_of(rank)], [GONE]]
+        if rank.phase == "train":
+            loaded = messages.Loaded(
+                ranks=[messages.LoadedRank(pid=1, rows=1, device="cpu")] * rank.ranks
+            )
+            scored = [
+                messages.Scored(round=n + 1, scores={}) for n in range(self.random.randint(1, 9))
+            ]
+            saved = messages.SavedCheckpoint(round=len(scored), booster={"ubj": OBJECT})
+            options += [[loaded, *scored, messages.Checkpointed(checkpoint=saved)]] * 3
+            orders = ranks.orders(self.db, [rank.rank_id])[rank.rank_id]
+            options += [[messages.GaveWay()]] * 3 if orders is None or orders.give_way else []
+        reports.record(self.db, rank.job_id, rank.rank_id, self.random.choice(options))
+
+    def success_of(self, rank):
+        return messages.Prepared(plan=OBJECT, size=SIZE) if rank.phase == "prepare" else FINISHED
+
+    def let_all_go_well(self):
+        for offer in self.offers:
+            workers.set_draining(self.db, offer.name, False)
+        for rank in {each.rank_id: each for each in self.claimed}.values():
+            reports.record(self.db, rank.job_id, rank.rank_id, [self.success_of(rank), GONE])
+        self.claimed = []
+        self.schedule()
+
+    def check(self):
+        with self.db.read() as session:
+            held = Counter()
+            for rank in session.scalars(select(Rank).where(Rank.released_at.is_(None))):
+                held[rank.worker] += rank.cpus
+            assert max(held.values(), default=0) <= 2, "overbooked"
+            is_open = Attempt.ended_at.is_(None)
+            open_attempts = {
+                each.job_id: each for each in session.scalars(select(Attempt).where(is_open))
+            }
+            for job in session.scalars(select(Job)):
+                self.check_job(job, open_attempts.get(job.id))
+
+    def check_job(self, job, attempt):
+        assert (job.state is JobState.RUNNING) == bool(attempt and attempt.phase == "train")
+        if attempt:
+            assert not job.state.is_final
+            assert all(rank.released_at is None for rank in attempt.ranks), "a partial gang"
+        if job.state is JobState.RUNNING and not job.stop_requested:
+            assert len(attempt.ranks) == job.spec["resources"]["ranks"], "a partial gang"
+        if job.state.is_final or job.id in self.ended:
+            outcome = job.state, job.finished_at, job.error, job.rounds_done, job.result
+            assert self.ended.setdefault(job.id, outcome) == outcome, "an ended job changed"
+
+    def check_records(self):
+        with self.db.read() as session:
+            for job in session.scalars(select(Job)):
+                state = None
+                for event in session.scalars(
+                    select(Event).filter_by(job_id=job.id).order_by(Event.id)
+                ):
+                    if event.state != state:
+                        assert event.from_state == state
+                        assert event.state in LEGAL_MOVES[state]
+                    state = event.state
+                assert state == job.state
+                rounds = session.scalars(select(RoundScores.round).filter_by(job_id=job.id))
+                assert sorted(rounds) == list(range(1, job.rounds_done + 1))
+                charges = Counter(each.phase for each in job.attempts if each.charged)
+                assert max(charges.values(), default=0) <= job.spec["max_restarts"]
+            assert not session.scalar(select(Rank.id).where(Rank.released_at.is_(None)))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("database", ["sqlite", "postgres"])
+def test_whatever_happens_the_invariants_hold_and_every_job_ends(request, tmp_path, database, seed):
+    url = f"sqlite:///{tmp_path}/db"
+    if database == "postgres":
+        url = request.getfixturevalue("postgres").new_database()
+    db = Database(Settings(database_url=url).database_url)
+    schema.upgrade(db)
+    walk = Walk(db, seed + 10 * len(database))
+    walk.submit()
+    moves = {walk.submit: 2, walk.steer: 1, walk.upset_worker: 1, walk.schedule: 6, walk.report: 12}
+    for move in walk.random.choices(list(moves), list(moves.values()), k=STEPS):
+        move()
+        walk.check()
+
+    for _ in range(10 * len(walk.job_ids)):
+        walk.let_all_go_well()
+        walk.check()
+        if len(walk.ended) == len(walk.job_ids) and not walk.claimed:
+            break
+    assert len(walk.ended) == len(walk.job_ids), "a job starved"
+    assert len({state for state, *_ in walk.ended.values()}) > 1
+    walk.check_records()
+    db.engine.dispose()
