@@ -60,7 +60,7 @@ class RunningRank:
             messages, output = child.poll()
             if messages or output:
                 self.meter.heard_from()
-            for line in output:
+            for line in filter(None, output):
                 self._log(line.decode(errors="replace"))
             for message in messages:
                 self._report(REPORT.validate_json(message))

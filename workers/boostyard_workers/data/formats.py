@@ -1,19 +1,22 @@
 """Tells a file's format from its first bytes, and brings every format to Parquet in scratch."""
 
+import codecs
 import io
+import itertools
 import re
 import shutil
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from boostyard.specs import DataSpec
 from boostyard_workers.data import libsvm_files
-from boostyard_workers.data.csv_files import CsvReader
+from boostyard_workers.data.csv_files import HEAD_LINES, CsvReader
 from boostyard_workers.data.errors import DataError, Warn
 from boostyard_workers.data.plan import SourceFile
 from boostyard_workers.data.sources import Sources, reading
@@ -35,14 +38,12 @@ FOREIGN_FORMATS = {
 
 
 class Stager:
-    def __init__(
-        self, sources: Sources, data: DataSpec, anchors: Sequence[str], scratch: Path, warn: Warn
-    ) -> None:
-        """`anchors` are columns by which the header of a CSV file can be recognised."""
+    def __init__(self, sources: Sources, data: DataSpec, scratch: Path, warn: Warn) -> None:
         self._sources = sources
         self._data = data
         self._scratch = scratch
-        self._csv = CsvReader(data.csv, anchors, warn)
+        roles = [name for names in data.roles().values() for name in names]
+        self._csv = CsvReader(data.csv, [*roles, *(data.features or [])], scratch, warn)
         scratch.mkdir(parents=True, exist_ok=True)
 
     def open_all(self, files: Sequence[SourceFile]) -> list[Table]:
@@ -65,17 +66,23 @@ class Stager:
             with pa.memory_map(str(self._download(file))) as local:
                 return self._stage(file, *_read_arrow(local, head))
 
-        text = self._as_utf8(file)
-        try:
-            if format == "libsvm" or (format is None and libsvm_files.looks_like_one(text)):
-                query_file = query_file or self._sources.beside(file, QUERY_ENDING)
-                queries = self._as_utf8(query_file) if query_file else None
-                return self._stage(file, *libsvm_files.read(text, queries, file.name))
-            if not self._csv.anchors:
+        with self._text(file) as text:
+            skipped = self._data.csv.skip_rows or 0
+            lines = list(itertools.islice(text, skipped, skipped + HEAD_LINES))
+            if not any(line.strip() for line in lines):
+                raise DataError("empty_set", f"{file.name} has no rows.")
+            if format == "libsvm" or (format is None and libsvm_files.looks_like_one(lines)):
+                sizes = self._query_sizes(query_file or self._sources.beside(file, QUERY_ENDING))
+                return self._stage(file, *libsvm_files.read(text, lines, sizes, file.name))
+            if not self._data.roles():
                 raise label_needed()
-            return self._stage(file, *self._csv.read(text, file.name), is_csv=True)
-        finally:
-            text.unlink()
+            return self._stage(file, *self._csv.read(text, lines, file.name), is_csv=True)
+
+    def _query_sizes(self, query_file: SourceFile | None) -> str | None:
+        if query_file is None:
+            return None
+        with self._text(query_file) as text:
+            return text.read()
 
     def _stage(
         self, file: SourceFile, schema: Any, batches: Iterable[Any], *, is_csv: bool = False
@@ -96,17 +103,16 @@ class Stager:
         self._sources.store.patiently(copy)
         return path
 
-    def _as_utf8(self, file: SourceFile) -> Path:
-        """A local copy: uncompressed, in UTF-8 with no BOM, and with plain line ends."""
-        raw, path, encoding = self._download(file), self._new_path(), self._data.csv.encoding
+    @contextmanager
+    def _text(self, file: SourceFile) -> Iterator[TextIO]:
+        raw, encoding = self._download(file), self._data.csv.encoding
         with raw.open("rb") as stream:
             head = stream.read(4)
         codec = next((name for magic, name in COMPRESSIONS.items() if head.startswith(magic)), None)
-        source = io.TextIOWrapper(pa.input_stream(raw, compression=codec), encoding)
+        decoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
         try:
-            with source, path.open("w", encoding="utf-8", newline="\n") as target:
-                target.write(source.read(1).removeprefix("\ufeff"))
-                shutil.copyfileobj(source, target, 1 << 20)
+            with io.TextIOWrapper(pa.input_stream(raw, compression=codec), decoding) as text:
+                yield text
         except UnicodeError as error:
             raise DataError(
                 "wrong_encoding",
@@ -114,7 +120,6 @@ class Stager:
                 "writes 'cp1252' on Western Windows, and 'utf-16' for Unicode text.",
             ) from None
         raw.unlink()
-        return path
 
     def _new_path(self) -> Path:
         return self._scratch / uuid.uuid4().hex

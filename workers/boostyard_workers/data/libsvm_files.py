@@ -1,10 +1,8 @@
 """LIBSVM text: a label, perhaps a `qid:`, then `index:value` pairs. The rows stay sparse."""
 
-import itertools
 import re
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 import pyarrow as pa
@@ -22,26 +20,26 @@ _NUMBER = r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?|(?i:nan|inf|infinity))"
 _LINE = rf"^(?P<label>{_NUMBER})(?:\s+qid:(?P<qid>\S+))?(?P<pairs>(?:\s+\d{{1,9}}:{_NUMBER})*)$"
 
 
-def looks_like_one(path: Path) -> bool:
-    with path.open(encoding="utf-8") as file:
-        lines = [_without_comment(line) for line in itertools.islice(file, 20)]
-    lines = [line for line in lines if line]
+def looks_like_one(head: list[str]) -> bool:
+    lines = list(filter(None, map(_without_comment, head)))
     return any(":" in line for line in lines) and bool(re.match(_LINE, lines[0]))
 
 
-def read(path: Path, query_path: Path | None, name: str) -> tuple[Any, Iterator[Any]]:
-    with path.open(encoding="utf-8") as file:
-        has_inline_qid = "qid:" in next(filter(None, map(_without_comment, file)), "")
-    if has_inline_qid and query_path:
+def read(
+    text: TextIO, head: list[str], query_sizes: str | None, name: str
+) -> tuple[Any, Iterator[Any]]:
+    """`head` holds the first lines, `text` the rest, and `query_sizes` a .query file's text."""
+    has_inline_qid = "qid:" in next(filter(None, map(_without_comment, head)), "")
+    query_ends = None if query_sizes is None else _query_ends(query_sizes, name)
+    if has_inline_qid and query_sizes:
         message = f"{name} has both qid: fields and a .query file. Remove one of them."
         raise DataError("malformed_libsvm", message)
     fields = {LABEL: pa.float64(), FEATURES: SPARSE_ROW}
-    schema = pa.schema(fields | ({QID: pa.string()} if has_inline_qid or query_path else {}))
-    query_ends = _query_ends(query_path, name) if query_path else None
+    schema = pa.schema(fields | ({QID: pa.string()} if has_inline_qid or query_sizes else {}))
 
     def batches() -> Iterator[Any]:
         rows = 0
-        for parsed in _parse(path, name, has_inline_qid):
+        for parsed in _parse(text, head, name, has_inline_qid):
             columns = [
                 pc.cast(parsed.field("label"), pa.float64()),
                 _entries(parsed.field("pairs")),
@@ -66,23 +64,23 @@ def _without_comment(line: str) -> str:
     return line.partition("#")[0].strip()
 
 
-def _parse(path: Path, name: str, has_inline_qid: bool) -> Iterator[Any]:
+def _parse(text: TextIO, head: list[str], name: str, has_inline_qid: bool) -> Iterator[Any]:
     lines_before = 0
-    with path.open(encoding="utf-8") as file:
-        while chunk := file.readlines(CHUNK_BYTES):
-            lines = pa.array([_without_comment(line) for line in chunk])
-            parsed = pc.extract_regex(lines, _LINE)
-            qid_differs = pc.not_equal(pc.match_substring(lines, "qid:"), has_inline_qid)
-            is_bad = pc.and_(pc.not_equal(lines, ""), pc.or_(parsed.is_null(), qid_differs))
-            if (at := pc.index(is_bad, True).as_py()) >= 0:
-                shape = "LABEL qid:QUERY INDEX:VALUE …" if has_inline_qid else "LABEL INDEX:VALUE …"
-                raise DataError(
-                    "malformed_libsvm",
-                    f"Line {lines_before + at + 1:,} of {name} is not {shape}: "
-                    f"{shown(lines[at].as_py())}.",
-                )
-            lines_before += len(chunk)
-            yield parsed.drop_null()
+    while chunk := head + text.readlines(CHUNK_BYTES):
+        head = []
+        lines = pa.array([_without_comment(line) for line in chunk])
+        parsed = pc.extract_regex(lines, _LINE)
+        qid_differs = pc.not_equal(pc.match_substring(lines, "qid:"), has_inline_qid)
+        is_bad = pc.and_(pc.not_equal(lines, ""), pc.or_(parsed.is_null(), qid_differs))
+        if (at := pc.index(is_bad, True).as_py()) >= 0:
+            shape = "LABEL qid:QUERY INDEX:VALUE …" if has_inline_qid else "LABEL INDEX:VALUE …"
+            raise DataError(
+                "malformed_libsvm",
+                f"Line {lines_before + at + 1:,} of {name} is not {shape}: "
+                f"{shown(lines[at].as_py())}.",
+            )
+        lines_before += len(chunk)
+        yield parsed.drop_null()
 
 
 def _entries(pairs: Any) -> Any:
@@ -94,8 +92,8 @@ def _entries(pairs: Any) -> Any:
     return pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(entries, fields=ENTRY))
 
 
-def _query_ends(path: Path, name: str) -> Any:
-    sizes = path.read_text(encoding="utf-8").split()
+def _query_ends(query_sizes: str, name: str) -> Any:
+    sizes = query_sizes.split()
     if not sizes or not all(re.fullmatch(r"[0-9]{1,9}", size) for size in sizes):
         message = f"The .query file of {name} should hold each query's row count, one on a line."
         raise DataError("malformed_libsvm", message)

@@ -67,8 +67,7 @@ def plan_data(data: DataSpec, params: Mapping[str, Any], at: Workplace) -> tuple
 
 
 def _open_tables(data: DataSpec, at: Workplace) -> dict[str, list[Table]]:
-    anchors = [name for names in data.roles().values() for name in names] + (data.features or [])
-    stager = Stager(at.sources, data, anchors, at.scratch / "staged", at.warn)
+    stager = Stager(at.sources, data, at.scratch / "staged", at.warn)
     files = {name: at.sources.list_files(uris) for name, uris in data.uris().items()}
     tables = {}
     for name in files:

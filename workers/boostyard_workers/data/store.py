@@ -1,6 +1,7 @@
 """Object storage for a child process, which waits out an outage rather than lose its work."""
 
 import re
+import threading
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -23,6 +24,8 @@ class Store:
     def __init__(self, url: str, outage_seconds: float) -> None:
         self._storage = Storage(url)
         self._outage_seconds = outage_seconds
+        self._calls_began: list[float] = []
+        threading.Thread(target=self._show_waiting, name="store", daemon=True).start()
 
     def locate(self, key: str) -> Location:
         return self._storage.locate(key)
@@ -37,6 +40,8 @@ class Store:
         """Call again for as long as S3 is away, within the outage timeout."""
         deadline = None
         while True:
+            began = time.monotonic()
+            self._calls_began.append(began)
             try:
                 return call()
             except OSError as error:
@@ -46,9 +51,18 @@ class Store:
                 if time.monotonic() > deadline:
                     message = f"Storage did not answer for {self._outage_seconds:g} s: {error}."
                     raise BoostyardError("storage_unavailable", message) from error
-                # Output also shows the worker that this process is waiting, not frozen.
                 print(f"Storage is unavailable; trying again. {error}")
                 time.sleep(RETRY_SECONDS)
+            finally:
+                self._calls_began.remove(began)
+
+    def _show_waiting(self) -> None:
+        """An empty line tells the worker that this process is not frozen, and is not logged."""
+        while True:
+            time.sleep(RETRY_SECONDS)
+            ages = [time.monotonic() - began for began in self._calls_began.copy()]
+            if any(RETRY_SECONDS < age < self._outage_seconds for age in ages):
+                print()
 
     def _own(self, call: Callable[[], Result]) -> Result:
         try:

@@ -73,7 +73,8 @@ class Table:
         return self.schema.field(name).type
 
     def is_all_null(self, name: str) -> bool:
-        return all(batch.arrays[name].null_count == batch.rows for batch in self.raw([name]))
+        nulls = (batch.arrays[name].is_null(nan_is_null=True) for batch in self.raw([name]))
+        return not any(each.false_count for each in nulls)
 
     def batches(
         self, columns: Sequence[Column], start: int = 0, stop: int | None = None
@@ -141,7 +142,7 @@ class Table:
                 # In nanoseconds, the default, Spark's year 9999 wraps round to 1816.
                 lambda: pq.ParquetFile(
                     file,
-                    coerce_int96_timestamp_unit="ms",
+                    coerce_int96_timestamp_unit="us",
                     page_checksum_verification=True,
                     arrow_extensions_enabled=False,
                     **options,

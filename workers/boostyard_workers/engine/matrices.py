@@ -110,7 +110,7 @@ class MatrixMaker:
         weights = sample.roles.get("weight")
         return xgboost.QuantileDMatrix(
             sample.features,
-            weight=None if weights is None or "qid" in self.schema.roles else weights[:, 0],
+            weight=None if weights is None else weights[:, 0],
             feature_types=feature_types(self.schema),
             **self._binning(),
         )

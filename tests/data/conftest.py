@@ -1,0 +1,107 @@
+"""Prepares data and reads it back as ranks do, in this process, so that tests see the values."""
+
+import secrets
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from boostyard import DataSpec
+from boostyard_app.messages import Inputs
+from boostyard_workers.data.errors import DataError
+from boostyard_workers.data.plan import DataPlan
+from boostyard_workers.data.planning import Workplace, plan_data
+from boostyard_workers.data.rows import Rows
+from boostyard_workers.data.shards import Shard
+from boostyard_workers.data.sources import Sources
+from boostyard_workers.data.store import Store
+
+
+@dataclass
+class Prepared:
+    plan: DataPlan
+    sources: Sources
+    warnings: dict
+
+    def shards(self, name="train", ranks=3):
+        return [Shard(self.plan, name, rank, ranks, self.sources) for rank in range(ranks)]
+
+    def rows(self, name="train"):
+        return Rows.joined([rows for shard in self.shards(name) for rows in shard])
+
+    def columns(self, name="train"):
+        """Every feature and role as a list, with codes spelt out and None for missing."""
+        schema, rows = self.plan.columns, self.rows(name)
+        found = list(
+            zip(
+                schema.feature_names(),
+                schema.column_of_each_feature(),
+                rows.features.T,
+                strict=True,
+            )
+        )
+        for role, values in rows.roles.items():
+            found += [
+                (each.name, each, values[:, at]) for at, each in enumerate(schema.roles[role])
+            ]
+        return {name: [_decoded(column, each) for each in values] for name, column, values in found}
+
+
+def _decoded(column, value):
+    if np.isnan(value):
+        return None
+    return column.categories[int(value)] if column.categories else float(str(value))
+
+
+class Lake:
+    def __init__(self, folder):
+        self.root = folder / "lake"
+        self.root.mkdir()
+        self.roots = [self.root.as_uri()]
+        self._folder = folder
+
+    def write(self, name, content):
+        """Text, bytes, or columns to be written as Parquet."""
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, pd.DataFrame):
+            content.to_parquet(path)
+        elif isinstance(content, dict | pa.Table):
+            pq.write_table(pa.table(content), path)
+        else:
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path.as_uri()
+
+    def uri(self, name):
+        return f"{self.root.as_uri()}/{name}"
+
+    def prepare(self, train, params=None, **options):
+        warnings = {}
+
+        def warn(code, message):
+            warnings[code] = f"{warnings.get(code, '')} {message}".strip()
+
+        own = self._folder / secrets.token_hex(4)
+        store = Store((own / "objects").as_uri(), outage_seconds=0)
+        sources = Sources(store, Inputs(data_roots=self.roots, uploads={}))
+        data = DataSpec(**{"train": train, "label": "y", **options})
+        plan, _ = plan_data(data, params or {}, Workplace(sources, "plan", own / "scratch", warn))
+        return Prepared(DataPlan.model_validate_json(plan.model_dump_json()), sources, warnings)
+
+    def read(self, content, **options):
+        return self.prepare(self.write("file", content), **options).columns()
+
+    def refusal(self, train, **options):
+        with pytest.raises(DataError) as refused:
+            self.prepare(train, **options)
+        return f"{refused.value.code}: {refused.value.message}".replace(
+            f"{self.root.as_uri()}/", ""
+        )
+
+
+@pytest.fixture
+def lake(tmp_path):
+    return Lake(tmp_path)

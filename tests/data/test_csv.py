@@ -1,0 +1,208 @@
+"""CSV as people save it: the same values as a clean file, or a message that names the cause."""
+
+import gzip
+
+import pyarrow as pa
+import pytest
+
+CLEAN = """\
+size,town,day,y
+1234.5,Köln,2024-01-25,Yes
+-0.25,None,2024-02-03,No
+,,,No
+7,"a, 'b'",2023-12-31,Yes
+"""
+VALUES = {
+    "size": [1234.5, -0.25, None, 7],
+    "town": ["Köln", "None", None, "a, 'b'"],
+    "day": [19747, 19756, None, 19722],
+    "y": ["Yes", "No", "No", "Yes"],
+}
+
+
+def with_separator(separator):
+    return CLEAN.replace(",", separator).replace(f"a{separator} ", "a, ")
+
+
+def with_dates(*dates):
+    text = CLEAN
+    for iso, date in zip(["2024-01-25", "2024-02-03", "2023-12-31"], dates, strict=True):
+        text = text.replace(iso, f'"{date}"')
+    return text
+
+
+SAME = {
+    "clean": CLEAN,
+    "semicolons": with_separator(";"),
+    "tabs": with_separator("\t"),
+    "bars": with_separator("|"),
+    "sep line": "sep=;\n" + with_separator(";"),
+    "bom": "\ufeff" + CLEAN,
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "mixed line ends": CLEAN.replace("Yes\n", "Yes\r\n"),
+    "no last line end": CLEAN.strip(),
+    "empty lines": "\n" + CLEAN.replace("\n", "\n\n"),
+    "empty rows": ",,,\n" + CLEAN.replace("\n", "\n,,,\n"),
+    "blank lines": CLEAN.replace("\n", "\n  \n"),
+    "padded cells": CLEAN.replace(",y", " , y ")
+    .replace(",Köln,", "  , Köln , ")
+    .replace("No\n", "No \n"),
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "trailing separators below the header": CLEAN.replace("Yes\n", "Yes,\n").replace(
+        "No\n", "No,\n"
+    ),
+    "decimal commas": with_separator(";").replace(".", ","),
+    "thousands": CLEAN.replace("1234.5", '"1,234.5"'),
+    "thousands with decimal commas": with_separator(";").replace(".", ",").replace("1234", "1.234"),
+    "thousands with spaces": CLEAN.replace("1234", "1\u00a0234"),
+    "typeset minus": CLEAN.replace("-0.25", "\u22120.25"),
+    "exponents": CLEAN.replace("1234.5", "+1.2345E+03"),
+    "missing words": CLEAN.replace("\n,,,No", "\nNA,,n/a,No"),
+    "missing marks": CLEAN.replace("\n,,,No", "\n?, ,-,No"),
+    "day first": with_dates("25/01/2024", "3/2/2024", "31/12/2023"),
+    "month first": with_dates("1/25/2024", "02/03/2024", "12/31/2023"),
+    "dotted dates": with_dates("25.01.2024", "03.02.2024", "31.12.2023"),
+    "named months": with_dates("25 Jan 2024", "February 3, 2024", "31-Dec-2023"),
+    "times and zones": with_dates(
+        "2024-01-25T00:00:00Z", "2024/02/03 12:00 AM", "2023-12-31 02:00+02:00"
+    ),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
+}
+
+
+@pytest.mark.parametrize("content", SAME.values(), ids=SAME)
+def test_a_variant_gives_the_clean_values_and_no_warning(lake, content):
+    prepared = lake.prepare(lake.write("file", content))
+    assert (prepared.columns(), prepared.warnings) == (VALUES, {})
+
+
+@pytest.mark.parametrize(
+    "title", ["Sales by town\n\n", "Sales, by day,,\n,,,\n", "y\n", "# y, 2024\n"]
+)
+@pytest.mark.parametrize("separator", [",", ";"])
+def test_titles_are_skipped_and_reported(lake, title, separator):
+    prepared = lake.prepare(
+        lake.write("file", title.replace(",,", separator * 2) + with_separator(separator))
+    )
+    assert prepared.columns() == VALUES
+    assert "1 line above its header" in prepared.warnings["lines_skipped"]
+
+
+@pytest.mark.parametrize(
+    ("content", "advice", "options"),
+    [
+        (CLEAN.encode("cp1252"), "wrong_encoding: file is not utf-8 text", {"encoding": "cp1252"}),
+        (CLEAN.encode("utf-16"), "data.csv.encoding", {"encoding": "utf-16"}),
+        (with_separator("~"), "data.csv.delimiter", {"delimiter": "~"}),
+        (CLEAN.partition("\n")[2], "data.csv.column_names", {"column_names": list(VALUES)}),
+        (
+            CLEAN.replace("\n,,,No", "\nunknown,,,No"),
+            "bad_cell: In file, data row 3, column 'size' has 'unknown', not a number.",
+            {"null_values": ["unknown"]},
+        ),
+        (
+            with_dates("25/01/24", "03/02/24", "31/12/23"),
+            "data.csv.date_format",
+            {"date_format": "%d/%m/%y"},
+        ),
+    ],
+)
+def test_a_refusal_names_the_setting_that_mends_it(lake, content, advice, options):
+    assert advice in lake.refusal(lake.write("file", content))
+    assert lake.read(content, csv=options) == VALUES
+
+
+@pytest.mark.parametrize(
+    ("content", "advice"),
+    [
+        (CLEAN + "1,2\n", "malformed_csv: Line 6 of file has fewer cells than the 4 columns"),
+        (CLEAN.replace("Köln", "Köln, DE"), "malformed_csv: Line 2 of file has more cells"),
+        ("\n" + CLEAN.replace("No\n", "No\n\n") + "1\n", "Line 9 of file"),
+        (CLEAN.replace("None", '"None'), "Line 3 of file has a quote that is not closed"),
+        (CLEAN.replace("town", "size"), "duplicate_column: file has 2 columns named 'size'"),
+        (CLEAN.replace("y\n", "y\nkg,,,\n"), "data row 1, column 'size' has 'kg'"),
+        (CLEAN + CLEAN, "data row 5"),
+        (CLEAN.replace("1234.5", "$1234.5"), "has '$1234.5', not a number"),
+        ("a,y\n5%,0\n7%,1\n", "has '5%', not a number"),
+        (CLEAN.replace("-0.25", '"-0,25"'), "ambiguous_number: file has both '1234.5'"),
+        (CLEAN.replace("02-03", "02-30"), "data row 2, column 'day' has '2024-02-30', not a date"),
+        (with_dates("25/01/2024", "02/13/2024", "31/12/2023"), "ambiguous_date"),
+        ("size,y\n", "empty_set"),
+        (b"PK\x03\x04rest", "unsupported_format: file is a zip archive or an Excel workbook"),
+        ('{"a": 1, "y": 2}\n', "unsupported_format: file is JSON"),
+    ],
+)
+def test_a_faulty_file_is_refused_with_its_place(lake, content, advice):
+    assert advice in lake.refusal(lake.write("file", content))
+
+
+@pytest.mark.parametrize(("decimal", "values"), [(",", [1.234, 5]), (".", [1234, 5])])
+def test_a_mark_that_could_mean_either_is_asked_about(lake, decimal, values):
+    content = "a;y\n1,234;0\n5;1\n"
+    assert "Set data.csv.decimal" in lake.refusal(lake.write("file", content))
+    assert lake.read(content, csv={"decimal": decimal})["a"] == values
+
+
+def test_another_column_or_file_settles_what_could_mean_either(lake):
+    assert lake.read("a;b;y\n1.234;0,5;0\n5;1;1\n")["a"] == [1234, 5]
+
+    unsure = lake.write("unsure", "day,y\n01/02/2024,0\n03/04/2024,1\n")
+    assert "ambiguous_date: In unsure, column 'day'" in lake.refusal(unsure)
+    prepared = lake.prepare(
+        lake.write("sure", "day,y\n13/01/2024,0\n14/01/2024,1\n"), evals={"e": unsure}
+    )
+    assert prepared.columns("e")["day"] == [19754, 19816]
+
+
+def test_a_stray_cell_far_down_never_makes_a_category(lake):
+    rows = [f"{at / 8},{at % 2}" for at in range(700_000)]
+    rows[654_320] = "1O.5,0"
+    message = lake.refusal(lake.write("file", "a,y\n" + "\n".join(rows)))
+    assert "data row 654,321, column 'a' has '1O.5'" in message
+
+
+def test_comment_marks_and_apostrophes_are_text(lake):
+    columns = lake.read('tag,y\n#a,0\n\'b,1\nc\',0\n#d,1\n"say ""hi""\nthere",1\n')
+    assert columns["tag"] == ["#a", "'b", "c'", "#d", 'say "hi"\nthere']
+
+
+def test_a_heading_can_hold_a_line_break(lake):
+    assert lake.read('"net\nsize",y\n1,0\n2,1\n') == {"net\nsize": [1, 2], "y": [0, 1]}
+
+
+@pytest.mark.parametrize(
+    "classes", [["No", "Yes"], ["FALSE", "TRUE"], ["01", "02"], ["NA", "None"]]
+)
+def test_labels_keep_their_spelling(lake, classes):
+    assert lake.read(f"a,y\n1,{classes[0]}\n2,{classes[1]}\n")["y"] == classes
+
+
+def test_booleans_times_and_named_categories(lake):
+    content = "on,at,zip,shop,kids,y\nTRUE,13:30,01234,7,0,0\nfalse,1:00:01 am,99999,12,3+,1\n"
+    assert lake.read(content, categorical=["zip", "shop", "kids"]) == {
+        "on": [1, 0],
+        "at": [48_600, 3601],
+        "zip": ["01234", "99999"],
+        "shop": [7, 12],
+        "kids": ["0", "3+"],
+        "y": [0, 1],
+    }
+
+
+def test_a_header_is_never_read_as_a_row(lake):
+    options = {"column_names": list(VALUES)}
+    assert "has a header" in lake.refusal(lake.write("file", CLEAN), csv=options)
+    assert lake.read(CLEAN, csv=options | {"skip_rows": 1}) == VALUES
+
+
+def test_doubtful_columns_get_warnings(lake):
+    rows = [f"{at},c{at},{at * 7 % 100},{at % 40} kg,,{at % 2}" for at in range(100)]
+    warnings = lake.prepare(
+        lake.write("file", ",name,userId,mass,notes,y\n" + "\n".join(rows))
+    ).warnings
+
+    assert all(repr(name) in warnings["looks_like_id"] for name in ("Unnamed: 0", "name", "userId"))
+    assert "'mass'" in warnings["numbers_as_text"]
+    assert "'notes'" in warnings["empty_column"]

@@ -1,0 +1,226 @@
+"""Typed columns, and the rules by which they become features."""
+
+import datetime as dt
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+Y = [0.5, 1.5]
+NOON = dt.datetime(2024, 1, 25, 12, tzinfo=dt.UTC)
+
+
+@pytest.mark.parametrize(
+    ("value", "arrow_type", "number"),
+    [
+        (True, pa.bool_(), 1),
+        (2**63, pa.uint64(), 9.223372e18),
+        (Decimal("-12.25"), pa.decimal128(25, 2), -12.25),
+        (np.float16(0.5), pa.float16(), 0.5),
+        (NOON.date(), pa.date32(), 19747),
+        (NOON, pa.timestamp("ns", "Asia/Tokyo"), 19747.5),
+        (NOON.replace(tzinfo=None), pa.timestamp("ms"), 19747.5),
+        (dt.time(1, 0, 30), pa.time32("ms"), 3630),
+        (dt.time(1, 0, 30), pa.time64("us"), 3630),
+        (dt.timedelta(minutes=-2), pa.duration("us"), -120),
+        ("", pa.large_string(), ""),
+        ("é".encode(), pa.binary(), "é"),
+    ],
+)
+def test_each_type_has_a_rule(lake, value, arrow_type, number):
+    assert lake.read({"a": pa.array([value, None], arrow_type), "y": Y})["a"] == [number, None]
+
+
+def test_compatible_types_unify(lake):
+    uris = [
+        lake.write("1", {"n": pa.nulls(2), "t": [np.nan, None], "y": Y}),
+        lake.write("2", {"n": [1, 2], "t": pa.array(["b", "a"]).dictionary_encode(), "y": Y}),
+        lake.write("3", {"t": ["c", "b"], "n": [0.5, None], "y": [1, 2]}),
+    ]
+    columns = lake.prepare(uris).columns()
+    assert columns["n"] == [None, None, 1, 2, 0.5, None]
+    assert columns["t"] == [None, None, "b", "a", "c", "b"]
+
+
+@pytest.mark.parametrize(
+    ("other", "advice"),
+    [
+        (
+            {"a": ["1", "2"], "y": Y},
+            "type_conflict: Column 'a' holds text in other, but whole numbers",
+        ),
+        ({"a": [NOON, NOON], "y": Y}, "holds dates in other"),
+        ({"A": [1, 2], "y": Y}, "column_not_found"),
+        ("a,y\n1,2\nx,3\n", "In other, data row 2, column 'a' has 'x'"),
+    ],
+)
+def test_a_real_conflict_is_refused_in_a_part_or_an_eval_set(lake, other, advice):
+    first, second = lake.write("first", {"a": [1, 2], "y": Y}), lake.write("other", other)
+    assert advice in lake.refusal([first, second])
+    assert advice in lake.refusal(first, evals={"e": second})
+
+
+def spark(kind, size, indices, values):
+    return {"type": kind, "size": size, "indices": indices, "values": values}
+
+
+@pytest.mark.parametrize(
+    "vectors",
+    [
+        [None, [1, 0, 3], [0, 5, 0]],
+        pa.array([None, [1, 0, 3], [0, 5, 0]], pa.large_list(pa.float32())),
+        [None, spark(1, None, None, [1.0, 0, 3]), spark(0, 3, [1], [5.0])],
+        [None, spark(0, 3, [0, 2], [1.0, 3]), spark(0, 3, [1], [5.0])],
+    ],
+)
+def test_a_vector_becomes_features(lake, vectors):
+    columns = lake.read({"v": vectors, "y": [0.5, 1, 2]})
+    assert [columns[f"v_{at}"] for at in range(3)] == [[None, 1, 0], [None, 0, 5], [None, 3, 0]]
+
+
+def test_integer_categories_are_named_or_marked_by_pandas(lake):
+    frame = pd.DataFrame({"named": [70.0, np.nan], "marked": pd.Categorical([5, -1]), "y": Y})
+    evals = {"e": lake.write("e", "named,marked,y\n70,6,1\n3,5,2\n")}
+    prepared = lake.prepare(lake.write("t", frame), categorical=["named"], evals=evals)
+
+    assert [each.categories for each in prepared.plan.columns.features] == [[70], [-1, 5]]
+    assert prepared.columns("e") == {"named": [70, None], "marked": [None, 5], "y": [1, 2]}
+    assert "In 'e', 2 values that the training data lacks" in prepared.warnings["unseen_category"]
+
+
+@pytest.mark.parametrize(
+    ("columns", "options", "advice"),
+    [
+        ({"a": [1, np.inf]}, {}, "infinite_value: In t, data row 2, column 'a' is infinite."),
+        ({"a": [1e39, 1]}, {"infinite_as_missing": True}, "value_too_large: In t, data row 1"),
+        ({"a": [[1, 2], [3]]}, {}, "data row 2, column 'a' has a vector of length 1"),
+        ({"a": [spark(0, 2, [1], [1.0]), spark(0, 2, [2], [1.0])]}, {}, "data row 2"),
+        ({"a": [b"x", b"\xff"]}, {}, "data row 2, column 'a' has bytes that are not UTF-8"),
+        ({"a": [{"b": 1}] * 2}, {}, "unusable_column: In t, column 'a' is of type struct"),
+        ({"a": [1, 1.5]}, {"categorical": ["a"]}, "data row 2, column 'a' has 1.5"),
+        ({"y": [1, None]}, {}, "one_class"),
+        ({"y": [1.5, np.nan]}, {}, "missing_label: In t, data row 2"),
+        ({"y": [1.5, np.inf]}, {}, "bad_label: In t, data row 2"),
+        ({"y": [None, None]}, {"drop_missing_labels": True}, "empty_set"),
+        ({"y": ["a", "a"]}, {}, "one_class: The label 'y' has one value only, 'a'"),
+        ({"y": ["a", "b"]}, {"params": {"objective": "reg:gamma"}}, "label_mismatch"),
+        ({"y": ["No", "Yes"]}, {"positive_class": "yes"}, "Did you mean 'Yes'?"),
+        ({"y": [1, -1]}, {"params": {"objective": "count:poisson"}}, "row 2, column 'y' has -1.0"),
+        ({}, {"params": {"objective": "multi:softprob"}}, "has the value 0.5"),
+        ({}, {"params": {"objective": "binary:logistic"}}, "needs labels from 0 to 1"),
+        ({}, {"params": {"objective": "rank:ndcg"}}, "qid_needed"),
+        ({"w": [1, -1]}, {"weight": "w"}, "bad_weight: In t, data row 2"),
+        ({"w": [0, 0]}, {"weight": "w"}, "Every row of the set 'train' has weight 0"),
+        ({"w": [1, 2], "q": [7, 7], "y": [0, 1]}, {"weight": "w", "qid": "q"}, "whole query"),
+        ({"q": [7, None]}, {"qid": "q"}, "missing_qid: In t, data row 2"),
+        (
+            {"lo": [2, 2], "hi": [3, 1]},
+            {"label": None, "label_lower_bound": "lo", "label_upper_bound": "hi"},
+            "row 2, column 'hi'",
+        ),
+        ({}, {"validation_fraction": 0.01}, "empty_set: The set 'valid' is empty"),
+        ({}, {"exclude": ["a"]}, "no_features"),
+        ({}, {"exclude": ["A"]}, "Did you mean 'a'?"),
+    ],
+)
+def test_a_bad_value_is_named(lake, columns, options, advice):
+    assert advice in lake.refusal(lake.write("t", {"a": [1, 2], "y": Y} | columns), **options)
+
+
+def test_an_eval_set_cannot_bring_a_new_class_or_no_rows(lake):
+    train = lake.write("t", {"a": [1, 2], "y": ["No", "Yes"]})
+    assert "In e, data row 1, column 'y' has 'yes'" in lake.refusal(
+        train, evals={"e": lake.write("e", "a,y\n1,yes\n")}
+    )
+    assert "empty_set: The set 'e'" in lake.refusal(train, evals={"e": lake.write("e", "a,y\n")})
+
+
+def test_what_is_dropped_on_request_is_counted(lake):
+    uri = lake.write("t", {"a": [1, -np.inf, 3, 4], "y": ["b", "a", None, "a"]})
+    prepared = lake.prepare(uri, drop_missing_labels=True, infinite_as_missing=True)
+
+    assert prepared.columns() == {"a": [1, None, 4], "y": ["b", "a", "a"]}
+    assert prepared.warnings["labels_dropped"] == "Left 1 row with no label out of 'train'."
+    assert "1 value of infinite size" in prepared.warnings["infinite_as_missing"]
+
+
+def test_a_holdout_takes_whole_queries_from_unsorted_rows(lake):
+    queries = np.random.default_rng(0).integers(0, 50, 2000)
+    uri = lake.write("t", {"a": queries, "q": queries.astype(str), "y": queries % 3})
+    prepared = lake.prepare(uri, qid="q", validation_fraction=0.2)
+
+    found = {}
+    for name in ("train", "valid"):
+        for shard in prepared.shards(name):
+            ids = np.concatenate([rows.features[:, 0] for rows in shard])
+            for query in np.split(ids, np.cumsum(shard.query_sizes)[:-1]):
+                assert (query == query[0]).sum() == (queries == query[0]).sum() == len(query)
+                found[query[0]] = name
+    assert (len(found), list(found.values()).count("valid")) == (50, 10)
+
+
+def test_spark_timestamps_beyond_nanoseconds(lake, real_data):
+    lake.roots.append(real_data.as_uri())
+    path = real_data / "parquet-writers/int96_from_spark.parquet"
+    (lake.root / "t/y=0.5").mkdir(parents=True)
+    (lake.root / "t/y=0.5/part").symlink_to(path)
+
+    days = lake.prepare(lake.uri("t")).columns()["a"]
+    year_9999 = (dt.date(9999, 12, 31) - dt.date(1970, 1, 1)).days
+    assert days[2] == pytest.approx(year_9999, abs=1)
+    assert days[4] is None
+    assert days[5] == pytest.approx((290_000 - 1970) * 365.2425, rel=1e-5)
+
+
+UNUSABLE = {
+    "byte_stream_split_extended.gzip": ["flba5_plain", "flba5_byte_stream_split"],
+    "nullable.impala": [
+        "int_array_Array",
+        "int_map",
+        "int_Map_Array",
+        "nested_struct",
+        "int_array",
+    ],
+    "list_columns": ["utf8_list", "int64_list"],
+    "datapage_v2.snappy": ["e"],
+}
+WRITERS = [
+    *UNUSABLE,
+    "alltypes_plain",
+    "alltypes_tiny_pages",
+    "int32_decimal",
+    "fixed_length_decimal",
+    "float16_nonzeros_and_nans",
+    "byte_stream_split.zstd",
+    "delta_encoding_optional_column",
+    "lz4_raw_compressed",
+    "hadoop_lz4_compressed",
+]
+
+
+def plainly(value):
+    if isinstance(value, dt.datetime):
+        return pytest.approx(value.replace(tzinfo=dt.UTC).timestamp() / 86_400, rel=1e-7)
+    if isinstance(value, bytes | str) or value is None:
+        return value.decode() if isinstance(value, bytes) else value
+    return None if np.isnan(float(value)) else pytest.approx(float(value), rel=2e-7)
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_parquet_from_other_writers_is_read_or_its_column_named(lake, real_data, name):
+    lake.roots.append(real_data.as_uri())
+    path = real_data / f"parquet-writers/{name}.parquet"
+    (lake.root / "t/y=0.5").mkdir(parents=True)  # The files have no label, so a folder gives one.
+    (lake.root / "t/y=0.5/part").symlink_to(path)
+
+    unusable = UNUSABLE.get(name, [])
+    for at, column in enumerate(unusable):
+        assert f"column {column!r}" in lake.refusal(lake.uri("t"), exclude=unusable[:at])
+    expected = pq.read_table(path).drop_columns(unusable).to_pydict()
+    if expected:
+        columns = lake.prepare(lake.uri("t"), exclude=unusable).columns()
+        assert columns.pop("y")
+        assert columns == {key: list(map(plainly, values)) for key, values in expected.items()}
