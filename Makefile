@@ -6,7 +6,7 @@ SERVER ?= $(if $(shell command -v nvidia-smi),server,server-cpu)
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: install demo serve test test-engine lint format
+.PHONY: install demo serve test test-engine test-gpu lint format chaos
 
 install: $(INSTALLED)
 
@@ -27,6 +27,16 @@ test: $(INSTALLED)
 # The tests whose outcome can depend on the version of XGBoost.
 test-engine: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -k 'not production' tests/training
+
+test-gpu: $(INSTALLED)
+	$(BIN)/pytest -m gpu
+
+chaos: $(INSTALLED)
+	$(BIN)/python -m benchmarks.chaos
+
+# bench-latency, bench-recovery, bench-memory and bench-gpu
+bench-%: $(INSTALLED)
+	$(BIN)/python -m benchmarks.$*
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,5 +1,4 @@
 import os
-from contextlib import contextmanager
 from pathlib import Path
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -14,30 +13,21 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-@contextmanager
-def running(server):
-    try:
-        with server:
-            yield server
-    except servers.MissingProgram as missing:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(missing))
-
-
 @pytest.fixture(scope="session")
 def postgres():
-    with running(servers.Postgres()) as server:
+    with servers.Postgres() as server:
         yield server
 
 
 @pytest.fixture(scope="session")
 def redis():
-    with running(servers.Redis()) as server:
+    with servers.Redis() as server:
         yield server
 
 
 @pytest.fixture(scope="session")
 def s3():
-    with running(servers.S3()) as server:
+    with servers.S3() as server:
         yield server
 
 

@@ -24,7 +24,7 @@ class LocalWorkers:
     def __init__(self, settings: Settings, count: int, cpus: int | None) -> None:
         self._environment = os.environ | {"BOOSTYARD_STATE_DIR": str(settings.state_dir)}
         self._names = [f"local-{number}" for number in range(1, count + 1)]
-        self._options = ["--one-of", str(count), "--advertise-host", "127.0.0.1"]
+        self._options = ["--advertise-host", "127.0.0.1"]
         if cpus:
             self._options += ["--cpus", str(cpus)]
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
@@ -48,9 +48,11 @@ class LocalWorkers:
         psutil.wait_procs(descendants, timeout=2)
 
     def _start(self, name: str) -> subprocess.Popen[bytes]:
+        share = ["--share", str(self._names.index(name)), str(len(self._names))]
+        options = ["--name", name, *share, *self._options]
         # Its own session keeps Ctrl-C from the ranks. The pipe closes if this process is killed.
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", "boostyard", "worker", "--name", name, *self._options],
+            [sys.executable, "-P", "-m", "boostyard", "worker", *options],
             env=self._environment,
             stdin=subprocess.PIPE,
             start_new_session=True,

@@ -44,6 +44,13 @@ class Inputs(BaseModel):
     """By `dataset://` URI."""
 
 
+class Gpu(BaseModel):
+    number: int
+    """As `nvidia-smi` shows it on its worker."""
+    uuid: str
+    memory_bytes: int
+
+
 class DataSize(BaseModel):
     train_rows: int
     eval_rows: int
@@ -64,6 +71,7 @@ class Assignment(BaseModel):
     ranks: int
     cpus: int
     gpu: str | None
+    """Its UUID."""
     external_memory: bool
     spec: TrainSpec
     inputs: Inputs
@@ -77,6 +85,7 @@ class Assignment(BaseModel):
 
 
 class TrackerAddress(BaseModel):
+    worker: str
     host: str
     port: int
 

@@ -26,6 +26,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 from boostyard.views import JobState, Notice, Resources, Scores
 from boostyard_app.messages import (
     Activity,
+    Gpu,
     Inputs,
     Phase,
     StoredBooster,
@@ -299,7 +300,7 @@ class Worker(Base):
     host: Mapped[str]
     pid: Mapped[int]
     cpus: Mapped[int]
-    gpus: Mapped[list[str]] = mapped_column(JSON)
+    gpus: Mapped[list[Gpu]] = mapped_column(TypedJson(list[Gpu]))
     memory_bytes: Mapped[int]
     prepare_slots: Mapped[int]
     xgboost_version: Mapped[str]

@@ -163,16 +163,14 @@ def test_a_holdout_takes_whole_queries_from_unsorted_rows(lake):
 
 
 def test_spark_timestamps_beyond_nanoseconds(lake, real_data):
-    lake.roots.append(real_data.as_uri())
-    path = real_data / "parquet-writers/int96_from_spark.parquet"
-    (lake.root / "t/y=0.5").mkdir(parents=True)
-    (lake.root / "t/y=0.5/part").symlink_to(path)
+    end_of_time = pa.table({"a": [dt.datetime(9999, 12, 31, tzinfo=dt.UTC)], "y": [0.5]})
+    pq.write_table(end_of_time, lake.root / "9999", use_deprecated_int96_timestamps=True)
+    assert lake.prepare(lake.uri("9999")).columns()["a"] == [2_932_896]
 
-    days = lake.prepare(lake.uri("t")).columns()["a"]
-    year_9999 = (dt.date(9999, 12, 31) - dt.date(1970, 1, 1)).days
-    assert days[2] == pytest.approx(year_9999, abs=1)
-    assert days[4] is None
-    assert days[5] == pytest.approx((290_000 - 1970) * 365.2425, rel=1e-5)
+    # Its last row is of the year 290000, which Spark itself overflowed in writing.
+    content = (real_data / "parquet-writers/int96_from_spark.parquet").read_bytes()
+    lake.write("t/y=0.5/part", content)
+    assert "data row 6, column 'a' has a date outside" in lake.refusal(lake.uri("t"))
 
 
 UNUSABLE = {
@@ -211,10 +209,8 @@ def plainly(value):
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_parquet_from_other_writers_is_read_or_its_column_named(lake, real_data, name):
-    lake.roots.append(real_data.as_uri())
     path = real_data / f"parquet-writers/{name}.parquet"
-    (lake.root / "t/y=0.5").mkdir(parents=True)  # The files have no label, so a folder gives one.
-    (lake.root / "t/y=0.5/part").symlink_to(path)
+    lake.write("t/y=0.5/part", path.read_bytes())  # It has no label, so a folder gives one.
 
     unusable = UNUSABLE.get(name, [])
     for at, column in enumerate(unusable):

@@ -65,9 +65,13 @@ class Cluster:
         )
 
     def spawn(self, name, *arguments, environment=None, prefix=()):
+        command = [*prefix, sys.executable, "-m", "boostyard", *arguments]
+        return self.spawn_command(name, command, environment)
+
+    def spawn_command(self, name, command, environment=None):
         with (self.folder / f"{name}.log").open("wb") as log:
             self.processes[name] = subprocess.Popen(
-                [*prefix, sys.executable, "-m", "boostyard", *map(str, arguments)],
+                list(map(str, command)),
                 env=self.environment | (environment or {}),
                 cwd=self.folder,
                 stdin=subprocess.DEVNULL,

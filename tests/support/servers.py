@@ -6,12 +6,14 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psycopg
 import pyarrow.fs
+import pytest
 import redis
 
 from tests.support.waiting import until
@@ -22,16 +24,15 @@ SEAWEED_GRPC_OFFSET = 10_000
 TOOLS = Path(__file__).parents[2] / ".tools" / "bin"
 
 
-class MissingProgram(Exception):
-    pass
-
-
 def find_program(name, how_to_get):
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
-    path = os.pathsep.join([os.environ["PATH"], str(TOOLS), *map(str, debian)])
+    path = os.pathsep.join(
+        [os.environ["PATH"], str(Path(sys.executable).parent), str(TOOLS), *map(str, debian)]
+    )
     if found := shutil.which(name, path=path):
         return found
-    raise MissingProgram(f"{name} is not installed. To get it: {how_to_get}")
+    give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+    return give_up(f"{name} is not installed. To get it: {how_to_get}")
 
 
 def free_port():

@@ -10,7 +10,13 @@ import xgboost
 from boostyard import params
 
 FEATURES = np.random.default_rng(0).random((20, 2))
-INTERNAL = {"debug_synchronize", "extmem_single_page", "max_row_perbatch", "updater_seq"}
+INTERNAL = {
+    "debug_synchronize",
+    "extmem_single_page",
+    "max_row_perbatch",
+    "rng_state",
+    "updater_seq",
+}
 IS_OLDEST = xgboost.__version__.startswith("3.2")
 NEWER = {"reg:expectileerror", "expectile", "expectile_alpha"} if IS_OLDEST else set()
 

@@ -5,15 +5,13 @@ of its own: the Celery consumer, the reporter, the heartbeat and the reader of o
 """
 
 import os
-import re
-import secrets
 import shutil
 import signal
-import socket
 import sys
 import threading
 import time
 from contextlib import suppress
+from typing import Any
 
 import structlog
 
@@ -26,12 +24,11 @@ from boostyard_app.loop import Loop
 from boostyard_app.messages import Assignment, Report
 from boostyard_app.services import ranks, workers
 from boostyard_app.settings import Settings, load_settings
-from boostyard_workers import consumer, machine
+from boostyard_workers import consumer, offering
 from boostyard_workers.children.errand import Errand
 from boostyard_workers.reporter import Reporter
 from boostyard_workers.supervisor import Supervisor
 
-NAME_PATTERN = r"\w[\w.@-]{0,127}"
 ORDERS_FALLBACK_SECONDS = 1
 WATCH_SECONDS = 1
 LEAVING_POLL_SECONDS = 0.02
@@ -41,36 +38,16 @@ STUCK_SECONDS = 30
 log = structlog.get_logger()
 
 
-def run(
-    name: str | None,
-    cpus: int | None,
-    memory: int | None,
-    advertise_host: str | None,
-    one_of: int | None,
-) -> None:
+def run(**given: Any) -> None:
     configure_logging()
-    settings = load_settings()
-    name = name or f"{socket.gethostname()}-{os.getpid()}"
-    if not re.fullmatch(NAME_PATTERN, name):
-        message = "A worker's name is up to 128 letters, digits, and the marks _ . @ -"
-        raise BoostyardError("invalid_setting", message)
+    options, settings = offering.Options(**given), load_settings()
     db = Database(settings.database_url)
     schema.check(db)
-    offer = workers.Offer(
-        name=name,
-        incarnation=secrets.token_hex(8),
-        host=advertise_host or machine.address_towards(db.url),
-        pid=os.getpid(),
-        cpus=cpus or max(1, machine.cpus() // (one_of or 1)),
-        gpus=[],
-        memory_bytes=memory or machine.memory_bytes() // (one_of or 1),
-        prepare_slots=settings.prepare_slots,
-        xgboost_version=machine.probe().xgboost_version,
-    )
+    offer = offering.offer_for(options, db.url, settings.prepare_slots)
     worker = Worker(settings, db, offer)
     for each in (signal.SIGTERM, signal.SIGINT):
         signal.signal(each, lambda *_: worker.ask_to_leave())
-    if one_of:
+    if options.share:
         threading.Thread(target=_leave_with_parent, args=[worker], daemon=True).start()
     worker.run()
 
@@ -86,7 +63,7 @@ class Worker:
         self._db = db
         self._offer = offer
         self._scratch = settings.state_dir / "scratch" / offer.name
-        self._cores = machine.cpus()
+        self._cores = offering.cores()
         self._contact_at = self._supervised_at = time.monotonic()
         self._leave_by: float | None = None
         self._told_of_leaving = False
@@ -99,6 +76,7 @@ class Worker:
     def run(self) -> None:
         offer = self._offer
         shutil.rmtree(self._scratch, ignore_errors=True)  # Left by a namesake that was killed.
+        self._scratch.mkdir(parents=True, exist_ok=True)
         celery = consumer.consume(
             self._settings.broker_url, offer.incarnation, self._reporter.offer
         )
@@ -106,7 +84,9 @@ class Worker:
         workers.register(self._db, offer)
         for loop in (self._reporter.loop, self._heartbeat, self._orders):
             loop.start()
-        log.info("worker ready", name=offer.name, cpus=offer.cpus, host=offer.host)
+        log.info(
+            "worker ready", name=offer.name, cpus=offer.cpus, gpus=len(offer.gpus), host=offer.host
+        )
         try:
             self._supervise(celery)
         finally:
@@ -156,6 +136,8 @@ class Worker:
         while self._supervisor.rank_ids():
             self._supervisor.end_all(Notice(code="drained", message="The worker shut down."))
             self._supervisor.step(WATCH_SECONDS)
+        with suppress(OSError):
+            self._scratch.rmdir()
 
         def say_farewell() -> None:
             with suppress(*OUTAGES):  # Its silence will say the same, only later.
@@ -173,6 +155,8 @@ class Worker:
             self._told_of_leaving = True
         standing = workers.heartbeat(self._db, self._offer, self._supervisor.activity())
         self._contact_at = time.monotonic()
+        with suppress(OSError):  # For a container's health check.
+            (self._settings.state_dir / "heartbeat").touch()
         if standing is workers.Standing.REPLACED:
             self._replaced = True
             self._supervisor.wake()
@@ -200,6 +184,7 @@ class Worker:
             worker=self._offer.name,
             host=self._offer.host,
             threads=min(max(1, assignment.cpus), self._cores),
+            gpu=next((gpu for gpu in self._offer.gpus if gpu.uuid == assignment.gpu), None),
             scratch=self._scratch / f"{self._offer.incarnation}-{assignment.rank_id}",
             storage_url=self._settings.storage_url,
             outage_seconds=self._settings.outage_timeout_seconds,

@@ -40,6 +40,8 @@ class Node:
     name: str
     total: Room
     xgboost_version: str
+    gpu_memory: int = 0
+    """That of its smallest GPU."""
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,12 @@ from pydantic import BaseModel
 from boostyard import params as xgboost_params
 from boostyard_app.messages import DataSize
 
-RANK_BYTES = 256 * 2**20
-PAGING_BYTES = 256 * 2**20
+MIB = 2**20
+RANK_BYTES = 256 * MIB
+PAGING_BYTES = 256 * MIB
+CUDA_BYTES = 1024 * MIB
+"""What CUDA, NCCL and the histograms take: on the host, and as much again on the GPU."""
+
 BINNED_CELL_BYTES = 5
 PLAIN_CELL_BYTES = 24
 EVAL_CELL_BYTES = 16
@@ -21,15 +25,23 @@ class Footprint(BaseModel):
     """What each rank needs, however many there are."""
     shared: int
     """What is divided between the ranks."""
+    shared_on_gpu: int = 0
 
     def per_rank(self, ranks: int) -> int:
         return self.own + self.shared // ranks
 
+    def on_gpu_per_rank(self, ranks: int) -> int:
+        return CUDA_BYTES + self.shared_on_gpu // ranks
 
-def footprint_of(size: DataSize, params: Mapping[str, Any], *, external_memory: bool) -> Footprint:
-    for_rows = (size.train_rows + size.eval_rows) * size.outputs * ROW_OUTPUT_BYTES
-    if external_memory:
-        return Footprint(own=RANK_BYTES + PAGING_BYTES, shared=for_rows)
+
+def footprint_of(
+    size: DataSize, params: Mapping[str, Any], *, on_gpu: bool, external_memory: bool
+) -> Footprint:
     cell_bytes = BINNED_CELL_BYTES if xgboost_params.uses_shared_bins(params) else PLAIN_CELL_BYTES
     for_cells = size.row_cells * (size.train_rows * cell_bytes + size.eval_rows * EVAL_CELL_BYTES)
-    return Footprint(own=RANK_BYTES, shared=for_rows + for_cells)
+    for_rows = (size.train_rows + size.eval_rows) * size.outputs * ROW_OUTPUT_BYTES
+    own = RANK_BYTES + (PAGING_BYTES if external_memory else 0)
+    resident = for_rows if external_memory else for_rows + for_cells
+    if on_gpu:  # Its pages stay in host memory, external or not.
+        return Footprint(own=own + CUDA_BYTES, shared=for_rows + for_cells, shared_on_gpu=resident)
+    return Footprint(own=own, shared=resident)

@@ -36,6 +36,7 @@ def demand_of(spec: TrainSpec, size: DataSize) -> Demand:
     resources, params = spec.resources, xgboost_params.canonical(spec.params)
     ranks = None if resources.ranks == "auto" else resources.ranks
     external_memory = None if resources.external_memory == "auto" else resources.external_memory
+    on_gpu = resources.gpus_per_rank > 0
     return Demand(
         ranks=1 if spec.single_rank_cause() else ranks,
         min_ranks=resources.min_ranks,
@@ -43,8 +44,8 @@ def demand_of(spec: TrainSpec, size: DataSize) -> Demand:
         gpus=resources.gpus_per_rank,
         memory=resources.memory_per_rank,
         external_memory=external_memory if xgboost_params.can_page(params) else False,
-        in_memory=footprint_of(size, params, external_memory=False),
-        on_disk=footprint_of(size, params, external_memory=True),
+        in_memory=footprint_of(size, params, on_gpu=on_gpu, external_memory=False),
+        on_disk=footprint_of(size, params, on_gpu=on_gpu, external_memory=True),
         rows=size.train_rows,
         row_cells=size.row_cells,
     )
@@ -55,12 +56,15 @@ def shape_for(demand: Demand, nodes: Sequence[Node], earlier_ranks: int | None =
     totals = {node.name: node.total for node in nodes}
     useful_cpus = math.ceil(demand.rows * demand.row_cells / CELLS_PER_CPU)
     largest_worker = max((node.total.cpus for node in nodes), default=1)
+    smallest_gpu = min((node.gpu_memory for node in nodes if node.total.gpus), default=0)
 
     def fits(shape: Shape) -> bool:
         return pack(shape, nodes, totals) is not None
 
     def holds_its_data(shape: Shape) -> bool:
         need = demand.on_disk if shape.external_memory else demand.in_memory
+        if demand.gpus and need.on_gpu_per_rank(shape.ranks) > smallest_gpu:
+            return False
         return demand.memory is None or need.per_rank(shape.ranks) <= demand.memory
 
     ideal = min(math.ceil(useful_cpus / largest_worker), demand.rows // ROWS_PER_RANK)
@@ -68,7 +72,7 @@ def shape_for(demand: Demand, nodes: Sequence[Node], earlier_ranks: int | None =
     storages = [False, True] if demand.external_memory is None else [demand.external_memory]
     choices = [_gang(demand, ranks, external) for external in storages for ranks in counts]
     fitting = [shape for shape in choices if fits(shape)]
-    # A reservation below every estimate is the user's to make: the estimate may be too high.
+    # Where nothing seems to hold the data, it is tried anyway: the estimate may be too high.
     shape = next(filter(holds_its_data, fitting), (fitting or choices)[0])
 
     if demand.cpus is None:

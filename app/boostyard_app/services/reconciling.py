@@ -78,7 +78,7 @@ def _status(attempt: Attempt, by_name: Mapping[str, Worker]) -> deadlines.Attemp
         activity = worker.activity.get(rank.id, BUSY)
         ranks.append(
             deadlines.RankStatus(
-                title=attempts.title(rank),
+                title=f"{attempts.title(rank)} at {worker.host}",
                 joined=rank.joined_at is not None,
                 heartbeat_at=worker.heartbeat_at,
                 idle_seconds=activity.idle_seconds,

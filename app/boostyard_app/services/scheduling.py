@@ -104,7 +104,12 @@ class _Pass:
 
     def place_queued(self, jobs: Sequence[_WaitingJob]) -> dict[str, Notice]:
         nodes = [
-            Node(name, offer_of(worker), worker.xgboost_version)
+            Node(
+                name,
+                offer_of(worker),
+                worker.xgboost_version,
+                gpu_memory=min((gpu.memory_bytes for gpu in worker.gpus), default=0),
+            )
             for name, worker in self._workers.items()
         ]
         queue = [
@@ -181,7 +186,8 @@ class _Pass:
         return attempt
 
     def _take_gpu(self, name: str) -> str:
-        gpu = next(gpu for gpu in self._workers[name].gpus if (name, gpu) not in self._gpus_taken)
+        offered = (gpu.uuid for gpu in self._workers[name].gpus)
+        gpu = next(each for each in offered if (name, each) not in self._gpus_taken)
         self._gpus_taken.add((name, gpu))
         return gpu
 

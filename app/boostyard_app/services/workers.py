@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import datetime
 from enum import Enum, auto
 
@@ -14,7 +14,7 @@ from boostyard.spelling import suggest
 from boostyard.views import Notice
 from boostyard_app import signals
 from boostyard_app.db import Database, lock_cluster, now
-from boostyard_app.messages import Activity
+from boostyard_app.messages import Activity, Gpu
 from boostyard_app.refusals import Conflict, NotFound
 from boostyard_app.rules.capacity import Room
 from boostyard_app.services import attempts
@@ -29,7 +29,7 @@ class Offer:
     host: str
     pid: int
     cpus: int
-    gpus: list[str]
+    gpus: list[Gpu]
     memory_bytes: int
     prepare_slots: int
     xgboost_version: str
@@ -61,7 +61,7 @@ def register(db: Database, offer: Offer) -> None:
         take_back_ranks(session, offer.name, cause, at)
         if worker.incarnation != offer.incarnation:
             worker.draining = worker.leaving = False
-        for name, value in asdict(offer).items():
+        for name, value in vars(offer).items():
             setattr(worker, name, value)
         worker.state, worker.heartbeat_at, worker.activity = WorkerState.ALIVE, at, {}
         session.add(worker)

@@ -50,6 +50,10 @@ def worker(
         str | None, typer.Option(help="Unique in the cluster.", show_default="HOSTNAME-PID")
     ] = None,
     cpus: Cpus = None,
+    gpus: Annotated[
+        str | None,
+        typer.Option(help="GPUs that it offers, such as 0,1, or none.", show_default="all"),
+    ] = None,
     memory: Annotated[
         int | None,
         typer.Option(
@@ -63,14 +67,16 @@ def worker(
         str | None,
         typer.Option(help="The address at which other workers reach it.", show_default="found"),
     ] = None,
-    one_of: Annotated[
-        int | None, typer.Option(hidden=True, help="How many workers `serve` has started.")
+    share: Annotated[
+        tuple[int, int] | None, typer.Option(hidden=True, help="Its place among `serve`'s workers.")
     ] = None,
 ) -> None:
     """Run one worker."""
     # XGBoost takes a while to import, so the fork server starts on it before anything else.
     _load("boostyard_workers.fork_server").start()
-    _load("boostyard_workers.worker").run(name, cpus, memory, advertise_host, one_of)
+    _load("boostyard_workers.worker").run(
+        name=name, cpus=cpus, gpus=gpus, memory=memory, advertise_host=advertise_host, share=share
+    )
 
 
 def _load(module: str) -> Any:

@@ -6,38 +6,38 @@ import socket
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from boostyard_workers.children import failures
-from boostyard_workers.children.errand import Errand, Findings
+from boostyard_workers.children.errand import Errand, Probe
 from boostyard_workers.children.link import Link
 
 Role = Literal["probe", "prepare", "tracker", "train"]
 
 
 def main(role: Role, errand_json: str, link_socket: socket.socket, output: socket.socket) -> None:
+    stream: Any
     for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(line_buffering=True, encoding="utf-8", errors="backslashreplace")
         os.dup2(output.fileno(), stream.fileno())
-    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-    if role == "probe":
-        _probe(Link(link_socket, scratch=None))
-        return
-
-    errand = Errand.model_validate_json(errand_json)
-    link = Link(link_socket, errand.scratch)
-    # Short of memory, the kernel should take a rank rather than the worker that reports it.
+    errand = (Probe if role == "probe" else Errand).model_validate_json(errand_json)
+    # CUDA reads this once, at its first call. A child with no GPU of its own sees none.
+    os.environ["CUDA_VISIBLE_DEVICES"] = errand.gpu.uuid if errand.gpu and role != "tracker" else ""
+    # Short of memory, the kernel should take a child rather than the worker that reports it.
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("800")
-    try:
-        importlib.import_module(f"boostyard_workers.children.{role}").run(errand, link)
-    except Exception as error:
-        for report in failures.reports_of(error, errand):
-            link.send(report)
+    run = importlib.import_module(f"boostyard_workers.children.{role}").run
+
+    if isinstance(errand, Probe):
+        importlib.import_module("boostyard_workers.children.prepare")  # Fails if DuckDB is absent.
+        link = Link(link_socket, scratch=None)
+        link.send(run(errand))
+    else:
+        link = Link(link_socket, errand.scratch)
+        try:
+            run(errand, link)
+        except Exception as error:
+            for report in failures.reports_of(error, errand.title):
+                link.send(report)
     # Leaving would close its sockets, and peers that are still busy would take that for a crash.
-    link.wait_to_be_ended()
-
-
-def _probe(link: Link) -> None:
-    importlib.import_module("boostyard_workers.children.prepare")
-    link.send(Findings(xgboost_version=importlib.import_module("xgboost").__version__))
     link.wait_to_be_ended()

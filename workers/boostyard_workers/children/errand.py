@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from boostyard_app.messages import Assignment, Phase
+from boostyard_app.messages import Assignment, Gpu, Phase
 
 
 class Errand(BaseModel):
@@ -12,8 +12,7 @@ class Errand(BaseModel):
     worker: str
     host: str
     threads: int
-    gpu_number: int | None = None
-    """Which of its worker's GPUs it has."""
+    gpu: Gpu | None
     scratch: Path
     """A folder of its own, removed however it ends."""
     storage_url: str
@@ -26,11 +25,14 @@ class Errand(BaseModel):
         return f"{role} on worker {self.worker!r}"
 
 
-class NoErrand(BaseModel):
-    """For the probe, which belongs to no job."""
+class Probe(BaseModel):
+    """The errand of the start-up check, which belongs to no job."""
+
+    gpu: Gpu | None
 
 
 class Findings(BaseModel):
     """The probe's answer."""
 
     xgboost_version: str
+    device: str

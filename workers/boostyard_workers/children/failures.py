@@ -6,11 +6,13 @@ import traceback
 from boostyard.errors import BoostyardError
 from boostyard.views import Notice
 from boostyard_app.messages import Failed, GroupBroke, Logged, Report
-from boostyard_workers.children.errand import Errand
 from boostyard_workers.engine.errors import is_from_group, is_from_xgboost, xgboost_text
 
 MAX_MESSAGE_LENGTH = 2000
 NO_MEMORY = re.compile(r"bad_alloc|Failed to allocate|can't start new thread|Out of Memory Error")
+NO_GPU_MEMORY = re.compile(
+    r"Memory allocation error on worker|cudaErrorMemoryAllocation|Out of memory allocating"
+)
 
 
 class GroupError(BoostyardError):
@@ -25,16 +27,22 @@ def out_of_memory(what: str) -> Notice:
     return Notice(code="out_of_memory", message=f"{what} {advice}")
 
 
-def reports_of(error: Exception, errand: Errand) -> list[Report]:
+def reports_of(error: Exception, who: str) -> list[Report]:
     if isinstance(error, GroupError):
         return [GroupBroke(error=_notice(error.code, error.message))]
     if isinstance(error, BoostyardError):
         return [Failed(error=_notice(error.code, error.message))]
     lines = _printable("".join(traceback.format_exception(error))).splitlines()
-    return [*(Logged(line=line) for line in lines), _verdict(error, errand.title)]
+    return [*(Logged(line=line) for line in lines), _verdict(error, who)]
 
 
 def _verdict(error: Exception, who: str) -> Report:
+    if NO_GPU_MEMORY.search(str(error)):
+        message = (
+            f"The GPU of {who} ran out of memory. Spread the rows over more GPUs "
+            "(resources.ranks), set resources.external_memory, or lower max_bin or max_depth."
+        )
+        return Failed(error=_notice("gpu_out_of_memory", message))
     if isinstance(error, MemoryError) or NO_MEMORY.search(str(error)):
         return Failed(error=out_of_memory(f"There was not enough memory for {who}."))
     if not is_from_xgboost(error):

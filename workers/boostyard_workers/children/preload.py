@@ -17,6 +17,7 @@ with suppress(ImportError):
 
 import boostyard_workers.children.entry  # noqa: E402
 import boostyard_workers.children.prepare  # noqa: E402
+import boostyard_workers.children.probe  # noqa: E402
 import boostyard_workers.children.tracker  # noqa: E402
 import boostyard_workers.children.train  # noqa: E402, F401
 

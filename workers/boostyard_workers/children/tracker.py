@@ -27,5 +27,6 @@ def run(errand: Errand, link: Link) -> None:
         ) from error
     time.sleep(LISTENING_AFTER_SECONDS)
     port = int(tracker.worker_args()["dmlc_tracker_port"])
-    link.send(TrackerReady(address=TrackerAddress(host=errand.host, port=port), pid=os.getpid()))
+    address = TrackerAddress(worker=errand.worker, host=errand.host, port=port)
+    link.send(TrackerReady(address=address, pid=os.getpid()))
     link.wait_to_be_ended()  # While `tracker` is still referred to.

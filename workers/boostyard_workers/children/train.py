@@ -26,7 +26,8 @@ from boostyard_workers.data.plan import Plan, load_plan
 from boostyard_workers.data.sources import Sources
 from boostyard_workers.data.store import Store
 from boostyard_workers.engine import checkpoints, repeatability
-from boostyard_workers.engine.boosting import Boosting, device_of
+from boostyard_workers.engine.boosting import Boosting
+from boostyard_workers.engine.devices import device_of, try_gpu
 from boostyard_workers.engine.errors import xgboost_text
 from boostyard_workers.engine.group import Group
 from boostyard_workers.engine.history import History, Watch
@@ -47,6 +48,8 @@ class Verdict(IntEnum):
 def run(errand: Errand, link: Link) -> None:
     pyarrow.set_cpu_count(errand.threads)
     started = time.monotonic()
+    if errand.gpu:
+        print(f"Pinned to {os.environ['CUDA_VISIBLE_DEVICES']}.")
     group = _join(errand, link)
     store = Store(errand.storage_url, errand.outage_seconds)
     assert errand.assignment.plan is not None
@@ -66,7 +69,8 @@ def _join(errand: Errand, link: Link) -> Group:
             raise GroupError(
                 "group_broken",
                 f"The group did not form: {errand.title}, at {errand.host}, could not reach the "
-                f"tracker at {tracker.host} or a peer. Check each worker's --advertise-host.",
+                f"tracker on worker {tracker.worker!r}, at {tracker.host}, or a peer. Check each "
+                "worker's --advertise-host, and that no firewall or NAT lies between them.",
             ) from error
     link.send(messages.Joined())
     return group
@@ -137,6 +141,8 @@ class _Training:
                 "restart_not_exact", f"The model may differ from an unbroken run's: {cause}."
             )
 
+        if conditions.on_gpu:
+            self._require_gpu(self._group.outside(try_gpu).result())
         boosting = Boosting(self._plan, self._group, self._errand.threads, conditions.on_gpu)
         scored = self._spec.scored_sets()
         boosting.load(scored, self._sources, self._errand.scratch, assignment.external_memory)
@@ -144,14 +150,20 @@ class _Training:
         self._announce(boosting.training_rows, device_of(booster))
         return boosting, booster
 
-    def _announce(self, rows: int, device: str) -> None:
-        if self._conditions.on_gpu and not device.startswith("cuda"):
+    def _require_gpu(self, device: str) -> None:
+        if not device.startswith("cuda"):
             raise BoostyardError(
                 "gpu_unavailable",
-                f"XGBoost could not use the GPU of {self._errand.title}, and would have trained "
-                "on the CPU. Check the worker's driver, and that it has the [server] extra.",
+                f"XGBoost could not use the GPU of {self._errand.title}, and would have trained on "
+                f"{device}. Check that worker's driver, and that it has the [server] extra.",
             )
-        mine = np.array([[os.getpid(), rows, self._errand.gpu_number or 0]], np.int64)
+
+    def _announce(self, rows: int, device: str) -> None:
+        gpu = self._errand.gpu
+        if gpu:
+            self._require_gpu(device)
+        # Each rank sees its one GPU as cuda:0, so the worker's number for it is reported instead.
+        mine = np.array([[os.getpid(), rows, gpu.number if gpu else 0]], np.int64)
         everyone = self._group.stacked(mine, self._group.rank, self._group.size).tolist()
         ranks = [
             messages.LoadedRank(pid=pid, rows=rows, device=device.replace(":0", f":{gpu}"))

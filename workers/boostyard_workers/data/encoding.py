@@ -14,6 +14,9 @@ from boostyard_workers.data.plan import Column, Kind, Schema
 from boostyard_workers.data.rows import Array, Rows
 from boostyard_workers.data.tables import Batch
 
+FIRST_DAY, LAST_DAY = -719_164, 2_932_898
+"""With a day to spare for time zones."""
+
 
 class Encoder:
     def __init__(self, schema: Schema) -> None:
@@ -53,6 +56,8 @@ class Encoder:
             return np.full(len(array), np.nan)
         if column.kind is Kind.VECTOR:
             return self._finite(as_matrix(array, column.width), column)
+        if column.kind is Kind.INSTANT:
+            return _dated(as_numbers(array))
         if column.categories is None:
             return self._finite(as_numbers(array), column)
         values = as_values(array, column.kind)
@@ -103,6 +108,15 @@ class Encoder:
             refuse_any(is_infinite, "infinite_value", lambda _: f"is infinite. {advice}")
         self.infinite[column.name] += int(is_infinite.sum())
         return np.where(is_infinite, np.float32("nan"), narrowed)
+
+
+def _dated(days: Array) -> Array:
+    refuse_any(
+        (days < FIRST_DAY) | (days > LAST_DAY),
+        "value_too_large",
+        lambda _: "has a date outside the years 1 to 9999. Its writer may have overflowed.",
+    )
+    return days
 
 
 def _narrowed(numbers: Array) -> Array:

@@ -142,7 +142,7 @@ class Table:
                 # In nanoseconds, the default, Spark's year 9999 wraps round to 1816.
                 lambda: pq.ParquetFile(
                     file,
-                    coerce_int96_timestamp_unit="us",
+                    coerce_int96_timestamp_unit="ms",
                     page_checksum_verification=True,
                     arrow_extensions_enabled=False,
                     **options,

@@ -1,6 +1,5 @@
 """One rank's matrices and booster, a round at a time."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from boostyard_workers.data.plan import Plan
 from boostyard_workers.data.rows import Rows
 from boostyard_workers.data.shards import Shard
 from boostyard_workers.data.sources import Sources
-from boostyard_workers.engine import repeatability
+from boostyard_workers.engine import devices, repeatability
 from boostyard_workers.engine.group import Group
 from boostyard_workers.engine.matrices import MatrixMaker, Spool, describe_rows
 from boostyard_workers.engine.scoring import LoadedSet, Scorer
@@ -44,7 +43,8 @@ class Boosting:
     ) -> None:
         data, group = self._plan.data, self._group
         cache = scratch / "pages" if external_memory else None
-        maker = MatrixMaker(data.columns, self._params, self._params["nthread"], cache)
+        upload = devices.uploader() if self._params["device"] == "cuda" else None
+        maker = MatrixMaker(data.columns, self._params, self._params["nthread"], cache, upload)
 
         def bin_edges() -> xgboost.QuantileDMatrix:
             return maker.bin_edges(Rows.load(sources.store.get(data.sample)))
@@ -84,8 +84,3 @@ class Boosting:
         if self._reseeds:
             repeatability.seed_round(booster, self._params.get("seed", 0), done)
         booster.update(self._sets[TRAIN_SET].matrix, done)
-
-
-def device_of(booster: xgboost.Booster) -> str:
-    """The device that XGBoost really uses. With no GPU it only warns, and takes the CPU."""
-    return str(json.loads(booster.save_config())["learner"]["generic_param"]["device"])

@@ -1,6 +1,7 @@
 """XGBoost's matrices, built from encoded rows."""
 
 import shutil
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,12 +10,15 @@ from typing import Any
 import numpy as np
 import xgboost
 
+from boostyard.errors import BoostyardError
 from boostyard_workers.data.plan import Schema
 from boostyard_workers.data.rows import Array, Rows
 
 DEFAULT_MAX_BIN = 256
 CELLS_KEPT_IN_MEMORY = 1 << 22
 PAGE_CELLS = 1 << 23
+
+Upload = Callable[[Any], Any]
 
 
 def feature_types(schema: Schema) -> list[str]:
@@ -55,7 +59,8 @@ class Spool:
                 folder.mkdir(parents=True, exist_ok=True)
                 self._files.append(folder / str(len(self._files)))
                 self._files[-1].write_bytes(Rows(rows.features, {}).dump())
-        if len(roles) == 1:  # XGBoost needs one batch even from a rank with no rows.
+        self.is_empty = len(roles) == 1
+        if self.is_empty:  # XGBoost needs one batch even from a rank with no rows.
             self._kept.append(nothing)
         self.roles = {role: np.concatenate([each[role] for each in roles]) for role in roles[0]}
 
@@ -80,8 +85,12 @@ class Spool:
 
 
 class _Pages(xgboost.DataIter):
-    def __init__(self, spool: Spool, types: list[str], cache: Path | None) -> None:
-        super().__init__(cache_prefix=str(cache) if cache else None, on_host=False)
+    def __init__(
+        self, spool: Spool, types: list[str], cache: Path | None, upload: Upload | None
+    ) -> None:
+        # A GPU pages from host memory, and a CPU from disk.
+        super().__init__(cache_prefix=str(cache) if cache else None, on_host=upload is not None)
+        self._upload = upload
         self._spool = spool
         self._types = types
         self._least_cells = PAGE_CELLS if cache else 0
@@ -93,7 +102,7 @@ class _Pages(xgboost.DataIter):
     def next(self, input_data: Callable[..., None]) -> bool:
         page = next(self._pages, None)
         if page is not None:
-            input_data(data=page, feature_types=self._types)
+            input_data(data=self._upload(page) if self._upload else page, feature_types=self._types)
         return page is not None
 
 
@@ -104,6 +113,8 @@ class MatrixMaker:
     threads: int
     cache_folder: Path | None = None
     """Set for external memory."""
+    upload: Upload | None = None
+    """Set to build on the GPU."""
 
     def bin_edges(self, sample: Rows) -> xgboost.QuantileDMatrix:
         """Call it outside the group, so that every rank gets the same."""
@@ -116,14 +127,20 @@ class MatrixMaker:
         )
 
     def binned(self, spool: Spool, edges: xgboost.QuantileDMatrix) -> xgboost.DMatrix:
-        if self.cache_folder:
-            return xgboost.ExtMemQuantileDMatrix(self._pages(spool), ref=edges, **self._binning())
-        return xgboost.QuantileDMatrix(self._pages(spool), ref=edges, **self._binning())
+        upload = None if self.schema.is_sparse or spool.is_empty else self.upload
+        if self.cache_folder is None or spool.is_empty:
+            pages = _Pages(spool, feature_types(self.schema), None, upload)
+            return xgboost.QuantileDMatrix(pages, ref=edges, **self._binning())
+        if self.params.get("device") == "cuda" and upload is None:
+            message = "External memory on a GPU needs CuPy on the worker, and data that is dense."
+            raise BoostyardError("gpu_unavailable", message)
+        pages = self._cached_pages(spool, self.cache_folder, upload)
+        return xgboost.ExtMemQuantileDMatrix(pages, ref=edges, **self._binning())
 
     def plain(self, spool: Spool) -> xgboost.DMatrix:
         """With the values themselves, so that scores are those of the delivered model."""
         if self.cache_folder:
-            pages = self._pages(spool)
+            pages = self._cached_pages(spool, self.cache_folder, upload=None)
             return xgboost.DMatrix(pages, nthread=self.threads, enable_categorical=True)
         return self.whole(next(spool.pages(least_cells=float("inf"))))
 
@@ -133,12 +150,9 @@ class MatrixMaker:
             features, feature_types=types, nthread=self.threads, enable_categorical=True
         )
 
-    def _pages(self, spool: Spool) -> _Pages:
-        cache = None
-        if self.cache_folder:
-            self.cache_folder.mkdir(parents=True, exist_ok=True)
-            cache = self.cache_folder / str(id(spool))
-        return _Pages(spool, feature_types(self.schema), cache)
+    def _cached_pages(self, spool: Spool, folder: Path, upload: Upload | None) -> _Pages:
+        folder.mkdir(parents=True, exist_ok=True)
+        return _Pages(spool, feature_types(self.schema), folder / uuid.uuid4().hex, upload)
 
     def _binning(self) -> dict[str, Any]:
         max_bin = self.params.get("max_bin", DEFAULT_MAX_BIN)

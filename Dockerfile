@@ -1,0 +1,53 @@
+# Targets: api, worker-cpu and worker-gpu.
+
+FROM python:3.12.11-slim-bookworm AS source
+ENV PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_NO_CACHE_DIR=1
+RUN python -m venv /opt/boostyard
+WORKDIR /src
+COPY pyproject.toml constraints.txt README.md LICENSE ./
+COPY sdk sdk
+COPY app app
+COPY workers workers
+COPY migrations migrations
+
+# pip compiles the bytecode, so that the read-only install starts quickly.
+FROM source AS build-api
+RUN /opt/boostyard/bin/pip install --compile --constraint constraints.txt ".[api]"
+
+FROM source AS build-worker-cpu
+RUN /opt/boostyard/bin/pip install --compile --constraint constraints.txt ".[server-cpu]"
+
+FROM source AS build-worker-gpu
+RUN /opt/boostyard/bin/pip install --compile --constraint constraints.txt ".[server]"
+
+FROM python:3.12.11-slim-bookworm AS runtime
+# The base image leaves out the standard library's bytecode.
+RUN useradd --uid 10001 --create-home boostyard \
+    && install -d -o boostyard /var/lib/boostyard \
+    && python -m compileall -q -x 'test|lib2to3' /usr/local/lib/python3.12
+ENV PATH=/opt/boostyard/bin:$PATH BOOSTYARD_STATE_DIR=/var/lib/boostyard
+WORKDIR /var/lib/boostyard
+USER 10001
+# In exec form, so that SIGTERM reaches Boostyard, which checkpoints before it exits.
+ENTRYPOINT ["boostyard"]
+
+FROM runtime AS api
+COPY --from=build-api /opt/boostyard /opt/boostyard
+EXPOSE 8000
+HEALTHCHECK --interval=5s --start-period=20s \
+    CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/readyz')"]
+CMD ["api", "--host", "0.0.0.0", "--port", "8000"]
+
+FROM runtime AS worker
+HEALTHCHECK --interval=10s --start-period=60s \
+    CMD ["sh", "-c", "find \"$BOOSTYARD_STATE_DIR/heartbeat\" -mmin -1 | grep -q ."]
+CMD ["worker"]
+
+FROM worker AS worker-cpu
+COPY --from=build-worker-cpu /opt/boostyard /opt/boostyard
+
+# CUDA and NCCL come with the wheels, so they are the versions that XGBoost was built for.
+# The container toolkit adds the driver, and refuses one that is too old for them.
+FROM worker AS worker-gpu
+COPY --from=build-worker-gpu /opt/boostyard /opt/boostyard
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility NVIDIA_REQUIRE_CUDA="cuda>=13.0"

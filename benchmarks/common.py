@@ -1,0 +1,110 @@
+import os
+import statistics
+import tempfile
+import threading
+import time
+from contextlib import ExitStack, contextmanager, suppress
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+import numpy as np
+import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tests.support.clusters import Embedded, Production
+from tests.support.servers import S3, Postgres, Redis
+
+FEATURES = [f"x{at}" for at in range(28)]
+PARAMS = {"objective": "binary:logistic", "tree_method": "hist", "max_depth": 6, "eta": 0.1}
+MIB = 2**20
+
+
+def write_data(folder, rows, files=1, seed=0, width=len(FEATURES)):
+    """Seeded float32 features with a non-linear binary label, as Parquet. Returns the folder."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for number in range(files):
+        random = np.random.default_rng([seed, number])
+        x = random.standard_normal((width, rows // files), np.float32)
+        signal = x[0] * x[1] + np.sin(2 * x[2]) + 0.5 * x[3] - np.abs(x[4]) + x[5] * (x[6] > 0)
+        label = (signal + 0.8 + random.logistic(0, 0.7, rows // files) > 0).astype(np.int8)
+        columns = {f"x{at}": values for at, values in enumerate(x)} | {"label": label}
+        pq.write_table(pa.table(columns), folder / f"part-{number:05}.parquet")
+    return folder
+
+
+def spec_for(train, rounds, **more):
+    return {
+        "data": {"train": train, "label": "label", **more.pop("data", {})},
+        "params": PARAMS | more.pop("params", {}),
+        "num_boost_round": rounds,
+        "resources": {"ranks": 2, "cpus_per_rank": 1},
+        **more,
+    }
+
+
+@contextmanager
+def embedded(**options):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Embedded(folder, **{"cpus": 2, **options}) as cluster,
+    ):
+        yield cluster
+
+
+@contextmanager
+def production(**options):
+    with ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        servers = [stack.enter_context(kind()) for kind in (Postgres, Redis, S3)]
+        yield stack.enter_context(Production(folder, *servers, **{"cpus": 1, **options}))
+
+
+def post_to_model(cluster, spec, meanwhile=None):
+    """Return the seconds from the POST until the model is on disk, and the job."""
+    started = time.perf_counter()
+    job = cluster.client.submit(spec)
+    if meanwhile:
+        meanwhile(job)
+    job = cluster.client.wait(job.id)
+    cluster.client.download_model(job.id, cluster.folder / "model.ubj")
+    return time.perf_counter() - started, job
+
+
+def spread(values, unit="s"):
+    return f"{statistics.median(values):.2f} {unit} ({min(values):.2f} to {max(values):.2f})"
+
+
+class PeakMemory:
+    """The highest total PSS of some processes, above what they had at the start."""
+
+    def __init__(self, list_processes):
+        self._list_processes = list_processes
+        self._done = threading.Event()
+        self._thread = threading.Thread(target=self._watch)
+        self.bytes = 0
+
+    def __enter__(self):
+        self._idle = self._total()
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_):
+        self._done.set()
+        self._thread.join()
+
+    def _watch(self):
+        while not self._done.wait(0.1):
+            self.bytes = max(self.bytes, self._total() - self._idle)
+
+    def _total(self):
+        total = 0
+        for process in self._list_processes():
+            with suppress(psutil.Error):
+                total += process.memory_full_info().pss
+        return total
+
+
+def process_tree(pid):
+    root = psutil.Process(pid)
+    return lambda: [root, *root.children(recursive=True)]

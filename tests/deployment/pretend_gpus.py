@@ -1,0 +1,21 @@
+"""The `boostyard` command, with an NVML that lists GPUs which are not there."""
+
+import sys
+from types import SimpleNamespace
+
+import pynvml
+
+from boostyard.cli import main
+
+if __name__ == "__main__":
+    from boostyard_workers import probing
+
+    pynvml.nvmlInit = pynvml.nvmlShutdown = lambda: None
+    pynvml.nvmlDeviceGetCount = lambda: 3
+    pynvml.nvmlDeviceGetHandleByIndex = lambda number: number
+    pynvml.nvmlDeviceGetUUID = lambda number: f"GPU-pretend-{number}"
+    pynvml.nvmlDeviceGetMemoryInfo = lambda _: SimpleNamespace(total=16 * 2**30)
+    if "--pass-checks" in sys.argv:  # As for a GPU that breaks after the worker has started.
+        sys.argv.remove("--pass-checks")
+        probing.can_train_on = lambda _: True
+    main()
