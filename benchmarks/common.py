@@ -15,12 +15,13 @@ import pyarrow.parquet as pq
 from tests.support.clusters import Embedded, Production
 from tests.support.servers import S3, Postgres, Redis
 
-FEATURES = [f"x{at}" for at in range(28)]
+WIDTH = 28
+FEATURES = [f"x{at}" for at in range(WIDTH)]
 PARAMS = {"objective": "binary:logistic", "tree_method": "hist", "max_depth": 6, "eta": 0.1}
 MIB = 2**20
 
 
-def write_data(folder, rows, files=1, seed=0, width=len(FEATURES)):
+def write_data(folder, rows, files=1, seed=0, width=WIDTH):
     """Seeded float32 features with a non-linear binary label, as Parquet. Returns the folder."""
     folder.mkdir(parents=True, exist_ok=True)
     for number in range(files):

@@ -65,10 +65,8 @@ def main(rows="10000000", rounds="500", device="cuda"):
             with ProcessPoolExecutor(1, get_context("spawn")) as process:
                 seconds, logloss = process.submit(plain, train, valid, int(rounds), device).result()
             theirs.append(seconds)
-    print(
-        f"Boostyard on {job.attempts[0].ranks[0].device}: {spread(ours)}, {job.result.metrics['valid']}"
-    )
-    print(f"Its steps: {job.result.timings}")
+    print(f"Boostyard on {job.attempts[0].ranks[0].device}: {spread(ours)}")
+    print(f"Its scores: {job.result.metrics['valid']}; its steps: {job.result.timings}")
     print(f"Plain: {spread(theirs)}, logloss {logloss:.6f}")
     print(f"Ratio: {statistics.median(ours) / statistics.median(theirs):.2f} (target: 1.1 at most)")
 

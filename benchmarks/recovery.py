@@ -15,26 +15,32 @@ def cost_of_a_kill(cluster):
     uri = write_data(cluster.data_root / "large", 500_000).as_uri()
     spec = spec_for(uri, 100, checkpoint={"every_rounds": 10})
 
-    def kill_after(round):
-        def watch(job):
-            # Both kinds of run are polled alike, since polling takes CPU time from the ranks.
-            while (job := cluster.client.job(job.id, wait=0.2)).progress.done < 55:
-                pass
-            if round:
-                kill(job.attempts[0].ranks[1].pid)
+    unbroken, broken, last_rounds, models = [], [], [], set()
 
-        return watch
+    def watch(job):
+        """Both kinds of run are polled alike, since polling takes CPU time from the ranks."""
+        while (job := cluster.client.job(job.id, wait=0.1)).progress.done < 53:
+            pass
+        return job
 
-    unbroken, broken, models = [], [], set()
-    for _ in range(RUNS):
-        for times, round in ((unbroken, None), (broken, 55)):
-            seconds, job = post_to_model(cluster, spec, kill_after(round))
-            assert [each.start_round for each in job.attempts] == ([0, 50] if round else [0])
-            times.append(seconds)
-            models.add(job.result.model.sha256)
+    def watch_and_kill(job):
+        kill(watch(job).attempts[0].ranks[1].pid)
+        ended = wait_for(cluster, job, lambda now: now.attempts[0].outcome, "the attempt ends")
+        last_rounds.append(ended.progress.done)
+
+    while len(broken) < RUNS:
+        seconds, job = post_to_model(cluster, spec, watch_and_kill)
+        # Progress is seen a little late, so the kill does not always land where it should.
+        if job.attempts[1].start_round != 50 or last_rounds[-1] < 55:
+            last_rounds.pop()
+            continue
+        twin_seconds, twin = post_to_model(cluster, spec, watch)
+        broken.append(seconds)
+        unbroken.append(twin_seconds)
+        models |= {job.result.model.sha256, twin.result.model.sha256}
     ratio = statistics.median(broken) / statistics.median(unbroken)
     print(f"unbroken {spread(unbroken)}, killed {spread(broken)}: {ratio:.2f} times as long")
-    print(f"different models: {len(models)}")
+    print(f"killed after rounds {last_rounds}; distinct models: {len(models)}")
 
 
 def reaction_times(cluster):
