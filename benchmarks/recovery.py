@@ -19,7 +19,7 @@ def cost_of_a_kill(cluster):
 
     def watch(job):
         """Both kinds of run are polled alike, since polling takes CPU time from the ranks."""
-        while (job := cluster.client.job(job.id, wait=0.1)).progress.done < 53:
+        while (job := cluster.client.job(job.id, wait=0.1)).progress.done < 55:
             pass
         return job
 

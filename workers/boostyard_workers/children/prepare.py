@@ -14,7 +14,7 @@ from boostyard_workers.data.plan import Plan, Schema
 from boostyard_workers.data.planning import Workplace, plan_data
 from boostyard_workers.data.sources import Sources
 from boostyard_workers.data.store import Store
-from boostyard_workers.engine import rehearsal
+from boostyard_workers.engine import bins, rehearsal
 
 FIRST_TO_READ_NON_ASCII = (3, 3)
 
@@ -32,9 +32,14 @@ def run(errand: Errand, link: Link) -> None:
     data, sample = plan_data(spec.data, given, workplace)
     params, outputs = rehearsal.settle_params(given, data, sample, link.warn)
     _warn_of_non_ascii(data.columns, link)
+    bin_edges = None
+    if xgboost_params.uses_shared_bins(params):
+        edge_rows = bins.edge_rows(sample, data.columns, params)
+        bin_edges = store.put(f"{assignment.prefix}/bin-edges.npz", edge_rows.dump())
     plan = Plan(
         data=data,
         params=params,
+        bin_edges=bin_edges,
         outputs=outputs,
         watched_metric=rehearsal.watched_metric(spec.early_stopping, given, params["eval_metric"]),
         seconds=time.monotonic() - started,

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from boostyard.errors import BoostyardError
+from boostyard_app.locations import DATASET_SCHEME
 from boostyard_app.messages import StoredObject
 
 PLAN_FORMAT = 1
@@ -87,11 +88,15 @@ class SourceFile(BaseModel):
     name: str
     """How messages name it."""
     uri: str
-    is_upload: bool
+    """An upload keeps its `dataset://` URI, so that storage can move."""
     bytes: int
     modified_ns: int | None
     partition: dict[str, str | None] = {}
     """The `key=value` folders that it lies in."""
+
+    @property
+    def is_upload(self) -> bool:
+        return self.uri.startswith(DATASET_SCHEME)
 
 
 class Part(BaseModel):
@@ -128,8 +133,6 @@ class DataPlan(BaseModel):
     objective: str
     sources: dict[str, Source]
     sets: dict[str, RowSet]
-    sample: StoredObject
-    """The training rows that bin edges and the intercept come from."""
 
 
 class Plan(BaseModel):
@@ -137,6 +140,8 @@ class Plan(BaseModel):
     data: DataPlan
     params: dict[str, Any]
     """XGBoost's parameters, with what the data decides filled in."""
+    bin_edges: StoredObject | None
+    """For `hist`: the rows from which every rank takes the same edges."""
     outputs: int
     watched_metric: str | None
     seconds: float

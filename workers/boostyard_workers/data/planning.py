@@ -28,7 +28,7 @@ class Workplace:
 
 
 def plan_data(data: DataSpec, params: Mapping[str, Any], at: Workplace) -> tuple[DataPlan, Rows]:
-    """Return the plan, and the sample that it stores."""
+    """Return the plan, and a sample of the training rows."""
     tables = _open_tables(data, at)
     train = tables[TRAIN_SET]
     evals = [table for name in tables if name != TRAIN_SET for table in tables[name]]
@@ -60,10 +60,8 @@ def plan_data(data: DataSpec, params: Mapping[str, Any], at: Workplace) -> tuple
             _check_set(set_name, member, survey, schema, at.warn)
             sets[set_name] = RowSet(source=name, member=member, rows=survey.counts[member])
 
-    sample = sampler.finish(at.warn)
-    stored = store.put(f"{at.prefix}/sample.npz", sample.dump())
-    plan = DataPlan(columns=schema, objective=objective, sources=sources, sets=sets, sample=stored)
-    return plan, sample
+    plan = DataPlan(columns=schema, objective=objective, sources=sources, sets=sets)
+    return plan, sampler.finish(at.warn)
 
 
 def _open_tables(data: DataSpec, at: Workplace) -> dict[str, list[Table]]:

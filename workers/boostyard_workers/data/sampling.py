@@ -1,4 +1,4 @@
-"""The sample of training rows from which every rank takes the same bin edges."""
+"""The sample of training rows that bin edges and the intercept come from."""
 
 import re
 

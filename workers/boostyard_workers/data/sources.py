@@ -54,12 +54,17 @@ class Sources:
         info = self._info(location)
         return _file(file.name + ending, location, info) if info.type == FileType.File else None
 
+    def locate(self, file: SourceFile) -> Location:
+        if file.is_upload:
+            return self.store.locate(self._inputs.uploads[file.uri].key)
+        return self._confine(file.uri)
+
     def open(self, file: SourceFile) -> Any:
         location = self.check_unchanged(file)
         return self.store.patiently(lambda: filesystem_of(location).open_input_file(location.path))
 
     def check_unchanged(self, file: SourceFile) -> Location:
-        location = locations.parse(file.uri) if file.is_upload else self._confine(file.uri)
+        location = self.locate(file)
         info = self._info(location)
         if info.type != FileType.File:
             change = "has been removed"
@@ -83,8 +88,7 @@ class Sources:
                     f"The upload {upload.name} is not at {location.uri}. Every worker needs the "
                     "same BOOSTYARD_STORAGE_URL as the API.",
                 )
-            stored = _file(upload.name, location, info)
-            return [stored.model_copy(update={"is_upload": True, "modified_ns": None})]
+            return [SourceFile(name=upload.name, uri=uri, bytes=info.size, modified_ns=None)]
 
         location = self._confine(uri)
         info = self._info(location)
@@ -166,9 +170,7 @@ def reading(name: str) -> Iterator[None]:
 
 
 def _file(name: str, location: Location, info: Any) -> SourceFile:
-    return SourceFile(
-        name=name, uri=location.uri, is_upload=False, bytes=info.size, modified_ns=info.mtime_ns
-    )
+    return SourceFile(name=name, uri=location.uri, bytes=info.size, modified_ns=info.mtime_ns)
 
 
 def _split_glob(location: Location) -> tuple[Location, list[str]]:

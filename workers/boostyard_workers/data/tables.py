@@ -135,7 +135,7 @@ class Table:
 
     @contextmanager
     def _open(self) -> Iterator[Any]:
-        is_remote = self.staged is None and self.file.uri.startswith("s3://")
+        is_remote = self.staged is None and self._sources.locate(self.file).scheme == "s3"
         options = {"pre_buffer": is_remote, "buffer_size": 0 if is_remote else LOCAL_BUFFER_BYTES}
         with pa.OSFile(str(self.staged)) if self.staged else self._sources.open(self.file) as file:
             yield self._sources.store.patiently(

@@ -1,12 +1,12 @@
 """One rank's matrices and booster, a round at a time."""
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import xgboost
 
-from boostyard import params as xgboost_params
 from boostyard.specs import TRAIN_SET
 from boostyard.views import Scores
 from boostyard_workers.data.plan import Plan
@@ -45,15 +45,13 @@ class Boosting:
         cache = scratch / "pages" if external_memory else None
         upload = devices.uploader() if self._params["device"] == "cuda" else None
         maker = MatrixMaker(data.columns, self._params, self._params["nthread"], cache, upload)
-
-        def bin_edges() -> xgboost.QuantileDMatrix:
-            return maker.bin_edges(Rows.load(sources.store.get(data.sample)))
-
         for name in dict.fromkeys([TRAIN_SET, *scored_sets]):
             shard = Shard(data, name, group.rank, group.size, sources)
             spool = Spool(shard, data.columns, scratch / "spool")
-            if name == TRAIN_SET and xgboost_params.uses_shared_bins(self._params):
-                matrix = maker.binned(spool, group.outside(bin_edges).result())
+            if name == TRAIN_SET and self._plan.bin_edges:
+                edge_rows = Rows.load(sources.store.get(self._plan.bin_edges))
+                edges = group.outside(functools.partial(maker.bin_edges, edge_rows)).result()
+                matrix = maker.binned(spool, edges)
             else:
                 matrix = maker.plain(spool)
             describe_rows(matrix, spool.roles, shard.query_sizes)

@@ -13,8 +13,8 @@ import xgboost
 from boostyard.errors import BoostyardError
 from boostyard_workers.data.plan import Schema
 from boostyard_workers.data.rows import Array, Rows
+from boostyard_workers.engine import bins
 
-DEFAULT_MAX_BIN = 256
 CELLS_KEPT_IN_MEMORY = 1 << 22
 PAGE_CELLS = 1 << 23
 
@@ -155,5 +155,5 @@ class MatrixMaker:
         return _Pages(spool, feature_types(self.schema), folder / uuid.uuid4().hex, upload)
 
     def _binning(self) -> dict[str, Any]:
-        max_bin = self.params.get("max_bin", DEFAULT_MAX_BIN)
+        max_bin = bins.max_bin(self.params)
         return {"max_bin": max_bin, "nthread": self.threads, "enable_categorical": True}

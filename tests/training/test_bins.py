@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+from scipy import sparse
+
+from boostyard_workers.data.plan import Column, Kind, Schema
+from boostyard_workers.data.rows import Rows
+from boostyard_workers.engine import bins
+from boostyard_workers.engine.matrices import MatrixMaker
+
+ROWS = 50_000
+PARAMS = {"max_bin": 64}
+
+
+def cuts_of(features, columns, weights=None):
+    schema = Schema(features=columns, roles={})
+    sample = Rows(features, {} if weights is None else {"weight": weights[:, None]})
+    edges = MatrixMaker(schema, PARAMS, threads=1).bin_edges(bins.edge_rows(sample, schema, PARAMS))
+    starts, cuts = edges.get_quantile_cut()
+    return np.split(cuts, starts[1:-1].astype(int))
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_bins_hold_equal_weight_and_span_every_value(is_weighted):
+    random = np.random.default_rng(0)
+    smooth = random.lognormal(size=ROWS).astype(np.float32)
+    mostly_zero = np.where(random.random(ROWS) < 0.9, 0, smooth)
+    few = random.choice([-1, 0.5, 7, np.nan], ROWS)
+    features = np.column_stack([smooth, mostly_zero, few, np.full(ROWS, np.nan)]).astype(np.float32)
+    weights = np.where(smooth > 1, 9, 1).astype(np.float32) if is_weighted else None
+
+    cuts = cuts_of(features, [Column(name=name, kind=Kind.NUMBER) for name in "abcd"], weights)
+
+    shares = np.histogram(smooth, cuts[0][:-1], weights=weights)[0]
+    assert len(shares) == 63
+    assert shares.max() < 1.05 * shares.min()
+    assert cuts[0][-1] > smooth.max()
+    assert len(cuts[1]) > 55
+    assert cuts[2][1:-1].tolist() == [0.5, 7]
+
+
+def test_sparse_rows_keep_their_absent_entries_out_of_the_bins():
+    matrix = sparse.random(ROWS, 3, density=0.01, format="csr", dtype=np.float32, random_state=0)
+    matrix.data += 5
+    cuts = cuts_of(matrix, [Column(name="features", kind=Kind.SPARSE, width=3)])
+    assert [(len(each), each[1] > 5) for each in cuts] == [(65, True)] * 3
