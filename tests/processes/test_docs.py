@@ -1,0 +1,81 @@
+"""The docs, held to the code."""
+
+import ast
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import boostyard
+from boostyard_app.settings import Settings
+
+ROOT = Path(__file__).parents[2]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+DOCS = "\n".join(page.read_text() for page in PAGES)
+RAISERS = re.compile(
+    r"(Error|BadCell|Notice|NotFound|Conflict|Unavailable|field|warn|_notice|refuse_any|require)$"
+)
+NEVER_SHOWN = {
+    # A command prints only the message.
+    *("bad_host", "cannot_listen", "consumer_stopped", "invalid_setting", "missing_extra"),
+    *("not_loopback", "schema_newer", "schema_outdated", "state_dir_in_use", "worker_replaced"),
+    "attempt_over",
+}
+
+
+def codes_in(path):
+    for call in ast.walk(ast.parse(path.read_text())):
+        if isinstance(call, ast.Call) and RAISERS.search(ast.unparse(call.func)):
+            arguments = [*call.args, *(each.value for each in call.keywords)]
+            texts = [each.value for each in arguments if isinstance(each, ast.Constant)]
+            if len(arguments) > 1 and texts and re.fullmatch(r"[a-z]+(_[a-z]+)+", str(texts[0])):
+                yield texts[0]
+
+
+def test_every_code_is_documented():
+    sources = [
+        path for folder in ("sdk", "app", "workers") for path in (ROOT / folder).rglob("*.py")
+    ]
+    codes = {code for path in sources for code in codes_in(path)}
+    assert len(codes) > 80
+    assert {code for code in codes - NEVER_SHOWN if f"`{code}`" not in DOCS} == set()
+
+
+def test_every_field_and_setting_is_documented():
+    specs = [getattr(boostyard, name) for name in boostyard.__all__ if name.endswith("Spec")]
+    names = [field for spec in specs for field in spec.model_fields]
+    names += [name.upper() for name in Settings.model_fields]
+    assert [name for name in names if not re.search(rf"[`.?&]{name}[`.=]", DOCS)] == []
+
+
+def test_every_link_leads_somewhere():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):
+            text = (page.parent / target if target else page).read_text()
+            headings = [
+                each.lower().replace(" ", "-") for each in re.findall(r"^#+ (.*)", text, re.M)
+            ]
+            assert not anchor or anchor in headings, f"{page.name}: {target}#{anchor}"
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def test_the_examples_run_as_they_are_written(embedded, tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    environment = embedded.environment | {"BOOSTYARD_URL": embedded.url}
+
+    def run(*command):
+        done = subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    curl = blocks("README.md", "sh")[1].replace("http://127.0.0.1:8000", embedded.url)
+    assert "'stop_reason': 'early_stopping'" in run("bash", "-eo", "pipefail", "-c", curl)
+    scoring = blocks("docs/jobs.md", "python")[0] + "print(len(chances), classes)"
+    assert run(sys.executable, "-c", scoring) == "2000 ['No', 'Yes']\n"
+    run(sys.executable, "-c", blocks("docs/clients.md", "python")[0])
+    assert (tmp_path / "model.ubj").exists()
