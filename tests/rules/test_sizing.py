@@ -1,0 +1,43 @@
+import pytest
+
+from boostyard import TrainSpec
+from boostyard_app.messages import DataSize
+from boostyard_app.rules.capacity import Node, Room
+from boostyard_app.rules.sizing import demand_of, shape_for
+
+GIB = 2**30
+
+
+def workers(count, cpus=16, memory_gib=64, gpus=0):
+    room = Room(cpus, gpus, memory_gib * GIB)
+    return [Node(f"w{at}", room, "3.4", gpu_memory=16 * GIB * bool(gpus)) for at in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("rows", "nodes", "spec", "ranks_cpus_external"),
+    [
+        (1000, workers(4), {}, (1, 1, False)),
+        (50_000, workers(4), {}, (1, 7, False)),
+        (900_000, workers(4), {}, (1, 16, False)),
+        (2_000_000, workers(4), {}, (2, 16, False)),
+        (50_000_000, workers(4), {}, (4, 16, False)),
+        (50_000_000, workers(4), {"resources": {"ranks": 8}}, (8, 8, False)),
+        (50_000_000, workers(4), {"params": {"objective": "survival:cox"}}, (1, 16, False)),
+        (50_000_000, workers(1, memory_gib=4), {}, (1, 16, True)),
+        (50_000_000, workers(1), {"resources": {"memory_per_rank": "4GiB"}}, (1, 16, True)),
+        (
+            50_000_000,
+            workers(1, memory_gib=4),
+            {"resources": {"external_memory": False}},
+            (1, 1, False),
+        ),
+        (50_000_000, workers(1, gpus=4), {"params": {"device": "cuda"}}, (1, 16, False)),
+        (200_000_000, workers(1, gpus=4), {"params": {"device": "cuda"}}, (3, 5, False)),
+        (200_000_000, workers(1, gpus=1), {"params": {"device": "cuda"}}, (1, 16, True)),
+    ],
+)
+def test_auto_picks_few_fat_ranks_that_hold_the_data(rows, nodes, spec, ranks_cpus_external):
+    size = DataSize(train_rows=rows, eval_rows=0, features=28, row_cells=28, outputs=1)
+    demand = demand_of(TrainSpec(data={"train": "file:///a", "label": "y"}, **spec), size)
+    shape = shape_for(demand, nodes)
+    assert (shape.ranks, shape.cpus, shape.external_memory) == ranks_cpus_external
