@@ -269,13 +269,17 @@ def single_rank_cause(params: Mapping[str, Any]) -> str | None:
     if params.get("lambdarank_unbiased"):
         return "lambdarank_unbiased"
     for metric in params.get("eval_metric", []):
-        if metric.partition("@")[0] in ("ams", "cox-nloglik"):
+        if family_of(metric) in ("ams", "cox-nloglik"):
             return f"metric {metric!r}"
     return None
 
 
+def family_of(metric: str) -> str:
+    return metric.partition("@")[0].removesuffix("-")
+
+
 def is_maximized(metric: str) -> bool:
-    return metric.partition("@")[0].removesuffix("-") in MAXIMIZED_METRICS
+    return family_of(metric) in MAXIMIZED_METRICS
 
 
 def can_page(params: Mapping[str, Any]) -> bool:

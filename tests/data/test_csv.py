@@ -206,3 +206,31 @@ def test_doubtful_columns_get_warnings(lake):
     assert all(repr(name) in warnings["looks_like_id"] for name in ("Unnamed: 0", "name", "userId"))
     assert "'mass'" in warnings["numbers_as_text"]
     assert "'notes'" in warnings["empty_column"]
+
+
+def test_no_reading_rests_on_too_little_or_contradicts_a_setting(lake):
+    stray = lake.write("stray", 'a,b,y\n1.234,1,1\n2.345,"1,2",2\n')
+    assert lake.refusal(stray).startswith("ambiguous_number")
+
+    dates = lake.write("dates", "day,y\n01/02/2024,0\n01/25/2024,1\n")
+    assert "data row 2" in lake.refusal(dates, csv={"date_format": "%d/%m/%Y"})
+
+    assert "Did you mean 'Y'?" in lake.refusal(lake.write("case", "x,Y\n1,n\n2,y\n3,n\n4,y\n"))
+
+
+def test_an_eval_file_takes_the_decimal_mark_of_the_training_file(lake):
+    evals = {"e": lake.write("e", "a;y\n1.500;0\n")}
+    prepared = lake.prepare(lake.write("t", "a;y\n1.500;0\n1,5;1\n"), evals=evals)
+    assert (prepared.columns()["a"], prepared.columns("e")["a"]) == ([1500, 1.5], [1500])
+
+
+def test_messy_labels_never_add_a_class_in_silence(lake):
+    content = "a,y\n1,True\n2,false\n3,TRUE\n4,NA\n"
+    assert lake.read(content, drop_missing_labels=True)["y"] == [True, False, True]
+    for third in ("N/A", "yes"):
+        uri = lake.write("file", f"a,y\n1,Yes\n2,No\n3,{third}\n")
+        assert repr(third) in lake.prepare(uri).warnings["doubtful_classes"]
+
+
+def test_a_quoted_cell_can_be_padded(lake):
+    assert lake.read('a,town,y\n1,   "x" ,0\n2,x,1\n')["town"] == ["x", "x"]

@@ -123,6 +123,9 @@ def test_integer_categories_are_named_or_marked_by_pandas(lake):
         ),
         ({}, {"validation_fraction": 0.01}, "empty_set: The set 'valid' is empty"),
         ({}, {"exclude": ["a"]}, "no_features"),
+        ({"b": Y}, {"features": ["a", "b"], "exclude": ["b"]}, "'b' is in both"),
+        ({"y": [1e30, 0]}, {"params": {"objective": "multi:softprob"}}, "has the value 1e+30"),
+        ({"a\0b": Y}, {}, "cannot store the NUL"),
         ({}, {"exclude": ["A"]}, "Did you mean 'a'?"),
     ],
 )

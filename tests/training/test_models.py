@@ -141,7 +141,7 @@ def test_constraints_are_given_by_name(embedded):
         ({"monotone_constraints": {"regoin": 1}}, "Did you mean 'region'?"),
         ({"monotone_constraints": {"region": 1}}, "no order"),
         ({"monotone_constraints": "(1,0)"}, "needs 9 values"),
-        ({"eval_metric": "mlogloss"}, "XGBoost refuses"),
+        ({"eval_metric": "mlogloss"}, "does not suit 'binary:logistic'"),
         ({"base_score": 7}, "base_score"),
     ],
 )
@@ -152,7 +152,9 @@ def test_parameters_that_do_not_suit_the_data_fail_while_preparing(embedded, par
 
 
 def test_a_parameter_with_no_effect_is_reported(embedded):
-    job = embedded.train(spec_for(put(embedded, numbers()), params={"huber_slope": 2}))
+    job = embedded.train(
+        spec_for(put(embedded, numbers()), params={"huber_slope": 2, "verbosity": 0})
+    )
     assert "huber_slope" in warnings_of(job)["unused_params"]
 
 

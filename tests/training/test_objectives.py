@@ -9,7 +9,7 @@ import pytest
 import xgboost
 
 from boostyard import ApiError
-from tests.support.jobs import ENDLESS, wait_for_round, warnings_of
+from tests.support.jobs import ENDLESS, failure_of, wait_for_round, warnings_of
 from tests.support.tables import auc, booster_of, mixed, numbers, predict, put, spec_for
 
 FEATURES = [f"x{at}" for at in range(8)]
@@ -311,3 +311,42 @@ def test_the_page_cache_is_removed_however_the_job_ends(embedded):
 
     embedded.client.cancel(job.id)
     embedded.wait_until_idle()
+
+
+@pytest.mark.parametrize("data", [{"qid": "query"}, {}], ids=["one-query", "no-queries"])
+def test_ranking_metrics_do_not_depend_on_the_rank_count(embedded, data):
+    frame = targets()
+    data = data | {
+        "features": FEATURES,
+        "evals": {"valid": put(embedded, numbers(30, seed=1).assign(query=0))},
+    }
+    params = {"eval_metric": ["ndcg@5", "map", "pre@9"], "max_depth": 1}
+    uri = put(embedded, frame)
+    one, three = (
+        embedded.train(spec_for(uri, "label", ranks, 2, params, data)) for ranks in (1, 3)
+    )
+
+    assert three.result.metrics["valid"] == pytest.approx(one.result.metrics["valid"])
+    assert three.result.metrics["train"] == pytest.approx(one.result.metrics["train"])
+    assert one.result.metrics["valid"]["map"] < 1
+
+
+@pytest.mark.parametrize(
+    ("data", "params", "advice"),
+    [
+        ({"qid": "query", "weight": "query_w"}, {"eval_metric": "rmse"}, "'rmse' weighs rows"),
+        ({"weight": "w"}, {"eval_metric": "ndcg"}, "does not suit"),
+        ({"qid": "query"}, {"eval_metric": "map"}, "'map' needs labels of 0 or 1"),
+        ({"base_margin": "start"}, {"objective": "multi:softprob"}, "each of the 4 classes"),
+    ],
+)
+def test_roles_that_do_not_suit_the_parameters_fail_while_preparing(embedded, data, params, advice):
+    spec = spec_for(put(embedded, targets()), "grade", 1, 2, params, data | {"features": FEATURES})
+    job = failure_of(embedded, spec)
+    assert (job.attempts, advice in job.error.message) == ([], True), job.error
+
+
+def test_a_model_that_diverged_is_reported(embedded):
+    uri = put(embedded, numbers(100).assign(y=lambda rows: rows.y * 1e30))
+    job = embedded.train(spec_for(uri, "y", rounds=3, params={"eta": 1e10}))
+    assert "rmse on 'train'" in warnings_of(job)["metric_undefined"]

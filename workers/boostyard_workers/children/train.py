@@ -213,6 +213,13 @@ class _Training:
                 "so there is no best one. Watch another metric or set.",
             )
         rounds = history.best_round or history.rounds
+        for name, scores in history.scores[rounds - 1].items():
+            if undefined := [metric for metric, value in scores.items() if value is None]:
+                self._warn(
+                    "metric_undefined",
+                    f"The model's {undefined[0]} on {name!r} is not a finite number. Either the "
+                    "metric does not suit that set, or training diverged: try a lower eta.",
+                )
         with self._timed("save"):
             stored, importance = self._archivist.deliver(booster, rounds, self._plan.params)
         model = stored["ubj"]

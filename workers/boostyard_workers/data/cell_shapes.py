@@ -98,6 +98,7 @@ class Profile:
         self.examples: dict[Shape, str] = {}
         self._missing_words = 0
         self._others: set[str] = set()
+        self._booleans: set[str] = set()
 
     def add(self, cells: Any, date_format: str | None) -> None:
         cells = cells.drop_null()
@@ -122,6 +123,12 @@ class Profile:
         self.examples = other.examples | self.examples
         self._missing_words += other._missing_words
         self._others |= other._others
+        self._booleans |= other._booleans
+
+    def spells_two_classes(self) -> bool:
+        """Whether its booleans can serve as they are written: each one way, and none missing."""
+        distinct = {each.lower() for each in self._booleans}
+        return len(distinct) == len(self._booleans) and not self._missing_words
 
     def kind(self) -> Kind:
         present = set(+self.counts)
@@ -150,5 +157,7 @@ class Profile:
         if not is_shape.true_count:
             return cells
         self.counts[shape] += is_shape.true_count
+        if shape is Shape.BOOLEAN:
+            self._booleans.update(pc.unique(cells.filter(is_shape)).to_pylist())
         self.examples.setdefault(shape, cells[pc.index(is_shape, True).as_py()].as_py())
         return cells.filter(pc.invert(is_shape))

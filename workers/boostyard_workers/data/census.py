@@ -72,7 +72,7 @@ def take(
 
 
 def _label_values(array: Any, column: Column) -> Any:
-    if column.kind in (Kind.TEXT, Kind.BOOLEAN) or pa.types.is_integer(array.type):
+    if column.kind in (Kind.TEXT, Kind.BOOLEAN) or pa.types.is_signed_integer(array.type):
         return arrays.as_values(array, column.kind)
     return pa.array(arrays.as_numbers(array), from_pandas=True)
 
@@ -134,6 +134,12 @@ def _check_features(schema: Schema) -> None:
     if schema.width > MAX_FEATURES:
         message = f"The data has {schema.width:,} features; the limit is {MAX_FEATURES:,}."
         raise DataError("too_many_features", message)
+    for column in schema.features:
+        if "\0" in column.name:
+            message = (
+                f"XGBoost cannot store the NUL in the name {column.name!r}. Rename the column."
+            )
+            raise DataError("unusable_column", message)
     name, count = Counter(schema.feature_names()).most_common(1)[0]
     if count > 1:
         message = f"An element of a vector and another column would both be named {name!r}."

@@ -100,6 +100,9 @@ class CsvReader:
                 widest = max((_filled(row) for _, row in later), default=0)
                 is_title = len(cells) < 2 or _filled(cells) * 2 < widest
                 if not is_title and any(anchor in cells for anchor in self._anchors):
+                    # Below a row as full as itself, it is a data row that happens to match.
+                    if any(_filled(row) >= len(cells) for _, row in _rows(head[:start], delimiter)):
+                        raise self._no_header(head, name)
                     return _Header(delimiter, cells, start, start + length)
         raise self._no_header(head, name)
 
@@ -131,7 +134,10 @@ class CsvReader:
         advice = "It seems to have one column: set data.csv.delimiter."
         if usual and usual[0][0] > 1:
             header = next((cells for cells in rows if _filled(cells) * 2 > usual[0][0]), rows[0])
-            advice = f"{suggest(wanted, header)} If it has no header, give data.csv.column_names."
+            advice = (
+                f"{suggest(wanted, header)} If the header is further down, set data.csv.skip_rows. "
+                "If there is none, give data.csv.column_names."
+            )
         return DataError("column_not_found", f"{name} has no column {wanted!r}. {advice}")
 
     def _batches(self, body: Path, name: str, header: _Header, schema: Any) -> Iterator[Any]:
@@ -145,7 +151,7 @@ class CsvReader:
         try:
             relation: Any = self._duckdb.sql(query, params=arguments)
             for batch in relation.to_arrow_reader(max(1, BATCH_CELLS // len(schema))):
-                cells = [pc.utf8_trim_whitespace(column) for column in batch.columns]
+                cells = [_unpadded(column) for column in batch.columns]
                 has_text = [pc.fill_null(pc.not_equal(column, ""), False) for column in cells]
                 cells = [pc.if_else(pc.is_in(each, blank), None, each) for each in cells]
                 yield pa.record_batch(cells, schema).filter(functools.reduce(pc.or_, has_text))
@@ -153,6 +159,12 @@ class CsvReader:
             lines_above = (self._options.skip_rows or 0) + header.end
             raise _malformed(name, header.delimiter, lines_above, error) from None
         body.unlink()
+
+
+def _unpadded(cells: Any) -> Any:
+    if pc.starts_with(cells, "  ").true_count:  # DuckDB sees a quote after one space at most.
+        cells = pc.replace_substring_regex(cells, r'^ +"([^"]*)" *$', r"\1")
+    return pc.utf8_trim_whitespace(cells)
 
 
 def _rows(lines: list[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:

@@ -8,8 +8,9 @@ import numpy as np
 from boostyard import params as xgboost_params
 from boostyard.specs import DataSpec
 from boostyard.spelling import listing, suggest
+from boostyard_workers.data.cell_shapes import MISSING_MARKS, MISSING_WORDS
 from boostyard_workers.data.census import LabelCensus
-from boostyard_workers.data.errors import DataError, refuse_any, shown
+from boostyard_workers.data.errors import DataError, Warn, refuse_any, shown
 from boostyard_workers.data.plan import Column, Kind, Schema
 from boostyard_workers.data.rows import Array, Rows
 from boostyard_workers.data.tables import Batch
@@ -37,6 +38,10 @@ DOMAINS: dict[str, Domain] = {
     "count:poisson": _NOT_NEGATIVE,
     "rank:map": _ZERO_OR_ONE,
     "rank:ndcg": _GRADE,
+    # Metrics
+    "ndcg": _GRADE,
+    "map": _ZERO_OR_ONE,
+    "pre": _ZERO_OR_ONE,
 }
 
 
@@ -87,7 +92,7 @@ def _classes(
 ) -> list[Any]:
     classes = sorted(census.values)
     has = f"The label {label.name!r} has"
-    if odd := [each for each in classes if isinstance(each, float) and not each.is_integer()]:
+    if odd := [each for each in classes if isinstance(each, float) and not _is_whole(each)]:
         message = f"{has} the value {odd[0]}, but {objective!r} needs text or whole numbers."
         raise DataError("label_mismatch", message)
     classes = [int(each) if isinstance(each, float) else each for each in classes]
@@ -115,16 +120,36 @@ def _classes(
     return classes if spelt[1] == wanted else classes[::-1]
 
 
+def _is_whole(number: float) -> bool:
+    return number.is_integer() and abs(number) <= 2**53
+
+
+def warn_of_doubtful_classes(schema: Schema, warn: Warn) -> None:
+    if not schema.classes or schema.roles["label"][0].kind is not Kind.TEXT:
+        return
+    plain = [str(each).strip().casefold() for each in schema.classes]
+    if len(set(plain)) < len(plain) or set(plain) & {"", *MISSING_WORDS, *MISSING_MARKS}:
+        warn(
+            "doubtful_classes",
+            f"Each of {listing(schema.classes)} is a class of its own. If two mean the same, mend "
+            "the data. If one means no label, set data.csv.null_values and drop_missing_labels.",
+        )
+
+
 class RoleChecks:
     def __init__(
         self, schema: Schema, objective: str, data: DataSpec, params: Mapping[str, Any]
     ) -> None:
         self._schema = schema
-        self._objective = objective
         self._drops_missing = data.drop_missing_labels
-        self._domain = DOMAINS.get(objective)
-        if self._domain is _GRADE and params.get("ndcg_exp_gain") is False:
-            self._domain = _NOT_NEGATIVE
+        default_metrics = ["ndcg"] if objective == "rank:pairwise" else []
+        metrics = map(xgboost_params.family_of, params.get("eval_metric", default_metrics))
+        domains = {name: DOMAINS[name] for name in (objective, *metrics) if name in DOMAINS}
+        is_linear = params.get("ndcg_exp_gain") is False
+        self._domains = {
+            name: _NOT_NEGATIVE if domain is _GRADE and is_linear else domain
+            for name, domain in domains.items()
+        }
 
     def labelled(self, batch: Batch, rows: Rows) -> Array:
         """Refuse what XGBoost would misread or reject. Return which rows have their labels."""
@@ -166,6 +191,5 @@ class RoleChecks:
             require(is_later, "bad_label", "an upper bound is above 0, and at least the lower one")
         else:
             require(is_finite, "bad_label", "a label is finite")
-            if self._domain:
-                what, holds = self._domain
-                require(holds(values), "bad_label", f"{self._objective!r} needs labels {what}")
+            for name, (what, holds) in self._domains.items():
+                require(holds(values), "bad_label", f"{name!r} needs labels {what}")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from boostyard.specs import HOLDOUT_SET, TRAIN_SET, DataSpec
+from boostyard.specs import HOLDOUT_SET, TRAIN_SET, CsvSpec, DataSpec
 from boostyard.spelling import counted
 from boostyard_workers.data import census, labels
 from boostyard_workers.data.errors import DataError, Warn
@@ -35,6 +35,7 @@ def plan_data(data: DataSpec, params: Mapping[str, Any], at: Workplace) -> tuple
     schema = find_schema(data, train, evals, labels.may_be_classes(params))
     label_census = census.take(schema, train, data.categorical, at.warn)
     objective = labels.settle(schema, label_census, data, params)
+    labels.warn_of_doubtful_classes(schema, at.warn)
     checks = labels.RoleChecks(schema, objective, data, params)
 
     split = None
@@ -75,6 +76,9 @@ def _open_tables(data: DataSpec, at: Workplace) -> dict[str, list[Table]]:
         tables[name] = [table for table in opened if table.rows]
         if not tables[name]:
             raise DataError("empty_set", f"The set {name!r} has no rows, in {files[name][0].name}.")
+    is_any_csv = any(table.is_csv for each in tables.values() for table in each)
+    if data.csv != CsvSpec() and not is_any_csv:
+        at.warn("unused_params", "data.csv has no effect, since no file is CSV.")
     return tables
 
 

@@ -36,6 +36,8 @@ def find_schema(
             message = f"{train[0].file.name} has no column {name!r}. {suggest(name, present)}"
             raise DataError("column_not_found", message)
 
+    if both := sorted(set(data.features or []) & set(data.exclude)):
+        raise DataError("no_features", f"{both[0]!r} is in both data.features and data.exclude.")
     unwanted = {*role_names, *data.exclude}
     features = [name for name in data.features or present if name not in unwanted]
     features = [name for name in features if not _is_padding(name, train)]
@@ -79,7 +81,7 @@ class Typer:
             if kind is Kind.EMPTY:
                 profile = self._pooled(name, train)
                 kind = profile.kind()
-                is_spelt = kind is Kind.BOOLEAN or (
+                is_spelt = (kind is Kind.BOOLEAN and profile.spells_two_classes()) or (
                     Shape.ZERO_PADDED in profile.examples
                     and profile.examples.keys() <= {Shape.ZERO_PADDED, Shape.INTEGER}
                 )
@@ -93,13 +95,18 @@ class Typer:
         """Refuse a file that holds another kind, and settle how each spells its cells."""
         dates = [name for name in self._names if kinds[name] is Kind.INSTANT]
         pooled_dates = {name: self._pooled(name, self._profiles) for name in dates}
+        pooled_numbers = {
+            name: self._pooled(name, self._profiles)
+            for name in self._names
+            if kinds[name] in NUMERIC
+        }
         for table, profiles in self._profiles.items():
             for name in self._names:
                 _require_kind(table, name, kinds[name])
             decimal = "."
             if table.is_csv:
-                numbers = {name: each for name, each in profiles.items() if kinds[name] in NUMERIC}
-                decimal = spellings.decimal_of(table, numbers, self._options)
+                numbers = {name: each for name, each in profiles.items() if name in pooled_numbers}
+                decimal = spellings.decimal_of(table, numbers, pooled_numbers, self._options)
             for name, profile in profiles.items():
                 day_first = None
                 if name in pooled_dates:

@@ -9,39 +9,54 @@ from boostyard_workers.data.errors import DataError
 from boostyard_workers.data.tables import Table
 
 
-def decimal_of(table: Table, number_columns: Mapping[str, Profile], options: CsvSpec) -> str:
-    """One file has one decimal mark."""
+def decimal_of(
+    table: Table,
+    in_file: Mapping[str, Profile],
+    in_all_files: Mapping[str, Profile],
+    options: CsvSpec,
+) -> str:
+    """One file has one decimal mark. The profiles are those of the number columns."""
     if options.decimal:
         return options.decimal
-
-    def seen(shape: Shape) -> str | None:
-        for name, profile in number_columns.items():
-            if shape in profile.examples:
-                return f"{profile.examples[shape]!r} in column {name!r}"
-        return None
-
-    point, comma = seen(Shape.POINT), seen(Shape.COMMA)
+    point, comma = (_example(in_file, shape) for shape in (Shape.POINT, Shape.COMMA))
     if point and comma:
         raise DataError(
             "ambiguous_number",
             f"{table.file.name} has both {point} and {comma}. Write all numbers one way, or name "
             "the column that is not numbers in data.categorical.",
         )
-    if point or comma:
-        return "." if point else ","
-    # Semicolons are what a spreadsheet writes where the comma is the decimal mark.
+    if not (point or comma):
+        point, comma = (_example(in_all_files, shape) for shape in (Shape.POINT, Shape.COMMA))
+    shown_mark = None if bool(point) == bool(comma) else "." if point else ","
+
+    # Semicolons are what a spreadsheet writes where the comma is the decimal mark. In any other
+    # file, a few commas are too little to make 1.234 a thousand.
     has_semicolons = table.schema.metadata[DELIMITER_KEY] == b";"
-    if unsure := seen(Shape.EITHER_COMMA) or (has_semicolons and seen(Shape.EITHER_POINT)):
-        raise DataError(
-            "ambiguous_number",
-            f"In {table.file.name}, the mark in {unsure} may be decimal or may group thousands. "
-            "Set data.csv.decimal to '.' or ','.",
-        )
-    return "."
+    doubts = [Shape.EITHER_COMMA] if shown_mark is None else []
+    doubts_points = shown_mark is None if has_semicolons else bool(comma)
+    if doubts_points:
+        doubts.append(Shape.EITHER_POINT)
+    for shape in doubts:
+        if unsure := _example(in_file, shape):
+            raise DataError(
+                "ambiguous_number",
+                f"In {table.file.name}, the mark in {unsure} may be decimal or may group "
+                "thousands. Set data.csv.decimal to '.' or ','.",
+            )
+    return shown_mark or "."
+
+
+def _example(profiles: Mapping[str, Profile], shape: Shape) -> str | None:
+    for name, profile in profiles.items():
+        if shape in profile.examples:
+            return f"{profile.examples[shape]!r} in column {name!r}"
+    return None
 
 
 def day_first_of(name: str, in_file: Profile, in_all_files: Profile, file_name: str) -> bool | None:
     """Whether the day comes before the month. None if no date here depends on it."""
+    if Shape.GIVEN_DATE in in_all_files.examples:
+        return None  # So a cell in the other order contradicts the user's format, and is refused.
     orders = (Shape.DAY_FIRST, Shape.MONTH_FIRST)
     if not in_file.examples.keys() & {*orders, Shape.EITHER_FIRST}:
         return None

@@ -30,9 +30,8 @@ class Boosting:
         }
         self._reseeds = repeatability.draws_random_numbers(self._params)
         self._sets: dict[str, LoadedSet] = {}
-        self._scored: dict[str, LoadedSet] = {}
         has_queries = "qid" in plan.data.columns.roles
-        self._scorer = Scorer(group, self._scored, self._params, has_queries)
+        self._scorer = Scorer(group, self._params, has_queries)
 
     @property
     def training_rows(self) -> int:
@@ -57,8 +56,7 @@ class Boosting:
             describe_rows(matrix, spool.roles, shard.query_sizes)
             self._sets[name] = LoadedSet(matrix, shard.first, shard.rows, shard.set_rows)
             if name in scored_sets:
-                self._scored[name] = self._sets[name]
-                self._scorer.learn_labels(name, spool.roles)
+                self._scorer.add_set(name, self._sets[name], spool.roles, shard.query_sizes)
             spool.discard()
             print(f"Loaded {shard.rows:,} of the {shard.set_rows:,} rows of {name!r}.")
 

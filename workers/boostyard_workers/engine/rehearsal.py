@@ -19,7 +19,7 @@ from boostyard_workers.data.plan import DataPlan, Schema
 from boostyard_workers.data.rows import Rows
 from boostyard_workers.engine.errors import xgboost_text
 from boostyard_workers.engine.matrices import MatrixMaker, describe_rows
-from boostyard_workers.engine.scoring import evaluate
+from boostyard_workers.engine.scoring import NOT_SUMS, evaluate
 
 TINY_FIT_ROWS = 64
 CONSTRAINTS = ("monotone_constraints", "interaction_constraints")
@@ -35,6 +35,7 @@ def settle_params(
     if data.objective in xgboost_params.MULTI_CLASS_OBJECTIVES:
         params["num_class"] = len(schema.classes or [])
     params |= _constraints(params, schema)
+    _check_roles(params, schema)
     if isinstance(params.get("base_score"), list):
         params["base_score"] = json.dumps(params["base_score"])
     try:
@@ -68,14 +69,36 @@ def watched_metric(
     return metrics[spelt.index(stopping.metric)]
 
 
+def _check_roles(params: Mapping[str, Any], schema: Schema) -> None:
+    if {"qid", "weight"} <= schema.roles.keys():
+        by_query = (*xgboost_params.RANKING_OBJECTIVES, *NOT_SUMS)
+        for name in (params["objective"], *params.get("eval_metric", [])):
+            if xgboost_params.family_of(name) not in by_query:  # XGBoost would abort.
+                message = f"With data.qid, weights are by query, but {name!r} weighs rows."
+                raise BoostyardError("invalid_params", message)
+    margins = len(schema.roles.get("base_margin", []))
+    if margins not in (0, params.get("num_class", margins)):
+        message = f"data.base_margin needs a column for each of the {params['num_class']} classes."
+        raise BoostyardError("invalid_params", message)
+
+
 def _tiny_fit(params: Mapping[str, Any], schema: Schema, rows: Rows) -> tuple[list[str], int]:
     matrix = MatrixMaker(schema, params, threads=1).whole(rows.features)
-    roles = {role: values for role, values in rows.roles.items() if role != "weight"}
+    roles = dict(rows.roles)
+    if "weight" in roles:  # These few might all be 0.
+        roles["weight"] = np.ones_like(roles["weight"])
     describe_rows(matrix, roles, np.array([len(rows)]) if "qid" in schema.roles else None)
     forest = {"num_parallel_tree": 1} if "num_parallel_tree" in params else {}
-    booster = xgboost.Booster({**params, **forest, "nthread": 1}, [matrix])
+    booster = xgboost.Booster({**params, **forest, "nthread": 1, "verbosity": 1}, [matrix])
     booster.update(matrix, 0)
-    metrics = list(evaluate(booster, matrix))
+    try:
+        metrics = list(evaluate(booster, matrix))
+    except XGBoostError as error:
+        raise BoostyardError(
+            "invalid_params",
+            f"params.eval_metric {params.get('eval_metric')} does not suit {params['objective']!r} "
+            f"with these labels and weights. XGBoost says: {xgboost_text(error)}",
+        ) from error
     if len(metrics) < len(params.get("eval_metric", [])):
         raise BoostyardError("invalid_params", "Two of params.eval_metric are the same metric.")
     return metrics, booster.predict(matrix, output_margin=True).size // len(rows)

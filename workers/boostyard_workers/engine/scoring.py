@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import xgboost
 
+from boostyard.params import RANKING_METRICS, family_of
 from boostyard.views import Scores
 from boostyard_workers.data.rows import Array
 from boostyard_workers.engine.group import Group
 from boostyard_workers.engine.matrices import describe_rows
 
-AVERAGED_OVER_RANKS = ("auc", "aucpr")
-"""Across ranks XGBoost gives the mean of each rank's value, which is not the set's."""
+NOT_SUMS = ("auc", "aucpr", *RANKING_METRICS)
+"""With no queries, XGBoost gives the mean of each rank's value, which is not the set's."""
 
 SIGNIFICANT_DIGITS = 12
 """The last digits depend on the order of a sum, and must not decide when to stop."""
@@ -40,47 +41,50 @@ def _rounded(value: float) -> float | None:
 
 
 class Scorer:
-    def __init__(
-        self,
-        group: Group,
-        sets: Mapping[str, LoadedSet],
-        params: Mapping[str, Any],
-        has_queries: bool,
-    ) -> None:
+    """XGBoost sums most metrics over the ranks rightly. For the rest, rank 0 gathers margins."""
+
+    def __init__(self, group: Group, params: Mapping[str, Any], has_queries: bool) -> None:
         self._group = group
-        self._sets = sets
         self._params = params
+        self._has_queries = has_queries
         self._metrics: list[str] = params["eval_metric"]
-        is_split = group.size > 1 and not has_queries
-        self._pooled = [each for each in self._metrics if is_split and each in AVERAGED_OVER_RANKS]
-        self._summed = [each for each in self._metrics if each not in self._pooled]
+        self._summed = self._metrics
+        if group.size > 1 and not has_queries:
+            self._summed = [each for each in self._metrics if family_of(each) not in NOT_SUMS]
+        self._sets: dict[str, LoadedSet] = {}
+        self._pooled: dict[str, list[str]] = {}
         self._labels: dict[str, xgboost.DMatrix] = {}
 
     def booster_params(self) -> dict[str, Any]:
         return {**self._params, "eval_metric": self._summed}
 
-    def learn_labels(self, name: str, roles: Mapping[str, Array]) -> None:
-        if not self._pooled or name not in self._sets:
+    def add_set(
+        self, name: str, loaded: LoadedSet, roles: Mapping[str, Array], queries: Array | None
+    ) -> None:
+        self._sets[name] = loaded
+        self._pooled[name] = [each for each in self._metrics if each not in self._summed]
+        # XGBoost would count a rank with no rows as one perfect query.
+        if self._has_queries and self._group.highest(int(not loaded.rows)):
+            self._pooled[name] = self._metrics
+        if not self._pooled[name]:
             return
-        whole = {
-            role: self._whole(name, roles[role]) for role in ("label", "weight") if role in roles
-        }
 
-        def labels_alone() -> xgboost.DMatrix:
-            no_features = np.full((len(whole["label"]), 1), np.nan, np.float32)
-            matrix = xgboost.DMatrix(no_features, nthread=self._params["nthread"])
-            describe_rows(matrix, whole, None)
-            return matrix
-
+        whole = {role: self._whole(name, roles[role]) for role in roles if role != "base_margin"}
+        sizes = None
+        if queries is not None:
+            at_last_rows = np.zeros(loaded.rows, np.int32)
+            at_last_rows[np.cumsum(queries) - 1] = queries
+            sizes = self._whole(name, at_last_rows)
+            sizes = sizes[sizes > 0]
         if self._group.leads:
-            self._labels[name] = self._group.outside(labels_alone).result()
+            self._labels[name] = self._group.outside(lambda: labels_alone(whole, sizes)).result()
 
     def score(self, booster: xgboost.Booster, outputs: int) -> Scores:
         """Every rank must call it. Only rank 0's answer is complete."""
         scores = {}
         for name, each in self._sets.items():
-            found = evaluate(booster, each.matrix) if self._summed else {}
-            if self._pooled:
+            found = {} if self._pooled[name] == self._metrics else evaluate(booster, each.matrix)
+            if self._pooled[name]:
                 margins = np.empty(0, np.float32)
                 if each.rows:
                     margins = booster.predict(each.matrix, output_margin=True)
@@ -92,12 +96,23 @@ class Scorer:
         return self._group.stacked(mine, self._sets[name].first, self._sets[name].set_rows)
 
     def _score_pooled(self, name: str, margins: Array) -> dict[str, float | None]:
-        def judge() -> dict[str, float | None]:
-            # A booster with no trees predicts the base margin, so XGBoost's own metric runs on it.
-            self._labels[name].set_base_margin(margins)
-            kept = ("objective", "num_class", "base_score", "nthread")
-            params = {key: self._params[key] for key in kept if key in self._params}
-            booster = xgboost.Booster({**params, "eval_metric": self._pooled}, [self._labels[name]])
-            return evaluate(booster, self._labels[name])
+        if not self._group.leads:
+            return {}
+        params = {**self._params, "eval_metric": self._pooled[name], "device": "cpu"}
+        return self._group.outside(lambda: judge(self._labels[name], margins, params)).result()
 
-        return self._group.outside(judge).result() if self._group.leads else {}
+
+def labels_alone(roles: Mapping[str, Array], queries: Array | None) -> xgboost.DMatrix:
+    rows = len(next(iter(roles.values())))
+    matrix = xgboost.DMatrix(np.full((rows, 1), np.nan, np.float32), nthread=1)
+    describe_rows(matrix, roles, queries)
+    return matrix
+
+
+def judge(
+    labels: xgboost.DMatrix, margins: Array, params: Mapping[str, Any]
+) -> dict[str, float | None]:
+    """A booster with no trees predicts the base margin, so XGBoost's own metrics run on that."""
+    labels.set_base_margin(margins)
+    kept = {name: value for name, value in params.items() if not name.endswith("_constraints")}
+    return evaluate(xgboost.Booster(kept | {"validate_parameters": False}, [labels]), labels)
