@@ -26,7 +26,7 @@ test: $(INSTALLED)
 
 # The tests whose outcome can depend on the version of XGBoost.
 test-engine: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -k 'not production' tests/training
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -k 'not production' tests/training tests/predicting
 
 test-gpu: $(INSTALLED)
 	$(BIN)/pytest -m gpu
@@ -34,7 +34,7 @@ test-gpu: $(INSTALLED)
 chaos: $(INSTALLED)
 	$(BIN)/python -m benchmarks.chaos
 
-# bench-latency, bench-recovery, bench-memory and bench-gpu
+# bench-latency, bench-recovery, bench-memory, bench-predict and bench-gpu
 bench-%: $(INSTALLED)
 	$(BIN)/python -m benchmarks.$*
 
@@ -45,5 +45,6 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 format: $(INSTALLED)
+	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from boostyard import Client
+from boostyard.views import TrainResult
 
 
 @contextmanager
@@ -41,7 +42,7 @@ def main() -> None:
         job = client.wait(job.id, timeout=120)
         model = client.download_model(job.id, "churn.ubj")
 
-    assert job.result is not None
+    assert isinstance(job.result, TrainResult)
     print(f"Trained {job.result.rounds} rounds on {job.resources.ranks} ranks.")
     print(f"Validation AUC: {job.result.metrics['valid']['auc']:.3f}")
     print(f"The model is in {model.resolve()}")

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter
 
-from boostyard.specs import TrainSpec
+from boostyard.specs import AnySpec
 from boostyard.views import Notice, Scores
 
 ModelFormat = Literal["ubj", "json"]
@@ -13,7 +13,7 @@ ModelFormat = Literal["ubj", "json"]
 
 class Phase(StrEnum):
     PREPARE = "prepare"
-    TRAIN = "train"
+    RUN = "run"
 
 
 class StoredObject(BaseModel):
@@ -42,6 +42,8 @@ class Inputs(BaseModel):
     data_roots: list[str]
     uploads: dict[str, Upload]
     """By `dataset://` URI."""
+    model: StoredObject | None = None
+    """This job's own copy of the other job's model that it names."""
 
 
 class Gpu(BaseModel):
@@ -49,6 +51,16 @@ class Gpu(BaseModel):
     """As `nvidia-smi` shows it on its worker."""
     uuid: str
     memory_bytes: int
+
+
+class OutputPart(BaseModel):
+    """One finished piece of a predict job's output."""
+
+    number: int
+    rows: int
+    content: StoredObject
+    counts: dict[str, dict[str, int]]
+    """`{warning's code: {column: values}}`."""
 
 
 class DataSize(BaseModel):
@@ -73,11 +85,13 @@ class Assignment(BaseModel):
     gpu: str | None
     """Its UUID."""
     external_memory: bool
-    spec: TrainSpec
+    spec: AnySpec
     inputs: Inputs
     plan: StoredObject | None
     checkpoints: list[SavedCheckpoint]
     """Newest first."""
+    parts_done: list[OutputPart]
+    """What earlier attempts of a predict job finished."""
     is_restart: bool
     stop_requested: bool
     prefix: str
@@ -96,6 +110,7 @@ class Orders(BaseModel):
     tracker: TrackerAddress | None = None
     stop: bool = False
     give_way: bool = False
+    all_parts_done: bool = False
 
 
 class Activity(BaseModel):
@@ -128,13 +143,14 @@ class Restored(BaseModel):
 
 
 class LoadedRank(BaseModel):
+    number: int
     pid: int
     rows: int
     device: str
 
 
 class Loaded(BaseModel):
-    """Rank 0 speaks for all, so that this is recorded before the first round is."""
+    """In a group, rank 0 speaks for all, so that this is recorded before the first round is."""
 
     kind: Literal["loaded"] = "loaded"
     ranks: list[LoadedRank]
@@ -149,6 +165,11 @@ class Scored(BaseModel):
 class Checkpointed(BaseModel):
     kind: Literal["checkpointed"] = "checkpointed"
     checkpoint: SavedCheckpoint
+
+
+class PartDone(BaseModel):
+    kind: Literal["part_done"] = "part_done"
+    part: OutputPart
 
 
 class Warned(BaseModel):
@@ -169,7 +190,7 @@ class Prepared(BaseModel):
 
 class Finished(BaseModel):
     kind: Literal["finished"] = "finished"
-    booster: StoredBooster
+    booster: StoredBooster | None
     result: dict[str, Any]
 
 
@@ -204,6 +225,7 @@ Report = Annotated[
     | Loaded
     | Scored
     | Checkpointed
+    | PartDone
     | Warned
     | Logged
     | Prepared

@@ -28,6 +28,7 @@ from boostyard_app.messages import (
     Activity,
     Gpu,
     Inputs,
+    OutputPart,
     Phase,
     StoredBooster,
     StoredObject,
@@ -180,7 +181,8 @@ class Job(Base):
     demand: Mapped[Demand | None] = mapped_column(TypedJson(Demand))
     resources: Mapped[Resources | None] = mapped_column(TypedJson(Resources))
     xgboost_version: Mapped[str | None]
-    rounds_done: Mapped[int] = mapped_column(default=0)
+    done: Mapped[int] = mapped_column(default=0)
+    """Rounds trained, or rows scored."""
     booster: Mapped[StoredBooster | None] = mapped_column(TypedJson(StoredBooster))
     result: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
 
@@ -326,6 +328,15 @@ class Checkpoint(Base):
     """0 for one inherited by `resume`."""
     booster: Mapped[StoredBooster] = mapped_column(TypedJson(StoredBooster))
     created_at: Mapped[datetime]
+
+
+class PredictionPart(Base):
+    __tablename__ = "prediction_parts"
+
+    job_id: Mapped[str] = _job_id(primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    attempt: Mapped[int]
+    part: Mapped[OutputPart] = mapped_column(TypedJson(OutputPart))
 
 
 class Event(Base):

@@ -16,7 +16,7 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from boostyard.errors import ApiError, BoostyardError, JobFailed, Unreachable, WaitTimeout
-from boostyard.specs import TrainSpec
+from boostyard.specs import AnySpec
 from boostyard.views import (
     Checkpoint,
     Dataset,
@@ -80,11 +80,11 @@ class Client:
         self._send("DELETE", f"/v1/datasets/{quote(dataset_id, safe='')}")
 
     def submit(
-        self, spec: TrainSpec | Mapping[str, Any], *, idempotency_key: str | None = None
+        self, spec: AnySpec | Mapping[str, Any], *, idempotency_key: str | None = None
     ) -> Job:
         """Submit a job. Sent again with the same key, it returns the original job."""
-        if isinstance(spec, TrainSpec):
-            spec = spec.model_dump(mode="json", exclude_unset=True)
+        if isinstance(spec, BaseModel):
+            spec = spec.model_dump(mode="json", exclude_unset=True) | {"kind": spec.kind}
         headers = {"Idempotency-Key": idempotency_key or uuid.uuid4().hex}
         return self._call(Job, "POST", "/v1/jobs", json=dict(spec), headers=headers)
 
@@ -186,17 +186,46 @@ class Client:
         target = Path(path)
         format = format or ("json" if target.suffix == ".json" else "ubj")
         query = _without_none(format=format, round=round)
+        return self._download(_job_path(job_id, "model"), query, target)
+
+    def download_predictions(
+        self,
+        job_id: str,
+        path: str | os.PathLike[str],
+        *,
+        format: Literal["parquet", "csv"] | None = None,
+    ) -> Path:
+        """Save a predict job's output as one file. By default `format` follows its ending."""
+        target = Path(path)
+        format = format or ("csv" if target.suffix.lower() == ".csv" else "parquet")
+        return self._download(_job_path(job_id, "predictions"), {"format": format}, target)
+
+    def predict(
+        self,
+        model: str,
+        source: Any,
+        path: str | os.PathLike[str],
+        *,
+        output: str = "prediction",
+        **data: Any,
+    ) -> Job:
+        """Score a URI, file or table with a model, and save the output. `data` are its fields."""
+        uri = source if isinstance(source, str) and "://" in source else self.upload(source).uri
+        spec = {"kind": "predict", "model": model, "data": {"input": uri, **data}, "output": output}
+        job = self.wait(self.submit(spec).id)
+        self.download_predictions(job.id, path)
+        return job
+
+    def _download(self, route: str, query: Mapping[str, Any], target: Path) -> Path:
         with tempfile.TemporaryDirectory(dir=target.parent) as folder:
             partial = Path(folder, target.name)
             digest = hashlib.sha256()
-            with (
-                self._open("GET", _job_path(job_id, "model"), params=query) as response,
-                partial.open("wb") as file,
-            ):
+            with self._open("GET", route, params=query) as response, partial.open("wb") as file:
                 for chunk in response.iter_bytes():
                     digest.update(chunk)
                     file.write(chunk)
-            if digest.hexdigest() != response.headers["Boostyard-Sha256"]:
+            # Predictions are made into one file as they are sent, so they have no checksum.
+            if response.headers.get("Boostyard-Sha256") not in (None, digest.hexdigest()):
                 raise BoostyardError("damaged_download", "The model arrived damaged. Try again.")
             partial.replace(target)
         return target

@@ -97,7 +97,7 @@ class Rank(View):
     pid: int | None
     device: str | None
     rows: int | None
-    """How many training rows it holds."""
+    """How many rows it trains on, or scores."""
 
 
 class Tracker(View):
@@ -153,6 +153,17 @@ class TrainResult(View):
     versions: dict[str, str]
 
 
+class PredictResult(View):
+    rows: int
+    uri: str
+    """The folder of Parquet parts. In the order of their names, they are in input order."""
+    metrics: dict[str, float | None] | None
+    """With `data.label`."""
+    files: int
+    timings: dict[str, float]
+    versions: dict[str, str]
+
+
 class Job(View):
     id: str
     kind: str
@@ -172,7 +183,7 @@ class Job(View):
     resources: Resources
     progress: Progress
     attempts: list[Attempt]
-    result: TrainResult | None
+    result: TrainResult | PredictResult | None
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None

@@ -4,7 +4,7 @@ import re
 import pytest
 
 import boostyard
-from boostyard import TrainSpec
+from boostyard.specs import ANY_SPEC
 from boostyard.views import Job, Metrics
 from boostyard_app.api import examples
 
@@ -29,7 +29,7 @@ def test_every_reference_resolves(document):
 
 def test_the_examples_are_valid():
     for example in examples.SPECS.values():
-        assert TrainSpec.model_validate(example["value"]).data.label
+        assert ANY_SPEC.validate_python(example["value"]).data_spec.train
     assert not Job.model_validate(examples.JOB).model_extra
     assert not Metrics.model_validate(examples.METRICS).model_extra
 

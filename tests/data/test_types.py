@@ -88,7 +88,7 @@ def test_integer_categories_are_named_or_marked_by_pandas(lake):
 
     assert [each.categories for each in prepared.plan.columns.features] == [[70], [-1, 5]]
     assert prepared.columns("e") == {"named": [70, None], "marked": [None, 5], "y": [1, 2]}
-    assert "In 'e', 2 values that the training data lacks" in prepared.warnings["unseen_category"]
+    assert "In 'e', 2 values that the model has not seen" in prepared.warnings["unseen_category"]
 
 
 @pytest.mark.parametrize(

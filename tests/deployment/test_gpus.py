@@ -90,7 +90,7 @@ def test_a_rank_that_does_not_get_its_gpu_fails_rather_than_train_on_the_cpu(clu
 
     job = failure_of(cluster, spec_for(uri, params=CUDA))
     assert (outcomes(job), job.progress.done) == (["gpu_unavailable"], 0)
-    assert "on worker 'gpu', and would have trained on" in job.error.message
+    assert "on worker 'gpu', and would have run on" in job.error.message
     cluster.wait_until_idle()
     pins = [line.message for line in cluster.client.logs(job.id) if "Pinned to" in line.message]
     assert sorted(pins) == ["Pinned to GPU-pretend-1.", "Pinned to GPU-pretend-2."]

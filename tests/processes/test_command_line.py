@@ -1,5 +1,6 @@
 import re
 
+import pandas as pd
 import pytest
 import xgboost
 
@@ -13,13 +14,13 @@ def train(embedded, tmp_path):
         tmp_path / "churn.csv", index=False
     )
 
-    def run(*arguments, url=embedded.url):
+    def run(*arguments, url=embedded.url, command="train"):
         environment = embedded.environment | {
             "BOOSTYARD_URL": url,
             "FORCE_COLOR": "1",
             "COLUMNS": "200",
         }
-        return embedded.run("train", *arguments, cwd=tmp_path, env=environment)
+        return embedded.run(command, *arguments, cwd=tmp_path, env=environment)
 
     return run
 
@@ -62,6 +63,26 @@ def test_a_mistake_gets_one_clear_line(train, tmp_path, arguments, advice):
     assert advice in failed.stderr.splitlines()[-1]
     assert "Traceback" not in failed.stderr
     assert not (tmp_path / "model.ubj").exists()
+
+
+def test_predict_saves_scores_and_show_explains(train, embedded, tmp_path):
+    train("churn.csv", "--label", "Churn", "--rounds", "20")
+    job = next(embedded.client.jobs())
+
+    for model in (job.id, "model.ubj"):
+        options = ["-o", "scores.csv", "--keep", "region", "--label", "Churn"]
+        done = train(model, "churn.csv", *options, command="predict")
+        assert re.search(r"input logloss .* auc 0\.9.*\nSaved 2,000 rows", done.stdout), done.stderr
+        assert "2000/2000" in done.stderr
+        scores = pd.read_csv(tmp_path / "scores.csv")
+        assert list(scores) == ["region", "prediction", "probability_No", "probability_Yes"]
+        assert (scores.prediction == mixed().label).mean() > 0.9
+
+    embedded.client.predict(job.id, mixed(), tmp_path / "scores.parquet")
+    chances = pd.read_parquet(tmp_path / "scores.parquet").probability_Yes
+    assert list(chances) == pytest.approx(list(scores.probability_Yes), abs=1e-6)
+    shown = train(job.id, command="show").stdout
+    assert re.search(r"train logloss 0\.\d+\nTop features:\n +\d+\.\d%  region\n", shown)
 
 
 def test_with_no_service_it_says_how_to_start_one(train):

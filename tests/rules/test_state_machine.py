@@ -44,7 +44,7 @@ class Walk:
             max_restarts=self.random.randint(0, 2),
             resources={"ranks": self.random.randint(1, 4), "cpus_per_rank": 1},
         )
-        self.job_ids.append(submission.submit(self.db, spec, ["file:///d"], None).id)
+        self.job_ids.append(submission.submit(self.db, None, spec, ["file:///d"], None).id)
 
     def steer(self):
         with suppress(Conflict):
@@ -76,9 +76,9 @@ class Walk:
             return
         rank = self.random.choice(self.claimed[-6:])
         options = [[self.success_of(rank)], [GONE]]
-        if rank.phase == "train":
+        if rank.phase == "run":
             loaded = messages.Loaded(
-                ranks=[messages.LoadedRank(pid=1, rows=1, device="cpu")] * rank.ranks
+                ranks=[messages.LoadedRank(number=0, pid=1, rows=1, device="cpu")] * rank.ranks
             )
             scored = [
                 messages.Scored(round=n + 1, scores={}) for n in range(self.random.randint(1, 9))
@@ -114,14 +114,14 @@ class Walk:
                 self.check_job(job, open_attempts.get(job.id))
 
     def check_job(self, job, attempt):
-        assert (job.state is JobState.RUNNING) == bool(attempt and attempt.phase == "train")
+        assert (job.state is JobState.RUNNING) == bool(attempt and attempt.phase == "run")
         if attempt:
             assert not job.state.is_final
             assert all(rank.released_at is None for rank in attempt.ranks), "a partial gang"
         if job.state is JobState.RUNNING and not job.stop_requested:
             assert len(attempt.ranks) == job.spec["resources"]["ranks"], "a partial gang"
         if job.state.is_final or job.id in self.ended:
-            outcome = job.state, job.finished_at, job.error, job.rounds_done, job.result
+            outcome = job.state, job.finished_at, job.error, job.done, job.result
             assert self.ended.setdefault(job.id, outcome) == outcome, "an ended job changed"
 
     def check_records(self):
@@ -137,7 +137,7 @@ class Walk:
                     state = event.state
                 assert state == job.state
                 rounds = session.scalars(select(RoundScores.round).filter_by(job_id=job.id))
-                assert sorted(rounds) == list(range(1, job.rounds_done + 1))
+                assert sorted(rounds) == list(range(1, job.done + 1))
                 charges = Counter(each.phase for each in job.attempts if each.charged)
                 assert max(charges.values(), default=0) <= job.spec["max_restarts"]
             assert not session.scalar(select(Rank.id).where(Rank.released_at.is_(None)))

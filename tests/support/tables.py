@@ -1,5 +1,6 @@
 """Seeded data, and ways to hand it to a cluster and to look at the model that comes back."""
 
+import io
 import json
 import secrets
 
@@ -79,3 +80,29 @@ def auc(labels, scores):
 
 def rmse(labels, predictions):
     return float(np.sqrt(np.mean((np.asarray(labels, float) - predictions) ** 2)))
+
+
+def predict_spec(model, uri, ranks=2, data=None, **more):
+    return {
+        "kind": "predict",
+        "model": getattr(model, "id", model),
+        "data": {"input": uri, **(data or {})},
+        "resources": {"ranks": ranks, "cpus_per_rank": 1, **more.pop("resources", {})},
+        **more,
+    }
+
+
+def output_of(cluster, job):
+    response = cluster.http.get(f"/v1/jobs/{job.id}/predictions")
+    response.raise_for_status()
+    return pd.read_parquet(io.BytesIO(response.content))
+
+
+def scored(cluster, model, uri, **options):
+    return output_of(cluster, cluster.train(predict_spec(model, uri, **options)))
+
+
+def put_model(cluster, booster, ending="ubj"):
+    path = cluster.data_root / f"{secrets.token_hex(6)}.{ending}"
+    booster.save_model(path)
+    return path.as_uri()

@@ -6,23 +6,13 @@ import numpy as np
 import pytest
 
 from boostyard import ApiError
-from tests.support.faults import assert_ends_as, kill, submit_with_gate
+from tests.support.faults import assert_ends_as, held_at, kill
 from tests.support.jobs import ENDLESS, busy, outcomes, wait_for, wait_for_round, warnings_of
 from tests.support.tables import booster_of, mixed, numbers, put, spec_for
 from tests.support.waiting import until
 
 SAMPLED = {"subsample": 0.7, "colsample_bytree": 0.8, "colsample_bynode": 0.8, "seed": 3}
 EVERY_FIVE = {"every_rounds": 5, "keep": 3}
-
-
-def held_at(cluster, spec, folder, last_checkpoint):
-    job = submit_with_gate(cluster, spec, folder)
-
-    def is_held(_):
-        return last_checkpoint in [each.round for each in cluster.client.checkpoints(job.id)]
-
-    wait_for(cluster, job, is_held, f"checkpoint {last_checkpoint} is recorded")
-    return cluster.client.job(job.id)
 
 
 def stored_checkpoint(cluster, job, round, format="ubj"):

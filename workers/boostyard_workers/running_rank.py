@@ -5,9 +5,19 @@ from collections.abc import Callable
 from typing import Any
 
 from boostyard.views import Notice
-from boostyard_app.messages import REPORT, Exited, GroupBroke, Logged, Orders, Report, Started
+from boostyard_app.messages import (
+    REPORT,
+    Exited,
+    GroupBroke,
+    Logged,
+    Orders,
+    Phase,
+    Report,
+    Started,
+)
 from boostyard_workers import exits
 from boostyard_workers.activity import ActivityMeter
+from boostyard_workers.children.entry import Role
 from boostyard_workers.children.errand import Errand
 from boostyard_workers.processes import Child
 
@@ -28,10 +38,11 @@ class RunningRank:
         self._tracker: Child | None = None
 
         assignment = errand.assignment
-        if assignment.rank == 0 and assignment.ranks > 1:
+        role: Role = "prepare" if assignment.phase is Phase.PREPARE else assignment.spec.kind
+        if role == "train" and assignment.rank == 0 and assignment.ranks > 1:
             self._tracker = Child("tracker", errand, MAX_LOG_LINE_BYTES)
         try:
-            self._main = Child(assignment.phase.value, errand, MAX_LOG_LINE_BYTES)
+            self._main = Child(role, errand, MAX_LOG_LINE_BYTES)
         except BaseException:
             if self._tracker:
                 self._tracker.kill()

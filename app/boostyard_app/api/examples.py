@@ -27,6 +27,14 @@ SPECS: dict[str, Example] = {
             "resources": {"ranks": 2, "cpus_per_rank": 4},
         },
     },
+    "predict": {
+        "summary": "Score a folder with another job's model",
+        "value": {
+            "kind": "predict",
+            "model": "job_9d2e71c04ab85f36e1a7",
+            "data": {"input": "s3://lake/churn/today/", "keep": ["customerID"]},
+        },
+    },
 }
 
 JOB: dict[str, Any] = {

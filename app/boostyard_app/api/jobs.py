@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Body, Depends, Header, Query, Response
 from pydantic import StringConstraints
 
-from boostyard.specs import TrainSpec
+from boostyard.specs import AnySpec
 from boostyard.views import Job, JobState, Page
 from boostyard_app.api import examples
 from boostyard_app.api.context import NO_NUL, PathText, ServiceDep, WindowDep
@@ -32,13 +32,14 @@ router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
     responses=documented(409, 415),
 )
 def submit_job(
-    spec: Annotated[TrainSpec, Body(openapi_examples=examples.SPECS)],
+    spec: Annotated[AnySpec, Body(openapi_examples=examples.SPECS)],
     response: Response,
     service: ServiceDep,
     idempotency_key: IdempotencyKey = None,
 ) -> Job:
     """Accept a job. Whatever needs its data to check is checked next, while it is `preparing`."""
-    job = submission.submit(service.db, spec, service.settings.data_roots, idempotency_key)
+    roots = service.settings.data_roots
+    job = submission.submit(service.db, service.storage, spec, roots, idempotency_key)
     response.headers["Location"] = f"{router.prefix}/{job.id}"
     return job
 

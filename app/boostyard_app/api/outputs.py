@@ -1,17 +1,17 @@
 """Routes for what a job produces."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query
 from fastapi.responses import StreamingResponse
 
 from boostyard.specs import MAX_RANKS, MAX_ROUNDS
 from boostyard.views import Checkpoint, Event, LogLine, Metrics, Page
-from boostyard_app.api import examples
+from boostyard_app.api import examples, prediction_files
 from boostyard_app.api.context import PathText, ServiceDep, WindowDep
 from boostyard_app.api.problems import documented
 from boostyard_app.messages import ModelFormat
-from boostyard_app.services import job_views
+from boostyard_app.services import job_views, predictions
 
 MEDIA_TYPES = {"ubj": "application/octet-stream", "json": "application/json"}
 
@@ -71,3 +71,23 @@ def download_model(
     }
     chunks = service.storage.stream(stored)
     return StreamingResponse(chunks, headers=headers, media_type=MEDIA_TYPES[format])
+
+
+@router.get(
+    "/predictions",
+    response_class=StreamingResponse,
+    responses={
+        200: {"content": {kind: {} for kind in prediction_files.MEDIA_TYPES.values()}},
+        **documented(409),
+    },
+)
+def download_predictions(
+    job_id: PathText, service: ServiceDep, format: Literal["parquet", "csv"] = "parquet"
+) -> StreamingResponse:
+    """A predict job's output as one file, in input order. The CSV is safe in a spreadsheet."""
+    parts = predictions.output_of(service.db, job_id)
+    return StreamingResponse(
+        prediction_files.joined(service.storage, parts, format),
+        headers={"Content-Disposition": f'attachment; filename="{job_id}.{format}"'},
+        media_type=prediction_files.MEDIA_TYPES[format],
+    )

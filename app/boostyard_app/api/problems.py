@@ -11,6 +11,7 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from boostyard.specs import KINDS
 from boostyard.views import FieldError, Problem
 from boostyard_app import db
 from boostyard_app.refusals import Invalid, Refusal
@@ -70,12 +71,19 @@ def _as_refusal(errors: Sequence[Mapping[str, Any]]) -> Invalid:
         return Invalid.field("invalid_json", "body", message)
     fields = [
         FieldError(
-            field=_printable(".".join(map(str, error["loc"][1:]))) or error["loc"][0],
+            field=_printable(_field_of(error["loc"])),
             message=_printable(_as_sentence(error["msg"].removeprefix("Value error, "))),
         )
         for error in errors
     ]
     return Invalid("invalid_spec" if first["loc"][0] == "body" else "invalid_parameter", fields)
+
+
+def _field_of(location: Sequence[Any]) -> str:
+    source, *path = location
+    if source == "body" and path[:1] and path[0] in KINDS:  # pydantic names the union's branch.
+        path = path[1:]
+    return ".".join(map(str, path)) or str(source)
 
 
 def _as_sentence(text: str) -> str:

@@ -1,11 +1,7 @@
 """How much memory a job's ranks will need. `make bench-memory` holds this to measured peaks."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from pydantic import BaseModel
 
-from boostyard import params as xgboost_params
 from boostyard_app.messages import DataSize
 
 MIB = 2**20
@@ -34,10 +30,16 @@ class Footprint(BaseModel):
         return CUDA_BYTES + self.shared_on_gpu // ranks
 
 
+def footprint_of_predicting(size: DataSize, *, on_gpu: bool) -> Footprint:
+    """It streams. Only for metrics does one rank gather a few values of every row."""
+    for_metrics = size.eval_rows * size.outputs * ROW_OUTPUT_BYTES
+    return Footprint(own=RANK_BYTES + PAGING_BYTES + CUDA_BYTES * on_gpu + for_metrics, shared=0)
+
+
 def footprint_of(
-    size: DataSize, params: Mapping[str, Any], *, on_gpu: bool, external_memory: bool
+    size: DataSize, *, is_binned: bool, on_gpu: bool, external_memory: bool
 ) -> Footprint:
-    cell_bytes = BINNED_CELL_BYTES if xgboost_params.uses_shared_bins(params) else PLAIN_CELL_BYTES
+    cell_bytes = BINNED_CELL_BYTES if is_binned else PLAIN_CELL_BYTES
     for_cells = size.row_cells * (size.train_rows * cell_bytes + size.eval_rows * EVAL_CELL_BYTES)
     for_rows = (size.train_rows + size.eval_rows) * size.outputs * ROW_OUTPUT_BYTES
     own = RANK_BYTES + (PAGING_BYTES if external_memory else 0)

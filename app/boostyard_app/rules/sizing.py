@@ -7,10 +7,10 @@ from dataclasses import replace
 from pydantic import BaseModel
 
 from boostyard import params as xgboost_params
-from boostyard.specs import TrainSpec
+from boostyard.specs import AnySpec
 from boostyard_app.messages import DataSize
 from boostyard_app.rules.capacity import Node, Shape, pack
-from boostyard_app.rules.footprint import Footprint, footprint_of
+from boostyard_app.rules.footprint import Footprint, footprint_of, footprint_of_predicting
 
 CELLS_PER_CPU = 200_000
 ROWS_PER_RANK = 1_000_000
@@ -32,20 +32,31 @@ class Demand(BaseModel):
     row_cells: int
 
 
-def demand_of(spec: TrainSpec, size: DataSize) -> Demand:
-    resources, params = spec.resources, xgboost_params.canonical(spec.params)
+def demand_of(spec: AnySpec, size: DataSize) -> Demand:
+    resources, on_gpu = spec.resources, spec.resources.gpus_per_rank > 0
     ranks = None if resources.ranks == "auto" else resources.ranks
     external_memory = None if resources.external_memory == "auto" else resources.external_memory
-    on_gpu = resources.gpus_per_rank > 0
+    if spec.kind == "predict":
+        in_memory = on_disk = footprint_of_predicting(size, on_gpu=on_gpu)
+        external_memory = False
+    else:
+        in_memory, on_disk = (
+            footprint_of(size, is_binned=spec.shares_bins(), on_gpu=on_gpu, external_memory=each)
+            for each in (False, True)
+        )
+        if spec.single_rank_cause():
+            ranks = 1
+        if not xgboost_params.can_page(xgboost_params.canonical(spec.params)):
+            external_memory = False
     return Demand(
-        ranks=1 if spec.single_rank_cause() else ranks,
+        ranks=ranks,
         min_ranks=resources.min_ranks,
         cpus=None if resources.cpus_per_rank == "auto" else resources.cpus_per_rank,
         gpus=resources.gpus_per_rank,
         memory=resources.memory_per_rank,
-        external_memory=external_memory if xgboost_params.can_page(params) else False,
-        in_memory=footprint_of(size, params, on_gpu=on_gpu, external_memory=False),
-        on_disk=footprint_of(size, params, on_gpu=on_gpu, external_memory=True),
+        external_memory=external_memory,
+        in_memory=in_memory,
+        on_disk=on_disk,
         rows=size.train_rows,
         row_cells=size.row_cells,
     )

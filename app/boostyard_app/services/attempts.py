@@ -35,12 +35,12 @@ def _fresh(session: Session, query: Select[Attempt]) -> Attempt | None:
 
 
 def public_number(attempt: Attempt) -> int | None:
-    """Clients see the attempts at training alone."""
-    return attempt.number if attempt.phase is Phase.TRAIN else None
+    """Clients do not see the attempts at preparing."""
+    return attempt.number if attempt.phase is Phase.RUN else None
 
 
 def title(rank: Rank) -> str:
-    role = f"rank {rank.number}" if rank.attempt.phase is Phase.TRAIN else "preparing"
+    role = f"rank {rank.number}" if rank.attempt.phase is Phase.RUN else "preparing"
     return f"{role} on worker {rank.worker!r}"
 
 
@@ -51,7 +51,7 @@ def tell_workers(session: Session, attempt: Attempt) -> None:
 
 def rewind(session: Session, job: Job, round: int) -> None:
     """Forget the rounds that a new attempt will train again."""
-    job.rounds_done = round
+    job.done = round
     later = RoundScores.job_id == job.id, RoundScores.round > round
     session.execute(delete(RoundScores).where(*later))
 
@@ -96,7 +96,7 @@ def abandon(
 
     attempt.charged = restart.charged
     job.not_before = at + timedelta(seconds=restart.delay_seconds)
-    if attempt.phase is Phase.TRAIN:
+    if attempt.phase is Phase.RUN:
         moves.move(session, job, JobState.QUEUED, cause, at, attempt.number)
     else:
         moves.note(session, job, cause, at)
@@ -105,7 +105,7 @@ def abandon(
 
 def ask_to_give_way(session: Session, attempt: Attempt, cause: Notice, at: datetime) -> None:
     """Have an attempt checkpoint after its round, and end. One with no round to lose ends now."""
-    if attempt.training_since is None:
+    if attempt.training_since is None or attempt.job.kind == "predict":
         abandon(session, attempt, cause, at)
     elif attempt.give_way is None:
         attempt.give_way = cause

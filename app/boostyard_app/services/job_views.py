@@ -56,16 +56,18 @@ def list_jobs(
 def metrics(db: Database, job_id: str, after: int) -> views.Metrics:
     with db.read() as session:
         _require(session, job_id)
-        trainings = Attempt.job_id == job_id, Attempt.phase == Phase.TRAIN
+        trainings = Attempt.job_id == job_id, Attempt.phase == Phase.RUN
         attempt = session.scalar(select(func.max(Attempt.number)).where(*trainings))
         later = RoundScores.job_id == job_id, RoundScores.round > after
         query = select(RoundScores.round, RoundScores.scores).where(*later)
         rows = session.execute(query.order_by(RoundScores.round)).all()
     series: dict[str, dict[str, list[float | None]]] = {}
-    for row in rows:
+    for at, row in enumerate(rows):
         for name, scores in row.scores.items():
             for metric, value in scores.items():
-                series.setdefault(name, {}).setdefault(metric, []).append(value)
+                if metric not in series.setdefault(name, {}):  # A plugin's may skip rounds.
+                    series[name][metric] = [None] * len(rows)
+                series[name][metric][at] = value
     return views.Metrics(attempt=attempt or 0, rounds=[row.round for row in rows], metrics=series)
 
 
@@ -123,7 +125,9 @@ def model(db: Database, job_id: str, format: ModelFormat, round: int | None) -> 
         kept = sorted(session.scalars(select(Checkpoint.round).where(Checkpoint.job_id == job_id)))
     hint = f"?round= can pick {listing(kept)}." if kept else "It has no checkpoints."
     if round is None:
-        raise Conflict("model_not_ready", f"The job is {job.state}, so it has no model. {hint}")
+        raise Conflict(
+            "model_not_ready", f"This {job.kind} job is {job.state}, so it has no model. {hint}"
+        )
     raise NotFound("checkpoint_not_found", f"The job has no checkpoint of round {round}. {hint}")
 
 
@@ -135,8 +139,10 @@ def _require(session: Session, job_id: str) -> Job:
 
 
 def _job(job: Job) -> views.Job:
-    trainings = [attempt for attempt in job.attempts if attempt.phase is Phase.TRAIN]
-    total = job.spec["num_boost_round"]
+    trainings = [attempt for attempt in job.attempts if attempt.phase is Phase.RUN]
+    is_training = job.kind == "train"
+    total = job.spec["num_boost_round"] if is_training else job.demand.rows if job.demand else 0
+    result_view = views.TrainResult if is_training else views.PredictResult
     return views.Job(
         id=job.id,
         kind=job.kind,
@@ -153,13 +159,13 @@ def _job(job: Job) -> views.Job:
         spec=job.spec,
         resources=job.resources or views.Resources(),
         progress=views.Progress(
-            done=job.rounds_done,
+            done=job.done,
             total=total,
-            unit="rounds",
-            eta_seconds=_eta(trainings[-1], job.rounds_done, total) if trainings else None,
+            unit="rounds" if is_training else "rows",
+            eta_seconds=_eta(trainings[-1], job.done, total) if trainings else None,
         ),
         attempts=[_attempt(attempt) for attempt in trainings],
-        result=views.TrainResult.model_validate(job.result) if job.result else None,
+        result=result_view.model_validate(job.result) if job.result else None,
         created_at=job.created_at,
         started_at=job.started_at,
         finished_at=job.finished_at,

@@ -33,6 +33,8 @@ def stop(db: Database, job_id: str) -> None:
             return
         if job.state.is_final:
             raise _already_ended(job)
+        if job.kind != "train":
+            raise Conflict("job_not_stoppable", "Only training can stop early. Cancel this job.")
         has_checkpoint = session.scalar(select(exists().where(Checkpoint.job_id == job.id)))
         if job.state is not JobState.RUNNING and not has_checkpoint:
             message = f"The job is {job.state}, and has no model to keep yet. Cancel it instead."

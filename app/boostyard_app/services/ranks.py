@@ -4,10 +4,10 @@ from collections.abc import Collection
 
 from sqlalchemy import select
 
-from boostyard.specs import TrainSpec
+from boostyard.specs import ANY_SPEC
 from boostyard_app.db import Database, now
 from boostyard_app.messages import Assignment, Orders, SavedCheckpoint
-from boostyard_app.services import attempts, folders
+from boostyard_app.services import attempts, folders, predictions
 from boostyard_app.tables import Attempt, Checkpoint, Job, Rank
 
 
@@ -40,13 +40,14 @@ def claim(db: Database, incarnation: str, rank_id: int) -> Assignment | None:
             cpus=rank.cpus,
             gpu=rank.gpu,
             external_memory=bool(job.resources and job.resources.external_memory),
-            spec=TrainSpec.model_validate(job.spec),
+            spec=ANY_SPEC.validate_python(job.spec),
             inputs=job.inputs,
             plan=job.plan,
             checkpoints=[
                 SavedCheckpoint(round=checkpoint.round, booster=checkpoint.booster)
                 for checkpoint in session.scalars(kept.order_by(Checkpoint.round.desc()))
             ],
+            parts_done=predictions.parts_of(session, job.id, before_attempt=attempt.number),
             is_restart=attempt.number > 1 or job.resumed_from is not None,
             stop_requested=job.stop_requested,
             prefix=folders.of_attempt(cluster_id, job.id, attempt.phase, attempt.number),
@@ -55,13 +56,26 @@ def claim(db: Database, incarnation: str, rank_id: int) -> Assignment | None:
 
 def orders(db: Database, rank_ids: Collection[int]) -> dict[int, Orders | None]:
     """What each of these ranks should do. None means that its attempt is over."""
-    columns = select(Rank.id, Attempt.tracker, Attempt.give_way, Job.stop_requested)
+    columns = select(
+        Rank.id,
+        Attempt.tracker,
+        Attempt.give_way,
+        Job.stop_requested,
+        Job.kind,
+        Job.done,
+        Job.demand,
+    )
     query = columns.join(Rank.attempt).join(Attempt.job)
     with db.read() as session:
         rows = session.execute(query.where(Rank.id.in_(rank_ids), Attempt.ended_at.is_(None)))
         going_on = {
             row.id: Orders(
-                tracker=row.tracker, stop=row.stop_requested, give_way=row.give_way is not None
+                tracker=row.tracker,
+                stop=row.stop_requested,
+                give_way=row.give_way is not None,
+                all_parts_done=row.kind == "predict"
+                and row.demand is not None
+                and row.done == row.demand.rows,
             )
             for row in rows
         }

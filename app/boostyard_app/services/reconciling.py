@@ -99,11 +99,11 @@ def _status(attempt: Attempt, by_name: Mapping[str, Worker]) -> deadlines.Attemp
 
 def _run_deadline(attempt: Attempt) -> datetime | None:
     allowed = attempt.job.spec["timeout_seconds"]
-    if allowed is None or attempt.phase is not Phase.TRAIN:
+    if allowed is None or attempt.phase is not Phase.RUN:
         return None
     remaining = timedelta(seconds=allowed)
     for earlier in attempt.job.attempts:
-        if earlier.phase is Phase.TRAIN and earlier.ended_at:
+        if earlier.phase is Phase.RUN and earlier.ended_at:
             remaining -= earlier.ended_at - earlier.started_at
     return attempt.started_at + remaining
 

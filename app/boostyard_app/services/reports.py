@@ -12,12 +12,12 @@ from typing import Any
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from boostyard.specs import TrainSpec
+from boostyard.specs import ANY_SPEC
 from boostyard.views import JobState, Notice
 from boostyard_app import messages
 from boostyard_app.db import Database, now
 from boostyard_app.rules.sizing import demand_of
-from boostyard_app.services import attempts, garbage, moves
+from boostyard_app.services import attempts, garbage, moves, predictions
 from boostyard_app.tables import Checkpoint, LogLine, Rank, RoundScores
 
 
@@ -62,6 +62,8 @@ class _Recorder:
                 self._scored(report)
             case messages.Checkpointed():
                 self._checkpointed(report.checkpoint)
+            case messages.PartDone():
+                predictions.add_part(self.session, attempt, report.part, self.at)
             case messages.Warned():
                 if report.warning not in self.job.warnings:
                     self.job.warnings = [*self.job.warnings, report.warning]
@@ -85,18 +87,21 @@ class _Recorder:
             self.attempt.start_round = round
             attempts.rewind(self.session, self.job, round)
             self._discard([each for each in self._checkpoints() if each.round > round])
+        elif round > self.attempt.start_round:  # They are the rounds of its `init_model`.
+            self.attempt.start_round, self.job.done = round, max(round, self.job.done)
 
     def _loaded(self, report: messages.Loaded) -> None:
-        for rank, loaded in zip(self.attempt.ranks, report.ranks, strict=True):
+        for loaded in report.ranks:
+            rank = self.attempt.ranks[loaded.number]
             rank.pid, rank.rows, rank.device = loaded.pid, loaded.rows, loaded.device
         self.attempt.stepped_at = self.at
         self.attempt.training_since = self.attempt.training_since or self.at
 
     def _scored(self, report: messages.Scored) -> None:
-        if report.round > self.job.rounds_done:
+        if report.round > self.job.done:
             scores = RoundScores(job_id=self.job.id, round=report.round, scores=report.scores)
             self.session.add(scores)
-            self.job.rounds_done = report.round
+            self.job.done = report.round
             self.attempt.stepped_at = self.at
 
     def _checkpointed(self, saved: messages.SavedCheckpoint) -> None:
@@ -139,9 +144,9 @@ class _Recorder:
     def _prepared(self, report: messages.Prepared) -> None:
         size = report.size
         self.job.plan = report.plan
-        self.job.demand = demand_of(TrainSpec.model_validate(self.job.spec), size)
+        self.job.demand = demand_of(ANY_SPEC.validate_python(self.job.spec), size)
         attempts.close(self.session, self.attempt, "succeeded", self.at)
-        message = f"Found {size.train_rows:,} training rows and {size.features:,} features."
+        message = f"Found {size.train_rows:,} rows and {size.features:,} features."
         why = Notice(code="prepared", message=message)
         moves.move(self.session, self.job, JobState.QUEUED, why, self.at)
 
@@ -149,7 +154,10 @@ class _Recorder:
         result: dict[str, Any] = report.result
         self.job.booster, self.job.result = report.booster, result
         attempts.close(self.session, self.attempt, "succeeded", self.at)
-        why = Notice(
-            code=result["stop_reason"], message=f"The model has {result['rounds']} rounds."
-        )
+        if self.job.kind == "predict":
+            self.job.warnings = [*self.job.warnings, *predictions.warnings(self.session, self.job)]
+            why = Notice(code="completed", message=f"It scored {result['rows']:,} rows.")
+        else:
+            message = f"The model has {result['rounds']} rounds."
+            why = Notice(code=result["stop_reason"], message=message)
         moves.move(self.session, self.job, JobState.SUCCEEDED, why, self.at, self.attempt.number)

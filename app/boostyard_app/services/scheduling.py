@@ -124,14 +124,14 @@ class _Pass:
                 attempts.ask_to_give_way(self._session, attempt, cause, self.at)
         for start in decision.starts:
             if job := self._lock_if(start.job_id, JobState.QUEUED):
-                self._start_training(job, start)
+                self._start(job, start)
         return decision.reasons
 
     def _gangs(self) -> list[Gang]:
         held: dict[int, dict[str, Room]] = {}
         gangs = {}
         for rank, attempt, priority, seq in self._held:
-            if attempt.phase is Phase.TRAIN:
+            if attempt.phase is Phase.RUN:
                 rooms = held.setdefault(attempt.id, {})
                 rooms[rank.worker] = rooms.get(rank.worker, Room()) + room_of(rank)
                 leaving = bool(attempt.ended_at or attempt.give_way)
@@ -143,9 +143,10 @@ class _Pass:
         job = moves.try_lock_job(self._session, job_id)
         return job if job and job.state is state else None
 
-    def _start_training(self, job: Job, start: Start) -> None:
-        attempt = self._open(job, Phase.TRAIN, start)
-        attempts.rewind(self._session, job, attempt.start_round)
+    def _start(self, job: Job, start: Start) -> None:
+        attempt = self._open(job, Phase.RUN, start)
+        if job.kind == "train":
+            attempts.rewind(self._session, job, attempt.start_round)
         if start.rank_room.cpus:  # A delivery reserves nothing, and says nothing of the job's size.
             job.xgboost_version = self._workers[start.workers[0]].xgboost_version
             job.resources = Resources(

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import time
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -11,13 +12,13 @@ from sqlalchemy.orm import Session
 
 from boostyard import views
 from boostyard.errors import BoostyardError
-from boostyard.specs import TRAIN_SET, TrainSpec
+from boostyard.specs import ANY_SPEC, JOB_REFERENCE, TRAIN_SET, AnySpec
 from boostyard.views import JobState, Notice
 from boostyard_app import db as database
 from boostyard_app import locations
 from boostyard_app.db import Database
-from boostyard_app.messages import Inputs, StoredBooster, Upload
-from boostyard_app.refusals import Conflict, Invalid, Unavailable
+from boostyard_app.messages import Inputs, StoredBooster, StoredObject, Upload
+from boostyard_app.refusals import Conflict, Invalid, NotFound, Unavailable
 from boostyard_app.services import folders, job_views, moves
 from boostyard_app.storage import DamagedObject, Storage
 from boostyard_app.tables import (
@@ -35,17 +36,44 @@ CHECKPOINTS_INHERITED = 2
 
 
 def submit(
-    db: Database, spec: TrainSpec, data_roots: Sequence[str], idempotency_key: str | None
+    db: Database,
+    storage: Storage,
+    spec: AnySpec,
+    data_roots: Sequence[str],
+    idempotency_key: str | None,
 ) -> views.Job:
     """Store a job, or return the original if the key was seen before."""
     request = json.dumps(spec.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
+    job_id, model = folders.new_id("job"), None
+    if reference := JOB_REFERENCE.fullmatch(spec.model_reference or ""):
+        with db.read() as session:  # The other job may have been deleted since.
+            if seen := _seen_before(session, request, idempotency_key):
+                return job_views.read(session, seen)
+            _check_inputs(session, spec, data_roots, lock=False)
+        model = _copy_model(db, storage, spec, reference, folders.of_plan(db.cluster_id, job_id))
 
     def create(session: Session, job: Job, at: datetime) -> None:
         job.plan_owner = job.id
         accepted = Notice(code="submitted", message="The job was accepted.")
         _enter(session, job, spec, data_roots, JobState.PREPARING, accepted, at)
+        job.inputs = job.inputs.model_copy(update={"model": model})
 
-    return _accept(db, folders.new_id("job"), request, idempotency_key, create)
+    return _accept(db, job_id, request, idempotency_key, create)
+
+
+def _copy_model(
+    db: Database, storage: Storage, spec: AnySpec, reference: re.Match[str], folder: str
+) -> StoredObject:
+    """A copy, so that the other job can be deleted, or can prune that checkpoint."""
+    field = "init_model" if spec.kind == "train" else "model"
+    try:
+        stored = job_views.model(db, reference[1], "ubj", int(reference[2] or 0) or None)
+    except (NotFound, Conflict) as refusal:
+        raise Invalid.field(refusal.code, field, refusal.message) from None
+    copy = storage.write(f"{folder}/given-model.ubj", storage.stream(stored))
+    if copy.sha256 != stored.sha256:
+        raise DamagedObject(stored.key, "does not match its checksum")
+    return copy
 
 
 def resume(
@@ -70,20 +98,20 @@ def resume(
         job.plan, job.plan_owner, job.demand = original.plan, original.plan_owner, original.demand
         job.resources, job.xgboost_version = original.resources, original.xgboost_version
         job.warnings = original.warnings
-        job.rounds_done = max(inherited)
-        if job.rounds_done < checkpoints[0].round:
+        job.done = max(inherited)
+        if job.done < checkpoints[0].round:
             message = f"The checkpoint of round {checkpoints[0].round} is damaged or missing."
             job.warnings = [*job.warnings, Notice(code="checkpoint_damaged", message=message)]
 
-        why = Notice(code="resumed", message=f"It goes on from round {job.rounds_done}.")
-        spec = TrainSpec.model_validate(original.spec)
+        why = Notice(code="resumed", message=f"It goes on from round {job.done}.")
+        spec = ANY_SPEC.validate_python(original.spec)
         _enter(session, job, spec, data_roots, JobState.QUEUED, why, at)
         session.add_all(
             Checkpoint(job_id=job.id, round=round, attempt=0, booster=booster, created_at=at)
             for round, booster in inherited.items()
         )
         history = select(literal(job.id), RoundScores.round, RoundScores.scores).where(
-            RoundScores.job_id == original.id, RoundScores.round <= job.rounds_done
+            RoundScores.job_id == original.id, RoundScores.round <= job.done
         )
         session.execute(insert(RoundScores).from_select(["job_id", "round", "scores"], history))
 
@@ -149,7 +177,7 @@ def _seen_before(session: Session, request: str, idempotency_key: str | None) ->
 def _enter(
     session: Session,
     job: Job,
-    spec: TrainSpec,
+    spec: AnySpec,
     data_roots: Sequence[str],
     state: JobState,
     why: Notice,
@@ -166,12 +194,11 @@ def _enter(
 
 
 def _check_inputs(
-    session: Session, spec: TrainSpec, data_roots: Sequence[str]
+    session: Session, spec: AnySpec, data_roots: Sequence[str], *, lock: bool = True
 ) -> dict[str, Dataset]:
     """Refuse what the job may not read, and lock its datasets against deletion."""
     datasets = {}
-    for name, uris in spec.data.uris().items():
-        field = "data.train" if name == TRAIN_SET else f"data.evals.{name}"
+    for field, uris in _uris_by_field(spec).items():
         for uri in uris:
             if not uri.startswith(locations.DATASET_SCHEME):
                 try:
@@ -180,12 +207,23 @@ def _check_inputs(
                     raise Invalid.field(error.code, field, error.message) from None
                 continue
             query = select(Dataset).where(Dataset.id == uri.removeprefix(locations.DATASET_SCHEME))
-            dataset = session.scalar(query.with_for_update(read=True))
+            dataset = session.scalar(query.with_for_update(read=True) if lock else query)
             if dataset is None:
                 message = f"There is no dataset {uri!r}. Upload it with POST /v1/datasets."
                 raise Invalid.field("dataset_not_found", field, message)
             datasets[uri] = dataset
     return datasets
+
+
+def _uris_by_field(spec: AnySpec) -> dict[str, list[str]]:
+    main, model = ("data.train", "init_model") if spec.kind == "train" else ("data.input", "model")
+    fields = {
+        main if name == TRAIN_SET else f"data.evals.{name}": uris
+        for name, uris in spec.data_spec.uris().items()
+    }
+    if spec.model_reference and "://" in spec.model_reference:
+        fields[model] = [spec.model_reference]
+    return fields
 
 
 def _checkpoints_to_resume(session: Session, job_id: str) -> Sequence[Checkpoint]:

@@ -61,7 +61,7 @@ def upgrade() -> None:
         sa.Column("demand", sa.JSON(), nullable=True),
         sa.Column("resources", sa.JSON(), nullable=True),
         sa.Column("xgboost_version", sa.Text(), nullable=True),
-        sa.Column("rounds_done", sa.BigInteger(), nullable=False),
+        sa.Column("done", sa.BigInteger(), nullable=False),
         sa.Column("booster", sa.JSON(), nullable=True),
         sa.Column("result", sa.JSON(), nullable=True),
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
@@ -213,6 +213,17 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("pk_log_lines")),
     )
     op.create_index(op.f("ix_log_lines_job_id_id"), "log_lines", ["job_id", "id"], unique=False)
+    op.create_table(
+        "prediction_parts",
+        sa.Column("job_id", sa.Text(), nullable=False),
+        sa.Column("number", sa.BigInteger(), nullable=False),
+        sa.Column("attempt", sa.BigInteger(), nullable=False),
+        sa.Column("part", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["job_id"], ["jobs.id"], name=op.f("fk_prediction_parts_job_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("job_id", "number", name=op.f("pk_prediction_parts")),
+    )
     op.create_table(
         "round_scores",
         sa.Column("job_id", sa.Text(), nullable=False),

@@ -12,7 +12,7 @@ from boostyard_workers.children import failures
 from boostyard_workers.children.errand import Errand, Probe
 from boostyard_workers.children.link import Link
 
-Role = Literal["probe", "prepare", "tracker", "train"]
+Role = Literal["probe", "predict", "prepare", "tracker", "train"]
 
 
 def main(role: Role, errand_json: str, link_socket: socket.socket, output: socket.socket) -> None:

@@ -20,7 +20,7 @@ class Errand(BaseModel):
 
     @property
     def title(self) -> str:
-        is_rank = self.assignment.phase is Phase.TRAIN
+        is_rank = self.assignment.phase is Phase.RUN
         role = f"rank {self.assignment.rank}" if is_rank else "preparing"
         return f"{role} on worker {self.worker!r}"
 

@@ -4,13 +4,17 @@ import os
 import shutil
 import socket
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from pydantic import BaseModel
 
 from boostyard.views import Notice
-from boostyard_app.messages import Orders, TrackerAddress, Warned
+from boostyard_app.messages import Orders, Warned
+
+Given = TypeVar("Given")
 
 
 class Link:
@@ -30,11 +34,11 @@ class Link:
     def warn(self, code: str, message: str) -> None:
         self.send(Warned(warning=Notice(code=code, message=message)))
 
-    def wait_for_tracker(self) -> TrackerAddress:
+    def wait_for(self, order: Callable[[Orders], Given | None]) -> Given:
         with self._orders_changed:
-            while self.orders.tracker is None:
+            while not (given := order(self.orders)):
                 self._orders_changed.wait()
-            return self.orders.tracker
+            return given
 
     def wait_to_be_ended(self) -> None:
         self._listener.join()

@@ -16,6 +16,7 @@ with suppress(ImportError):
     __import__("pandas")
 
 import boostyard_workers.children.entry  # noqa: E402
+import boostyard_workers.children.predict  # noqa: E402
 import boostyard_workers.children.prepare  # noqa: E402
 import boostyard_workers.children.probe  # noqa: E402
 import boostyard_workers.children.tracker  # noqa: E402

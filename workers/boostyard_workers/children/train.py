@@ -4,12 +4,12 @@ Every rank takes the same steps, since each may wait for the others. Rank 0 alon
 history, writes the checkpoints and reports.
 """
 
+import functools
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from enum import IntEnum
-from importlib.metadata import version
 
 import numpy as np
 import pyarrow
@@ -18,21 +18,24 @@ from xgboost.core import XGBoostError
 
 from boostyard import views
 from boostyard.errors import BoostyardError
+from boostyard.params import is_maximized
+from boostyard.specs import TRAIN_SET
 from boostyard_app import messages
+from boostyard_workers.children import outcomes
 from boostyard_workers.children.errand import Errand
 from boostyard_workers.children.failures import GroupError
 from boostyard_workers.children.link import Link
 from boostyard_workers.data.plan import Plan, load_plan
 from boostyard_workers.data.sources import Sources
 from boostyard_workers.data.store import Store
-from boostyard_workers.engine import checkpoints, repeatability
+from boostyard_workers.engine import checkpoints, given_models, repeatability
 from boostyard_workers.engine.boosting import Boosting
 from boostyard_workers.engine.devices import device_of, try_gpu
 from boostyard_workers.engine.errors import xgboost_text
 from boostyard_workers.engine.group import Group
 from boostyard_workers.engine.history import History, Watch
-
-OWN_VERSION = version("boostyard")
+from boostyard_workers.engine.plugins import Context, Plugins
+from boostyard_workers.engine.scoring import rounded
 
 
 class Verdict(IntEnum):
@@ -43,6 +46,14 @@ class Verdict(IntEnum):
     STOPPED = 2
     COMPLETED = 3
     EARLY_STOPPING = 4
+
+
+class _Ended(BaseException):
+    """Leaves the training loop. Not an `Exception`, so that a plugin's loop does not swallow it."""
+
+    def __init__(self, booster: xgboost.Booster, verdict: Verdict) -> None:
+        self.booster = booster
+        self.verdict = verdict
 
 
 def run(errand: Errand, link: Link) -> None:
@@ -61,7 +72,7 @@ def run(errand: Errand, link: Link) -> None:
 def _join(errand: Errand, link: Link) -> Group:
     group = Group(errand.assignment.rank, errand.assignment.ranks)
     if group.size > 1:
-        tracker = link.wait_for_tracker()
+        tracker = link.wait_for(lambda orders: orders.tracker)
         try:
             group.join(tracker)
         except XGBoostError as error:
@@ -80,7 +91,11 @@ class _Training:
     def __init__(self, errand: Errand, link: Link, group: Group, store: Store, plan: Plan) -> None:
         self._errand = errand
         self._assignment = assignment = errand.assignment
+        assert assignment.spec.kind == "train"
         self._spec = spec = assignment.spec
+        self._plugins = Plugins(spec.plugins)
+        self._plugin_stops = False
+        self._saved_at, self._saved_round = time.monotonic(), 0
         self._link = link
         self._group = group
         self._store = store
@@ -93,7 +108,10 @@ class _Training:
         self._watch = None
         if spec.early_stopping and plan.watched_metric:
             watched = spec.early_stopping.eval_set or spec.data.eval_names()[0]
-            self._watch = Watch(watched, plan.watched_metric, spec.early_stopping.rounds)
+            maximize, plugin = is_maximized(plan.watched_metric), self._plugins.metric
+            if plugin and plugin.name == plan.watched_metric:
+                maximize = bool(getattr(plugin.target, "maximize", False))
+            self._watch = Watch(watched, plan.watched_metric, spec.early_stopping.rounds, maximize)
         self._archivist = checkpoints.Archivist(
             store,
             assignment.prefix,
@@ -104,6 +122,10 @@ class _Training:
         self.timings = {"prepare": plan.seconds}
 
     def run(self) -> None:
+        first = None
+        if self._plan.init_model:
+            first = given_models.read(self._store.get(self._plan.init_model), "init_model").booster
+            self._history.inherited = first.num_boosted_rounds()
         restored = checkpoints.restore(
             self._assignment.checkpoints, self._store, self._group, self._warn
         )
@@ -115,9 +137,11 @@ class _Training:
             booster = restored.booster
         else:
             with self._timed("load"):
-                boosting, booster = self._load(restored)
+                boosting = self._load(restored)
+                booster = boosting.begin(first, restored.booster if restored else None)
+                self._announce(boosting.training_rows, device_of(booster))
             with self._timed("train"):
-                verdict = self._boost(boosting, booster)
+                booster, verdict = self._train(boosting, booster)
 
         if self._group.leads and verdict is Verdict.GIVE_WAY:
             self._archivist.settle()
@@ -126,78 +150,130 @@ class _Training:
             self._deliver(booster, verdict)
         self._link.wait_to_be_ended()  # Freeing the matrices would only cost time.
 
-    def _load(self, restored: checkpoints.Restored | None) -> tuple[Boosting, xgboost.Booster]:
+    def _load(self, restored: checkpoints.Restored | None) -> Boosting:
         assignment, conditions = self._assignment, self._conditions
         if assignment.is_restart and self._group.leads:
             for source in self._plan.data.sources.values():
                 for file in source.files:
                     self._sources.check_unchanged(file)
-        if restored and (
-            cause := repeatability.why_not_exact(
-                self._plan.params, restored.state.conditions, conditions
-            )
-        ):
-            self._warn(
-                "restart_not_exact", f"The model may differ from an unbroken run's: {cause}."
-            )
+        if restored:
+            cause = repeatability.why_not_exact(self._plan, restored.state.conditions, conditions)
+            if self._plugins.may_keep_state:
+                cause = "a plugin may keep state that is not in the model"
+            if cause:
+                message = f"The model may differ from an unbroken run's: {cause}."
+                self._warn("restart_not_exact", message)
 
         if conditions.on_gpu:
-            self._require_gpu(self._group.outside(try_gpu).result())
-        boosting = Boosting(self._plan, self._group, self._errand.threads, conditions.on_gpu)
+            outcomes.require_gpu(self._group.outside(try_gpu).result(), self._errand)
+        boosting = Boosting(
+            self._plan, self._group, self._plugins, self._errand.threads, conditions.on_gpu
+        )
         scored = self._spec.scored_sets()
         boosting.load(scored, self._sources, self._errand.scratch, assignment.external_memory)
-        booster = boosting.begin(restored.booster if restored else None)
-        self._announce(boosting.training_rows, device_of(booster))
-        return boosting, booster
-
-    def _require_gpu(self, device: str) -> None:
-        if not device.startswith("cuda"):
-            raise BoostyardError(
-                "gpu_unavailable",
-                f"XGBoost could not use the GPU of {self._errand.title}, and would have trained on "
-                f"{device}. Check that worker's driver, and that it has the [server] extra.",
-            )
+        return boosting
 
     def _announce(self, rows: int, device: str) -> None:
         gpu = self._errand.gpu
         if gpu:
-            self._require_gpu(device)
+            outcomes.require_gpu(device, self._errand)
         # Each rank sees its one GPU as cuda:0, so the worker's number for it is reported instead.
         mine = np.array([[os.getpid(), rows, gpu.number if gpu else 0]], np.int64)
         everyone = self._group.stacked(mine, self._group.rank, self._group.size).tolist()
         ranks = [
-            messages.LoadedRank(pid=pid, rows=rows, device=device.replace(":0", f":{gpu}"))
-            for pid, rows, gpu in everyone
+            messages.LoadedRank(
+                number=at, pid=pid, rows=rows, device=device.replace(":0", f":{gpu}")
+            )
+            for at, (pid, rows, gpu) in enumerate(everyone)
         ]
         self._report(messages.Loaded(ranks=ranks))
 
-    def _boost(self, boosting: Boosting, booster: xgboost.Booster) -> Verdict:
+    def _train(
+        self, boosting: Boosting, booster: xgboost.Booster
+    ) -> tuple[xgboost.Booster, Verdict]:
+        """Both loops end in `_Ended`, which `_end_round` raises on every rank alike."""
+        evals = boosting.matrices
+        context = Context(
+            config=self._plugins.config,
+            metadata=self._spec.metadata,
+            rank=self._group.rank,
+            ranks=self._group.size,
+            params=boosting.params,
+            num_boost_round=self._spec.num_boost_round,
+            train=evals.pop(TRAIN_SET),
+            evals=evals,
+            checkpoint=booster if self._history.rounds else None,
+            report=functools.partial(self._end_round, boosting),
+        )
+        self._saved_at = time.monotonic()
+        try:
+            if train_loop := self._plugins.train_loop:
+                return self._loop_returned(train_loop(context)), Verdict.COMPLETED
+            self._plugins.start_callbacks(context, booster)
+            while True:
+                self._plugin_stops = self._plugins.before_round(booster, self._history.rounds)
+                boosting.update(booster, self._history.rounds)
+                self._end_round(boosting, booster)
+        except _Ended as ended:
+            if ended.verdict is not Verdict.GIVE_WAY:
+                self._plugins.finish_callbacks(ended.booster)
+            return ended.booster, ended.verdict
+
+    def _loop_returned(self, booster: object) -> xgboost.Booster:
+        rounds = self._history.rounds
+        if (
+            not isinstance(booster, xgboost.Booster)
+            or not self._history.scores
+            or booster.num_boosted_rounds() != rounds
+        ):
+            message = "A train_loop must report every round, and return its last booster."
+            raise BoostyardError("plugin_failed", message)
+        if self._group.leads:
+            self._checkpoint(booster)
+        return booster
+
+    def _end_round(
+        self,
+        boosting: Boosting,
+        booster: xgboost.Booster,
+        metrics: Mapping[str, Mapping[str, float]] | None = None,
+        checkpoint: bool = False,
+    ) -> None:
         policy, history = self._spec.checkpoint, self._history
-        saved_at = time.monotonic()
-        verdict = Verdict.GO_ON
-        while verdict is Verdict.GO_ON:
-            scores = boosting.boost(booster, history.rounds)
-            history.add(scores, self._watch)
-            self._report(messages.Scored(round=history.rounds, scores=scores))
-            verdict = self._agree()
-            if not self._group.leads:
-                continue
+        if self._plugins.train_loop:
+            if booster.num_boosted_rounds() != history.rounds + 1:
+                raise ValueError(f"report() expected a booster of {history.rounds + 1} rounds")
+            if self._errand.gpu:
+                outcomes.require_gpu(device_of(booster), self._errand)
+        scores = boosting.score(booster)
+        for name, values in (metrics or {}).items():
+            scores.setdefault(name, {}).update({key: rounded(values[key]) for key in values})
+        self._plugin_stops |= self._plugins.after_round(booster, history.rounds, scores)
+        history.add(scores, self._watch)
+        self._report(messages.Scored(round=history.rounds, scores=scores))
+        verdict = self._agree()
+
+        is_due = (policy.every_rounds and history.rounds % policy.every_rounds == 0) or (
+            policy.every_seconds and time.monotonic() - self._saved_at > policy.every_seconds
+        )
+        if self._group.leads:
             self._archivist.settle(at_most=checkpoints.MOST_WRITES_PENDING)
-            if (
-                verdict is not Verdict.GO_ON
-                or (policy.every_rounds and history.rounds % policy.every_rounds == 0)
-                or (policy.every_seconds and time.monotonic() - saved_at > policy.every_seconds)
-            ):
-                state = checkpoints.TrainingState(history=history, conditions=self._conditions)
-                self._archivist.checkpoint(booster, state)
-                saved_at = time.monotonic()
-        return verdict
+            if checkpoint or is_due or verdict is not Verdict.GO_ON:
+                self._checkpoint(booster)
+        if verdict is not Verdict.GO_ON:
+            raise _Ended(booster, verdict)
+
+    def _checkpoint(self, booster: xgboost.Booster) -> None:
+        if self._saved_round < self._history.rounds:
+            state = checkpoints.TrainingState(history=self._history, conditions=self._conditions)
+            self._archivist.checkpoint(booster, state)
+            self._saved_at, self._saved_round = time.monotonic(), self._history.rounds
 
     def _agree(self) -> Verdict:
         orders = self._link.orders
         reasons = {
             Verdict.GIVE_WAY: orders.give_way,
-            Verdict.STOPPED: orders.stop or self._assignment.stop_requested,
+            Verdict.STOPPED: orders.stop or self._assignment.stop_requested or self._plugin_stops,
             Verdict.COMPLETED: self._history.rounds >= self._spec.num_boost_round,
             Verdict.EARLY_STOPPING: self._group.leads and self._history.has_stalled(self._watch),
         }
@@ -213,7 +289,7 @@ class _Training:
                 "so there is no best one. Watch another metric or set.",
             )
         rounds = history.best_round or history.rounds
-        for name, scores in history.scores[rounds - 1].items():
+        for name, scores in history.scores_at(rounds).items():
             if undefined := [metric for metric, value in scores.items() if value is None]:
                 self._warn(
                     "metric_undefined",
@@ -230,7 +306,7 @@ class _Training:
             rounds=rounds,
             best_round=history.best_round,
             stop_reason=verdict.name.lower(),
-            metrics=history.scores[rounds - 1],
+            metrics=history.scores_at(rounds),
             rows={name: each.rows for name, each in data.sets.items()},
             files={name: len(data.sources[each.source].files) for name, each in data.sets.items()},
             features=[views.Feature(name=name, type=each.feature_type) for name, each in features],
@@ -240,7 +316,7 @@ class _Training:
                 uri=self._store.locate(model.key).uri, bytes=model.bytes, sha256=model.sha256
             ),
             timings={step: round(seconds, 3) for step, seconds in self.timings.items()},
-            versions={"boostyard": OWN_VERSION, "xgboost": xgboost.__version__},
+            versions=outcomes.VERSIONS,
         )
         self._report(messages.Finished(booster=stored, result=result.model_dump(mode="json")))
 

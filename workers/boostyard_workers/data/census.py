@@ -33,9 +33,9 @@ class LabelCensus:
 def take(
     schema: Schema, train: Sequence[Table], asked_categorical: Sequence[str], warn: Warn
 ) -> LabelCensus:
-    """Fill in the schema's categories and widths, and count the labels."""
-    categories = [column for column in schema.features if column.categories is not None]
-    vectors = [each for each in schema.features if each.kind in (Kind.VECTOR, Kind.SPARSE)]
+    """Fill in the categories and widths that the schema lacks, and count the labels."""
+    categories = [column for column in schema.features if column.categories == []]
+    vectors = [each for each in schema.features if not each.width]
     targets = schema.roles.get("label") or [
         *schema.roles["label_lower_bound"],
         *schema.roles["label_upper_bound"],
@@ -66,7 +66,7 @@ def take(
         elif column.kind is Kind.TEXT and column.name not in asked_categorical:
             _warn_of_doubtful_text(column, rows, warn)
     for column in vectors:
-        column.width = _width(column, train)
+        column.width = width_of(column, train)
     _check_features(schema)
     return labels
 
@@ -113,7 +113,7 @@ def _warn_of_doubtful_text(column: Column, rows: int, warn: Warn) -> None:
         )
 
 
-def _width(column: Column, train: Sequence[Table]) -> int:
+def width_of(column: Column, train: Sequence[Table]) -> int:
     width = 0
     for table in train:
         for batch in table.raw([column.name], width=1024):

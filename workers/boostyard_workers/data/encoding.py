@@ -36,6 +36,16 @@ class Encoder:
             roles[role] = np.column_stack([self._role(batch, column) for column in columns])
         return Rows(self._features(batch), roles)
 
+    def take_counts(self) -> dict[str, dict[str, int]]:
+        """What has counted as missing since the last call, by the code of its warning."""
+        counts = {
+            "unseen_category": dict(+self.unseen),
+            "infinite_as_missing": dict(+self.infinite),
+        }
+        self.unseen.clear()
+        self.infinite.clear()
+        return counts
+
     def _features(self, batch: Batch) -> Any:
         by_feature = None
         at = 0
@@ -92,9 +102,7 @@ class Encoder:
             refuse_any(
                 pc.and_(codes.is_null(), values.is_valid()),
                 "unknown_class",
-                lambda at: (
-                    f"has {shown(values[at].as_py())}, a class that the training data lacks."
-                ),
+                lambda at: f"has {shown(values[at].as_py())}, a class that the model has not seen.",
             )
             return as_numbers(codes).astype(np.float32)
 

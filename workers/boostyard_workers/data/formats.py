@@ -38,12 +38,16 @@ FOREIGN_FORMATS = {
 
 
 class Stager:
-    def __init__(self, sources: Sources, data: DataSpec, scratch: Path, warn: Warn) -> None:
+    def __init__(
+        self, sources: Sources, data: DataSpec, expected: Sequence[str], scratch: Path, warn: Warn
+    ) -> None:
+        """`expected` are further columns by which a CSV header can be recognised."""
         self._sources = sources
         self._data = data
         self._scratch = scratch
         roles = [name for names in data.roles().values() for name in names]
-        self._csv = CsvReader(data.csv, [*roles, *(data.features or [])], scratch, warn)
+        self._anchors = [*roles, *(data.features or []), *expected]
+        self._csv = CsvReader(data.csv, self._anchors, scratch, warn)
         scratch.mkdir(parents=True, exist_ok=True)
 
     def open_all(self, files: Sequence[SourceFile]) -> list[Table]:
@@ -74,7 +78,7 @@ class Stager:
             if format == "libsvm" or (format is None and libsvm_files.looks_like_one(lines)):
                 sizes = self._query_sizes(query_file or self._sources.beside(file, QUERY_ENDING))
                 return self._stage(file, *libsvm_files.read(text, lines, sizes, file.name))
-            if not self._data.roles():
+            if not self._anchors:
                 raise label_needed()
             return self._stage(file, *self._csv.read(text, lines, file.name), is_csv=True)
 
@@ -126,7 +130,10 @@ class Stager:
 
 
 def label_needed() -> DataError:
-    message = "Set data.label to the column to predict. Only LIBSVM files bring their own."
+    message = (
+        "Set data.label to the column to predict: only LIBSVM files bring their own. To score CSV "
+        "with a model whose features have no names, name any other column in data.keep."
+    )
     return DataError("label_needed", message)
 
 

@@ -52,9 +52,6 @@ def may_be_classes(params: Mapping[str, Any]) -> bool:
 def settle(schema: Schema, census: LabelCensus, data: DataSpec, params: Mapping[str, Any]) -> str:
     """Return the objective. For a classifier, put the classes on the label's column."""
     objective: str = params.get("objective") or _natural_objective(schema, census, params)
-    if objective in xgboost_params.RANKING_OBJECTIVES and "qid" not in schema.roles:
-        message = f"{objective!r} needs queries: set data.qid, or give LIBSVM a .query file."
-        raise DataError("qid_needed", message)
     labels = schema.roles.get("label", [])
     is_fraction = any(isinstance(each, float) and each % 1 for each in census.values)
     has_classes = objective in CLASSIFYING and not (is_fraction and objective in TAKE_PROBABILITIES)
@@ -74,6 +71,15 @@ def settle(schema: Schema, census: LabelCensus, data: DataSpec, params: Mapping[
         message = f"data.positive_class is set, but {objective!r} has no classes here."
         raise DataError("label_mismatch", message)
     return objective
+
+
+def require_roles(schema: Schema, objective: str) -> None:
+    if objective in xgboost_params.RANKING_OBJECTIVES and "qid" not in schema.roles:
+        message = f"{objective!r} needs queries: set data.qid, or give LIBSVM a .query file."
+        raise DataError("qid_needed", message)
+    if (objective == "survival:aft") == ("label" in schema.roles):
+        message = f"Label bounds go with 'survival:aft' alone, and the objective is {objective!r}."
+        raise DataError("label_mismatch", message)
 
 
 def _natural_objective(schema: Schema, census: LabelCensus, params: Mapping[str, Any]) -> str:

@@ -140,6 +140,7 @@ class Plan(BaseModel):
     data: DataPlan
     params: dict[str, Any]
     """XGBoost's parameters, with what the data decides filled in."""
+    init_model: StoredObject | None
     bin_edges: StoredObject | None
     """For `hist`: the rows from which every rank takes the same edges."""
     outputs: int

@@ -1,6 +1,6 @@
 """Reads all of a job's data once, and fixes what every rank must agree on."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,8 @@ from boostyard.specs import HOLDOUT_SET, TRAIN_SET, CsvSpec, DataSpec
 from boostyard.spelling import counted
 from boostyard_workers.data import census, labels
 from boostyard_workers.data.errors import DataError, Warn
-from boostyard_workers.data.formats import Stager
+from boostyard_workers.data.formats import Stager, label_needed
+from boostyard_workers.data.model_schemas import KnownColumns, check_choices, schema_for_model
 from boostyard_workers.data.plan import DataPlan, Member, RowSet, Schema
 from boostyard_workers.data.rows import Rows
 from boostyard_workers.data.sampling import Sampler
@@ -27,14 +28,23 @@ class Workplace:
     warn: Warn
 
 
-def plan_data(data: DataSpec, params: Mapping[str, Any], at: Workplace) -> tuple[DataPlan, Rows]:
+def plan_data(
+    data: DataSpec, params: Mapping[str, Any], at: Workplace, known: KnownColumns | None = None
+) -> tuple[DataPlan, Rows]:
     """Return the plan, and a sample of the training rows."""
-    tables = _open_tables(data, at)
+    tables = open_tables(data, at, known.names() if known else [])
     train = tables[TRAIN_SET]
     evals = [table for name in tables if name != TRAIN_SET for table in tables[name]]
-    schema = find_schema(data, train, evals, labels.may_be_classes(params))
+    if known is None:
+        schema = find_schema(data, train, evals, labels.may_be_classes(params))
+    else:
+        schema = schema_for_model(data, known, [*train, *evals], [], at.warn)
+        if not schema.roles.keys() & {"label", "label_lower_bound"}:
+            raise label_needed()
+        check_choices(data, schema, train[0], at.warn)
     label_census = census.take(schema, train, data.categorical, at.warn)
-    objective = labels.settle(schema, label_census, data, params)
+    objective = params["objective"] if known else labels.settle(schema, label_census, data, params)
+    labels.require_roles(schema, objective)
     labels.warn_of_doubtful_classes(schema, at.warn)
     checks = labels.RoleChecks(schema, objective, data, params)
 
@@ -65,8 +75,8 @@ def plan_data(data: DataSpec, params: Mapping[str, Any], at: Workplace) -> tuple
     return plan, sampler.finish(at.warn)
 
 
-def _open_tables(data: DataSpec, at: Workplace) -> dict[str, list[Table]]:
-    stager = Stager(at.sources, data, at.scratch / "staged", at.warn)
+def open_tables(data: DataSpec, at: Workplace, expected: Sequence[str]) -> dict[str, list[Table]]:
+    stager = Stager(at.sources, data, expected, at.scratch / "staged", at.warn)
     files = {name: at.sources.list_files(uris) for name, uris in data.uris().items()}
     tables = {}
     for name in files:

@@ -17,6 +17,7 @@ from boostyard_workers.data.plan import Column, Kind, Role, Schema
 from boostyard_workers.data.tables import Table
 
 CATEGORY_KINDS = (Kind.TEXT, Kind.INTEGER, Kind.NUMBER)
+EXCLUDE = "To train without a feature, name it in data.exclude."
 
 
 def find_schema(
@@ -24,8 +25,8 @@ def find_schema(
 ) -> Schema:
     """Category columns come back with empty `categories`, and vectors with no width yet."""
     tables = [*train, *evals]
-    if any(map(_is_libsvm, tables)):
-        return _libsvm_schema(data, tables)
+    if any(map(is_libsvm, tables)):
+        return libsvm_schema(data, tables)
     roles: Mapping[Role, list[str]] = data.roles()  # type: ignore[assignment]
     if not roles.keys() & {"label", "label_lower_bound"}:
         raise label_needed()
@@ -64,11 +65,15 @@ def find_schema(
 
 
 class Typer:
-    def __init__(self, data: DataSpec, tables: Sequence[Table], names: Sequence[str]) -> None:
+    def __init__(
+        self, data: DataSpec, tables: Sequence[Table], names: Sequence[str], remedy: str = EXCLUDE
+    ) -> None:
+        """`remedy` is the advice for a column that is absent, or of another kind."""
         self._options = data.csv
         self._names = names
+        self._remedy = remedy
         for table in tables:
-            _require_columns(table, names)
+            require_columns(table, names, remedy)
         self._profiles = {table: self._profile(table) for table in tables}
 
     def kinds(
@@ -102,7 +107,7 @@ class Typer:
         }
         for table, profiles in self._profiles.items():
             for name in self._names:
-                _require_kind(table, name, kinds[name])
+                _require_kind(table, name, kinds[name], self._remedy)
             decimal = "."
             if table.is_csv:
                 numbers = {name: each for name, each in profiles.items() if name in pooled_numbers}
@@ -131,15 +136,15 @@ class Typer:
         return pooled
 
 
-def _require_columns(table: Table, names: Sequence[str]) -> None:
+def require_columns(table: Table, names: Sequence[str], remedy: str) -> None:
     for name in names:
         if not table.has(name):
             spare = [each for each in table.names if each not in names]
             hint = f"{suggest(name, spare)} " if spare else ""
             raise DataError(
                 "column_not_found",
-                f"{table.file.name} has no column {name!r}. {hint}Every file needs the same "
-                "features; leave this one out with data.exclude.",
+                f"{table.file.name} has no column {name!r}. {hint}Every file needs every "
+                f"column that the job uses. {remedy}",
             )
 
 
@@ -165,7 +170,7 @@ def _common_kind(name: str, tables: Sequence[Table]) -> Kind:
     return common
 
 
-def _require_kind(table: Table, name: str, kind: Kind) -> None:
+def _require_kind(table: Table, name: str, kind: Kind, remedy: str) -> None:
     if not table.is_untyped(name):
         found = _kind_in(table, name)
     else:
@@ -174,7 +179,7 @@ def _require_kind(table: Table, name: str, kind: Kind) -> None:
         raise DataError(
             "type_conflict",
             f"Column {name!r} holds {found} in {table.file.name}, but {kind} in the training "
-            "data. Write it one way, or leave it out with data.exclude.",
+            f"data. Write it one way. {remedy}",
         )
 
 
@@ -184,7 +189,7 @@ def _feature(name: str, kind: Kind, is_categorical: bool) -> Column:
         raise DataError("unusable_column", message)
     if kind is Kind.TEXT or (is_categorical and kind in CATEGORY_KINDS):
         return Column(name=name, kind=kind if kind is Kind.TEXT else Kind.INTEGER, categories=[])
-    return Column(name=name, kind=kind)
+    return Column(name=name, kind=kind, width=0 if kind is Kind.VECTOR else 1)
 
 
 def _role_column(role: Role, name: str, kind: Kind) -> Column:
@@ -209,12 +214,12 @@ def _marked_categories(table: Table) -> list[str]:
     return [name for name in usable if kind_of(table.arrow_type(name)) in CATEGORY_KINDS]
 
 
-def _is_libsvm(table: Table) -> bool:
+def is_libsvm(table: Table) -> bool:
     return any(kind_of(field.type) is Kind.SPARSE for field in table.schema)
 
 
-def _libsvm_schema(data: DataSpec, tables: Sequence[Table]) -> Schema:
-    first = next(filter(_is_libsvm, tables))
+def libsvm_schema(data: DataSpec, tables: Sequence[Table]) -> Schema:
+    first = next(filter(is_libsvm, tables))
     for table in tables:
         if table.names != first.names:
             raise DataError(
@@ -231,5 +236,5 @@ def _libsvm_schema(data: DataSpec, tables: Sequence[Table]) -> Schema:
     roles: dict[Role, list[Column]] = {"label": [Column(name=libsvm_files.LABEL, kind=Kind.NUMBER)]}
     if first.has(libsvm_files.QID):
         roles["qid"] = [Column(name=libsvm_files.QID, kind=Kind.TEXT)]
-    features = [Column(name=libsvm_files.FEATURES, kind=Kind.SPARSE)]
+    features = [Column(name=libsvm_files.FEATURES, kind=Kind.SPARSE, width=0)]
     return Schema(features=features, roles=roles, infinite_as_missing=data.infinite_as_missing)

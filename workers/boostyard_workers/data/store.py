@@ -4,12 +4,13 @@ import re
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import TypeVar
 
 from boostyard.errors import BoostyardError
 from boostyard_app.locations import Location
 from boostyard_app.messages import StoredObject
-from boostyard_app.storage import Storage
+from boostyard_app.storage import Storage, filesystem_of, read_chunks
 
 RETRY_SECONDS = 1
 PASSING = re.compile(
@@ -35,6 +36,16 @@ class Store:
 
     def get(self, stored: StoredObject) -> bytes:
         return self._own(lambda: self._storage.read(stored))
+
+    def put_file(self, key: str, path: Path) -> StoredObject:
+        return self._own(lambda: self._storage.write(key, read_chunks(path.open("rb"))))
+
+    def get_unrecorded(self, key: str) -> bytes:
+        """For an object that no row names, and that carries its own checksums."""
+        location = self.locate(key)
+        return self._own(
+            lambda: b"".join(read_chunks(filesystem_of(location).open_input_file(location.path)))
+        )
 
     def patiently(self, call: Callable[[], Result]) -> Result:
         """Call again for as long as S3 is away, within the outage timeout."""

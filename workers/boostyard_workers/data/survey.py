@@ -84,7 +84,7 @@ class Survey:
         if dropped := self.counts[Member.DROPPED]:
             warn("labels_dropped", f"Left {counted(dropped, 'row')} with no label out of {name!r}.")
         changes = {
-            "unseen_category": (+self._encoder.unseen, "that the training data lacks"),
+            "unseen_category": (+self._encoder.unseen, "that the model has not seen"),
             "infinite_as_missing": (+self._encoder.infinite, "of infinite size"),
         }
         for code, (by_column, what) in changes.items():

@@ -52,6 +52,8 @@ class Table:
         with self._open() as parquet:
             self.schema = parquet.schema_arrow
             self.rows: int = parquet.metadata.num_rows
+            groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
+            self.row_group_sizes: list[int] = [group.num_rows for group in groups]
         self._own_names = Counter(self.schema.names)
         self.names = list(dict.fromkeys([*self._own_names, *file.partition]))
 

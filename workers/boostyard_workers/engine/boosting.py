@@ -16,13 +16,17 @@ from boostyard_workers.data.sources import Sources
 from boostyard_workers.engine import devices, repeatability
 from boostyard_workers.engine.group import Group
 from boostyard_workers.engine.matrices import MatrixMaker, Spool, describe_rows
+from boostyard_workers.engine.plugins import Plugins
 from boostyard_workers.engine.scoring import LoadedSet, Scorer
 
 
 class Boosting:
-    def __init__(self, plan: Plan, group: Group, threads: int, on_gpu: bool) -> None:
+    def __init__(
+        self, plan: Plan, group: Group, plugins: Plugins, threads: int, on_gpu: bool
+    ) -> None:
         self._plan = plan
         self._group = group
+        self._plugins = plugins
         self._params: dict[str, Any] = plan.params | {
             "nthread": threads,
             "device": "cuda" if on_gpu else "cpu",
@@ -31,7 +35,15 @@ class Boosting:
         self._reseeds = repeatability.draws_random_numbers(self._params)
         self._sets: dict[str, LoadedSet] = {}
         has_queries = "qid" in plan.data.columns.roles
-        self._scorer = Scorer(group, self._params, has_queries)
+        self._scorer = Scorer(group, self._params, has_queries, plugins)
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return self._scorer.booster_params()
+
+    @property
+    def matrices(self) -> dict[str, xgboost.DMatrix]:
+        return {name: each.matrix for name, each in self._sets.items()}
 
     @property
     def training_rows(self) -> int:
@@ -60,23 +72,33 @@ class Boosting:
             spool.discard()
             print(f"Loaded {shard.rows:,} of the {shard.set_rows:,} rows of {name!r}.")
 
-    def begin(self, earlier: xgboost.Booster | None) -> xgboost.Booster:
-        if earlier is not None and self._params.get("tree_method") == "approx":
+    def begin(
+        self, first: xgboost.Booster | None, restored: xgboost.Booster | None
+    ) -> xgboost.Booster:
+        """`first` is the job's `init_model`, and `restored` its checkpoint."""
+        is_approx = self._params.get("tree_method") == "approx"
+        if restored is not None and is_approx and not self._plugins.train_loop:
             # For some objectives approx keeps the bins that the first round's gradients gave.
-            self._update(self._new_booster(None), 0)
-        return self._new_booster(earlier)
+            trial = self._new_booster(first)
+            self.update(trial, trial.num_boosted_rounds())
+        return self._new_booster(first if restored is None else restored)
 
-    def boost(self, booster: xgboost.Booster, done: int) -> Scores:
-        self._update(booster, done)
+    def update(self, booster: xgboost.Booster, done: int) -> None:
+        if self._reseeds:
+            repeatability.seed_round(booster, self._params.get("seed", 0), done)
+        matrix = self._sets[TRAIN_SET].matrix
+        if not (plugin := self._plugins.objective):
+            booster.update(matrix, done)
+            return
+        with plugin.guarded():
+            booster.update(
+                matrix, done, lambda margins, _: plugin(margins, matrix, self._plugins.config)
+            )
+
+    def score(self, booster: xgboost.Booster) -> Scores:
         return self._scorer.score(booster, self._plan.outputs)
 
     def _new_booster(self, earlier: xgboost.Booster | None) -> xgboost.Booster:
-        matrices = [each.matrix for each in self._sets.values()]
         # A loaded model has default parameters, so all are given again.
         model = earlier.save_raw() if earlier is not None else None
-        return xgboost.Booster(self._scorer.booster_params(), matrices, model)
-
-    def _update(self, booster: xgboost.Booster, done: int) -> None:
-        if self._reseeds:
-            repeatability.seed_round(booster, self._params.get("seed", 0), done)
-        booster.update(self._sets[TRAIN_SET].matrix, done)
+        return xgboost.Booster(self.params, list(self.matrices.values()), model)

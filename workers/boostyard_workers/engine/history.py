@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel
 
-from boostyard.params import is_maximized
 from boostyard.views import Scores
 
 
@@ -13,29 +12,38 @@ class Watch:
     set_name: str
     metric: str
     patience: int
+    maximize: bool
 
     def improves(self, scores: Scores, best: Scores | None) -> bool:
         value = scores[self.set_name][self.metric]
         record = best and best[self.set_name][self.metric]
         if value is None or not isinstance(record, float):
             return value is not None
-        return value > record if is_maximized(self.metric) else value < record
+        return value > record if self.maximize else value < record
 
 
 class History(BaseModel):
     scores: list[Scores] = []
-    """One entry for each round."""
+    """One entry for each round after the inherited ones."""
+    inherited: int = 0
+    """How many rounds came with `init_model`."""
     best_round: int | None = None
 
     @property
     def rounds(self) -> int:
-        return len(self.scores)
+        return self.inherited + len(self.scores)
+
+    def scores_at(self, round: int) -> Scores:
+        return self.scores[round - self.inherited - 1]
 
     def add(self, scores: Scores, watch: Watch | None) -> None:
-        best = self.scores[self.best_round - 1] if self.best_round else None
+        best = self.scores_at(self.best_round) if self.best_round else None
         self.scores.append(scores)
         if watch and watch.improves(scores, best):
             self.best_round = self.rounds
 
     def has_stalled(self, watch: Watch | None) -> bool:
-        return watch is not None and self.rounds - (self.best_round or 0) >= watch.patience
+        return (
+            watch is not None
+            and self.rounds - (self.best_round or self.inherited) >= watch.patience
+        )

@@ -52,6 +52,11 @@ def for_training(model_json: bytes) -> xgboost.Booster:
     return booster
 
 
+def encodings_in(model_json: bytes) -> list[dict[str, Any]]:
+    block = _CATEGORIES.search(model_json)
+    return list(json.loads(b"{%s}" % block[0])["cats"]["enc"]) if block else []
+
+
 def importance(
     booster: xgboost.Booster, schema: Schema, params: Mapping[str, Any]
 ) -> dict[str, float]:

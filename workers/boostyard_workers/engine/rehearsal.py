@@ -12,12 +12,13 @@ from xgboost.core import XGBoostError
 
 from boostyard import params as xgboost_params
 from boostyard.errors import BoostyardError
-from boostyard.specs import EarlyStoppingSpec
+from boostyard.specs import EarlyStoppingSpec, TrainSpec
 from boostyard.spelling import suggest
 from boostyard_workers.data.errors import Warn
 from boostyard_workers.data.plan import DataPlan, Schema
 from boostyard_workers.data.rows import Rows
 from boostyard_workers.engine.errors import xgboost_text
+from boostyard_workers.engine.given_models import GivenModel
 from boostyard_workers.engine.matrices import MatrixMaker, describe_rows
 from boostyard_workers.engine.scoring import NOT_SUMS, evaluate
 
@@ -25,8 +26,33 @@ TINY_FIT_ROWS = 64
 CONSTRAINTS = ("monotone_constraints", "interaction_constraints")
 
 
+def continuing(given: Mapping[str, Any], model: GivenModel, spec: TrainSpec) -> dict[str, Any]:
+    """The parameters for going on from a model, which keeps its objective and its intercept."""
+    rounds = model.booster.num_boosted_rounds()
+    if rounds >= spec.num_boost_round:
+        raise BoostyardError(
+            "target_met",
+            f"init_model has {rounds:,} rounds already, and num_boost_round is the total: "
+            f"{spec.num_boost_round:,}. Raise it.",
+        )
+    own = {"objective": model.params["objective"], "booster": model.params.get("booster", "gbtree")}
+    for name, value in own.items():
+        if given.get(name, value) != value and {given[name], value} != {"dart", "gbtree"}:
+            message = f"params.{name} is {given[name]!r}, but that of init_model is {value!r}."
+            raise BoostyardError("model_mismatch", message)
+    if "base_score" in given:
+        raise BoostyardError("model_mismatch", "init_model keeps its own base_score. Drop it.")
+    if spec.early_stopping and own["booster"] != "gbtree":
+        raise BoostyardError("model_mismatch", "A dart or linear model cannot stop early.")
+    is_unbiased = model.params.get("lambdarank_unbiased") == "1"
+    cause = xgboost_params.single_rank_cause(own | {"lambdarank_unbiased": is_unbiased})
+    if cause and not spec.single_rank_cause() and spec.resources.ranks != 1:
+        raise BoostyardError("model_mismatch", f"init_model has {cause}. Set resources.ranks to 1.")
+    return {name: value for name, value in model.params.items() if name in own} | dict(given)
+
+
 def settle_params(
-    given: Mapping[str, Any], data: DataPlan, sample: Rows, warn: Warn
+    given: Mapping[str, Any], data: DataPlan, sample: Rows, model: GivenModel | None, warn: Warn
 ) -> tuple[dict[str, Any], int]:
     """Return the parameters that every rank will use, and how many outputs the model has."""
     schema = data.columns
@@ -41,9 +67,12 @@ def settle_params(
     try:
         with warnings.catch_warnings(record=True) as said:
             warnings.simplefilter("always")
-            params["eval_metric"], outputs = _tiny_fit(params, schema, sample[:TINY_FIT_ROWS])
+            params["eval_metric"], outputs = _tiny_fit(
+                params, schema, sample[:TINY_FIT_ROWS], model
+            )
         with warnings.catch_warnings(action="ignore"):
-            params.setdefault("base_score", _intercept(params, schema, sample))
+            if model is None and "base_score" not in params:
+                params["base_score"] = _intercept(params, schema, sample)
     except XGBoostError as error:
         message = f"XGBoost refuses these parameters for this data: {xgboost_text(error)}"
         raise BoostyardError("invalid_params", message) from error
@@ -55,13 +84,16 @@ def settle_params(
 
 
 def watched_metric(
-    stopping: EarlyStoppingSpec | None, given: Mapping[str, Any], metrics: list[str]
+    stopping: EarlyStoppingSpec | None,
+    given: Mapping[str, Any],
+    metrics: list[str],
+    of_plugin: list[str],
 ) -> str | None:
     """XGBoost respells some metrics, so the user's are matched by their place."""
     if stopping is None:
         return None
-    if stopping.metric is None:
-        return metrics[-1]
+    if stopping.metric in (None, *of_plugin):
+        return [*metrics, *of_plugin][-1]
     spelt: list[str] = given.get("eval_metric", metrics)
     if stopping.metric not in spelt:
         message = f"early_stopping.metric is {stopping.metric!r}, but the job reports {metrics}."
@@ -82,14 +114,17 @@ def _check_roles(params: Mapping[str, Any], schema: Schema) -> None:
         raise BoostyardError("invalid_params", message)
 
 
-def _tiny_fit(params: Mapping[str, Any], schema: Schema, rows: Rows) -> tuple[list[str], int]:
+def _tiny_fit(
+    params: Mapping[str, Any], schema: Schema, rows: Rows, model: GivenModel | None
+) -> tuple[list[str], int]:
     matrix = MatrixMaker(schema, params, threads=1).whole(rows.features)
     roles = dict(rows.roles)
     if "weight" in roles:  # These few might all be 0.
         roles["weight"] = np.ones_like(roles["weight"])
     describe_rows(matrix, roles, np.array([len(rows)]) if "qid" in schema.roles else None)
     forest = {"num_parallel_tree": 1} if "num_parallel_tree" in params else {}
-    booster = xgboost.Booster({**params, **forest, "nthread": 1, "verbosity": 1}, [matrix])
+    earlier = model.booster.save_raw() if model else None
+    booster = xgboost.Booster({**params, **forest, "nthread": 1, "verbosity": 1}, [matrix], earlier)
     booster.update(matrix, 0)
     try:
         metrics = list(evaluate(booster, matrix))

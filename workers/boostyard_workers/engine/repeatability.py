@@ -8,6 +8,7 @@ import xgboost
 from pydantic import BaseModel
 
 from boostyard import params as xgboost_params
+from boostyard_workers.data.plan import Plan
 
 COLUMN_SAMPLING = ("colsample_bytree", "colsample_bylevel", "colsample_bynode")
 
@@ -40,13 +41,14 @@ def seed_round(booster: xgboost.Booster, seed: int, round: int) -> None:
     booster.load_config(booster.save_config())  # Makes the samplers start again from that seed.
 
 
-def why_not_exact(params: Mapping[str, Any], before: Conditions, now: Conditions) -> str | None:
+def why_not_exact(plan: Plan, before: Conditions, now: Conditions) -> str | None:
+    params = plan.params
     if before.xgboost_version != now.xgboost_version:
         return f"XGBoost changed from {before.xgboost_version} to {now.xgboost_version}"
     if before.ranks != now.ranks:
         change = f"the rank count changed from {before.ranks} to {now.ranks}"
-        if not xgboost_params.uses_shared_bins(params):
-            return f"{change}, and tree_method is not 'hist'"
+        if plan.bin_edges is None:
+            return f"{change}, and tree_method is not 'hist', or there is an init_model"
         if samples_rows(params):
             return f"{change}, and rows are sampled"
         if now.on_gpu:

@@ -13,6 +13,7 @@ from boostyard.views import Scores
 from boostyard_workers.data.rows import Array
 from boostyard_workers.engine.group import Group
 from boostyard_workers.engine.matrices import describe_rows
+from boostyard_workers.engine.plugins import Plugin, Plugins
 
 NOT_SUMS = ("auc", "aucpr", *RANKING_METRICS)
 """With no queries, XGBoost gives the mean of each rank's value, which is not the set's."""
@@ -33,17 +34,21 @@ class LoadedSet:
 def evaluate(booster: xgboost.Booster, matrix: xgboost.DMatrix) -> dict[str, float | None]:
     _, *fields = booster.eval_set([(matrix, "set")]).split("\t")
     pairs = (field.removeprefix("set-").rsplit(":", 1) for field in fields)
-    return {metric: _rounded(float(text)) for metric, text in pairs}
+    return {metric: rounded(float(text)) for metric, text in pairs}
 
 
-def _rounded(value: float) -> float | None:
+def rounded(value: float) -> float | None:
     return float(f"{value:.{SIGNIFICANT_DIGITS}g}") if math.isfinite(value) else None
 
 
 class Scorer:
     """XGBoost sums most metrics over the ranks rightly. For the rest, rank 0 gathers margins."""
 
-    def __init__(self, group: Group, params: Mapping[str, Any], has_queries: bool) -> None:
+    def __init__(
+        self, group: Group, params: Mapping[str, Any], has_queries: bool, plugins: Plugins
+    ) -> None:
+        self._plugins = plugins
+        self._roles: dict[str, dict[str, Array]] = {}
         self._group = group
         self._params = params
         self._has_queries = has_queries
@@ -66,7 +71,7 @@ class Scorer:
         # XGBoost would count a rank with no rows as one perfect query.
         if self._has_queries and self._group.highest(int(not loaded.rows)):
             self._pooled[name] = self._metrics
-        if not self._pooled[name]:
+        if not self._pooled[name] and not self._plugins.metric:
             return
 
         whole = {role: self._whole(name, roles[role]) for role in roles if role != "base_margin"}
@@ -77,6 +82,7 @@ class Scorer:
             sizes = self._whole(name, at_last_rows)
             sizes = sizes[sizes > 0]
         if self._group.leads:
+            self._roles[name] = whole
             self._labels[name] = self._group.outside(lambda: labels_alone(whole, sizes)).result()
 
     def score(self, booster: xgboost.Booster, outputs: int) -> Scores:
@@ -85,12 +91,27 @@ class Scorer:
         for name, each in self._sets.items():
             found = {} if self._pooled[name] == self._metrics else evaluate(booster, each.matrix)
             if self._pooled[name]:
-                margins = np.empty(0, np.float32)
-                if each.rows:
-                    margins = booster.predict(each.matrix, output_margin=True)
-                found |= self._score_pooled(name, self._whole(name, margins.reshape(-1, outputs)))
+                found |= self._score_pooled(name, self._margins(name, booster, outputs))
             scores[name] = {metric: found.get(metric) for metric in self._metrics}
+            if plugin := self._plugins.metric:
+                margins = self._margins(name, booster, outputs)
+                scores[name][plugin.name] = self._score_by(plugin, name, margins)
         return scores
+
+    def _margins(self, name: str, booster: xgboost.Booster, outputs: int) -> Array:
+        margins = np.empty(0, np.float32)
+        if self._sets[name].rows:
+            margins = booster.predict(self._sets[name].matrix, output_margin=True)
+        return self._whole(name, margins.reshape(-1, outputs))
+
+    def _score_by(self, plugin: Plugin, name: str, margins: Array) -> float | None:
+        """It sees the whole set, so it need not know how to reduce over ranks."""
+        if not self._group.leads:
+            return None
+        arrays = margins, self._roles[name].get("label"), self._roles[name].get("weight")
+        flat = [each[:, 0] if each is not None and each.shape[1] == 1 else each for each in arrays]
+        with plugin.guarded():
+            return rounded(float(plugin(*flat, self._plugins.config)))
 
     def _whole(self, name: str, mine: Array) -> Array:
         return self._group.stacked(mine, self._sets[name].first, self._sets[name].set_rows)

@@ -1,0 +1,54 @@
+"""`boostyard predict`: from a model and a local file to saved scores."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from boostyard.cli import common
+from boostyard.client import Client
+from boostyard.specs import JOB_REFERENCE, PredictSpec
+from boostyard.views import PredictResult
+
+
+def predict(
+    model: Annotated[str, typer.Argument(help="A job's id, a model file to upload, or a URI.")],
+    data: Annotated[str, typer.Argument(help="A file to upload, or a URI.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", dir_okay=False, help="A .csv or .parquet file.")
+    ] = Path("predictions.csv"),
+    keep: Annotated[
+        list[str] | None, typer.Option(help="A column to copy to the output. Repeat it for more.")
+    ] = None,
+    label: Annotated[str | None, typer.Option(help="The true values, for metrics.")] = None,
+    what: Annotated[
+        str, typer.Option(help="prediction, margin, contributions or leaf.")
+    ] = "prediction",
+    ranks: common.Ranks = None,
+    set_: common.Fields = None,
+    url: common.Url = None,
+) -> None:
+    """Score a file with a model, and save the scores."""
+    common.check_folder_of(output)
+    is_file = "://" not in model and not JOB_REFERENCE.fullmatch(model)
+    request: dict[str, Any] = {
+        "name": Path(data).name,
+        "model": Path(model).absolute().as_uri() if is_file else model,
+        "data": {"input": data, "keep": keep or [], "label": label},
+        "output": what,
+        "resources": {"ranks": "auto" if ranks is None else ranks},
+    }
+    common.assign(request, set_ or [])
+    spec = common.checked(PredictSpec, request)
+
+    with Client(url) as client:
+        if is_file:
+            spec.model = client.upload(model).uri
+        spec.data.input = common.uri_of(client, data)
+        job = common.watch(client, client.submit(spec))
+        client.download_predictions(job.id, output)
+
+    assert isinstance(job.result, PredictResult)
+    if job.result.metrics:
+        print(common.describe({"input": job.result.metrics}))
+    print(f"Saved {job.result.rows:,} rows to {output}")

@@ -1,0 +1,54 @@
+"""What a client may ask for. The service checks requests with these same models."""
+
+from typing import Annotated, Any
+
+from pydantic import Discriminator, Tag, TypeAdapter
+
+from boostyard.specs.base import (
+    HOLDOUT_SET,
+    JOB_REFERENCE,
+    MAX_RANKS,
+    MAX_ROUNDS,
+    TRAIN_SET,
+    ResourcesSpec,
+)
+from boostyard.specs.data import CsvSpec, DataSpec
+from boostyard.specs.predict import PredictDataSpec, PredictSpec
+from boostyard.specs.train import CheckpointSpec, EarlyStoppingSpec, PluginsSpec, TrainSpec
+
+__all__ = [
+    "ANY_SPEC",
+    "HOLDOUT_SET",
+    "JOB_REFERENCE",
+    "KINDS",
+    "MAX_RANKS",
+    "MAX_ROUNDS",
+    "TRAIN_SET",
+    "AnySpec",
+    "CheckpointSpec",
+    "CsvSpec",
+    "DataSpec",
+    "EarlyStoppingSpec",
+    "PluginsSpec",
+    "PredictDataSpec",
+    "PredictSpec",
+    "ResourcesSpec",
+    "TrainSpec",
+]
+
+KINDS = ("train", "predict")
+
+
+def _kind_of(spec: Any) -> str:
+    return str(
+        spec.get("kind", "train") if isinstance(spec, dict) else getattr(spec, "kind", "train")
+    )
+
+
+AnySpec = Annotated[
+    Annotated[TrainSpec, Tag("train")] | Annotated[PredictSpec, Tag("predict")],
+    Discriminator(
+        _kind_of, custom_error_type="kind", custom_error_message="kind is 'train' or 'predict'"
+    ),
+]
+ANY_SPEC: TypeAdapter[AnySpec] = TypeAdapter(AnySpec)

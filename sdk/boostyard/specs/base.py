@@ -1,0 +1,155 @@
+"""What every kind of spec is made of. A spec refuses any field that it does not know."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, NoReturn, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ByteSize,
+    ConfigDict,
+    Field,
+    JsonValue,
+    StringConstraints,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import InitErrorDetails, PydanticCustomError
+
+from boostyard.spelling import suggest
+
+MAX_ROUNDS = 100_000
+MAX_RANKS = 1024
+YEAR_SECONDS = 365 * 24 * 3600
+TRAIN_SET = "train"
+HOLDOUT_SET = "valid"
+JOB_REFERENCE = re.compile(r"(job_\w+)(?:@([1-9][0-9]{0,8}))?")
+ROLES = ("label", "label_lower_bound", "label_upper_bound", "weight", "qid", "base_margin")
+
+
+def refuse(problems: Mapping[str, str]) -> NoReturn:
+    """Raise errors for named fields, below whichever field is being validated."""
+    details = [
+        InitErrorDetails(
+            type=PydanticCustomError("refused", "{text}", {"text": text}),
+            loc=(field,),
+            input=None,
+        )
+        for field, text in problems.items()
+    ]
+    raise ValidationError.from_exception_data("spec", details)
+
+
+def expecting(description: str) -> WrapValidator:
+    """Give one error for a union, where pydantic would give one for each branch."""
+
+    def validate(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return handler(value)
+        except ValidationError:
+            raise ValueError(f"Input should be {description}") from None
+
+    return WrapValidator(validate)
+
+
+def _without_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("Text cannot hold a NUL character")
+    return text
+
+
+def _check_model_reference(reference: str) -> str:
+    if "://" not in reference and not JOB_REFERENCE.fullmatch(reference):
+        raise ValueError("Give a job's id, an id with @<round>, or the URI of a model file")
+    return reference
+
+
+Text = Annotated[str, StringConstraints(max_length=256), AfterValidator(_without_nul)]
+LabelKey = Annotated[str, StringConstraints(pattern=r"^[^:\x00]+$", max_length=128)]
+Column = Annotated[str, StringConstraints(min_length=1, max_length=1024)]
+Uri = Annotated[str, StringConstraints(min_length=1, max_length=4096), AfterValidator(_without_nul)]
+Uris = Annotated[
+    Uri | Annotated[list[Uri], Field(min_length=1)], expecting("a URI or a list of URIs")
+]
+Columns = Annotated[
+    Column | Annotated[list[Column], Field(min_length=1)], expecting("a column or a list of them")
+]
+ModelReference = Annotated[Uri, AfterValidator(_check_model_reference)]
+Count = Annotated[
+    Annotated[int, Field(ge=1, le=MAX_RANKS)] | Literal["auto"],
+    expecting(f'"auto" or a whole number from 1 to {MAX_RANKS}'),
+]
+Seconds = Annotated[float, Field(gt=0, le=YEAR_SECONDS)]
+
+
+class Spec(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", strict=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_unknown_fields(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            unknown = {
+                str(name): f"{name!r} is not a field. {suggest(str(name), cls.model_fields)}"
+                for name in given
+                if name not in cls.model_fields
+            }
+            if unknown:
+                refuse(unknown)
+        return given
+
+
+class ResourcesSpec(Spec):
+    """The size of the gang."""
+
+    ranks: Count = "auto"
+    """How many XGBoost processes train together."""
+    min_ranks: Annotated[int, Field(ge=1, le=MAX_RANKS)] | None = None
+    """Start or restart on as few ranks as this, rather than wait."""
+    cpus_per_rank: Count = "auto"
+    gpus_per_rank: Annotated[int, Field(ge=0, le=1)] = 0
+    memory_per_rank: Annotated[ByteSize, Field(gt=0, le=2**50)] | None = None
+    """What to reserve: bytes, or text such as `4GiB`. By default estimated from the data."""
+    external_memory: Annotated[bool | Literal["auto"], expecting('"auto", true or false')] = "auto"
+    """Keep the training data on disk. By default only if it would not fit in memory."""
+
+    @model_validator(mode="after")
+    def _check_min_ranks(self) -> Self:
+        if self.min_ranks and self.ranks != "auto" and self.min_ranks > self.ranks:
+            refuse({"min_ranks": f"Input should be at most ranks, which is {self.ranks}."})
+        return self
+
+
+class JobSpec(Spec):
+    """What every kind of job takes."""
+
+    name: Text | None = None
+    labels: dict[LabelKey, Text] = {}
+    """Text to text, for filtering the list of jobs. A key holds no colon."""
+    metadata: JsonValue = None
+    """Any JSON. It is returned unchanged, and kept with every checkpoint."""
+    priority: Annotated[int, Field(ge=-1_000_000, le=1_000_000)] = 0
+    """A higher priority goes first, and pre-empts a lower one."""
+    max_restarts: Annotated[int, Field(ge=0, le=1000)] = 3
+    """How often to restart after losing a rank, tracker or worker."""
+    timeout_seconds: Seconds | None = None
+    """A limit on running time, over all attempts."""
+    queue_timeout_seconds: Seconds | None = None
+    """A limit on each wait for workers."""
+    resources: ResourcesSpec = ResourcesSpec()
+
+    @field_validator("metadata")
+    @classmethod
+    def _check_metadata(cls, metadata: JsonValue) -> JsonValue:
+        try:
+            json.dumps(metadata, allow_nan=False, ensure_ascii=False).encode()
+        except ValueError:
+            raise ValueError("Input should be JSON: finite numbers and valid Unicode") from None
+        return metadata

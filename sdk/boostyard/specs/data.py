@@ -1,0 +1,156 @@
+"""Where a job's rows are, and how to read them."""
+
+import codecs
+import re
+from datetime import UTC, datetime
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    Field,
+    StringConstraints,
+    field_validator,
+    model_validator,
+)
+
+from boostyard.specs.base import (
+    HOLDOUT_SET,
+    ROLES,
+    TRAIN_SET,
+    Column,
+    Columns,
+    Spec,
+    Text,
+    Uris,
+    expecting,
+    refuse,
+)
+
+
+class CsvSpec(Spec):
+    """How to read CSV files, where the file itself does not make it plain."""
+
+    delimiter: Annotated[str, StringConstraints(min_length=1, max_length=1)] | None = None
+    """The separator. Detected by default."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark. By default the one that the file's numbers show."""
+    encoding: str = "utf-8"
+    """A text encoding that Python knows, such as `cp1252` or `utf-16`."""
+    skip_rows: Annotated[int, Field(ge=0, le=1_000_000)] | None = None
+    """How many lines come before the header. Detected by default."""
+    column_names: Annotated[list[Column], Field(min_length=1)] | None = None
+    """The names of the columns, for a file with no header."""
+    null_values: list[str] = []
+    """Further spellings of a missing value, in every column."""
+    date_format: Annotated[Text, StringConstraints(min_length=2)] | None = None
+    """How dates are written, in `strptime`'s notation, such as `%d/%m/%Y`."""
+
+    @field_validator("delimiter")
+    @classmethod
+    def _check_delimiter(cls, delimiter: str | None) -> str | None:
+        if delimiter in ('"', "\n", "\r", "\0"):
+            raise ValueError(f"{delimiter!r} cannot separate cells.")
+        return delimiter
+
+    @field_validator("date_format")
+    @classmethod
+    def _check_date_format(cls, date_format: str | None) -> str | None:
+        if date_format is not None:
+            try:
+                written = datetime(2024, 3, 25, tzinfo=UTC).strftime(date_format)
+                year = datetime.strptime(written, date_format).year  # noqa: DTZ007
+            except (ValueError, re.error):
+                year = None
+            if year != 2024:
+                raise ValueError("Write it as strptime does, with a year, such as '%d/%m/%Y'.")
+        return date_format
+
+    @field_validator("encoding")
+    @classmethod
+    def _check_encoding(cls, name: str) -> str:
+        try:
+            "".encode(codecs.lookup(name).name)
+        except (LookupError, ValueError):
+            raise ValueError(f"{name!r} is not a text encoding. Try 'cp1252'.") from None
+        return name
+
+
+class DataSpec(Spec):
+    """Where the rows are, and what each column is for."""
+
+    train: Uris
+    """A `dataset://`, `s3://` or `file://` URI of a file, folder or glob, or a list of them."""
+    evals: dict[Annotated[Text, StringConstraints(min_length=1)], Uris] = {}
+    """Eval sets by name."""
+    label: Columns | None = None
+    """The column to predict, or a list of them. LIBSVM and survival data need none."""
+    label_lower_bound: Column | None = None
+    """For survival data, with `label_upper_bound`: the earliest time of the event."""
+    label_upper_bound: Column | None = None
+    """The latest time of the event. Infinite where it has not been seen."""
+    weight: Column | None = None
+    """Each row's weight. With `qid`, its query's."""
+    qid: Column | None = None
+    """For ranking: the query that each row belongs to. The rows need not be sorted."""
+    base_margin: Columns | None = None
+    """The margin that each row starts from: one column for each output."""
+    positive_class: Annotated[
+        str | bool | int | None, expecting("text, a whole number, true or false")
+    ] = None
+    """Which of two classes is the positive one. By default the second in sorted order."""
+    features: Annotated[list[Column], Field(min_length=1)] | None = None
+    """The columns to learn from. By default every column with no other role."""
+    exclude: list[Column] = []
+    """Columns to leave out."""
+    categorical: list[Column] = []
+    """Columns to treat as categories, although they hold numbers."""
+    validation_fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """Hold out this share of the training rows as an eval set named `valid`."""
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    """Chooses the rows that are held out."""
+    drop_missing_labels: bool = False
+    """Leave out rows with no label, and count them, rather than fail."""
+    infinite_as_missing: bool = False
+    """Treat infinite features as missing, and count them, rather than fail."""
+    format: Literal["parquet", "csv", "arrow", "libsvm"] | None = None
+    """By default taken from each file's content."""
+    csv: CsvSpec = CsvSpec()
+
+    @model_validator(mode="after")
+    def _check_roles(self) -> Self:
+        if TRAIN_SET in self.evals:
+            refuse({"evals": "The name 'train' belongs to the training set; choose another."})
+        if self.validation_fraction and HOLDOUT_SET in self.evals:
+            refuse({"evals": "validation_fraction makes the set 'valid'; choose another name."})
+        if (self.label_lower_bound is None) != (self.label_upper_bound is None):
+            refuse({"label_upper_bound": "Give both label bounds, or neither."})
+        if self.label and self.label_lower_bound:
+            refuse({"label": "Give a label or label bounds, not both."})
+        if self.qid and (self.label_lower_bound or len(self.roles().get("label", [])) > 1):
+            refuse({"qid": "Queries go with one label, and not with label bounds."})
+
+        role_of: dict[str, str] = {}
+        for role, columns in self.roles().items():
+            for column in columns:
+                if column in role_of:
+                    refuse({role: f"{column!r} is data.{role_of[column]} already."})
+                role_of[column] = role
+        for field in ("features", "exclude", "categorical"):
+            columns = getattr(self, field) or []
+            for column in role_of.keys() & columns:
+                refuse({field: f"{column!r} is data.{role_of[column]}, so it is not a feature."})
+            if len(set(columns)) < len(columns):
+                refuse({field: "Name each column once."})
+        return self
+
+    def roles(self) -> dict[str, list[str]]:
+        """The columns of each role that is given."""
+        given = {role: getattr(self, role) for role in ROLES if getattr(self, role)}
+        return {role: [each] if isinstance(each, str) else each for role, each in given.items()}
+
+    def uris(self) -> dict[str, list[str]]:
+        """Each set's URIs: the training set first, then the eval sets by name."""
+        sets = {TRAIN_SET: self.train, **dict(sorted(self.evals.items()))}
+        return {name: [uris] if isinstance(uris, str) else uris for name, uris in sets.items()}
+
+    def eval_names(self) -> list[str]:
+        return sorted([*self.evals, *([HOLDOUT_SET] if self.validation_fraction else [])])

@@ -1,0 +1,75 @@
+"""The request to score rows with a model."""
+
+from typing import Literal, Self
+
+from pydantic import field_validator, model_validator
+
+from boostyard import params as xgboost_params
+from boostyard.specs.base import Column, Columns, JobSpec, ModelReference, Spec, Uris, refuse
+from boostyard.specs.data import CsvSpec, DataSpec
+
+
+class PredictDataSpec(Spec):
+    """The rows to score. Features are matched to the model's by name."""
+
+    input: Uris
+    """As `data.train` takes them."""
+    keep: list[Column] = []
+    """Columns to copy to the output, such as an id."""
+    label: Columns | None = None
+    """With it, the job also reports metrics."""
+    qid: Column | None = None
+    """The query of each row, for ranking metrics."""
+    base_margin: Columns | None = None
+    infinite_as_missing: bool = False
+    format: Literal["parquet", "csv", "arrow", "libsvm"] | None = None
+    csv: CsvSpec = CsvSpec()
+
+    @model_validator(mode="after")
+    def _check_columns(self) -> Self:
+        if len(set(self.keep)) < len(self.keep):
+            refuse({"keep": "Name each column once."})
+        if self.qid and not self.label:
+            refuse({"qid": "It serves the metrics alone, so it needs data.label."})
+        self.as_data_spec()
+        return self
+
+    def as_data_spec(self) -> DataSpec:
+        return DataSpec(train=self.input, **self.model_dump(exclude={"input", "keep"}))
+
+
+class PredictSpec(JobSpec):
+    """A request to score rows."""
+
+    kind: Literal["predict"] = "predict"
+    model: ModelReference
+    """`job_…`, `job_…@<round>`, or the URI of a stock model file."""
+    data: PredictDataSpec
+    output: Literal["prediction", "margin", "contributions", "leaf"] = "prediction"
+    eval_metric: list[str] | None = None
+    """What to report with `data.label`. By default the usual metrics of the model's objective."""
+
+    @field_validator("eval_metric")
+    @classmethod
+    def _check_metrics(cls, metrics: list[str] | None) -> list[str] | None:
+        try:
+            xgboost_params.canonical({"eval_metric": metrics})
+        except xgboost_params.BadParams as error:
+            raise ValueError(error.problems["eval_metric"]) from None
+        return metrics
+
+    @model_validator(mode="after")
+    def _check_unused(self) -> Self:
+        if self.eval_metric and not self.data.label:
+            refuse({"eval_metric": "Metrics need data.label."})
+        if self.resources.external_memory is True:
+            refuse({"resources.external_memory": "Predicting always streams; leave it out."})
+        return self
+
+    @property
+    def model_reference(self) -> str:
+        return self.model
+
+    @property
+    def data_spec(self) -> DataSpec:
+        return self.data.as_data_spec()

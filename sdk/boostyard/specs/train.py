@@ -1,0 +1,169 @@
+"""The request to train."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    Field,
+    JsonValue,
+    field_validator,
+    model_validator,
+)
+
+from boostyard import params as xgboost_params
+from boostyard.specs.base import (
+    MAX_ROUNDS,
+    TRAIN_SET,
+    JobSpec,
+    ModelReference,
+    Seconds,
+    Spec,
+    Text,
+    refuse,
+)
+from boostyard.specs.data import DataSpec
+from boostyard.spelling import suggest
+
+
+class EarlyStoppingSpec(Spec):
+    """Stop when a metric no longer improves, and cut the model at its best round."""
+
+    rounds: Annotated[int, Field(ge=1, le=MAX_ROUNDS)]
+    """How many rounds without improvement to allow."""
+    eval_set: str | None = None
+    """The set to watch. Needed where there are several."""
+    metric: str | None = None
+    """The metric to watch. By default the last of `eval_metric`."""
+
+
+class CheckpointSpec(Spec):
+    """When to save the model so far. There is always a checkpoint at the end."""
+
+    every_rounds: Annotated[int, Field(ge=1, le=MAX_ROUNDS)] | None = None
+    every_seconds: Seconds | None = 30
+    keep: Annotated[int, Field(ge=1, le=1000)] = 3
+    """How many of the newest checkpoints to keep."""
+
+
+class PluginsSpec(Spec):
+    """Code that the operator has installed on the workers, by name."""
+
+    objective: Text | None = None
+    metric: Text | None = None
+    callbacks: list[Text] = []
+    train_loop: Text | None = None
+    config: JsonValue = None
+    """Any JSON. Each plugin is handed it."""
+
+    @model_validator(mode="after")
+    def _check_train_loop(self) -> Self:
+        if self.train_loop and (self.objective or self.callbacks):
+            refuse(
+                {"train_loop": "It replaces the loop that would call an objective or callbacks."}
+            )
+        return self
+
+
+class TrainSpec(JobSpec):
+    """A request to train one model."""
+
+    kind: Literal["train"] = "train"
+    data: DataSpec
+    params: dict[str, JsonValue] = {}
+    """XGBoost's own parameters, aliases included."""
+    num_boost_round: Annotated[int, Field(ge=1, le=MAX_ROUNDS)] = 100
+    """The total that the model should have, with those of `init_model`."""
+    init_model: ModelReference | None = None
+    """A model to go on from: `job_…`, `job_…@<round>`, or the URI of a stock model file."""
+    early_stopping: EarlyStoppingSpec | None = None
+    eval_train: bool = True
+    """Report metrics on the training set, as `train`."""
+    checkpoint: CheckpointSpec = CheckpointSpec()
+    plugins: PluginsSpec = PluginsSpec()
+
+    @field_validator("params")
+    @classmethod
+    def _check_params(cls, params: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        try:
+            xgboost_params.canonical(params)
+        except xgboost_params.BadParams as error:
+            refuse(error.problems)
+        return params
+
+    @model_validator(mode="after")
+    def _check_resources(self) -> Self:
+        params = xgboost_params.canonical(self.params)
+        if params.get("device") == "cpu" and self.resources.gpus_per_rank:
+            refuse({"params.device": "'cpu' contradicts resources.gpus_per_rank; drop one."})
+        if params.get("device") == "cuda" and not self.resources.gpus_per_rank:
+            if "gpus_per_rank" in self.resources.model_fields_set:
+                refuse({"params.device": "'cuda' contradicts resources.gpus_per_rank; drop one."})
+            self.resources = self.resources.model_copy(update={"gpus_per_rank": 1})
+
+        if self.resources.external_memory is True and not xgboost_params.can_page(params):
+            problem = "External memory needs trees, with tree_method 'hist' or 'approx'."
+            refuse({"resources.external_memory": problem})
+
+        cause = self.single_rank_cause()
+        if cause and (
+            self.resources.ranks not in ("auto", 1) or (self.resources.min_ranks or 1) > 1
+        ):
+            problem = f"XGBoost cannot train rightly across ranks with {cause}. Use one rank."
+            refuse({"resources.ranks": problem})
+        return self
+
+    @model_validator(mode="after")
+    def _check_objective(self) -> Self:
+        objective = self.params.get("objective")
+        if objective and (objective == "survival:aft") != bool(self.data.label_lower_bound):
+            problem = "'survival:aft' goes with data.label_lower_bound and data.label_upper_bound."
+            refuse({"params.objective": problem})
+        return self
+
+    @model_validator(mode="after")
+    def _check_early_stopping(self) -> Self:
+        if self.early_stopping is None:
+            return self
+        params = xgboost_params.canonical(self.params)
+        if xgboost_params.drops_trees(params) or params.get("booster") == "gblinear":
+            problem = "A dart or linear model cannot be cut back to its best round. Use 'gbtree'."
+            refuse({"early_stopping": problem})
+
+        evals = self.data.eval_names()
+        chosen = self.early_stopping.eval_set
+        if chosen is None and not evals:
+            problem = "There is no set to watch. Give data.evals or data.validation_fraction."
+            refuse({"early_stopping": problem})
+        if chosen is None and len(evals) > 1:
+            refuse({"early_stopping.eval_set": f"Say which set to watch: one of {evals}."})
+        if chosen is not None and chosen not in self.scored_sets():
+            hint = suggest(chosen, self.scored_sets())
+            refuse({"early_stopping.eval_set": f"{chosen!r} is not a scored set. {hint}"})
+
+        metric, metrics = self.early_stopping.metric, params.get("eval_metric")
+        if metric not in (None, self.plugins.metric) and metrics and metric not in metrics:
+            hint = suggest(str(metric), metrics)
+            refuse({"early_stopping.metric": f"{metric!r} is not in params.eval_metric. {hint}"})
+        return self
+
+    @property
+    def model_reference(self) -> str | None:
+        return self.init_model
+
+    @property
+    def data_spec(self) -> DataSpec:
+        return self.data
+
+    def shares_bins(self) -> bool:
+        """An earlier model's trees split at other edges, so they need the values themselves."""
+        params = xgboost_params.canonical(self.params)
+        return self.init_model is None and xgboost_params.uses_shared_bins(params)
+
+    def single_rank_cause(self) -> str | None:
+        """What, if anything, XGBoost gets wrong or refuses across several ranks."""
+        if self.data.qid and self.data.weight:
+            return "query weights"
+        return xgboost_params.single_rank_cause(xgboost_params.canonical(self.params))
+
+    def scored_sets(self) -> list[str]:
+        """The names of the sets that get metrics every round."""
+        return [*([TRAIN_SET] if self.eval_train else []), *self.data.eval_names()]

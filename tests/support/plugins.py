@@ -1,0 +1,84 @@
+"""Plugins that misbehave, and a way to install them beside the example package."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import xgboost
+
+ROOT = Path(__file__).parents[2]
+ENTRY_POINTS = f"""
+[boostyard.objectives]
+raises = {__name__}:raises
+absent = no_such_module:anything
+[boostyard.metrics]
+raises = {__name__}:raises
+hits = {__name__}:hits
+[boostyard.callbacks]
+stop_at = {__name__}:StopAt
+[boostyard.train_loops]
+raises_on_rank_1 = {__name__}:raises_on_rank_1
+silent = {__name__}:silent
+tells_all = {__name__}:tells_all
+"""
+
+
+def install(folder):
+    """Return the PYTHONPATH on which a worker finds them all."""
+    options = ["--quiet", "--no-deps", "--no-build-isolation", "--no-index", "--target", folder]
+    command = [sys.executable, "-m", "pip", "install", *options, ROOT / "examples/plugins"]
+    subprocess.run(command, check=True, capture_output=True)
+    metadata = folder / "odd_plugins-1.dist-info"
+    metadata.mkdir()
+    (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: odd-plugins\nVersion: 1\n")
+    (metadata / "entry_points.txt").write_text(ENTRY_POINTS)
+    return f"{folder}:{ROOT}"
+
+
+def raises(*_):
+    raise ZeroDivisionError("as planned")
+
+
+def hits(margins, labels, weights, config):
+    return (weights * ((margins > 0) == labels)).sum()
+
+
+hits.maximize = True
+
+
+class StopAt(xgboost.callback.TrainingCallback):
+    def __init__(self, context):
+        self._round = context.config["round"] if context.rank == 1 else None
+
+    def after_iteration(self, model, epoch, evals_log):
+        return epoch + 1 == self._round
+
+
+def raises_on_rank_1(context):
+    if context.rank == 1:
+        raises()
+    return silent(context)
+
+
+def silent(context):
+    return xgboost.train(context.params, context.train, 2)
+
+
+def tells_all(context):
+    rows = {name: matrix.num_row() for name, matrix in context.evals.items()}
+    start = context.checkpoint and context.checkpoint.num_boosted_rounds()
+    facts = context.rank, context.ranks, xgboost.collective.get_world_size(), start
+    print("told", *facts, context.train.num_row(), rows, context.config, context.metadata)
+
+    class Report(xgboost.callback.TrainingCallback):
+        def after_iteration(self, model, epoch, evals_log):
+            context.report(model, checkpoint=model.num_boosted_rounds() == 7)
+            return False
+
+    return xgboost.train(
+        context.params,
+        context.train,
+        context.num_boost_round - (start or 0),
+        xgb_model=context.checkpoint,
+        callbacks=[Report()],
+    )

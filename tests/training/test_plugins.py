@@ -1,0 +1,158 @@
+"""Custom objectives, metrics, callbacks and training loops, on every rank of a real group."""
+
+import numpy as np
+import pytest
+import xgboost
+
+from tests.support import plugins
+from tests.support.clusters import Embedded
+from tests.support.faults import assert_ends_as, held_at, kill
+from tests.support.jobs import ENDLESS, failure_of, outcomes, wait_for_round, warnings_of
+from tests.support.tables import booster_of, intercept, numbers, predict, put, spec_for
+
+FRAME = numbers()
+DEEPEN = {"train_loop": "deepen", "config": {"rounds_per_level": 5}}
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    cluster = Embedded(tmp_path_factory.mktemp("plugins"), cpus=3)
+    cluster.environment["PYTHONPATH"] = plugins.install(tmp_path_factory.mktemp("site"))
+    with cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def uri(cluster):
+    return put(cluster, FRAME)
+
+
+def alone(like, rounds, **options):
+    """What one process of stock XGBoost trains from the same intercept."""
+    matrix = xgboost.QuantileDMatrix(FRAME.filter(like="x"), FRAME.y)
+    params = {"base_score": np.ravel(intercept(like))[0], "nthread": 1}
+    return predict(xgboost.train(params, matrix, rounds, **options), FRAME)
+
+
+def log_of(cluster, job):
+    cluster.wait_until_idle()
+    return "\n".join(line.message for line in cluster.client.logs(job.id))
+
+
+def test_an_objective_trains_what_stock_xgboost_trains_with_it(cluster, uri):
+    chosen = {"objective": "asymmetric", "config": {"shortfall_cost": 9}}
+    booster = booster_of(cluster, cluster.train(spec_for(uri, "y", rounds=20, plugins=chosen)))
+
+    def asymmetric(margins, _):
+        costs = np.where(margins < FRAME.y, 9.0, 1.0)
+        return costs * (margins - FRAME.y.to_numpy()), costs
+
+    assert predict(booster, FRAME) == pytest.approx(alone(booster, 20, obj=asymmetric), abs=1e-5)
+    assert (predict(booster, FRAME) > FRAME.y).mean() > 0.7
+
+
+def test_a_metric_is_that_of_the_whole_set_and_can_stop_training(cluster, uri):
+    valid = numbers(500, seed=1).sort_values("y")
+    job = cluster.train(
+        spec_for(
+            uri,
+            "y",
+            ranks=3,
+            rounds=300,
+            data={"evals": {"valid": put(cluster, valid)}},
+            plugins={"metric": "median_error"},
+            early_stopping={"rounds": 5},
+        )
+    )
+    history = cluster.client.metrics(job.id).metrics["valid"]["median_error"]
+    expected = np.median(np.abs(predict(booster_of(cluster, job), valid) - valid.y))
+    assert job.result.metrics["valid"]["median_error"] == pytest.approx(expected, rel=1e-6)
+    assert job.result.best_round == np.argmin(history) + 1 == len(history) - 5
+
+
+def test_a_metric_gets_weights_and_may_be_maximised(cluster):
+    uri = put(cluster, FRAME.assign(w=2.0))
+    data = {"weight": "w", "validation_fraction": 0.25}
+    options = {"plugins": {"metric": "hits"}, "early_stopping": {"rounds": 3}}
+    job = cluster.train(spec_for(uri, rounds=100, data=data, **options))
+    history = cluster.client.metrics(job.id).metrics["valid"]["hits"]
+    assert 750 < job.result.metrics["valid"]["hits"] == max(history) <= 1000
+
+
+def test_a_callback_steers_each_round(cluster, uri):
+    chosen = {"callbacks": ["decay_eta"], "config": {"decay": 0.8}}
+    booster = booster_of(cluster, cluster.train(spec_for(uri, "y", plugins=chosen)))
+
+    schedule = xgboost.callback.LearningRateScheduler(lambda done: 0.3 * 0.8 ** (done + 1))
+    expected = alone(booster, 10, callbacks=[schedule])
+    assert predict(booster, FRAME) == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_callback_on_any_rank_can_stop_the_job(cluster, uri):
+    job = cluster.train(spec_for(uri, plugins={"callbacks": ["stop_at"], "config": {"round": 4}}))
+    assert (job.result.rounds, job.result.stop_reason) == (4, "stopped")
+
+
+def test_a_loop_runs_on_every_rank_with_all_that_it_needs(cluster, uri):
+    data = {"validation_fraction": 0.2}
+    first = cluster.train(spec_for(uri, rounds=5, data=data))
+    chosen = {"train_loop": "tells_all", "config": {"a": [1]}}
+    job = cluster.train(spec_for(uri, data=data, init_model=first.id, plugins=chosen, metadata="m"))
+
+    told = sorted(line for line in log_of(cluster, job).splitlines() if line.startswith("told"))
+    assert told == [f"told {rank} 2 2 5 800 {{'valid': 200}} {{'a': [1]}} m" for rank in (0, 1)]
+    assert cluster.client.metrics(job.id).rounds == [6, 7, 8, 9, 10]
+    assert [each.round for each in cluster.client.checkpoints(job.id)] == [7, 10]
+    assert booster_of(cluster, job).num_boosted_rounds() == 10
+
+
+def test_a_loop_goes_on_from_its_checkpoint_after_a_kill(cluster, uri):
+    spec = spec_for(uri, rounds=22, plugins=DEEPEN, checkpoint={"every_rounds": 5})
+    twin = cluster.train(spec)
+    assert cluster.client.metrics(twin.id).metrics["loop"]["depth"][4:6] == [1, 2]
+    job = held_at(cluster, spec, "round-15", last_checkpoint=10)
+    kill(job.attempts[0].ranks[1].pid)
+
+    job = assert_ends_as(cluster, job, twin, ["rank_lost", "succeeded"])
+    assert "plugin" in warnings_of(job)["restart_not_exact"]
+
+
+@pytest.mark.parametrize(("ending", "state"), [("stop", "succeeded"), ("cancel", "cancelled")])
+def test_a_loop_gives_way_and_can_be_ended(cluster, uri, ending, state):
+    job = cluster.client.submit(spec_for(uri, rounds=ENDLESS, plugins=DEEPEN, max_restarts=0))
+    wait_for_round(cluster, job)
+    cluster.train(spec_for(uri, priority=1))
+    assert wait_for_round(cluster, job, attempt=2).attempts[1].start_round > 0
+
+    getattr(cluster.client, ending)(job.id)
+    assert outcomes(cluster.client.job(job.id, wait=60)) == ["preempted", state]
+    cluster.wait_until_idle()
+
+
+def test_an_unknown_name_is_refused_with_the_known_ones(cluster, uri):
+    job = failure_of(cluster, spec_for(uri, plugins={"metric": "median"}))
+    assert (job.error.code, job.attempts) == ("unknown_plugin", [])
+    assert "'hits', 'median_error', 'raises'" in job.error.message
+
+
+@pytest.mark.parametrize(
+    ("chosen", "cause"),
+    [
+        ({"objective": "raises"}, "ZeroDivisionError: as planned"),
+        ({"metric": "raises"}, "ZeroDivisionError: as planned"),
+        ({"train_loop": "raises_on_rank_1"}, "ZeroDivisionError: as planned"),
+        ({"objective": "absent"}, "No module named 'no_such_module'"),
+        ({"callbacks": ["decay_eta"], "config": {}}, "KeyError: 'decay'"),
+    ],
+)
+def test_an_exception_becomes_the_jobs_error(cluster, uri, chosen, cause):
+    job = failure_of(cluster, spec_for(uri, plugins=chosen))
+    assert job.error.code == "plugin_failed"
+    assert cause in job.error.message
+    assert len(job.attempts) <= 1
+    assert "Traceback" in log_of(cluster, job)
+
+
+def test_a_loop_that_reports_nothing_is_refused(cluster, uri):
+    job = failure_of(cluster, spec_for(uri, plugins={"train_loop": "silent"}))
+    assert "must report every round" in job.error.message
