@@ -34,7 +34,7 @@ test-gpu: $(INSTALLED)
 chaos: $(INSTALLED)
 	$(BIN)/python -m benchmarks.chaos
 
-# bench-latency, bench-recovery, bench-memory, bench-predict and bench-gpu
+# One module of benchmarks/, such as bench-latency.
 bench-%: $(INSTALLED)
 	$(BIN)/python -m benchmarks.$*
 

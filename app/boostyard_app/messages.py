@@ -44,6 +44,8 @@ class Inputs(BaseModel):
     """By `dataset://` URI."""
     model: StoredObject | None = None
     """This job's own copy of the other job's model that it names."""
+    sweep_plan: StoredObject | None = None
+    """For a sweep's job: the data as the sweep prepared it."""
 
 
 class Gpu(BaseModel):
@@ -70,6 +72,13 @@ class DataSize(BaseModel):
     row_cells: int
     """How many values a row holds: fewer than there are features, for sparse data."""
     outputs: int
+
+
+class Goal(BaseModel):
+    metric: str
+    """As trials report it."""
+    maximize: bool
+    inherited_rounds: int
 
 
 class Assignment(BaseModel):
@@ -186,6 +195,7 @@ class Prepared(BaseModel):
     kind: Literal["prepared"] = "prepared"
     plan: StoredObject
     size: DataSize
+    goal: Goal | None = None
 
 
 class Finished(BaseModel):

@@ -5,7 +5,14 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 import structlog
-from pydantic import PositiveFloat, PositiveInt, ValidationError, field_validator, model_validator
+from pydantic import (
+    ByteSize,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from boostyard.errors import BoostyardError
@@ -29,6 +36,7 @@ class Settings(BaseSettings):
     data_roots: Annotated[list[str], NoDecode] = []
 
     prepare_slots: PositiveInt = 2
+    cache_size: ByteSize = ByteSize(10 << 30)
     heartbeat_timeout_seconds: PositiveFloat = 10
     join_timeout_seconds: PositiveFloat = 60
     progress_timeout_seconds: PositiveFloat = 120

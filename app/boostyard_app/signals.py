@@ -22,6 +22,7 @@ SQLITE_POLL_SECONDS = 0.01
 RECONNECT_SECONDS = 0.5
 
 SCHEDULE = "schedule"
+TUNE = "tune"
 GARBAGE = "garbage"
 
 

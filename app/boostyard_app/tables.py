@@ -26,6 +26,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 from boostyard.views import JobState, Notice, Resources, Scores
 from boostyard_app.messages import (
     Activity,
+    Goal,
     Gpu,
     Inputs,
     OutputPart,
@@ -35,6 +36,7 @@ from boostyard_app.messages import (
     TrackerAddress,
 )
 from boostyard_app.rules.sizing import Demand
+from boostyard_app.rules.trials import TrialRecord
 
 DEFAULT_PROJECT = "default"
 
@@ -171,18 +173,20 @@ class Job(Base):
     error: Mapped[Notice | None]
     warnings: Mapped[list[Notice]] = mapped_column(TypedJson(list[Notice]), default=list)
     stop_requested: Mapped[bool] = mapped_column(default=False)
+    pruned: Mapped[bool] = mapped_column(default=False)
+    """Whether it was its sweep that asked it to stop."""
     not_before: Mapped[datetime | None]
     """The end of its back-off."""
     queue_deadline: Mapped[datetime | None]
 
     plan: Mapped[StoredObject | None] = mapped_column(TypedJson(StoredObject))
     plan_owner: Mapped[str] = mapped_column(index=True)
-    """The job whose folder holds the plan. A resumed job shares its original's."""
+    """The job whose folder holds the plan. Resumed jobs and a sweep's jobs share it."""
     demand: Mapped[Demand | None] = mapped_column(TypedJson(Demand))
     resources: Mapped[Resources | None] = mapped_column(TypedJson(Resources))
     xgboost_version: Mapped[str | None]
     done: Mapped[int] = mapped_column(default=0)
-    """Rounds trained, or rows scored."""
+    """Rounds trained, rows scored, or trials ended."""
     booster: Mapped[StoredBooster | None] = mapped_column(TypedJson(StoredBooster))
     result: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
 
@@ -193,6 +197,7 @@ class Job(Base):
     attempts: Mapped[list["Attempt"]] = relationship(
         back_populates="job", order_by="Attempt.id", passive_deletes="all"
     )
+    sweep: Mapped["Sweep | None"] = relationship(viewonly=True)
 
 
 class JobLabel(Base):
@@ -337,6 +342,25 @@ class PredictionPart(Base):
     number: Mapped[int] = mapped_column(primary_key=True)
     attempt: Mapped[int]
     part: Mapped[OutputPart] = mapped_column(TypedJson(OutputPart))
+
+
+class Sweep(Base):
+    """A tune job that has been prepared."""
+
+    __tablename__ = "sweeps"
+
+    job_id: Mapped[str] = _job_id(primary_key=True)
+    goal: Mapped[Goal] = mapped_column(TypedJson(Goal))
+    revision: Mapped[int] = mapped_column(default=0)
+    refit_id: Mapped[str | None]
+
+
+class Trial(Base):
+    __tablename__ = "trials"
+
+    job_id: Mapped[str] = _job_id(primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    record: Mapped[TrialRecord] = mapped_column(TypedJson(TrialRecord))
 
 
 class Event(Base):

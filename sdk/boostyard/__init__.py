@@ -6,12 +6,15 @@ from boostyard.specs import (
     CheckpointSpec,
     CsvSpec,
     DataSpec,
+    DimensionSpec,
     EarlyStoppingSpec,
+    FoldSpec,
     PluginsSpec,
     PredictDataSpec,
     PredictSpec,
     ResourcesSpec,
     TrainSpec,
+    TuneSpec,
 )
 from boostyard.views import Dataset, Job, JobState
 
@@ -23,7 +26,9 @@ __all__ = [
     "CsvSpec",
     "DataSpec",
     "Dataset",
+    "DimensionSpec",
     "EarlyStoppingSpec",
+    "FoldSpec",
     "Job",
     "JobFailed",
     "JobState",
@@ -32,6 +37,7 @@ __all__ = [
     "PredictSpec",
     "ResourcesSpec",
     "TrainSpec",
+    "TuneSpec",
     "Unreachable",
     "WaitTimeout",
 ]

@@ -27,6 +27,7 @@ from boostyard.views import (
     Metrics,
     Page,
     Problem,
+    Trial,
     Worker,
 )
 
@@ -94,11 +95,18 @@ class Client:
         return self._call(Job, "GET", _job_path(job_id), params={"wait": wait}, timeout=timeout)
 
     def jobs(
-        self, *, state: str | None = None, labels: Mapping[str, str] | None = None
+        self,
+        *,
+        state: str | None = None,
+        kind: str | None = None,
+        parent_id: str | None = None,
+        labels: Mapping[str, str] | None = None,
     ) -> Iterator[Job]:
         """Iterate over jobs, newest first."""
         label = [f"{key}:{value}" for key, value in (labels or {}).items()]
-        return self._items(Page[Job], "/v1/jobs", state=state, label=label)
+        return self._items(
+            Page[Job], "/v1/jobs", state=state, kind=kind, parent_id=parent_id, label=label
+        )
 
     def wait(
         self,
@@ -160,6 +168,10 @@ class Client:
 
     def checkpoints(self, job_id: str) -> Iterator[Checkpoint]:
         return self._items(Page[Checkpoint], _job_path(job_id, "checkpoints"))
+
+    def trials(self, job_id: str) -> Iterator[Trial]:
+        """A sweep's trials so far."""
+        return self._items(Page[Trial], _job_path(job_id, "trials"))
 
     def workers(self) -> Iterator[Worker]:
         return self._items(Page[Worker], "/v1/workers")

@@ -58,6 +58,8 @@ METRICS = (
     "quantile",
     "expectile",
 )
+CLASS_METRICS = ("f1", "accuracy")
+"""Boostyard's own."""
 
 ALIASES = {
     "learning_rate": "eta",
@@ -127,8 +129,8 @@ def _check_metrics(metrics: str | list[str]) -> list[str]:
         family, at, argument = name.partition("@")
         if family in RANKING_METRICS:
             raise ValueError(f"{name!r} needs a count of rows after '@'.")
-        if family not in METRICS:
-            raise ValueError(f"{name!r} is not a metric. {suggest(family, METRICS)}")
+        if family not in (known := (*METRICS, *CLASS_METRICS)):
+            raise ValueError(f"{name!r} is not a metric. {suggest(family, known)}")
         if at and family not in ("error", "tweedie-nloglik", "ams"):
             raise ValueError(f"{family!r} takes no argument after '@'.")
         if at and not re.fullmatch(r"\d*\.?\d+", argument):
@@ -279,7 +281,7 @@ def family_of(metric: str) -> str:
 
 
 def is_maximized(metric: str) -> bool:
-    return family_of(metric) in MAXIMIZED_METRICS
+    return family_of(metric) in (*MAXIMIZED_METRICS, *CLASS_METRICS)
 
 
 def can_page(params: Mapping[str, Any]) -> bool:

@@ -136,7 +136,7 @@ class TrainResult(View):
     best_round: int | None
     """Set with early stopping, which cuts the model there."""
     stop_reason: str
-    """`completed`, `early_stopping` or `stopped`."""
+    """`completed`, `early_stopping`, `stopped` or `pruned`."""
     metrics: Scores
     """The scores of the delivered model."""
     rows: dict[str, int]
@@ -164,6 +164,51 @@ class PredictResult(View):
     versions: dict[str, str]
 
 
+class Goal(View):
+    """What a sweep ranks its trials by."""
+
+    metric: str
+    direction: str
+    """`minimize` or `maximize`."""
+
+
+class Trial(View):
+    number: int
+    params: dict[str, JsonValue]
+    """Its values from the space."""
+    state: str
+    """`running`, `succeeded`, `pruned`, `failed` or `cancelled`."""
+    score: float | None
+    """Once it has succeeded. With folds, their mean."""
+    fold_scores: list[float | None] | None
+    spread: float | None
+    """The standard deviation of `fold_scores`."""
+    rounds: int | None
+    """Those of its model, as a mean over folds; or the round by which it was pruned."""
+    seconds: float
+    """How long its jobs ran, once it has ended."""
+    error: Notice | None
+    job_ids: list[str]
+
+
+class BestTrial(View):
+    number: int
+    params: dict[str, JsonValue]
+    score: float
+    job_id: str
+    """The job whose model the sweep delivers: the refit, or else the trial's first."""
+
+
+class TuneResult(View):
+    best: BestTrial
+    trials: list[Trial]
+    trial_states: dict[str, int]
+    stop_reason: str
+    """`completed` or `stopped`."""
+    model: StoredModel
+    seconds: float
+
+
 class Job(View):
     id: str
     kind: str
@@ -183,7 +228,9 @@ class Job(View):
     resources: Resources
     progress: Progress
     attempts: list[Attempt]
-    result: TrainResult | PredictResult | None
+    goal: Goal | None = None
+    """A sweep's, once it is prepared."""
+    result: TrainResult | PredictResult | TuneResult | None
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None

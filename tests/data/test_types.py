@@ -113,7 +113,7 @@ def test_integer_categories_are_named_or_marked_by_pandas(lake):
         ({}, {"params": {"objective": "binary:logistic"}}, "needs labels from 0 to 1"),
         ({}, {"params": {"objective": "rank:ndcg"}}, "qid_needed"),
         ({"w": [1, -1]}, {"weight": "w"}, "bad_weight: In t, data row 2"),
-        ({"w": [0, 0]}, {"weight": "w"}, "Every row of the set 'train' has weight 0"),
+        ({"w": [0, 0]}, {"weight": "w"}, "The set 'train' has weight 0 in every row"),
         ({"w": [1, 2], "q": [7, 7], "y": [0, 1]}, {"weight": "w", "qid": "q"}, "whole query"),
         ({"q": [7, None]}, {"qid": "q"}, "missing_qid: In t, data row 2"),
         (

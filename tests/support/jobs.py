@@ -61,3 +61,7 @@ def warnings_of(job):
 
 def outcomes(job):
     return [attempt.outcome for attempt in job.attempts]
+
+
+def children_of(cluster, job):
+    return list(cluster.client.jobs(parent_id=job.id))[::-1]

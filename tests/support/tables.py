@@ -78,6 +78,14 @@ def auc(labels, scores):
     return (ranks[is_positive].sum() - positives * (positives + 1) / 2) / (positives * negatives)
 
 
+def weighted_f1(labels, predicted):
+    total = 0
+    for each in set(labels):
+        actual, guessed = labels == each, predicted == each
+        total += actual.mean() * 2 * (actual & guessed).sum() / (actual.sum() + guessed.sum())
+    return total
+
+
 def rmse(labels, predictions):
     return float(np.sqrt(np.mean((np.asarray(labels, float) - predictions) ** 2)))
 
@@ -106,3 +114,8 @@ def put_model(cluster, booster, ending="ubj"):
     path = cluster.data_root / f"{secrets.token_hex(6)}.{ending}"
     booster.save_model(path)
     return path.as_uri()
+
+
+def tune_spec(train, **more):
+    space = {"eta": {"loguniform": [0.001, 0.5]}, "max_depth": {"int": [2, 5]}}
+    return {"kind": "tune", "train": train, "space": space, **more}

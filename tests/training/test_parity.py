@@ -9,7 +9,16 @@ import pytest
 import xgboost
 
 from tests.support.jobs import ENDLESS, wait_for_round
-from tests.support.tables import booster_of, intercept, numbers, predict, put, rmse, spec_for
+from tests.support.tables import (
+    booster_of,
+    intercept,
+    numbers,
+    predict,
+    put,
+    rmse,
+    spec_for,
+    weighted_f1,
+)
 from tests.support.waiting import until
 
 TREE_METHODS = ["hist", "approx"]
@@ -106,14 +115,6 @@ def test_only_one_rank_has_missing_values(embedded, device, ranks, tree_method):
     wrong = (predict(booster_of(embedded, job), frame) > 0.5) != frame.label
     assert job.result.metrics["train"]["error"] == pytest.approx(wrong.mean(), abs=1e-9)
     assert wrong.mean() < 0.15
-
-
-def weighted_f1(labels, predicted):
-    total = 0
-    for each in set(labels):
-        actual, guessed = labels == each, predicted == each
-        total += actual.mean() * 2 * (actual & guessed).sum() / (actual.sum() + guessed.sum())
-    return total
 
 
 @pytest.fixture(params=["columns", "list", "spark"])

@@ -179,6 +179,7 @@ class Worker:
         self._reporter.report(assignment, report)
 
     def _start_rank(self, assignment: Assignment) -> None:
+        self._contact_at = time.monotonic()  # After an outage, the claim can precede a heartbeat.
         errand = Errand(
             assignment=assignment,
             worker=self._offer.name,
@@ -188,5 +189,7 @@ class Worker:
             scratch=self._scratch / f"{self._offer.incarnation}-{assignment.rank_id}",
             storage_url=self._settings.storage_url,
             outage_seconds=self._settings.outage_timeout_seconds,
+            cache_folder=self._settings.state_dir / "cache",
+            cache_bytes=self._settings.cache_size,
         )
         self._supervisor.start_rank(errand)

@@ -35,6 +35,19 @@ SPECS: dict[str, Example] = {
             "data": {"input": "s3://lake/churn/today/", "keep": ["customerID"]},
         },
     },
+    "tune": {
+        "summary": "A cross-validated sweep that prunes weak trials",
+        "value": {
+            "kind": "tune",
+            "train": {"data": {"train": "s3://lake/churn/train/", "label": "Churn"}},
+            "space": {"eta": {"loguniform": [0.01, 0.3]}, "max_depth": {"int": [3, 8]}},
+            "search": "tpe",
+            "trials": 40,
+            "metric": "auc",
+            "folds": 5,
+            "pruner": "asha",
+        },
+    },
 }
 
 JOB: dict[str, Any] = {

@@ -6,12 +6,12 @@ from fastapi import APIRouter, Query
 from fastapi.responses import StreamingResponse
 
 from boostyard.specs import MAX_RANKS, MAX_ROUNDS
-from boostyard.views import Checkpoint, Event, LogLine, Metrics, Page
+from boostyard.views import Checkpoint, Event, LogLine, Metrics, Page, Trial
 from boostyard_app.api import examples, prediction_files
 from boostyard_app.api.context import PathText, ServiceDep, WindowDep
 from boostyard_app.api.problems import documented
 from boostyard_app.messages import ModelFormat
-from boostyard_app.services import job_views, predictions
+from boostyard_app.services import job_views, predictions, sweep_views
 
 MEDIA_TYPES = {"ubj": "application/octet-stream", "json": "application/json"}
 
@@ -49,6 +49,12 @@ def list_logs(
 def list_checkpoints(job_id: PathText, service: ServiceDep, window: WindowDep) -> Page[Checkpoint]:
     """The checkpoints that are kept, oldest first."""
     return job_views.checkpoints(service.db, job_id, window)
+
+
+@router.get("/trials")
+def list_trials(job_id: PathText, service: ServiceDep, window: WindowDep) -> Page[Trial]:
+    """A sweep's trials so far, by number."""
+    return sweep_views.list_trials(service.db, job_id, window)
 
 
 @router.get(

@@ -33,6 +33,8 @@ class Demand(BaseModel):
 
 
 def demand_of(spec: AnySpec, size: DataSize) -> Demand:
+    if spec.kind == "tune":
+        return demand_of(spec.trial({}), size)
     resources, on_gpu = spec.resources, spec.resources.gpus_per_rank > 0
     ranks = None if resources.ranks == "auto" else resources.ranks
     external_memory = None if resources.external_memory == "auto" else resources.external_memory

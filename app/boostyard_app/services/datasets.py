@@ -50,7 +50,7 @@ def delete(db: Database, dataset_id: str) -> None:
             message = f"{job_id} still needs this dataset. Wait for it to end, or cancel it."
             raise Conflict("dataset_in_use", message)
         session.delete(dataset)
-        garbage.discard(session, folder, now(session))
+        garbage.discard(session, [folder], now(session))
 
 
 def _find(session: Session, dataset_id: str, *, lock: bool = False) -> Dataset:

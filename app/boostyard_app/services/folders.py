@@ -3,6 +3,7 @@
 import secrets
 
 from boostyard_app.messages import Phase
+from boostyard_app.tables import Attempt
 
 
 def new_id(kind: str) -> str:
@@ -22,6 +23,8 @@ def of_plan(cluster_id: str, job_id: str) -> str:
     return f"{cluster_id}/plans/{job_id}"
 
 
-def of_attempt(cluster_id: str, job_id: str, phase: Phase, number: int) -> str:
-    parent = of_plan if phase is Phase.PREPARE else of_job
-    return f"{parent(cluster_id, job_id)}/attempt-{number}"
+def of_attempt(cluster_id: str, attempt: Attempt) -> str:
+    job, parent = attempt.job, of_job(cluster_id, attempt.job_id)
+    if attempt.phase is Phase.PREPARE:
+        parent = f"{of_plan(cluster_id, job.plan_owner)}/{job.id}"
+    return f"{parent}/attempt-{attempt.number}"

@@ -1,5 +1,6 @@
 """Removing objects. The transaction that forgets them lists them, so a crash leaks none."""
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from sqlalchemy import delete, func, select
@@ -16,15 +17,15 @@ SIGNALS_KEPT = 10_000
 
 
 def discard(
-    session: Session, prefix: str, at: datetime, *, may_still_be_written: bool = False
+    session: Session, prefixes: Sequence[str], at: datetime, *, may_still_be_written: bool = False
 ) -> None:
-    session.add(Garbage(prefix=prefix, not_before=at))
-    if may_still_be_written:  # By a rank that has yet to learn that its attempt is over.
-        session.add(Garbage(prefix=prefix, not_before=at + STRAGGLER_WINDOW))
+    """A folder may still be written by a rank that has yet to learn that its attempt is over."""
+    times = [at, at + STRAGGLER_WINDOW] if may_still_be_written else [at]
+    session.add_all(Garbage(prefix=each, not_before=time) for each in prefixes for time in times)
     signals.send(session, signals.GARBAGE)
 
 
-def sweep(db: Database, storage: Storage) -> None:
+def collect(db: Database, storage: Storage) -> None:
     with db.read() as session:
         due = session.scalars(select(Garbage).where(Garbage.not_before <= now(session))).all()
     for garbage in due:

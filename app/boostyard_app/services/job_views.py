@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from sqlalchemy import exists, func, select
-from sqlalchemy.orm import Session, selectinload
+from sqlalchemy.orm import Session, joinedload, selectinload
 
 from boostyard import views
 from boostyard.spelling import listing
@@ -15,7 +15,9 @@ from boostyard_app.services.moves import no_such_job
 from boostyard_app.services.paging import Window, page
 from boostyard_app.tables import Attempt, Checkpoint, Event, Job, JobLabel, LogLine, RoundScores
 
-_WHOLE_JOBS = select(Job).options(selectinload(Job.attempts).joinedload(Attempt.ranks))
+_WHOLE_JOBS = select(Job).options(
+    selectinload(Job.attempts).joinedload(Attempt.ranks), joinedload(Job.sweep)
+)
 
 
 def get(db: Database, job_id: str) -> views.Job:
@@ -55,7 +57,7 @@ def list_jobs(
 
 def metrics(db: Database, job_id: str, after: int) -> views.Metrics:
     with db.read() as session:
-        _require(session, job_id)
+        require(session, job_id)
         trainings = Attempt.job_id == job_id, Attempt.phase == Phase.RUN
         attempt = session.scalar(select(func.max(Attempt.number)).where(*trainings))
         later = RoundScores.job_id == job_id, RoundScores.round > after
@@ -83,7 +85,7 @@ def events(db: Database, job_id: str, window: Window) -> Page[views.Event]:
         )
 
     with db.read() as session:
-        _require(session, job_id)
+        require(session, job_id)
         return page(session, select(Event).where(Event.job_id == job_id), Event.id, window, view)
 
 
@@ -95,7 +97,7 @@ def logs(db: Database, job_id: str, rank: int | None, window: Window) -> Page[vi
     if rank is not None:
         query = query.where(LogLine.rank == rank)
     with db.read() as session:
-        _require(session, job_id)
+        require(session, job_id)
         return page(session, query, LogLine.id, window, view)
 
 
@@ -110,14 +112,14 @@ def checkpoints(db: Database, job_id: str, window: Window) -> Page[views.Checkpo
         )
 
     with db.read() as session:
-        _require(session, job_id)
+        require(session, job_id)
         query = select(Checkpoint).where(Checkpoint.job_id == job_id)
         return page(session, query, Checkpoint.round, window, view)
 
 
 def model(db: Database, job_id: str, format: ModelFormat, round: int | None) -> StoredObject:
     with db.read() as session:
-        job = _require(session, job_id)
+        job = require(session, job_id)
         if round is None and job.booster:
             return job.booster[format]
         if round is not None and (checkpoint := session.get(Checkpoint, (job_id, round))):
@@ -131,7 +133,7 @@ def model(db: Database, job_id: str, format: ModelFormat, round: int | None) -> 
     raise NotFound("checkpoint_not_found", f"The job has no checkpoint of round {round}. {hint}")
 
 
-def _require(session: Session, job_id: str) -> Job:
+def require(session: Session, job_id: str) -> Job:
     job = session.scalar(select(Job).where(Job.id == job_id))
     if job is None:
         raise no_such_job(job_id)
@@ -140,9 +142,11 @@ def _require(session: Session, job_id: str) -> Job:
 
 def _job(job: Job) -> views.Job:
     trainings = [attempt for attempt in job.attempts if attempt.phase is Phase.RUN]
-    is_training = job.kind == "train"
-    total = job.spec["num_boost_round"] if is_training else job.demand.rows if job.demand else 0
-    result_view = views.TrainResult if is_training else views.PredictResult
+    total, unit = _extent(job)
+    goal = None
+    if job.sweep:
+        direction = "maximize" if job.sweep.goal.maximize else "minimize"
+        goal = views.Goal(metric=job.sweep.goal.metric, direction=direction)
     return views.Job(
         id=job.id,
         kind=job.kind,
@@ -161,15 +165,24 @@ def _job(job: Job) -> views.Job:
         progress=views.Progress(
             done=job.done,
             total=total,
-            unit="rounds" if is_training else "rows",
+            unit=unit,
             eta_seconds=_eta(trainings[-1], job.done, total) if trainings else None,
         ),
         attempts=[_attempt(attempt) for attempt in trainings],
-        result=result_view.model_validate(job.result) if job.result else None,
+        goal=goal,
+        result=job.result,
         created_at=job.created_at,
         started_at=job.started_at,
         finished_at=job.finished_at,
     )
+
+
+def _extent(job: Job) -> tuple[int, str]:
+    if job.kind == "predict":
+        return job.demand.rows if job.demand else 0, "rows"
+    if job.kind == "tune":
+        return job.spec["trials"], "trials"
+    return job.spec["num_boost_round"], "rounds"
 
 
 def _eta(attempt: Attempt, done: int, total: int) -> float | None:

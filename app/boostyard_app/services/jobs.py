@@ -1,29 +1,56 @@
-"""What a client can do to a job that exists: cancel, stop or delete it."""
+"""What can be done to a job that exists: cancel, stop, prune or delete it."""
 
+from collections.abc import Sequence
+from datetime import datetime
+
+from sqlalchemy import delete as delete_rows
 from sqlalchemy import exists, select
+from sqlalchemy.orm import Session
 
 from boostyard.views import JobState, Notice
 from boostyard_app import signals
 from boostyard_app.db import Database, lock_cluster, now
 from boostyard_app.refusals import Conflict
+from boostyard_app.rules.lifecycle import UNFINISHED
 from boostyard_app.services import attempts, folders, garbage, moves
-from boostyard_app.tables import Checkpoint, Job
+from boostyard_app.tables import Checkpoint, Job, Sweep, Trial
+
+CANCELLED = Notice(code="cancelled", message="A client cancelled the job.")
+SWEEP_OVER = Notice(code="cancelled", message="Its sweep has ended.")
+PRUNED = Notice(code="pruned", message="Other trials of its sweep did better.")
+STOP_REQUESTED = Notice(code="stop_requested", message="A client asked for the model so far.")
 
 
 def cancel(db: Database, job_id: str) -> None:
     with db.write() as session:
+        lock_cluster(session)  # A sweep's children end with it.
         job = moves.lock_job(session, job_id)
-        if job.state is JobState.CANCELLED:
-            return
-        if job.state.is_final:
+        if job.state in (JobState.SUCCEEDED, JobState.FAILED):
             raise _already_ended(job)
-        at, number = now(session), None
-        if attempt := attempts.open_attempt(session, job):
-            attempts.close(session, attempt, "cancelled", at)
-            number = attempts.public_number(attempt)
-        why = Notice(code="cancelled", message="A client cancelled the job.")
-        moves.move(session, job, JobState.CANCELLED, why, at, number)
-        signals.send(session, signals.SCHEDULE)  # Room may have been held for it.
+        end(session, job, JobState.CANCELLED, CANCELLED, now(session))
+
+
+def end(session: Session, job: Job, state: JobState, why: Notice, at: datetime) -> None:
+    """End a job now, if it has not ended. The caller holds the cluster lock, and the job's."""
+    if job.state.is_final:
+        return
+    number = None
+    if attempt := attempts.open_attempt(session, job):
+        attempts.close(session, attempt, "cancelled", at)
+        number = attempts.public_number(attempt)
+    if job.kind == "tune":
+        _end_trials(session, job, at)
+    moves.move(session, job, state, why, at, number)
+    signals.send(session, signals.SCHEDULE)  # Room may have been held for it.
+
+
+def _end_trials(session: Session, job: Job, at: datetime) -> None:
+    unfinished = select(Job.id).where(Job.parent_id == job.id, Job.state.in_(UNFINISHED))
+    for child_id in session.scalars(unfinished).all():
+        end(session, moves.lock_job(session, child_id), JobState.CANCELLED, SWEEP_OVER, at)
+    for trial in _trials(session, job):
+        if trial.record.state == "running":
+            trial.record = trial.record.model_copy(update={"state": "cancelled"})
 
 
 def stop(db: Database, job_id: str) -> None:
@@ -33,18 +60,38 @@ def stop(db: Database, job_id: str) -> None:
             return
         if job.state.is_final:
             raise _already_ended(job)
-        if job.kind != "train":
-            raise Conflict("job_not_stoppable", "Only training can stop early. Cancel this job.")
-        has_checkpoint = session.scalar(select(exists().where(Checkpoint.job_id == job.id)))
-        if job.state is not JobState.RUNNING and not has_checkpoint:
+        if job.kind == "predict":
+            raise Conflict("job_not_stoppable", "Predicting cannot stop early. Cancel the job.")
+        if not _has_model_to_keep(session, job):
             message = f"The job is {job.state}, and has no model to keep yet. Cancel it instead."
             raise Conflict("job_not_started", message)
-        job.stop_requested = True
-        what = Notice(code="stop_requested", message="A client asked for the model so far.")
-        moves.note(session, job, what, now(session))
-        if attempt := attempts.open_attempt(session, job):
-            attempts.tell_workers(session, attempt)
-        signals.send(session, signals.SCHEDULE)
+        _ask_to_stop(session, job, STOP_REQUESTED, now(session))
+        if sweep := session.get(Sweep, job.id):
+            sweep.revision += 1
+            signals.send(session, signals.TUNE)
+
+
+def prune(session: Session, job: Job, at: datetime) -> None:
+    if job.state is JobState.RUNNING:
+        job.pruned = True
+        _ask_to_stop(session, job, PRUNED, at)
+    else:
+        end(session, job, JobState.CANCELLED, PRUNED, at)
+
+
+def _has_model_to_keep(session: Session, job: Job) -> bool:
+    if job.kind == "tune":
+        return any(trial.record.state == "succeeded" for trial in _trials(session, job))
+    has_checkpoint = session.scalar(select(exists().where(Checkpoint.job_id == job.id)))
+    return job.state is JobState.RUNNING or bool(has_checkpoint)
+
+
+def _ask_to_stop(session: Session, job: Job, why: Notice, at: datetime) -> None:
+    job.stop_requested = True
+    moves.note(session, job, why, at)
+    if attempt := attempts.open_attempt(session, job):
+        attempts.tell_workers(session, attempt)
+    signals.send(session, signals.SCHEDULE)
 
 
 def delete(db: Database, job_id: str) -> None:
@@ -52,16 +99,21 @@ def delete(db: Database, job_id: str) -> None:
     with db.write() as session:
         lock_cluster(session)  # Or two jobs that share a plan could each leave it to the other.
         job = moves.lock_job(session, job_id)
+        if job.parent_id:
+            raise Conflict("job_has_parent", f"It goes when its sweep {job.parent_id} is deleted.")
         if not job.state.is_final:
             raise Conflict("job_not_ended", f"The job is {job.state}. Cancel it first.")
-        prefixes = [folders.of_job(cluster_id, job.id)]
-        shares_plan = exists().where(Job.plan_owner == job.plan_owner, Job.id != job.id)
-        if not session.scalar(select(shares_plan)):
+        family = (Job.id == job.id) | (Job.parent_id == job.id)
+        gone = session.scalars(delete_rows(Job).where(family).returning(Job.id)).all()
+        prefixes = [folders.of_job(cluster_id, each) for each in gone]
+        if not session.scalar(select(exists().where(Job.plan_owner == job.plan_owner))):
             prefixes.append(folders.of_plan(cluster_id, job.plan_owner))
-        for prefix in prefixes:
-            garbage.discard(session, prefix, now(session), may_still_be_written=True)
-        session.delete(job)
+        garbage.discard(session, prefixes, now(session), may_still_be_written=True)
         signals.send(session, signals.SCHEDULE)
+
+
+def _trials(session: Session, job: Job) -> Sequence[Trial]:
+    return session.scalars(select(Trial).where(Trial.job_id == job.id)).all()
 
 
 def _already_ended(job: Job) -> Conflict:

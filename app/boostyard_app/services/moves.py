@@ -51,6 +51,8 @@ def move(
         signals.send(session, signals.job_ended(job.id))
     else:
         start_waiting(session, job, at)
+    if job.parent_id or job.kind == "tune":
+        signals.send(session, signals.TUNE)
     if source is None:
         session.add(job)
         session.flush()

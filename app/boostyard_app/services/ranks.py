@@ -50,7 +50,7 @@ def claim(db: Database, incarnation: str, rank_id: int) -> Assignment | None:
             parts_done=predictions.parts_of(session, job.id, before_attempt=attempt.number),
             is_restart=attempt.number > 1 or job.resumed_from is not None,
             stop_requested=job.stop_requested,
-            prefix=folders.of_attempt(cluster_id, job.id, attempt.phase, attempt.number),
+            prefix=folders.of_attempt(cluster_id, attempt),
         )
 
 

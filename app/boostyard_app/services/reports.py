@@ -14,11 +14,11 @@ from sqlalchemy.orm import Session
 
 from boostyard.specs import ANY_SPEC
 from boostyard.views import JobState, Notice
-from boostyard_app import messages
+from boostyard_app import messages, signals
 from boostyard_app.db import Database, now
 from boostyard_app.rules.sizing import demand_of
 from boostyard_app.services import attempts, garbage, moves, predictions
-from boostyard_app.tables import Checkpoint, LogLine, Rank, RoundScores
+from boostyard_app.tables import Checkpoint, LogLine, Rank, RoundScores, Sweep
 
 
 def record(db: Database, job_id: str, rank_id: int, reports: Sequence[messages.Report]) -> None:
@@ -34,6 +34,9 @@ def record(db: Database, job_id: str, rank_id: int, reports: Sequence[messages.R
                 recorder.apply(report)
             if isinstance(report, messages.Exited):
                 attempts.release(session, rank, recorder.at)
+        has_scores = any(isinstance(report, messages.Scored) for report in reports)
+        if has_scores and recorder.job.parent_id:  # Its sweep may want to prune it.
+            signals.send(session, signals.TUNE)
 
 
 class _Recorder:
@@ -126,7 +129,7 @@ class _Recorder:
     def _discard(self, checkpoints: Sequence[Checkpoint]) -> None:
         for checkpoint in checkpoints:
             folder = PurePosixPath(checkpoint.booster["ubj"].key).parent
-            garbage.discard(self.session, str(folder), self.at)
+            garbage.discard(self.session, [str(folder)], self.at)
             self.session.delete(checkpoint)
 
     def _logged(self, line: str) -> None:
@@ -145,6 +148,8 @@ class _Recorder:
         size = report.size
         self.job.plan = report.plan
         self.job.demand = demand_of(ANY_SPEC.validate_python(self.job.spec), size)
+        if report.goal:
+            self.session.add(Sweep(job_id=self.job.id, goal=report.goal))
         attempts.close(self.session, self.attempt, "succeeded", self.at)
         message = f"Found {size.train_rows:,} rows and {size.features:,} features."
         why = Notice(code="prepared", message=message)
@@ -152,6 +157,8 @@ class _Recorder:
 
     def _finished(self, report: messages.Finished) -> None:
         result: dict[str, Any] = report.result
+        if self.job.pruned and result["stop_reason"] == "stopped":
+            result = result | {"stop_reason": "pruned"}
         self.job.booster, self.job.result = report.booster, result
         attempts.close(self.session, self.attempt, "succeeded", self.at)
         if self.job.kind == "predict":

@@ -5,7 +5,7 @@ cannot overbook; and each job is looked at again, under its own lock, before it 
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -21,7 +21,7 @@ from boostyard_app.rules import placement, sizing
 from boostyard_app.rules.capacity import Node, Room, Shape
 from boostyard_app.rules.placement import Gang, Start, Waiting
 from boostyard_app.services import attempts, moves
-from boostyard_app.services.workers import offer_of, room_of
+from boostyard_app.services.workers import offer_of, room_of, rooms_held
 from boostyard_app.tables import Attempt, Checkpoint, Job, Rank, Worker, WorkerState
 
 SLOTS_BUSY = Notice(code="waiting_to_prepare", message="Every worker is preparing other jobs.")
@@ -51,6 +51,31 @@ def schedule(db: Database) -> float | None:
     return min(backoffs).total_seconds() if backoffs else None
 
 
+def free_gangs(session: Session, demand: sizing.Demand) -> int:
+    """How many gangs of that size would fit in the room that is free now."""
+    nodes, held = _nodes(_willing_workers(session)), rooms_held(session)
+    shape = sizing.shape_for(demand, nodes)
+    rank = shape.rank_room(shape.ranks)
+    return sum((node.total - held[node.name]).holds(rank, 1 << 20) for node in nodes) // shape.ranks
+
+
+def _willing_workers(session: Session) -> Sequence[Worker]:
+    willing = select(Worker).where(Worker.state == WorkerState.ALIVE, ~Worker.draining)
+    return session.scalars(willing).all()
+
+
+def _nodes(workers: Iterable[Worker]) -> list[Node]:
+    return [
+        Node(
+            worker.name,
+            offer_of(worker),
+            worker.xgboost_version,
+            gpu_memory=min((gpu.memory_bytes for gpu in worker.gpus), default=0),
+        )
+        for worker in workers
+    ]
+
+
 def _waiting_jobs(session: Session) -> Sequence[_WaitingJob]:
     has_attempt = exists().where(Attempt.job_id == Job.id, Attempt.ended_at.is_(None))
     has_checkpoint = exists().where(Checkpoint.job_id == Job.id)
@@ -66,15 +91,15 @@ def _waiting_jobs(session: Session) -> Sequence[_WaitingJob]:
         Job.xgboost_version,
         (Job.stop_requested & has_checkpoint).label("only_delivers"),
     )
-    query = columns.where(Job.state.in_([JobState.PREPARING, JobState.QUEUED]), ~has_attempt)
+    wants_ranks = (Job.state == JobState.QUEUED) & (Job.kind != "tune")
+    query = columns.where((Job.state == JobState.PREPARING) | wants_ranks, ~has_attempt)
     return session.execute(query.order_by(Job.priority.desc(), Job.seq)).all()
 
 
 class _Pass:
     def __init__(self, session: Session) -> None:
         self._session = session
-        willing = select(Worker).where(Worker.state == WorkerState.ALIVE, ~Worker.draining)
-        self._workers = {worker.name: worker for worker in session.scalars(willing)}
+        self._workers = {worker.name: worker for worker in _willing_workers(session)}
         held = select(Rank, Attempt, Job.priority, Job.seq).join(Rank.attempt).join(Attempt.job)
         self._held = session.execute(held.where(Rank.released_at.is_(None))).all()
         self._gpus_taken = {(rank.worker, rank.gpu) for rank, *_ in self._held}
@@ -103,15 +128,7 @@ class _Pass:
         return reasons
 
     def place_queued(self, jobs: Sequence[_WaitingJob]) -> dict[str, Notice]:
-        nodes = [
-            Node(
-                name,
-                offer_of(worker),
-                worker.xgboost_version,
-                gpu_memory=min((gpu.memory_bytes for gpu in worker.gpus), default=0),
-            )
-            for name, worker in self._workers.items()
-        ]
+        nodes = _nodes(self._workers.values())
         queue = [
             Waiting(job.id, job.priority, job.seq, _shape(job, nodes), self.backs_off(job))
             for job in jobs

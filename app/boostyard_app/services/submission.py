@@ -1,4 +1,4 @@
-"""Taking new jobs in: submitted ones, and resumed ones."""
+"""Taking new jobs in: submitted ones, resumed ones, and those of sweeps."""
 
 import hashlib
 import json
@@ -33,6 +33,8 @@ from boostyard_app.tables import (
 
 COMMIT_DOUBT_SECONDS = 20
 CHECKPOINTS_INHERITED = 2
+ROWS_FIELDS = {"train": "data.train", "predict": "data.input", "tune": "train.data.train"}
+MODEL_FIELDS = {"train": "init_model", "predict": "model", "tune": "train.init_model"}
 
 
 def submit(
@@ -65,7 +67,7 @@ def _copy_model(
     db: Database, storage: Storage, spec: AnySpec, reference: re.Match[str], folder: str
 ) -> StoredObject:
     """A copy, so that the other job can be deleted, or can prune that checkpoint."""
-    field = "init_model" if spec.kind == "train" else "model"
+    field = MODEL_FIELDS[spec.kind]
     try:
         stored = job_views.model(db, reference[1], "ubj", int(reference[2] or 0) or None)
     except (NotFound, Conflict) as refusal:
@@ -116,6 +118,20 @@ def resume(
         session.execute(insert(RoundScores).from_select(["job_id", "round", "scores"], history))
 
     return _accept(db, job_id, request, idempotency_key, create)
+
+
+def launch_child(session: Session, parent: Job, job_id: str, spec: AnySpec, at: datetime) -> None:
+    """Store a job of a sweep. It reads what the sweep has prepared, and pins nothing itself."""
+    job = Job(
+        id=job_id,
+        project=parent.project,
+        parent_id=parent.id,
+        plan_owner=parent.id,
+        request_sha256="",
+        inputs=parent.inputs.model_copy(update={"sweep_plan": parent.plan}),
+    )
+    launched = Notice(code="submitted", message="Its sweep launched it.")
+    _store(session, job, spec, JobState.PREPARING, launched, at)
 
 
 def _accept(
@@ -186,10 +202,16 @@ def _enter(
     datasets = _check_inputs(session, spec, data_roots)
     uploads = {uri: Upload(name=each.name, key=each.content.key) for uri, each in datasets.items()}
     job.inputs = Inputs(data_roots=list(data_roots), uploads=uploads)
+    _store(session, job, spec, state, why, at)
+    session.add_all(JobDataset(job_id=job.id, dataset_id=each.id) for each in datasets.values())
+
+
+def _store(
+    session: Session, job: Job, spec: AnySpec, state: JobState, why: Notice, at: datetime
+) -> None:
     job.kind, job.priority, job.spec = spec.kind, spec.priority, spec.model_dump(mode="json")
     job.created_at = at
     moves.move(session, job, state, why, at)
-    session.add_all(JobDataset(job_id=job.id, dataset_id=each.id) for each in datasets.values())
     session.add_all(JobLabel(job_id=job.id, key=key, value=spec.labels[key]) for key in spec.labels)
 
 
@@ -216,13 +238,13 @@ def _check_inputs(
 
 
 def _uris_by_field(spec: AnySpec) -> dict[str, list[str]]:
-    main, model = ("data.train", "init_model") if spec.kind == "train" else ("data.input", "model")
+    main = ROWS_FIELDS[spec.kind]
     fields = {
-        main if name == TRAIN_SET else f"data.evals.{name}": uris
+        main if name == TRAIN_SET else f"{main.rpartition('.')[0]}.evals.{name}": uris
         for name, uris in spec.data_spec.uris().items()
     }
     if spec.model_reference and "://" in spec.model_reference:
-        fields[model] = [spec.model_reference]
+        fields[MODEL_FIELDS[spec.kind]] = [spec.model_reference]
     return fields
 
 

@@ -92,7 +92,7 @@ def set_draining(db: Database, name: str, draining: bool) -> views.Worker:
         if draining:
             _move_ranks_away(session, name)
         signals.send(session, signals.SCHEDULE)
-        return _view(worker, _rooms_held(session))
+        return _view(worker, rooms_held(session))
 
 
 def begin_leaving(db: Database, offer: Offer) -> None:
@@ -124,7 +124,7 @@ def take_back_ranks(session: Session, name: str, cause: Notice, at: datetime) ->
 
 def list_workers(db: Database, window: Window) -> views.Page[views.Worker]:
     with db.read() as session:
-        held = _rooms_held(session)
+        held = rooms_held(session)
         return page(session, select(Worker), Worker.seq, window, lambda each: _view(each, held))
 
 
@@ -151,7 +151,7 @@ def _lock_held_ranks(session: Session, name: str) -> Iterator[Rank]:
             yield rank
 
 
-def _rooms_held(session: Session) -> Mapping[str, Room]:
+def rooms_held(session: Session) -> Mapping[str, Room]:
     held: dict[str, Room] = defaultdict(Room)
     for rank in session.scalars(select(Rank).where(Rank.released_at.is_(None))):
         held[rank.worker] += room_of(rank)

@@ -54,6 +54,7 @@ def upgrade() -> None:
         sa.Column("error", sa.JSON(), nullable=True),
         sa.Column("warnings", sa.JSON(), nullable=False),
         sa.Column("stop_requested", sa.Boolean(), nullable=False),
+        sa.Column("pruned", sa.Boolean(), nullable=False),
         sa.Column("not_before", sa.DateTime(timezone=True), nullable=True),
         sa.Column("queue_deadline", sa.DateTime(timezone=True), nullable=True),
         sa.Column("plan", sa.JSON(), nullable=True),
@@ -233,6 +234,27 @@ def upgrade() -> None:
             ["job_id"], ["jobs.id"], name=op.f("fk_round_scores_job_id"), ondelete="CASCADE"
         ),
         sa.PrimaryKeyConstraint("job_id", "round", name=op.f("pk_round_scores")),
+    )
+    op.create_table(
+        "sweeps",
+        sa.Column("job_id", sa.Text(), nullable=False),
+        sa.Column("goal", sa.JSON(), nullable=False),
+        sa.Column("revision", sa.BigInteger(), nullable=False),
+        sa.Column("refit_id", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["job_id"], ["jobs.id"], name=op.f("fk_sweeps_job_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("job_id", name=op.f("pk_sweeps")),
+    )
+    op.create_table(
+        "trials",
+        sa.Column("job_id", sa.Text(), nullable=False),
+        sa.Column("number", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("record", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["job_id"], ["jobs.id"], name=op.f("fk_trials_job_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("job_id", "number", name=op.f("pk_trials")),
     )
     op.create_table(
         "ranks",

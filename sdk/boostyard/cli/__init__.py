@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from boostyard.cli import predict, server, show, train
+from boostyard.cli import predict, server, show, train, watch
 from boostyard.errors import BoostyardError
 
 
@@ -15,7 +15,7 @@ def main() -> None:
         add_completion=False,
         pretty_exceptions_enable=False,
     )
-    for client_command in (train.train, predict.predict, show.show):
+    for client_command in (train.train, predict.predict, show.show, watch.watch):
         app.command(rich_help_panel="Client")(client_command)
     for command in (server.serve, server.api, server.worker, server.migrate):
         app.command(rich_help_panel="Service")(command)

@@ -7,14 +7,13 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 from pydantic import BaseModel, ValidationError
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from boostyard.client import Client
 from boostyard.errors import BoostyardError
-from boostyard.views import Job, Scores
+from boostyard.views import Scores
 
 Checked = TypeVar("Checked", bound=BaseModel)
+JobId = Annotated[str, typer.Argument(metavar="JOB")]
 Url = Annotated[str | None, typer.Option(help="The service.", show_default="BOOSTYARD_URL")]
 Ranks = Annotated[int | None, typer.Option(help="How many processes work.", show_default="auto")]
 Fields = Annotated[
@@ -63,48 +62,14 @@ def uri_of(client: Client, source: str) -> str:
     return source if "://" in source else client.upload(source).uri
 
 
-def watch(client: Client, job: Job) -> Job:
-    """Show a job's progress until it succeeds, then its warnings. Ctrl-C cancels it."""
-    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-    console.print(f"Submitted {job.id}")
-    progress = Progress(
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TextColumn("{task.fields[detail]}", markup=False),
-        console=console,
-    )
-    task = progress.add_task(job.state, total=job.progress.total, detail="")
+def printable(text: str) -> str:
+    """A name or a log line is a user's text, and must not steer the terminal."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
-    def show(job: Job) -> None:
-        detail = job.reason.message if job.reason else ""
-        if not detail and job.progress.done and job.kind == "train":
-            latest = client.metrics(job.id, after=job.progress.done - 1).metrics
-            detail = describe(
-                {
-                    name: {metric: values[-1] for metric, values in series.items()}
-                    for name, series in latest.items()
-                }
-            )
-        progress.update(
-            task,
-            description=job.state,
-            completed=job.progress.done,
-            total=job.progress.total or None,
-            detail=detail,
-        )
 
-    try:
-        with progress:
-            job = client.wait(job.id, on_progress=show)
-            show(job)
-    except KeyboardInterrupt:
-        client.cancel(job.id)
-        console.print(f"Cancelled {job.id}")
-        raise
-    for warning in job.warnings:
-        console.print(f"Warning: {warning.message}", style="yellow")
-    return job
+def say(*lines: str) -> None:
+    for line in lines:
+        print(printable(line))
 
 
 def describe(scores: Scores) -> str:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from boostyard.cli import common
+from boostyard.cli import common, following
 from boostyard.client import Client
 from boostyard.specs import JOB_REFERENCE, PredictSpec
 from boostyard.views import PredictResult
@@ -45,7 +45,7 @@ def predict(
         if is_file:
             spec.model = client.upload(model).uri
         spec.data.input = common.uri_of(client, data)
-        job = common.watch(client, client.submit(spec))
+        job = following.see_through(client, client.submit(spec))
         client.download_predictions(job.id, output)
 
     assert isinstance(job.result, PredictResult)

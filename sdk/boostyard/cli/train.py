@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from boostyard.cli import common
+from boostyard.cli import common, following
 from boostyard.client import Client
 from boostyard.specs import HOLDOUT_SET, TrainSpec
 from boostyard.views import TrainResult
@@ -59,7 +59,7 @@ def train(
         spec.data.train = common.uri_of(client, data)
         if valid:
             spec.data.evals[HOLDOUT_SET] = common.uri_of(client, valid)
-        job = common.watch(client, client.submit(spec))
+        job = following.see_through(client, client.submit(spec))
         client.download_model(job.id, output)
 
     assert isinstance(job.result, TrainResult)

@@ -12,9 +12,10 @@ from boostyard.specs.base import (
     TRAIN_SET,
     ResourcesSpec,
 )
-from boostyard.specs.data import CsvSpec, DataSpec
+from boostyard.specs.data import CsvSpec, DataSpec, FoldSpec
 from boostyard.specs.predict import PredictDataSpec, PredictSpec
 from boostyard.specs.train import CheckpointSpec, EarlyStoppingSpec, PluginsSpec, TrainSpec
+from boostyard.specs.tune import DimensionSpec, TuneSpec
 
 __all__ = [
     "ANY_SPEC",
@@ -28,15 +29,18 @@ __all__ = [
     "CheckpointSpec",
     "CsvSpec",
     "DataSpec",
+    "DimensionSpec",
     "EarlyStoppingSpec",
+    "FoldSpec",
     "PluginsSpec",
     "PredictDataSpec",
     "PredictSpec",
     "ResourcesSpec",
     "TrainSpec",
+    "TuneSpec",
 ]
 
-KINDS = ("train", "predict")
+KINDS = ("train", "predict", "tune")
 
 
 def _kind_of(spec: Any) -> str:
@@ -46,9 +50,13 @@ def _kind_of(spec: Any) -> str:
 
 
 AnySpec = Annotated[
-    Annotated[TrainSpec, Tag("train")] | Annotated[PredictSpec, Tag("predict")],
+    Annotated[TrainSpec, Tag("train")]
+    | Annotated[PredictSpec, Tag("predict")]
+    | Annotated[TuneSpec, Tag("tune")],
     Discriminator(
-        _kind_of, custom_error_type="kind", custom_error_message="kind is 'train' or 'predict'"
+        _kind_of,
+        custom_error_type="kind",
+        custom_error_message="kind is 'train', 'predict' or 'tune'",
     ),
 ]
 ANY_SPEC: TypeAdapter[AnySpec] = TypeAdapter(AnySpec)

@@ -143,7 +143,6 @@ class JobSpec(Spec):
     """A limit on running time, over all attempts."""
     queue_timeout_seconds: Seconds | None = None
     """A limit on each wait for workers."""
-    resources: ResourcesSpec = ResourcesSpec()
 
     @field_validator("metadata")
     @classmethod

@@ -25,6 +25,25 @@ from boostyard.specs.base import (
     refuse,
 )
 
+MAX_FOLDS = 100
+
+FoldCount = Annotated[int, Field(ge=2, le=MAX_FOLDS)]
+
+
+class FoldSpec(Spec):
+    """One fold of a cross-validation, held out as the eval set `valid`."""
+
+    number: Annotated[int, Field(ge=1, le=MAX_FOLDS)]
+    of: FoldCount
+    by: Column | None = None
+    """A column whose equal values stay in one fold. It is no feature, unless named as one."""
+
+    @model_validator(mode="after")
+    def _check_number(self) -> Self:
+        if self.number > self.of:
+            refuse({"number": f"There are only {self.of} folds."})
+        return self
+
 
 class CsvSpec(Spec):
     """How to read CSV files, where the file itself does not make it plain."""
@@ -105,6 +124,8 @@ class DataSpec(Spec):
     """Columns to treat as categories, although they hold numbers."""
     validation_fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
     """Hold out this share of the training rows as an eval set named `valid`."""
+    fold: FoldSpec | None = None
+    """Hold out one of several folds instead. A sweep with `folds` sets it for each of its jobs."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """Chooses the rows that are held out."""
     drop_missing_labels: bool = False
@@ -119,8 +140,10 @@ class DataSpec(Spec):
     def _check_roles(self) -> Self:
         if TRAIN_SET in self.evals:
             refuse({"evals": "The name 'train' belongs to the training set; choose another."})
-        if self.validation_fraction and HOLDOUT_SET in self.evals:
-            refuse({"evals": "validation_fraction makes the set 'valid'; choose another name."})
+        if self.holds_out and HOLDOUT_SET in self.evals:
+            refuse({"evals": "The rows that are held out are 'valid'; choose another name."})
+        if self.validation_fraction and self.fold:
+            refuse({"fold": "Give a fold or validation_fraction, not both."})
         if (self.label_lower_bound is None) != (self.label_upper_bound is None):
             refuse({"label_upper_bound": "Give both label bounds, or neither."})
         if self.label and self.label_lower_bound:
@@ -142,6 +165,15 @@ class DataSpec(Spec):
                 refuse({field: "Name each column once."})
         return self
 
+    @property
+    def holds_out(self) -> bool:
+        return bool(self.validation_fraction or self.fold)
+
+    def names(self, column: str) -> bool:
+        """Whether the spec itself says what a column is for."""
+        with_roles = (name for names in self.roles().values() for name in names)
+        return column in (*with_roles, *(self.features or []), *self.exclude)
+
     def roles(self) -> dict[str, list[str]]:
         """The columns of each role that is given."""
         given = {role: getattr(self, role) for role in ROLES if getattr(self, role)}
@@ -153,4 +185,4 @@ class DataSpec(Spec):
         return {name: [uris] if isinstance(uris, str) else uris for name, uris in sets.items()}
 
     def eval_names(self) -> list[str]:
-        return sorted([*self.evals, *([HOLDOUT_SET] if self.validation_fraction else [])])
+        return sorted([*self.evals, *([HOLDOUT_SET] if self.holds_out else [])])

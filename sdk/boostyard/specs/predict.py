@@ -5,7 +5,16 @@ from typing import Literal, Self
 from pydantic import field_validator, model_validator
 
 from boostyard import params as xgboost_params
-from boostyard.specs.base import Column, Columns, JobSpec, ModelReference, Spec, Uris, refuse
+from boostyard.specs.base import (
+    Column,
+    Columns,
+    JobSpec,
+    ModelReference,
+    ResourcesSpec,
+    Spec,
+    Uris,
+    refuse,
+)
 from boostyard.specs.data import CsvSpec, DataSpec
 
 
@@ -48,6 +57,7 @@ class PredictSpec(JobSpec):
     output: Literal["prediction", "margin", "contributions", "leaf"] = "prediction"
     eval_metric: list[str] | None = None
     """What to report with `data.label`. By default the usual metrics of the model's objective."""
+    resources: ResourcesSpec = ResourcesSpec()
 
     @field_validator("eval_metric")
     @classmethod

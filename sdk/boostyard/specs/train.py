@@ -15,6 +15,7 @@ from boostyard.specs.base import (
     TRAIN_SET,
     JobSpec,
     ModelReference,
+    ResourcesSpec,
     Seconds,
     Spec,
     Text,
@@ -78,6 +79,7 @@ class TrainSpec(JobSpec):
     eval_train: bool = True
     """Report metrics on the training set, as `train`."""
     checkpoint: CheckpointSpec = CheckpointSpec()
+    resources: ResourcesSpec = ResourcesSpec()
     plugins: PluginsSpec = PluginsSpec()
 
     @field_validator("params")
@@ -128,6 +130,15 @@ class TrainSpec(JobSpec):
             problem = "A dart or linear model cannot be cut back to its best round. Use 'gbtree'."
             refuse({"early_stopping": problem})
 
+        self.check_watched_set()
+        metric, metrics = self.early_stopping.metric, params.get("eval_metric")
+        if metric not in (None, self.plugins.metric) and metrics and metric not in metrics:
+            hint = suggest(str(metric), metrics)
+            refuse({"early_stopping.metric": f"{metric!r} is not in params.eval_metric. {hint}"})
+        return self
+
+    def check_watched_set(self) -> None:
+        assert self.early_stopping is not None
         evals = self.data.eval_names()
         chosen = self.early_stopping.eval_set
         if chosen is None and not evals:
@@ -138,12 +149,6 @@ class TrainSpec(JobSpec):
         if chosen is not None and chosen not in self.scored_sets():
             hint = suggest(chosen, self.scored_sets())
             refuse({"early_stopping.eval_set": f"{chosen!r} is not a scored set. {hint}"})
-
-        metric, metrics = self.early_stopping.metric, params.get("eval_metric")
-        if metric not in (None, self.plugins.metric) and metrics and metric not in metrics:
-            hint = suggest(str(metric), metrics)
-            refuse({"early_stopping.metric": f"{metric!r} is not in params.eval_metric. {hint}"})
-        return self
 
     @property
     def model_reference(self) -> str | None:

@@ -17,6 +17,8 @@ class Errand(BaseModel):
     """A folder of its own, removed however it ends."""
     storage_url: str
     outage_seconds: float
+    cache_folder: Path
+    cache_bytes: int
 
     @property
     def title(self) -> str:

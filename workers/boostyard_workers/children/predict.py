@@ -16,14 +16,13 @@ import pyarrow.parquet as pq
 from boostyard import views
 from boostyard.specs import PredictSpec
 from boostyard_app import messages
-from boostyard_workers.children import outcomes
+from boostyard_workers.children import common
 from boostyard_workers.children.errand import Errand
 from boostyard_workers.children.link import Link
 from boostyard_workers.data import pieces
 from boostyard_workers.data.encoding import Encoder
-from boostyard_workers.data.plan import PLAN_FORMAT, check_format
+from boostyard_workers.data.plan import load_plan
 from boostyard_workers.data.sources import Sources
-from boostyard_workers.data.store import Store
 from boostyard_workers.engine import given_models, predicting
 from boostyard_workers.engine.devices import device_of, try_gpu
 
@@ -42,12 +41,10 @@ class _Predicting:
         self._assignment = assignment = errand.assignment
         self._spec = spec
         self._link = link
-        self._store = store = Store(errand.storage_url, errand.outage_seconds)
+        self._store = store = common.store_for(errand)
         self._sources = Sources(store, assignment.inputs)
         assert assignment.plan is not None
-        stored_plan = store.get(assignment.plan)
-        check_format(stored_plan, PLAN_FORMAT, "plan")
-        self._plan = plan = pieces.PredictPlan.model_validate_json(stored_plan)
+        self._plan = plan = load_plan(pieces.PredictPlan, store.get(assignment.plan))
         self._copied = pa.ipc.read_schema(pa.py_buffer(store.get(plan.copied_schema)))
         self._model = given_models.read(store.get(plan.model), spec.model)
         self._encoder = Encoder(plan.columns)
@@ -58,8 +55,8 @@ class _Predicting:
     def run(self) -> None:
         assignment, gpu = self._assignment, self._errand.gpu
         if gpu:
-            outcomes.require_gpu(try_gpu(), self._errand)
-            outcomes.require_gpu(device_of(self._predictor.booster), self._errand)
+            common.require_gpu(try_gpu(), self._errand)
+            common.require_gpu(device_of(self._predictor.booster), self._errand)
         if assignment.is_restart and assignment.rank == 0:
             for file in self._plan.files:
                 self._sources.check_unchanged(file)
@@ -149,7 +146,7 @@ class _Predicting:
                 "prepare": round(self._plan.seconds, 3),
                 "predict": round(time.monotonic() - self._started, 3),
             },
-            versions=outcomes.VERSIONS,
+            versions=common.VERSIONS,
         )
         self._link.send(messages.Finished(booster=None, result=result.model_dump(mode="json")))
 

@@ -18,10 +18,9 @@ from xgboost.core import XGBoostError
 
 from boostyard import views
 from boostyard.errors import BoostyardError
-from boostyard.params import is_maximized
 from boostyard.specs import TRAIN_SET
 from boostyard_app import messages
-from boostyard_workers.children import outcomes
+from boostyard_workers.children import common
 from boostyard_workers.children.errand import Errand
 from boostyard_workers.children.failures import GroupError
 from boostyard_workers.children.link import Link
@@ -62,9 +61,10 @@ def run(errand: Errand, link: Link) -> None:
     if errand.gpu:
         print(f"Pinned to {os.environ['CUDA_VISIBLE_DEVICES']}.")
     group = _join(errand, link)
-    store = Store(errand.storage_url, errand.outage_seconds)
+    store = common.store_for(errand)
     assert errand.assignment.plan is not None
-    training = _Training(errand, link, group, store, load_plan(store.get(errand.assignment.plan)))
+    plan = load_plan(Plan, store.get(errand.assignment.plan))
+    training = _Training(errand, link, group, store, plan)
     training.timings["join"] = time.monotonic() - started
     training.run()
 
@@ -108,9 +108,7 @@ class _Training:
         self._watch = None
         if spec.early_stopping and plan.watched_metric:
             watched = spec.early_stopping.eval_set or spec.data.eval_names()[0]
-            maximize, plugin = is_maximized(plan.watched_metric), self._plugins.metric
-            if plugin and plugin.name == plan.watched_metric:
-                maximize = bool(getattr(plugin.target, "maximize", False))
+            maximize = self._plugins.maximizes(plan.watched_metric)
             self._watch = Watch(watched, plan.watched_metric, spec.early_stopping.rounds, maximize)
         self._archivist = checkpoints.Archivist(
             store,
@@ -165,7 +163,7 @@ class _Training:
                 self._warn("restart_not_exact", message)
 
         if conditions.on_gpu:
-            outcomes.require_gpu(self._group.outside(try_gpu).result(), self._errand)
+            common.require_gpu(self._group.outside(try_gpu).result(), self._errand)
         boosting = Boosting(
             self._plan, self._group, self._plugins, self._errand.threads, conditions.on_gpu
         )
@@ -176,7 +174,7 @@ class _Training:
     def _announce(self, rows: int, device: str) -> None:
         gpu = self._errand.gpu
         if gpu:
-            outcomes.require_gpu(device, self._errand)
+            common.require_gpu(device, self._errand)
         # Each rank sees its one GPU as cuda:0, so the worker's number for it is reported instead.
         mine = np.array([[os.getpid(), rows, gpu.number if gpu else 0]], np.int64)
         everyone = self._group.stacked(mine, self._group.rank, self._group.size).tolist()
@@ -244,7 +242,7 @@ class _Training:
             if booster.num_boosted_rounds() != history.rounds + 1:
                 raise ValueError(f"report() expected a booster of {history.rounds + 1} rounds")
             if self._errand.gpu:
-                outcomes.require_gpu(device_of(booster), self._errand)
+                common.require_gpu(device_of(booster), self._errand)
         scores = boosting.score(booster)
         for name, values in (metrics or {}).items():
             scores.setdefault(name, {}).update({key: rounded(values[key]) for key in values})
@@ -316,7 +314,7 @@ class _Training:
                 uri=self._store.locate(model.key).uri, bytes=model.bytes, sha256=model.sha256
             ),
             timings={step: round(seconds, 3) for step, seconds in self.timings.items()},
-            versions=outcomes.VERSIONS,
+            versions=common.VERSIONS,
         )
         self._report(messages.Finished(booster=stored, result=result.model_dump(mode="json")))
 

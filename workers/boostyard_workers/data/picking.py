@@ -1,7 +1,5 @@
 """Seeded choices that depend on a row's number alone, never on how rows fall into batches."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from boostyard_workers.data.rows import Array
@@ -28,28 +26,3 @@ def scrambled(numbers: Array, seed: int) -> Array:
     mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     hashed: Array = mixed ^ (mixed >> np.uint64(31))
     return hashed
-
-
-def share_of(total: int, fraction: float) -> int:
-    """How many to hold out. One is always left to train on."""
-    return min(total - 1, round(total * fraction))
-
-
-class Holdout:
-    """Holds out the same share of each class, as the rows go by in order."""
-
-    def __init__(self, class_sizes: Sequence[int], fraction: float, seed: int) -> None:
-        self._sizes = class_sizes
-        self._fraction = fraction
-        self._seed = seed
-        self._seen = [0] * len(class_sizes)
-
-    def takes(self, classes: Array) -> Array:
-        taken = np.zeros(len(classes), bool)
-        for code in np.unique(classes).astype(int).tolist():
-            places = np.flatnonzero(classes == code)
-            numbers = self._seen[code] + np.arange(len(places))
-            size, seed = self._sizes[code], self._seed + (code << 64)
-            taken[places] = is_picked(numbers, size, share_of(size, self._fraction), seed)
-            self._seen[code] += len(places)
-        return taken

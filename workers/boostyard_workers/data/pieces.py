@@ -11,7 +11,7 @@ from boostyard_app.messages import StoredObject
 from boostyard_workers.data.cell_shapes import fits
 from boostyard_workers.data.encoding import Encoder
 from boostyard_workers.data.errors import DataError
-from boostyard_workers.data.plan import PLAN_FORMAT, Schema, SourceFile
+from boostyard_workers.data.plan import Schema, SourceFile, StoredPlan
 from boostyard_workers.data.rows import Rows
 from boostyard_workers.data.schemas import require_columns
 from boostyard_workers.data.sources import Sources, reading
@@ -38,15 +38,13 @@ class Piece(BaseModel):
     counts: Counts = {}
 
 
-class PredictPlan(BaseModel):
-    format: int = PLAN_FORMAT
+class PredictPlan(StoredPlan):
     model: StoredObject
     columns: Schema
     copied_schema: StoredObject
     """The Arrow schema of the columns that are not coded: the kept ones, and the query's."""
     files: list[SourceFile]
     pieces: list[Piece]
-    seconds: float
 
 
 def copied_schema(tables: Sequence[Table], names: Sequence[str]) -> Any:

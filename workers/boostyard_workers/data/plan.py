@@ -1,16 +1,19 @@
 """What preparing finds, as it is stored. A change to these models needs a new `PLAN_FORMAT`."""
 
+from collections.abc import Iterable
 from enum import IntEnum, StrEnum
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel
 
 from boostyard.errors import BoostyardError
+from boostyard.specs import HOLDOUT_SET, TRAIN_SET, DataSpec
 from boostyard_app.locations import DATASET_SCHEME
 from boostyard_app.messages import StoredObject
 
 PLAN_FORMAT = 1
 
+AnyPlan = TypeVar("AnyPlan", bound="StoredPlan")
 Role = Literal["label", "weight", "qid", "base_margin", "label_lower_bound", "label_upper_bound"]
 
 
@@ -114,17 +117,20 @@ class Source(BaseModel):
     parts: list[Part]
     layout: StoredObject | None
     """Each row's `Member`, and where each query starts. None when all rows are plain members."""
+    member_rows: dict[int, int]
+    """How many rows each `Member` has, but for the dropped."""
 
 
 class Member(IntEnum):
     DROPPED = 0
     MAIN = 1
-    HELD_OUT = 2
+    FIRST_FOLD = 2
+    """Later folds count on from here."""
 
 
 class RowSet(BaseModel):
     source: str
-    member: Member
+    members: list[int]
     rows: int
 
 
@@ -132,11 +138,30 @@ class DataPlan(BaseModel):
     columns: Schema
     objective: str
     sources: dict[str, Source]
-    sets: dict[str, RowSet]
+    sets: dict[str, RowSet] = {}
+
+    def with_sets(self, data: DataSpec) -> "DataPlan":
+        """The same sources, as the sets that this spec asks for."""
+
+        def row_set(source: str, members: Iterable[int]) -> RowSet:
+            counts = {each: self.sources[source].member_rows[each] for each in members}
+            return RowSet(source=source, members=list(counts), rows=sum(counts.values()))
+
+        sets = {name: row_set(name, each.member_rows) for name, each in self.sources.items()}
+        if data.holds_out:
+            held = Member.FIRST_FOLD + (data.fold.number - 1 if data.fold else 0)
+            kept = [member for member in sets[TRAIN_SET].members if member != held]
+            sets |= {TRAIN_SET: row_set(TRAIN_SET, kept), HOLDOUT_SET: row_set(TRAIN_SET, [held])}
+        return self.model_copy(update={"sets": sets})
 
 
-class Plan(BaseModel):
+class StoredPlan(BaseModel):
     format: int = PLAN_FORMAT
+    seconds: float = 0
+    """How long preparing took."""
+
+
+class Plan(StoredPlan):
     data: DataPlan
     params: dict[str, Any]
     """XGBoost's parameters, with what the data decides filled in."""
@@ -145,7 +170,14 @@ class Plan(BaseModel):
     """For `hist`: the rows from which every rank takes the same edges."""
     outputs: int
     watched_metric: str | None
-    seconds: float
+
+
+class SweepPlan(StoredPlan):
+    """What all the jobs of a sweep share. Each makes its own `Plan` from it."""
+
+    data: DataPlan
+    sample: StoredObject
+    init_model: StoredObject | None
 
 
 class _Versioned(BaseModel):
@@ -159,6 +191,6 @@ def check_format(stored_json: str | bytes, newest_known: int, what: str) -> None
         raise BoostyardError("format_newer", message)
 
 
-def load_plan(content: bytes) -> Plan:
+def load_plan(kind: type[AnyPlan], content: bytes) -> AnyPlan:
     check_format(content, PLAN_FORMAT, "plan")
-    return Plan.model_validate_json(content)
+    return kind.model_validate_json(content)

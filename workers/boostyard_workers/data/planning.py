@@ -11,12 +11,14 @@ from boostyard_workers.data import census, labels
 from boostyard_workers.data.errors import DataError, Warn
 from boostyard_workers.data.formats import Stager, label_needed
 from boostyard_workers.data.model_schemas import KnownColumns, check_choices, schema_for_model
-from boostyard_workers.data.plan import DataPlan, Member, RowSet, Schema
+from boostyard_workers.data.plan import DataPlan, Member, Schema
+from boostyard_workers.data.queries import Queries
 from boostyard_workers.data.rows import Rows
 from boostyard_workers.data.sampling import Sampler
 from boostyard_workers.data.schemas import find_schema
 from boostyard_workers.data.sources import Sources
-from boostyard_workers.data.survey import Split, Survey
+from boostyard_workers.data.splits import split_for
+from boostyard_workers.data.survey import Survey
 from boostyard_workers.data.tables import Table
 
 
@@ -31,7 +33,9 @@ class Workplace:
 def plan_data(
     data: DataSpec, params: Mapping[str, Any], at: Workplace, known: KnownColumns | None = None
 ) -> tuple[DataPlan, Rows]:
-    """Return the plan, and a sample of the training rows."""
+    """Return the plan, and a sample of the training rows, with those that are held out."""
+    if data.fold and data.fold.by and not data.names(data.fold.by):
+        data = data.model_copy(update={"exclude": [*data.exclude, data.fold.by]})
     tables = open_tables(data, at, known.names() if known else [])
     train = tables[TRAIN_SET]
     evals = [table for name in tables if name != TRAIN_SET for table in tables[name]]
@@ -48,31 +52,25 @@ def plan_data(
     labels.warn_of_doubtful_classes(schema, at.warn)
     checks = labels.RoleChecks(schema, objective, data, params)
 
-    split = None
-    if data.validation_fraction:
-        sizes = [label_census.values[each] for each in schema.classes or []]
-        split = Split(data.validation_fraction, data.seed, sizes or [label_census.labelled_rows])
+    class_sizes = [label_census.values[each] for each in schema.classes or []]
     sampler = Sampler(schema, sum(table.rows for table in train))
 
-    store, sources, sets = at.sources.store, {}, {}
+    sources = {}
     for number, name in enumerate(tables):
-        is_train = name == TRAIN_SET
-        if is_train:
-            survey = Survey(train, schema, checks, split, sampler)
+        queries = Queries(tables[name], schema.roles["qid"][0]) if "qid" in schema.roles else None
+        if name == TRAIN_SET:
+            split = split_for(data, train, class_sizes or [label_census.labelled_rows], queries)
+            survey = Survey(train, schema, checks, queries, split, sampler)
         else:
-            survey = Survey(tables[name], schema, checks)
+            survey = Survey(tables[name], schema, checks, queries)
         folder = f"source-{number}"  # A set's name is the user's text, so it stays out of keys.
-        sources[name] = survey.run(store, f"{at.prefix}/{folder}", at.scratch / folder)
+        sources[name] = survey.run(at.sources.store, f"{at.prefix}/{folder}", at.scratch / folder)
         survey.warn_of_changes(name, at.warn)
-        members = {name: Member.MAIN} | (
-            {HOLDOUT_SET: Member.HELD_OUT} if is_train and split else {}
-        )
-        for set_name, member in members.items():
-            _check_set(set_name, member, survey, schema, at.warn)
-            sets[set_name] = RowSet(source=name, member=member, rows=survey.counts[member])
+        for title, member in _sets_in(name, data).items():
+            _check_set(title, member, survey, schema, at.warn)
 
-    plan = DataPlan(columns=schema, objective=objective, sources=sources, sets=sets)
-    return plan, sampler.finish(at.warn)
+    plan = DataPlan(columns=schema, objective=objective, sources=sources)
+    return plan.with_sets(data), sampler.finish(at.warn)
 
 
 def open_tables(data: DataSpec, at: Workplace, expected: Sequence[str]) -> dict[str, list[Table]]:
@@ -92,11 +90,24 @@ def open_tables(data: DataSpec, at: Workplace, expected: Sequence[str]) -> dict[
     return tables
 
 
-def _check_set(name: str, member: Member, survey: Survey, schema: Schema, warn: Warn) -> None:
+def _sets_in(source: str, data: DataSpec) -> dict[str, int]:
+    """The parts of a source that must not be empty, by their titles in messages."""
+    if source == TRAIN_SET and data.fold:
+        folds = range(data.fold.of)
+        return {f"Fold {at + 1} of {len(folds)}": Member.FIRST_FOLD + at for at in folds}
+    sets: dict[str, int] = {f"The set {source!r}": Member.MAIN}
+    if source == TRAIN_SET and data.validation_fraction:
+        sets[f"The set {HOLDOUT_SET!r}"] = Member.FIRST_FOLD
+    return sets
+
+
+def _check_set(title: str, member: int, survey: Survey, schema: Schema, warn: Warn) -> None:
     if not survey.counts[member]:
-        cause = "data.validation_fraction holds out no row" if member is Member.HELD_OUT else None
-        raise DataError("empty_set", f"The set {name!r} is empty: {cause or 'no row has a label'}.")
+        cause = "no row has a label"
+        if survey.counts.total() > survey.counts[Member.DROPPED]:
+            cause = "there are too few rows or groups for data.validation_fraction, or the folds"
+        raise DataError("empty_set", f"{title} is empty: {cause}.")
     if not survey.weighted_counts[member]:
-        raise DataError("bad_weight", f"Every row of the set {name!r} has weight 0.")
+        raise DataError("bad_weight", f"{title} has weight 0 in every row.")
     if schema.classes and len(survey.classes_seen[member]) == 1:
-        warn("one_class", f"The set {name!r} has one class only, so some metrics are undefined.")
+        warn("one_class", f"{title} has one class only, so some metrics are undefined.")

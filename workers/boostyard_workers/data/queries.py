@@ -31,6 +31,10 @@ class Queries:
         """Once the rows are in order."""
         self._weights = np.full(self.count, np.nan, np.float32)
 
+    @property
+    def first_rows(self) -> Array:
+        return np.unique(self.of_row, return_index=True)[1]
+
     def destinations(self) -> Array | None:
         """Where each row goes to make the queries whole. None if they are whole already."""
         if (np.diff(self.of_row) >= 0).all():

@@ -7,9 +7,10 @@ from scipy import sparse
 
 from boostyard_workers.data.errors import Warn
 from boostyard_workers.data.picking import is_picked
-from boostyard_workers.data.plan import Kind, Schema
+from boostyard_workers.data.plan import Kind, Member, RowSet, Schema
 from boostyard_workers.data.rows import Array, Rows
 
+MEMBER = "member"
 MAX_ROWS = 1 << 18
 MIN_ROWS = 1 << 12
 MAX_CELLS = 1 << 24
@@ -28,14 +29,17 @@ class Sampler:
         self._highest = self._lowest.copy()
         self._label_ends: list[Rows] = []
 
-    def add(self, rows: Rows, first_row: int, is_training: Array) -> None:
+    def add(self, rows: Rows, first_row: int, members: Array) -> None:
+        """It samples every fold, and `rows_of` then takes those that a job trains on."""
+        rows = Rows(rows.features, {**rows.roles, MEMBER: members})
+        is_kept = members != Member.DROPPED
         if self._wanted is None:
             row_cells = max(1, rows.cells // len(rows))
             self._wanted = max(MIN_ROWS, min(MAX_ROWS, MAX_CELLS // row_cells))
         numbers = first_row + np.arange(len(rows))
-        self._pieces.append(rows[is_training & is_picked(numbers, self._total, self._wanted, 0)])
-        if is_training.any():
-            self._note_extremes(rows if is_training.all() else rows[is_training])
+        self._pieces.append(rows[is_kept & is_picked(numbers, self._total, self._wanted, 0)])
+        if is_kept.any():
+            self._note_extremes(rows if is_kept.all() else rows[is_kept])
 
     def finish(self, warn: Warn) -> Rows:
         sample = Rows.joined(self._pieces)
@@ -50,6 +54,7 @@ class Sampler:
             at = np.nonzero(~np.isnan(ends))
             ends = sparse.csr_matrix((ends[at], at), shape=ends.shape)
         roles = Rows.joined(self._label_ends).roles
+        roles[MEMBER][:] = Member.MAIN
         if "weight" in roles:
             roles["weight"][:] = sample.roles["weight"].mean() or 1
         return Rows.joined([sample, Rows(ends, roles)])
@@ -78,6 +83,14 @@ class Sampler:
                     f"Column {column.name!r} looks like an id or a saved row index. The model may "
                     "learn the order of the rows from it: leave it out with data.exclude.",
                 )
+
+
+def rows_of(sample: Rows, row_set: RowSet) -> Rows:
+    is_member = np.isin(sample.roles[MEMBER], [Member.MAIN, *row_set.members])
+    rows = Rows(
+        sample.features, {role: each for role, each in sample.roles.items() if role != MEMBER}
+    )
+    return rows if is_member.all() else rows[is_member]
 
 
 def _label_ends(rows: Rows) -> Rows:

@@ -26,7 +26,7 @@ class Shard:
 
         if stored_layout := plan.sources[row_set.source].layout:
             layout = load_arrays(sources.store.get(stored_layout))
-            self._is_member = layout["members"] == row_set.member
+            self._is_member = np.isin(layout["members"], row_set.members, kind="table")
             if "query_starts" in layout:
                 sizes = np.add.reduceat(self._is_member, layout["query_starts"], dtype=np.int64)
                 edges = np.concatenate([[0], np.cumsum(sizes[sizes > 0])])

@@ -1,6 +1,7 @@
 """Which files a URI stands for, and opening them only as they were when they were listed."""
 
 import fnmatch
+import functools
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -61,7 +62,17 @@ class Sources:
 
     def open(self, file: SourceFile) -> Any:
         location = self.check_unchanged(file)
-        return self.store.patiently(lambda: filesystem_of(location).open_input_file(location.path))
+        at_source = functools.partial(filesystem_of(location).open_input_file, location.path)
+        cache = self.store.cache
+        if not (cache and location.scheme == "s3" and cache.holds(file.bytes)):
+            return self.store.patiently(at_source)
+
+        def check() -> None:
+            self.check_unchanged(file)
+            print(f"Fetched {file.name} into the worker's cache.")
+
+        identity = f"{location.uri} {file.bytes} {file.modified_ns}"
+        return self.store.patiently(lambda: cache.open(identity, at_source, check))
 
     def check_unchanged(self, file: SourceFile) -> Location:
         location = self.locate(file)

@@ -5,12 +5,15 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
+
+import pyarrow as pa
 
 from boostyard.errors import BoostyardError
 from boostyard_app.locations import Location
 from boostyard_app.messages import StoredObject
 from boostyard_app.storage import Storage, filesystem_of, read_chunks
+from boostyard_workers.data.cache import Cache
 
 RETRY_SECONDS = 1
 PASSING = re.compile(
@@ -22,7 +25,8 @@ Result = TypeVar("Result")
 
 
 class Store:
-    def __init__(self, url: str, outage_seconds: float) -> None:
+    def __init__(self, url: str, outage_seconds: float, cache: Cache | None = None) -> None:
+        self.cache = cache
         self._storage = Storage(url)
         self._outage_seconds = outage_seconds
         self._calls_began: list[float] = []
@@ -35,7 +39,18 @@ class Store:
         return self._own(lambda: self._storage.write(key, [content]))
 
     def get(self, stored: StoredObject) -> bytes:
-        return self._own(lambda: self._storage.read(stored))
+        location, cache = self.locate(stored.key), self.cache
+        if not (cache and location.scheme == "s3" and cache.holds(stored.bytes)):
+            return self._own(lambda: self._storage.read(stored))
+
+        def through_cache() -> bytes:
+            def fetch() -> Any:
+                return pa.BufferReader(self._storage.read(stored))
+
+            with cache.open(stored.sha256, fetch) as file:
+                return bytes(file.read())
+
+        return self._own(through_cache)
 
     def put_file(self, key: str, path: Path) -> StoredObject:
         return self._own(lambda: self._storage.write(key, read_chunks(path.open("rb"))))

@@ -1,8 +1,7 @@
 """The second pass: encodes every row of one source, so that no rank meets a surprise."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,21 +11,13 @@ from boostyard_workers.data.blocks import BlockWriter, Sorter
 from boostyard_workers.data.encoding import Encoder
 from boostyard_workers.data.errors import Warn
 from boostyard_workers.data.labels import RoleChecks
-from boostyard_workers.data.picking import Holdout, is_picked, share_of
 from boostyard_workers.data.plan import Member, Part, Schema, Source
 from boostyard_workers.data.queries import Queries
-from boostyard_workers.data.rows import Array, Rows, dump_arrays
+from boostyard_workers.data.rows import Rows, dump_arrays
 from boostyard_workers.data.sampling import Sampler
+from boostyard_workers.data.splits import Split
 from boostyard_workers.data.store import Store
 from boostyard_workers.data.tables import Batch, Table
-
-
-@dataclass(frozen=True)
-class Split:
-    fraction: float
-    seed: int
-    class_sizes: Sequence[int]
-    """For labels with no classes, the one count of labelled rows."""
 
 
 class Survey:
@@ -35,6 +26,7 @@ class Survey:
         tables: Sequence[Table],
         schema: Schema,
         checks: RoleChecks,
+        queries: Queries | None,
         split: Split | None = None,
         sampler: Sampler | None = None,
     ) -> None:
@@ -44,12 +36,11 @@ class Survey:
         self._split = split
         self._sampler = sampler
         self._encoder = Encoder(schema)
-        self._holdout = split and Holdout(split.class_sizes, split.fraction, split.seed)
-        self._queries = Queries(tables, schema.roles["qid"][0]) if "qid" in schema.roles else None
+        self._queries = queries
         self._members = np.zeros(sum(table.rows for table in tables), np.uint8)
-        self.counts: Counter[Member] = Counter()
-        self.weighted_counts: Counter[Member] = Counter()
-        self.classes_seen: dict[Member, set[float]] = {Member.MAIN: set(), Member.HELD_OUT: set()}
+        self.counts: Counter[int] = Counter()
+        self.weighted_counts: Counter[int] = Counter()
+        self.classes_seen: dict[int, set[float]] = defaultdict(set)
 
     def run(self, store: Store, prefix: str, scratch: Path) -> Source:
         writer = BlockWriter(store, prefix)
@@ -78,7 +69,9 @@ class Survey:
             arrays = {"members": self._members}
             arrays |= {"query_starts": self._queries.starts} if self._queries else {}
             layout = store.put(f"{prefix}/layout.npz", dump_arrays(arrays, compress=True))
-        return Source(files=[table.file for table in self._tables], parts=parts, layout=layout)
+        kept = {each: rows for each, rows in sorted(self.counts.items()) if each != Member.DROPPED}
+        files = [table.file for table in self._tables]
+        return Source(files=files, parts=parts, layout=layout, member_rows=kept)
 
     def warn_of_changes(self, name: str, warn: Warn) -> None:
         if dropped := self.counts[Member.DROPPED]:
@@ -105,25 +98,16 @@ class Survey:
                 self._queries.check_weights(self._queries.of_row[here], weights, kept)
 
         members = self._members[here]
-        members[kept] = np.where(self._held_out(rows, kept, here), Member.HELD_OUT, Member.MAIN)
-        for member in Member:
+        members[kept] = Member.MAIN
+        labels = rows.roles["label"][:, 0] if self._schema.classes else np.zeros(batch.rows)
+        if self._split:
+            members[kept] = self._split.members(position + np.flatnonzero(kept), labels[kept])
+        for member in np.flatnonzero(np.bincount(members)).tolist():
             is_member = members == member
             self.counts[member] += int(is_member.sum())
             self.weighted_counts[member] += int((weights[is_member] > 0).sum())
-            if self._schema.classes and member is not Member.DROPPED:
-                self.classes_seen[member].update(np.unique(rows.roles["label"][is_member]))
+            if self._schema.classes and member != Member.DROPPED:
+                self.classes_seen[member].update(np.unique(labels[is_member]))
         if self._sampler:
-            self._sampler.add(rows, position, members == Member.MAIN)
+            self._sampler.add(rows, position, members)
         return rows
-
-    def _held_out(self, rows: Rows, kept: Array, here: slice) -> Array:
-        no_rows = np.zeros(int(kept.sum()), bool)
-        if not (self._split and self._holdout):
-            return no_rows
-        if self._queries:
-            total = self._queries.count
-            wanted = share_of(total, self._split.fraction)
-            return is_picked(self._queries.of_row[here][kept], total, wanted, self._split.seed)
-        return self._holdout.takes(
-            rows.roles["label"][kept, 0] if self._schema.classes else no_rows
-        )

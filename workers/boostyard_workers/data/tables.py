@@ -137,9 +137,9 @@ class Table:
 
     @contextmanager
     def _open(self) -> Iterator[Any]:
-        is_remote = self.staged is None and self._sources.locate(self.file).scheme == "s3"
-        options = {"pre_buffer": is_remote, "buffer_size": 0 if is_remote else LOCAL_BUFFER_BYTES}
         with pa.OSFile(str(self.staged)) if self.staged else self._sources.open(self.file) as file:
+            is_local = isinstance(file, pa.OSFile) or self._sources.locate(self.file).scheme != "s3"
+            options = {"pre_buffer": not is_local, "buffer_size": LOCAL_BUFFER_BYTES * is_local}
             yield self._sources.store.patiently(
                 # In nanoseconds, the default, Spark's year 9999 wraps round to 1816.
                 lambda: pq.ParquetFile(

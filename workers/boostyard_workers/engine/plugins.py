@@ -10,6 +10,7 @@ from typing import Any
 import xgboost
 
 from boostyard.errors import BoostyardError
+from boostyard.params import is_maximized
 from boostyard.specs import PluginsSpec
 from boostyard.spelling import listing
 from boostyard_workers.engine.errors import is_from_group
@@ -75,6 +76,11 @@ class Plugins:
     @property
     def may_keep_state(self) -> bool:
         return bool(self._factories or self.train_loop)
+
+    def maximizes(self, metric: str) -> bool:
+        if self.metric and self.metric.name == metric:
+            return bool(getattr(self.metric.target, "maximize", False))
+        return is_maximized(metric)
 
     def start_callbacks(self, context: Context, booster: xgboost.Booster) -> None:
         self._callbacks = [(factory, factory(context)) for factory in self._factories]

@@ -12,7 +12,7 @@ from xgboost.core import XGBoostError
 
 from boostyard import params as xgboost_params
 from boostyard.errors import BoostyardError
-from boostyard.specs import EarlyStoppingSpec, TrainSpec
+from boostyard.specs import TrainSpec
 from boostyard.spelling import suggest
 from boostyard_workers.data.errors import Warn
 from boostyard_workers.data.plan import DataPlan, Schema
@@ -20,7 +20,7 @@ from boostyard_workers.data.rows import Rows
 from boostyard_workers.engine.errors import xgboost_text
 from boostyard_workers.engine.given_models import GivenModel
 from boostyard_workers.engine.matrices import MatrixMaker, describe_rows
-from boostyard_workers.engine.scoring import NOT_SUMS, evaluate
+from boostyard_workers.engine.scoring import NOT_SUMS, evaluate, of_xgboost
 
 TINY_FIT_ROWS = 64
 CONSTRAINTS = ("monotone_constraints", "interaction_constraints")
@@ -62,14 +62,15 @@ def settle_params(
         params["num_class"] = len(schema.classes or [])
     params |= _constraints(params, schema)
     _check_roles(params, schema)
+    wanted = params.get("eval_metric", [])
+    require_classes(wanted, schema.classes)
+    params["eval_metric"] = of_xgboost(wanted)
     if isinstance(params.get("base_score"), list):
         params["base_score"] = json.dumps(params["base_score"])
     try:
         with warnings.catch_warnings(record=True) as said:
             warnings.simplefilter("always")
-            params["eval_metric"], outputs = _tiny_fit(
-                params, schema, sample[:TINY_FIT_ROWS], model
-            )
+            respelt, outputs = _tiny_fit(params, schema, sample[:TINY_FIT_ROWS], model)
         with warnings.catch_warnings(action="ignore"):
             if model is None and "base_score" not in params:
                 params["base_score"] = _intercept(params, schema, sample)
@@ -80,25 +81,26 @@ def settle_params(
     for each in said:
         if unused := re.search(r"Parameters: \{ (.*) \} are not used", str(each.message)):
             warn("unused_params", f"With these settings XGBoost does not use {unused[1]}.")
+    spellings = dict(zip(params["eval_metric"], respelt, strict=False))
+    params["eval_metric"] = [spellings.get(each, each) for each in wanted] or respelt
     return params, outputs
 
 
-def watched_metric(
-    stopping: EarlyStoppingSpec | None,
-    given: Mapping[str, Any],
-    metrics: list[str],
-    of_plugin: list[str],
-) -> str | None:
-    """XGBoost respells some metrics, so the user's are matched by their place."""
-    if stopping is None:
-        return None
-    if stopping.metric in (None, *of_plugin):
-        return [*metrics, *of_plugin][-1]
-    spelt: list[str] = given.get("eval_metric", metrics)
-    if stopping.metric not in spelt:
-        message = f"early_stopping.metric is {stopping.metric!r}, but the job reports {metrics}."
+def require_classes(metrics: list[str], classes: list[Any] | None) -> None:
+    if not classes and of_xgboost(metrics) != metrics:
+        raise BoostyardError("invalid_params", "The metrics f1 and accuracy need a classifier.")
+
+
+def as_reported(metric: str | None, spec: TrainSpec, settled: Mapping[str, Any]) -> str:
+    """XGBoost respells some metrics, so the user's are matched by their place. None is the last."""
+    metrics: list[str] = settled["eval_metric"]
+    if metric in (None, spec.plugins.metric):
+        return spec.plugins.metric or metrics[-1]
+    spelt: list[str] = xgboost_params.canonical(spec.params).get("eval_metric", metrics)
+    if metric not in spelt:
+        message = f"early_stopping.metric is {metric!r}, but the job reports {metrics}."
         raise BoostyardError("invalid_params", f"{message} Add it to params.eval_metric.")
-    return metrics[spelt.index(stopping.metric)]
+    return metrics[spelt.index(metric)]
 
 
 def _check_roles(params: Mapping[str, Any], schema: Schema) -> None:

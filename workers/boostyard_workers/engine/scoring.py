@@ -1,16 +1,17 @@
 """Each round's metrics, over all the rows of each set whatever the rank count."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import xgboost
 
-from boostyard.params import RANKING_METRICS, family_of
+from boostyard.params import CLASS_METRICS, RANKING_METRICS, family_of
 from boostyard.views import Scores
 from boostyard_workers.data.rows import Array
+from boostyard_workers.engine.class_metrics import class_metrics
 from boostyard_workers.engine.group import Group
 from boostyard_workers.engine.matrices import describe_rows
 from boostyard_workers.engine.plugins import Plugin, Plugins
@@ -37,6 +38,10 @@ def evaluate(booster: xgboost.Booster, matrix: xgboost.DMatrix) -> dict[str, flo
     return {metric: rounded(float(text)) for metric, text in pairs}
 
 
+def of_xgboost(metrics: Sequence[str]) -> list[str]:
+    return [each for each in metrics if each not in CLASS_METRICS]
+
+
 def rounded(value: float) -> float | None:
     return float(f"{value:.{SIGNIFICANT_DIGITS}g}") if math.isfinite(value) else None
 
@@ -53,9 +58,9 @@ class Scorer:
         self._params = params
         self._has_queries = has_queries
         self._metrics: list[str] = params["eval_metric"]
-        self._summed = self._metrics
+        self._summed = of_xgboost(self._metrics)
         if group.size > 1 and not has_queries:
-            self._summed = [each for each in self._metrics if family_of(each) not in NOT_SUMS]
+            self._summed = [each for each in self._summed if family_of(each) not in NOT_SUMS]
         self._sets: dict[str, LoadedSet] = {}
         self._pooled: dict[str, list[str]] = {}
         self._labels: dict[str, xgboost.DMatrix] = {}
@@ -134,6 +139,14 @@ def judge(
     labels: xgboost.DMatrix, margins: Array, params: Mapping[str, Any]
 ) -> dict[str, float | None]:
     """A booster with no trees predicts the base margin, so XGBoost's own metrics run on that."""
-    labels.set_base_margin(margins)
-    kept = {name: value for name, value in params.items() if not name.endswith("_constraints")}
-    return evaluate(xgboost.Booster(kept | {"validate_parameters": False}, [labels]), labels)
+    wanted, scores = params["eval_metric"], {}
+    if of_xgboost(wanted) or not wanted:
+        labels.set_base_margin(margins)
+        kept = {name: value for name, value in params.items() if not name.endswith("_constraints")}
+        kept |= {"eval_metric": of_xgboost(wanted), "validate_parameters": False}
+        scores = evaluate(xgboost.Booster(kept, [labels]), labels)
+    if own := [each for each in wanted if each in CLASS_METRICS]:
+        weights = labels.get_weight()
+        found = class_metrics(margins, labels.get_label(), weights if weights.size else None)
+        scores |= {name: rounded(found[name]) for name in own}
+    return scores

@@ -1,4 +1,4 @@
-"""What ranks of every kind say about how they ran."""
+"""What children of every kind share."""
 
 from importlib.metadata import version
 
@@ -6,8 +6,18 @@ import xgboost
 
 from boostyard.errors import BoostyardError
 from boostyard_workers.children.errand import Errand
+from boostyard_workers.data.cache import Cache
+from boostyard_workers.data.store import Store
 
 VERSIONS = {"boostyard": version("boostyard"), "xgboost": xgboost.__version__}
+
+
+def store_for(errand: Errand) -> Store:
+    """Only a sweep reads a file often enough to be worth fetching whole."""
+    assignment = errand.assignment
+    is_of_sweep = assignment.spec.kind == "tune" or assignment.inputs.sweep_plan is not None
+    cache = Cache(errand.cache_folder, errand.cache_bytes) if is_of_sweep else None
+    return Store(errand.storage_url, errand.outage_seconds, cache)
 
 
 def require_gpu(device: str, errand: Errand) -> None:

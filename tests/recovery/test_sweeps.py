@@ -1,0 +1,31 @@
+"""A sweep's only memory is the database."""
+
+from tests.support.faults import kill
+from tests.support.jobs import children_of, outcomes, wait_for
+from tests.support.tables import tune_spec
+
+
+def test_a_sweep_outlives_a_worker_and_an_api_with_a_second_replica_racing(cluster, spec):
+    sweep = tune_spec(spec | {"num_boost_round": 100, "params": {}}, trials=5)
+    twin = cluster.train(sweep)
+    cluster.start_api("second")
+    job = cluster.client.submit(sweep)
+
+    def running(now):
+        return now.progress.done and next(cluster.client.jobs(state="running"), now).attempts
+
+    wait_for(cluster, job, running, "a later trial runs")
+    for name in ("w1", "w2", "second", "api"):
+        kill(cluster.processes[name].pid)
+        cluster.processes[name].wait()
+    cluster.start_api()
+    cluster.start_worker("w1")
+
+    job = cluster.client.wait(job.id, timeout=200)
+    children = children_of(cluster, job)
+    assert [trial.job_ids for trial in job.result.trials] == [[each.id] for each in children]
+    assert any("worker_lost" in outcomes(child) for child in children)
+    assert [(each.params, each.score) for each in job.result.trials] == [
+        (each.params, each.score) for each in twin.result.trials
+    ]
+    assert job.result.model.sha256 == twin.result.model.sha256

@@ -1,0 +1,113 @@
+"""Cross-validation, held to stock XGBoost on the same folds."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import xgboost
+
+from tests.support.jobs import children_of, failure_of
+from tests.support.tables import (
+    booster_of,
+    numbers,
+    predict,
+    put,
+    scored,
+    spec_for,
+    tune_spec,
+    weighted_f1,
+)
+
+
+def folds_of(embedded, job):
+    """Each row's fold, from 0, as the plan has it."""
+    layout = next(Path(embedded.storage[1]).glob(f"*/plans/{job.id}/**/layout.npz"))
+    return np.load(io.BytesIO(layout.read_bytes()))["members"] - 2
+
+
+def test_three_folds_over_depth_by_f1_then_a_refit(embedded, real_data, device, ranks):
+    uri = embedded.client.upload(real_data / "iris_train.csv").uri
+    params = {"objective": "multi:softprob", "device": device}
+    train = spec_for(uri, ranks=ranks, rounds=100, params=params, data={"exclude": []})
+    space = {"max_depth": {"choice": [6, 8]}}
+    job = embedded.train(tune_spec(train, space=space, search="grid", folds=3, metric="f1"))
+
+    assert (job.goal.metric, job.goal.direction) == ("f1", "maximize")
+    assert sorted(trial.params["max_depth"] for trial in job.result.trials) == [6, 8]
+    assert [child.state for child in children_of(embedded, job)] == ["succeeded"] * 7
+    assert embedded.client.job(job.result.best.job_id).result.rows == {"train": 75}
+    test = pd.read_csv(real_data / "iris_test.csv")
+    assert weighted_f1(test.label, scored(embedded, job, put(embedded, test)).prediction) >= 0.97
+
+
+@pytest.mark.parametrize("metric", ["logloss", "auc", "f1", "accuracy"])
+def test_fold_scores_equal_those_of_stock_xgboost(embedded, metric):
+    frame = numbers(1000).sort_values("y", ignore_index=True)
+    params = {"objective": "binary:logistic", "max_depth": 3}
+    train = spec_for(put(embedded, frame), params=params)
+    job = embedded.train(tune_spec(train, space={}, folds=3, metric=metric, refit=False))
+
+    expected, folds = [], folds_of(embedded, job)
+    for fold in range(3):
+        kept, held = frame[folds != fold], frame[folds == fold]
+        matrix, valid = (
+            xgboost.DMatrix(each.filter(like="x"), each.label) for each in (kept, held)
+        )
+        booster = xgboost.train(params | {"nthread": 1, "eval_metric": ["logloss", "auc"]}, matrix)
+        logloss, auc = (float(each.split(":")[1]) for each in booster.eval(valid).split()[1:])
+        guesses = (booster.predict(valid) > 0.5).astype(int)
+        scores = {
+            "f1": weighted_f1(held.label, guesses),
+            "accuracy": (guesses == held.label).mean(),
+        }
+        expected.append((scores | {"logloss": logloss, "auc": auc})[metric])
+
+    (trial,) = job.result.trials
+    assert trial.fold_scores == pytest.approx(expected, rel=1e-6)
+    assert (trial.score, trial.spread) == pytest.approx((np.mean(expected), np.std(expected)), 1e-4)
+    assert job.result.best.job_id == trial.job_ids[0]
+
+
+def test_the_refit_takes_the_rounds_that_the_folds_stopped_at(embedded):
+    frame = numbers(600).assign(shop=np.arange(600) % 17)
+    uri = put(embedded, frame, "csv")
+    train = spec_for(uri, "y", rounds=200, early_stopping={"rounds": 3})
+    job = embedded.train(tune_spec(train, space={}, folds=3, fold_by="shop"))
+
+    *folds, refit = children_of(embedded, job)
+    rounds = round(np.mean([child.result.best_round for child in folds]))
+    assert booster_of(embedded, job).num_boosted_rounds() == refit.result.rounds == rounds < 200
+    assert frame.groupby(folds_of(embedded, job)).shop.nunique().sum() == 17
+    assert "shop" not in refit.result.importance
+    plain = embedded.train(spec_for(uri, "y", rounds=rounds, data={"exclude": ["label", "shop"]}))
+    assert plain.result.model.sha256 == job.result.model.sha256
+    assert len([key for key in embedded.stored_keys() if job.id in key and "block" in key]) == 1
+
+    again = embedded.train(folds[1].spec)
+    assert again.result.model.sha256 == folds[1].result.model.sha256
+    more = embedded.train(spec_for(uri, "y", rounds=rounds + 1, init_model=job.id))
+    earlier = predict(booster_of(embedded, more), frame, iteration_range=(0, rounds))
+    assert (earlier == predict(booster_of(embedded, job), frame)).all()
+
+
+def test_a_refit_takes_in_the_rows_that_were_held_out(embedded):
+    train = spec_for(put(embedded, numbers()), data={"validation_fraction": 0.25})
+    job = embedded.train(tune_spec(train, trials=1, refit=True))
+    rows = [child.result.rows for child in children_of(embedded, job)]
+    assert rows == [{"train": 1500, "valid": 500}, {"train": 2000}]
+
+
+@pytest.mark.parametrize(
+    ("label", "options", "code"),
+    [
+        ("y", {"folds": 3, "metric": "f1"}, "invalid_params"),
+        ("label", {"folds": 3, "fold_by": "label"}, "empty_set"),
+        ("label", {"folds": 3, "fold_by": "shoop"}, "column_not_found"),
+    ],
+)
+def test_what_would_fail_every_trial_fails_before_the_first(embedded, label, options, code):
+    job = failure_of(embedded, tune_spec(spec_for(put(embedded, numbers()), label), **options))
+    assert job.error.code == code
+    assert children_of(embedded, job) == []

@@ -1,0 +1,83 @@
+"""The sweep's rules and Optuna, stepped by hand over pretended jobs."""
+
+import functools
+import itertools
+import math
+
+import pytest
+
+from boostyard import JobState, TuneSpec
+from boostyard_app.messages import Goal
+from boostyard_app.rules import sweeps
+from boostyard_app.rules.trials import TrialRecord, rungs_of
+from boostyard_app.search import OptunaSearch
+
+TRAIN = {"data": {"train": "dataset://d", "label": "y", "evals": {"e": "dataset://e"}}}
+SPACE = {"eta": {"loguniform": [1e-4, 1]}, "max_depth": {"int": [1, 9]}}
+
+
+def loss(params):
+    return abs(math.log10(params["eta"]) + 1) + abs(params["max_depth"] - 6) / 5
+
+
+def run(room=1, maximize=False, **options):
+    """Each job passes one rung a step. The trials go through JSON, as between two replicas."""
+    spec = TuneSpec(**{"train": TRAIN, "space": SPACE, **options})
+    goal, rungs = Goal(metric="m", maximize=maximize, inherited_rounds=0), rungs_of(spec)
+    search = functools.partial(OptunaSearch, spec, maximize)
+    ids, trials, scores, ages = map(str, itertools.count()), [], {}, {}
+
+    def child(name):
+        state = JobState.SUCCEEDED if ages[name] > len(rungs) else JobState.RUNNING
+        passed = dict.fromkeys(rungs[: ages[name]], scores[name])
+        return sweeps.Child(state, score=scores[name], rounds=1, rungs=passed)
+
+    while True:
+        children = {name: child(name) for name in ages}
+        free = room - sum(each.state is JobState.RUNNING for each in children.values())
+        snapshot = sweeps.Snapshot(spec, goal, trials, children, None, free, False)
+        step = sweeps.next_step(snapshot, search, lambda: next(ids))
+        if step.model_of:
+            return trials
+        trials = [TrialRecord.model_validate_json(each.model_dump_json()) for each in trials]
+        ages = {name: 99 if name in step.prunes else age + 1 for name, age in ages.items()}
+        for name, launched in step.launches.items():
+            ages[name], scores[name] = 0, loss(launched.params) * (-1 if maximize else 1)
+
+
+def params_of(trials):
+    return [trial.params for trial in trials]
+
+
+GRID = {"eta": {"choice": [0.1, 0.2]}, "max_depth": {"int": [3, 6]}}
+
+
+@pytest.mark.parametrize("options", [{"search": "random"}, {"search": "grid", "space": GRID}])
+def test_the_seed_alone_decides_the_trials(options):
+    usual = params_of(run(**options))
+    backwards = dict(reversed(options.get("space", SPACE).items()))
+    assert params_of(run(room=5, **options | {"space": backwards})) == usual
+    assert params_of(run(seed=1, **options)) != usual
+    assert len({str(each) for each in usual}) == len(usual) in (8, 20)
+
+
+def test_tpe_learns_from_earlier_trials():
+    def late_loss(search):
+        return sum(map(loss, params_of(run(search=search, trials=40))[25:]))
+
+    assert late_loss("tpe") < 0.7 * late_loss("random")
+
+
+@pytest.mark.parametrize("maximize", [False, True])
+@pytest.mark.parametrize(("pruner", "least"), [("asha", 18), ("median", 10)])
+def test_pruning_spares_the_best(pruner, least, maximize):
+    trials = run(pruner=pruner, trials=30, maximize=maximize)
+    assert sum(trial.state == "pruned" for trial in trials) >= least
+    assert min(trials, key=lambda trial: loss(trial.params)).state == "succeeded"
+
+
+def test_a_trial_pruned_by_its_first_fold_gets_no_further_than_the_next():
+    train = {"data": {"train": "dataset://d", "label": "y"}}
+    trials = run(train=train, folds=5, refit=False, pruner="asha", trials=10)
+    assert {len(trial.job_ids) for trial in trials if trial.state == "succeeded"} == {5}
+    assert min(len(trial.job_ids) for trial in trials if trial.state == "pruned") == 2
