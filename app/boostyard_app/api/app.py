@@ -6,7 +6,7 @@ from typing import Any
 from fastapi import Depends, FastAPI
 
 from boostyard.views import Problem
-from boostyard_app.api import cluster, datasets, jobs, outputs, problems
+from boostyard_app.api import cluster, dashboard, datasets, jobs, outputs, problems
 from boostyard_app.api.context import Service
 from boostyard_app.api.strictness import refuse_stray_parameters
 
@@ -25,6 +25,7 @@ def create_app(service: Service) -> FastAPI:
         title="Boostyard",
         summary="Train XGBoost models across machines.",
         version=version("boostyard"),
+        docs_url=None,  # FastAPI's own page loads from a CDN.
         redoc_url=None,
         dependencies=[Depends(refuse_stray_parameters)],
         responses=problems.documented(422, 503),
@@ -34,4 +35,5 @@ def create_app(service: Service) -> FastAPI:
     problems.install(app)
     for module in (datasets, jobs, outputs, cluster):
         app.include_router(module.router)
+    dashboard.install(app)
     return app

@@ -1,0 +1,81 @@
+// A job's main figures, and its error, reason for waiting, and warnings.
+
+import { h, update } from "../dom.js";
+import * as format from "../format.js";
+import { jobLink, muted, progressBar, tile } from "../widgets.js";
+
+export function summaryPanel() {
+  const element = h("div", { class: "page" });
+  function refresh(job) {
+    const tiles = [progress(job), ranFor(job), outcome(job), resources(job), usage(job)];
+    update(element, h("dl", { class: "tiles" }, tiles), notices(job));
+  }
+  return { element, refresh };
+}
+
+function notices({ error, reason, warnings }) {
+  const notice = (tone, { code, message }) =>
+    h("li", { class: `notice ${tone}` }, h("code", {}, code), h("span", {}, message));
+  const all = [
+    error && notice("bad", error),
+    reason && notice("active", reason),
+    ...warnings.map((warning) => notice("warn", warning)),
+  ];
+  return all.some(Boolean) && h("ul", { class: "notices", "aria-label": "Notices" }, all);
+}
+
+function progress(job) {
+  const { done, total, unit } = job.progress;
+  const figure = [format.count(done), muted(` / ${format.count(total)} ${unit}`)];
+  return tile("Progress", figure, progressBar(job));
+}
+
+function ranFor({ started_at, finished_at, progress, result }) {
+  const note =
+    progress.eta_seconds === null
+      ? result?.stop_reason && format.words(result.stop_reason)
+      : `about ${format.duration(progress.eta_seconds)} left`;
+  return tile("Ran for", format.elapsed(started_at, finished_at), note);
+}
+
+function outcome({ kind, result, goal }) {
+  if (!result) return null;
+  if (kind === "predict") {
+    const scores = Object.entries(result.metrics ?? {});
+    return scores.map(([metric, value]) => tile(metric, format.score(value)));
+  }
+  const size = format.bytes(result.model.bytes);
+  if (kind === "tune") {
+    const { score, number, job_id } = result.best;
+    return [
+      tile(`Best ${goal.metric}`, format.score(score), `trial ${number}`),
+      tile("Model", size, jobLink(job_id, "The job that trained it")),
+    ];
+  }
+  const sets = Object.keys(result.metrics);
+  const set = sets.findLast((name) => name !== "train") ?? sets[0];
+  const [metric, value] = Object.entries(result.metrics[set] ?? {}).at(-1) ?? [];
+  const features = format.counted(result.features.length, "feature");
+  return [
+    metric && tile(`Model's ${metric}`, format.score(value), `on ${set}`),
+    tile("Model", format.counted(result.rounds, "round"), `${features} · ${size}`),
+  ];
+}
+
+function resources({ resources: given }) {
+  if (!given.ranks) return null;
+  const each = [
+    format.counted(given.cpus_per_rank, "CPU"),
+    given.gpus_per_rank && format.counted(given.gpus_per_rank, "GPU"),
+    given.memory_per_rank && format.bytes(given.memory_per_rank),
+  ];
+  const note = `${each.filter(Boolean).join(" · ")} each`;
+  const memory = given.external_memory ? ", external memory" : "";
+  return tile("Resources", format.counted(given.ranks, "rank"), note + memory);
+}
+
+function usage({ usage: used }) {
+  if (!used) return null;
+  const gpuTime = used.gpu_seconds > 0 && `and ${format.duration(used.gpu_seconds)} of GPU time`;
+  return tile("CPU time", format.duration(used.cpu_seconds), gpuTime);
+}

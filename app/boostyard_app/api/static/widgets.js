@@ -1,0 +1,90 @@
+// Small pieces that several pages share.
+
+import { h } from "./dom.js";
+import * as format from "./format.js";
+
+const TONES = {
+  running: "active",
+  succeeded: "good",
+  alive: "good",
+  failed: "bad",
+  lost: "bad",
+  preparing: "warn",
+  queued: "warn",
+  draining: "warn",
+  cancelled: "quiet",
+  pruned: "quiet",
+  stopped: "quiet",
+};
+
+export const hasEnded = (job) => ["succeeded", "failed", "cancelled"].includes(job.state);
+export const jobLink = (id, text = id) => h("a", { href: `#/jobs/${id}` }, text);
+export const muted = (...children) => h("span", { class: "muted" }, children);
+export const empty = (...children) => h("p", { class: "empty" }, children);
+export const time = (at) => h("time", { datetime: at, title: at }, format.dateTime(at));
+
+export function setTitle(title) {
+  document.title = `${title} · Boostyard`;
+}
+
+/** Any other state is the code of a fault that ended an attempt. */
+export function badge(state) {
+  return h("span", { class: `badge ${TONES[state] ?? "bad"}` }, format.words(state));
+}
+
+export function bar(value, max, label, tone = "") {
+  return h("progress", { class: tone, value, max: max || 1, "aria-label": label });
+}
+
+export function progressBar({ state, progress }) {
+  return bar(progress.done, progress.total, `Progress in ${progress.unit}`, TONES[state]);
+}
+
+export function labelChips(labels) {
+  return Object.entries(labels).map(([key, value]) => {
+    const label = `${key}:${value}`;
+    return h("a", { class: "chip", href: `#/jobs?${new URLSearchParams({ label })}` }, label);
+  });
+}
+
+export function card(title, body, aside) {
+  return h(
+    "section",
+    { class: "card", "aria-label": title, "data-key": title },
+    h("header", {}, h("h2", {}, title), aside),
+    body,
+  );
+}
+
+/** Each column is `{title, cell(item), numeric}`. */
+export function table(name, columns, items, keyOf) {
+  const align = (column) => (column.numeric ? "numeric" : null);
+  const heading = (column) => h("th", { scope: "col", class: align(column) }, column.title);
+  const row = (item) =>
+    h(
+      "tr",
+      { "data-key": keyOf(item) },
+      columns.map((column) => h("td", { class: align(column) }, column.cell(item))),
+    );
+  return h(
+    "div",
+    { class: "scroller" },
+    h(
+      "table",
+      { "aria-label": name },
+      h("thead", {}, h("tr", {}, columns.map(heading))),
+      h("tbody", {}, items.map(row)),
+    ),
+  );
+}
+
+/** A big figure, for a `dl` of the class `tiles`. */
+export function tile(name, value, note) {
+  return h(
+    "div",
+    { "data-key": name },
+    h("dt", {}, name),
+    h("dd", { class: "figure" }, value),
+    note && h("dd", { class: "muted" }, note),
+  );
+}
