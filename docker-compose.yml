@@ -8,7 +8,7 @@ x-s3-keys: &s3-keys
 x-boostyard: &boostyard
   init: true
   restart: unless-stopped
-  environment:
+  environment: &settings
     <<: *s3-keys
     AWS_ENDPOINT_URL: http://s3:8333
     AWS_REGION: us-east-1
@@ -100,6 +100,9 @@ services:
   api:
     <<: *boostyard
     build: { context: ., target: api }
+    environment:
+      <<: *settings
+      BOOSTYARD_FIRST_KEY: ${BOOSTYARD_FIRST_KEY:?set it in .env}
     command: [api, --host, 0.0.0.0, --port, "8000"]
     ports: ["127.0.0.1:8000:8000"]
     stop_grace_period: 15s

@@ -8,6 +8,7 @@ from hypothesis import settings
 
 from tests.support import servers
 from tests.support.clusters import Embedded, Production
+from tests.support.teams import FIRST_KEY
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -35,6 +36,15 @@ def s3():
 def embedded(tmp_path_factory):
     """One worker of four CPUs, shared by the tests that break nothing."""
     with Embedded(tmp_path_factory.mktemp("embedded")) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def closed(tmp_path_factory):
+    """As `embedded`, with keys. Its data root holds its own state, as `--data-root .` does."""
+    folder = tmp_path_factory.mktemp("closed")
+    settings = {"first_key": FIRST_KEY, "data_roots": folder, "max_upload_size": "2MiB"}
+    with Embedded(folder, **settings) as cluster:
         yield cluster
 
 

@@ -15,27 +15,23 @@ from boostyard.errors import BoostyardError
 from boostyard_app import schema
 from boostyard_app.db import Database
 from boostyard_app.local_workers import LocalWorkers
-from boostyard_app.logs import configure_logging
 from boostyard_app.replica import Replica
+from boostyard_app.services import keys
 from boostyard_app.settings import Settings, load_settings
 
 log = structlog.get_logger()
 
 
 def migrate() -> None:
-    configure_logging()
     db = Database(load_settings().database_url)
     schema.upgrade(db)
     print(f"The database at {db.url} is up to date.")
 
 
 def api(host: str, port: int) -> None:
-    configure_logging()
     settings = load_settings()
     db = Database(settings.database_url)
     schema.check(db)
-    if not _is_loopback(host):
-        log.warning("the API has no authentication: keep this address private", host=host)
     with _listen(host, port) as listener:
         _run(settings, db, listener)
 
@@ -48,12 +44,6 @@ def serve(
     cpus: int | None,
     data_roots: list[str],
 ) -> None:
-    configure_logging()
-    if not _is_loopback(host):
-        raise BoostyardError(
-            "not_loopback",
-            f"The service has no authentication, so it will not listen on {host}. Use 127.0.0.1.",
-        )
     settings = load_settings(state_dir=state_dir, data_roots=data_roots)
     with _listen(host, port) as listener, _sole_user_of(settings.state_dir):
         db = Database(settings.database_url)
@@ -63,22 +53,19 @@ def serve(
 
 
 def _run(settings: Settings, db: Database, listener: socket.socket) -> None:
-    replica = Replica(settings, db)
     host, port = listener.getsockname()[:2]
+    on_loopback = ipaddress.ip_address(host).is_loopback
+    if settings.first_key:
+        keys.create_first(db, settings.first_key.get_secret_value())
+    if not on_loopback and not keys.was_any_made(db):
+        log.warning("off loopback every request needs a key: run `boostyard keys create`")
+    replica = Replica(settings, db, on_loopback=on_loopback)
     print(f"Boostyard is listening on http://{f'[{host}]' if ':' in host else host}:{port}")
     sys.stdout.flush()
     # uvicorn raises the signal again once it has shut down, and the callers have more to close.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
         replica.run([listener])
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        addresses = socket.getaddrinfo(host, None)
-    except socket.gaierror as error:
-        raise BoostyardError("bad_host", f"Cannot listen on {host!r}: {error.strerror}.") from None
-    return all(ipaddress.ip_address(address[4][0]).is_loopback for address in addresses)
 
 
 def _listen(host: str, port: int) -> socket.socket:

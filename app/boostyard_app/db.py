@@ -1,13 +1,23 @@
 """Transactions, the cluster lock and the clock, alike on PostgreSQL and SQLite."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, create_engine, event, exc, func, make_url, select
+from sqlalchemy import (
+    Connection,
+    Executable,
+    Row,
+    create_engine,
+    event,
+    exc,
+    func,
+    make_url,
+    select,
+)
 from sqlalchemy.orm import Session
 
 from boostyard_app.tables import Cluster
@@ -36,13 +46,14 @@ class Database:
             self.engine = create_engine(url, connect_args={"timeout": 20}, **pool)
             event.listen(self.engine, "connect", _set_up_sqlite)
             event.listen(self.engine, "begin", _begin_on_sqlite)
-            self._reader = self.engine.execution_options(reads_only=True)
+            self._reader = self._glancer = self.engine.execution_options(reads_only=True)
         else:
             self.engine = create_engine(
                 url, connect_args=POSTGRES_TIMEOUTS, pool_pre_ping=True, **pool
             )
             event.listen(self.engine, "connect", _set_up_postgres)
             self._reader = self.engine.execution_options(isolation_level="REPEATABLE READ")
+            self._glancer = self.engine.execution_options(isolation_level="AUTOCOMMIT")
 
     @contextmanager
     def read(self) -> Iterator[Session]:
@@ -51,15 +62,33 @@ class Database:
             yield session
 
     @contextmanager
-    def write(self) -> Iterator[Session]:
-        """A transaction that commits when the block ends."""
-        with Session(self.engine, expire_on_commit=False) as session, session.begin():
+    def write(self, key_id: str | None = None) -> Iterator[Session]:
+        """A transaction that commits when the block ends. Its events name the key that acts."""
+        sequels: list[Callable[[], object]] = []
+        info = {"key_id": key_id, "sequels": sequels}
+        with Session(self.engine, expire_on_commit=False, info=info) as session, session.begin():
             yield session
+        for sequel in sequels:
+            sequel()
+
+    def glance(self, query: Executable, **values: Any) -> Sequence[Row[Any]]:
+        """One statement needs no transaction, which would double its round trips."""
+        with self._glancer.connect() as connection:
+            return connection.execute(query, values).all()
 
     @functools.cached_property
     def cluster_id(self) -> str:
         with self.read() as session:
             return session.scalars(select(Cluster.id)).one()
+
+
+def acting_key(session: Session) -> str | None:
+    key_id: str | None = session.info["key_id"]
+    return key_id
+
+
+def after_commit(session: Session, sequel: Callable[[], object]) -> None:
+    session.info["sequels"].append(sequel)
 
 
 def on_sqlite(session: Session) -> bool:

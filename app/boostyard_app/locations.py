@@ -41,10 +41,11 @@ def parse(uri: str) -> Location:
         if {"", ".", ".."} & set(path.split("/")):
             raise BoostyardError("invalid_uri", f"{uri!r} has an empty, '.' or '..' segment.")
         return Location("s3", path)
+    without_query = uri.partition("?")[0]  # That of a signed URL is a secret.
     raise BoostyardError(
         "invalid_uri",
-        f"{uri!r} is not a URI that Boostyard reads. Upload the file to POST /v1/datasets and use "
-        "its dataset:// URI, or write s3://bucket/key or file:///absolute/path.",
+        f"{without_query!r} is not a URI that Boostyard reads. Upload the file to POST "
+        "/v1/datasets and use its dataset:// URI, or write s3://bucket/key or file:///full/path.",
     )
 
 
@@ -55,13 +56,23 @@ def as_uri(uri_or_path: str) -> str:
     return Location("file", str(Path(uri_or_path).expanduser().absolute())).uri
 
 
-def confine(uri: str, roots: Iterable[str]) -> Location:
+def lies_within(location: Location, places: Iterable[str]) -> bool:
+    return any(location.is_within(parse(place).resolved()) for place in places)
+
+
+def confine(uri: str, roots: Iterable[str], off_limits: Iterable[str]) -> Location:
     """Resolve `uri`, and refuse it unless it lies within one of `roots`."""
     location = parse(uri).resolved()
-    if any(location.is_within(parse(root).resolved()) for root in roots):
+    if lies_within(location, off_limits):
+        raise BoostyardError(
+            "data_not_allowed",
+            f"{uri!r} is in the service's own storage or state. Name an upload by its dataset:// "
+            "URI, and a model by its job's id.",
+        )
+    if lies_within(location, roots):
         return location
     raise BoostyardError(
         "data_not_allowed",
         f"{uri!r} is outside the data roots. Upload the file, or have the operator add its folder "
-        "to BOOSTYARD_DATA_ROOTS (--data-root).",
+        "to BOOSTYARD_DATA_ROOTS (--data-root), or to the project's data_roots if it has them.",
     )

@@ -1,18 +1,27 @@
 """A duty that runs on its own thread: at once when woken, and otherwise on a timer."""
 
 import threading
+import time
 from collections.abc import Callable
 
 import structlog
 
 from boostyard_app import db
 
+SHARE_OF_A_CORE = 0.2
+BURST_SECONDS = 0.5
+"""A loop that is woken without pause works off this much, and then keeps to its share."""
+
 log = structlog.get_logger()
 
 
 class Loop:
-    def __init__(self, name: str, step: Callable[[], float | None], interval: float) -> None:
+    def __init__(
+        self, name: str, step: Callable[[], float | None], interval: float, *, yields: bool = False
+    ) -> None:
         """`step` may return the seconds after which it wants to run again, if that is sooner."""
+        self._yields = yields
+        self._debt = self._spent = self._counted_at = 0.0
         self._name = name
         self._step = step
         self._interval = interval
@@ -31,9 +40,20 @@ class Loop:
         self._woken.set()
         self._thread.join(timeout=2)
 
+    def _rest(self) -> None:
+        """Python runs one thread at a time, and requests must have their turn."""
+        spent, at = time.thread_time(), time.monotonic()
+        earned = (at - self._counted_at) * SHARE_OF_A_CORE
+        self._debt = max(0.0, self._debt + spent - self._spent - earned)
+        self._spent, self._counted_at = spent, at
+        if self._debt > BURST_SECONDS:
+            time.sleep(min((self._debt - BURST_SECONDS) / SHARE_OF_A_CORE, self._interval))
+
     def _run(self) -> None:
         in_outage = False
         while not self._stopped:
+            if self._yields:
+                self._rest()
             self._woken.clear()
             sooner = None
             try:

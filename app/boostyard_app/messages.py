@@ -40,6 +40,8 @@ class Inputs(BaseModel):
     """What a job may read, fixed when it is submitted."""
 
     data_roots: list[str]
+    off_limits: list[str] = []
+    """The service's own storage and state, which hold other projects' data."""
     uploads: dict[str, Upload]
     """By `dataset://` URI."""
     model: StoredObject | None = None

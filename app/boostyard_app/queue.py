@@ -51,6 +51,14 @@ def make_celery(broker_url: str) -> Celery:
     return celery
 
 
+def check_broker(celery: Celery) -> None:
+    try:
+        with celery.connection_for_write() as connection:
+            connection.connect()
+    except (KombuError, RedisError, OSError) as error:
+        raise BrokerDown(str(error)) from error
+
+
 def send_rank(celery: Celery, incarnation: str, rank_id: int) -> None:
     try:
         celery.send_task(START_RANK, args=[rank_id], queue=queue_name(incarnation))

@@ -11,12 +11,24 @@ class Refusal(BoostyardError):
     errors: Sequence[FieldError] = ()
 
 
+class Unauthorized(Refusal):
+    status = 401
+
+
+class Forbidden(Refusal):
+    status = 403
+
+
 class NotFound(Refusal):
     status = 404
 
 
 class Conflict(Refusal):
     status = 409
+
+
+class TooLarge(Refusal):
+    status = 413
 
 
 class UnsupportedMediaType(Refusal):
@@ -33,6 +45,10 @@ class Invalid(Refusal):
     @classmethod
     def field(cls, code: str, field: str, message: str) -> "Invalid":
         return cls(code, [FieldError(field=field, message=message)])
+
+
+class OverQuota(Refusal):
+    status = 429
 
 
 class Unavailable(Refusal):

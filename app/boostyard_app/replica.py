@@ -10,6 +10,8 @@ from boostyard_app import signals
 from boostyard_app.api.app import create_app
 from boostyard_app.api.context import Service
 from boostyard_app.api.long_poll import LongPolls
+from boostyard_app.api.readiness import Readiness
+from boostyard_app.api.tracing import Traced
 from boostyard_app.control.loops import ControlLoops
 from boostyard_app.db import Database
 from boostyard_app.settings import Settings
@@ -21,11 +23,14 @@ KEEP_ALIVE_SECONDS = 75
 
 
 class Replica(uvicorn.Server):
-    def __init__(self, settings: Settings, db: Database) -> None:
-        self._service = Service(settings, db, Storage(settings.storage_url), LongPolls())
-        self._control = ControlLoops(settings, db, self._service.storage)
+    def __init__(self, settings: Settings, db: Database, *, on_loopback: bool) -> None:
+        storage = Storage(settings.storage_url)
+        readiness = Readiness(db, settings.broker_url, storage)
+        self._service = Service(settings, db, storage, LongPolls(db), readiness, on_loopback)
+        self._control = ControlLoops(settings, db, storage)
         config = uvicorn.Config(
-            create_app(self._service),
+            Traced(create_app(self._service)),
+            ws="none",
             log_config=None,
             access_log=False,
             lifespan="off",
@@ -44,6 +49,7 @@ class Replica(uvicorn.Server):
 
         signals.listen(self._service.db, on_signal)
         self._control.start()
+        self._rechecks = asyncio.create_task(self._service.long_polls.make_up_for_lost_signals())
         await super().startup(sockets)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

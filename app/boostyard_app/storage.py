@@ -7,8 +7,10 @@ So a half-written object is never one that a row names.
 import functools
 import hashlib
 import os
+import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -86,6 +88,22 @@ class Storage:
     def delete_folder(self, prefix: str) -> None:
         with suppress(FileNotFoundError):
             self._filesystem.delete_dir(self.locate(prefix).path)
+
+    def names_in(self, prefix: str) -> set[str]:
+        return {info.base_name for info in self._list(prefix, recursive=False)}
+
+    def last_written(self, prefix: str) -> datetime | None:
+        files = [info for info in self._list(prefix, recursive=True) if info.is_file]
+        return max((info.mtime for info in files), default=None)
+
+    def check_writable(self, prefix: str) -> None:
+        probe = self.write(f"{prefix}/probe-{secrets.token_hex(8)}", [b"probe"])
+        self._filesystem.delete_file(self.locate(probe.key).path)
+
+    def _list(self, prefix: str, *, recursive: bool) -> Any:
+        path = self.locate(prefix).path
+        selector = pyarrow.fs.FileSelector(path, allow_not_found=True, recursive=recursive)
+        return self._filesystem.get_file_info(selector)
 
     @property
     def _filesystem(self) -> Any:

@@ -23,7 +23,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
-from boostyard.views import JobState, Notice, Resources, Scores
+from boostyard.views import JobState, Notice, Resources, Role, Scores
 from boostyard_app.messages import (
     Activity,
     Goal,
@@ -133,15 +133,56 @@ class Cluster(Base):
     reconciled_at: Mapped[datetime | None]
     watched_since: Mapped[datetime | None]
     """When the last outage of the control side ended. Deadlines count from here at the earliest."""
+    retired_restarts: Mapped[dict[str, int] | None] = mapped_column(JSON(none_as_null=True))
+    """Those of deleted jobs, by cause, so that the totals never fall."""
 
 
-class Dataset(Base):
-    __tablename__ = "datasets"
+class Project(Base):
+    __tablename__ = "projects"
+    __table_args__ = NEVER_REUSE_IDS
+
+    seq: Mapped[int] = _serial()
+    name: Mapped[str] = mapped_column(unique=True)
+    cpus: Mapped[int | None]
+    gpus: Mapped[int | None]
+    queued_jobs: Mapped[int | None]
+    max_priority: Mapped[int | None]
+    data_roots: Mapped[list[str] | None] = mapped_column(JSON(none_as_null=True))
+    last_started_at: Mapped[datetime | None]
+    """Of two projects that hold as much, the one that started a job longer ago goes first."""
+    retired_cpu_seconds: Mapped[float] = mapped_column(default=0)
+    retired_gpu_seconds: Mapped[float] = mapped_column(default=0)
+    """Those of its deleted jobs."""
+
+
+class Key(Base):
+    """Never deleted: that one was ever made is what keeps the service closed."""
+
+    __tablename__ = "keys"
     __table_args__ = NEVER_REUSE_IDS
 
     seq: Mapped[int] = _serial()
     id: Mapped[str] = mapped_column(unique=True)
-    project: Mapped[str] = mapped_column(default=DEFAULT_PROJECT)
+    sha256: Mapped[str] = mapped_column(unique=True)
+    name: Mapped[str | None]
+    project: Mapped[str]
+    role: Mapped[Role] = mapped_column(_enum(Role))
+    created_at: Mapped[datetime]
+    revoked_at: Mapped[datetime | None]
+
+
+class Dataset(Base):
+    __tablename__ = "datasets"
+    __table_args__ = (
+        UniqueConstraint("project", "idempotency_key"),
+        Index(None, "project", "seq"),
+        NEVER_REUSE_IDS,
+    )
+
+    seq: Mapped[int] = _serial()
+    id: Mapped[str] = mapped_column(unique=True)
+    project: Mapped[str]
+    idempotency_key: Mapped[str | None]
     name: Mapped[str]
     content: Mapped[StoredObject] = mapped_column(TypedJson(StoredObject))
     created_at: Mapped[datetime]
@@ -151,14 +192,16 @@ class Job(Base):
     __tablename__ = "jobs"
     __table_args__ = (
         UniqueConstraint("project", "idempotency_key"),
-        Index(None, "state", "seq"),
+        Index(None, "state", "project", "seq"),
+        Index(None, "project", "seq"),
+        Index(None, "project", "kind", "seq"),
         NEVER_REUSE_IDS,
     )
 
     seq: Mapped[int] = _serial()
     """The order of arrival."""
     id: Mapped[str] = mapped_column(unique=True)
-    project: Mapped[str] = mapped_column(default=DEFAULT_PROJECT)
+    project: Mapped[str]
     kind: Mapped[str]
     parent_id: Mapped[str | None] = mapped_column(index=True)
     resumed_from: Mapped[str | None]
@@ -177,6 +220,7 @@ class Job(Base):
     """Whether it was its sweep that asked it to stop."""
     not_before: Mapped[datetime | None]
     """The end of its back-off."""
+    waiting_since: Mapped[datetime | None]
     queue_deadline: Mapped[datetime | None]
 
     plan: Mapped[StoredObject | None] = mapped_column(TypedJson(StoredObject))
@@ -189,10 +233,13 @@ class Job(Base):
     """Rounds trained, rows scored, or trials ended."""
     booster: Mapped[StoredBooster | None] = mapped_column(TypedJson(StoredBooster))
     result: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    cpu_seconds: Mapped[float] = mapped_column(default=0)
+    gpu_seconds: Mapped[float] = mapped_column(default=0)
+    """Of its attempts that have ended."""
 
     created_at: Mapped[datetime]
     started_at: Mapped[datetime | None]
-    finished_at: Mapped[datetime | None]
+    finished_at: Mapped[datetime | None] = mapped_column(index=True)
 
     attempts: Mapped[list["Attempt"]] = relationship(
         back_populates="job", order_by="Attempt.id", passive_deletes="all"
@@ -230,6 +277,7 @@ class Attempt(Base):
     __table_args__ = (
         UniqueConstraint("job_id", "phase", "number"),
         _partial_index("one_open_attempt_per_job", "job_id", "ended_at IS NULL", unique=True),
+        _partial_index("restarted_attempts", "outcome", "restarted_at IS NOT NULL"),
         NEVER_REUSE_IDS,
     )
 
@@ -238,8 +286,8 @@ class Attempt(Base):
     phase: Mapped[Phase] = mapped_column(_enum(Phase))
     number: Mapped[int]
     start_round: Mapped[int]
-    backfilled: Mapped[bool]
-    """It started ahead of an earlier job of its priority, which may therefore pre-empt it."""
+    jumped: Mapped[int | None]
+    """The `seq` of a job of its priority that it started ahead of, and which may pre-empt it."""
     tracker: Mapped[TrackerAddress | None] = mapped_column(TypedJson(TrackerAddress))
     tracker_pid: Mapped[int | None]
     give_way: Mapped[Notice | None]
@@ -257,6 +305,8 @@ class Attempt(Base):
     training_since: Mapped[datetime | None]
     stepped_at: Mapped[datetime | None]
     ended_at: Mapped[datetime | None]
+    restarted_at: Mapped[datetime | None]
+    """Set if its job went on after it."""
 
     job: Mapped[Job] = relationship(back_populates="attempts")
     ranks: Mapped[list["Rank"]] = relationship(back_populates="attempt", order_by="Rank.number")
@@ -374,6 +424,7 @@ class Event(Base):
     from_state: Mapped[JobState | None]
     state: Mapped[JobState]
     attempt: Mapped[int | None]
+    key_id: Mapped[str | None]
 
 
 class LogLine(Base):

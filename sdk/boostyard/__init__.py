@@ -1,25 +1,58 @@
 """The client for Boostyard, a service that trains XGBoost models across machines."""
 
-from boostyard.client import Client
-from boostyard.errors import ApiError, BoostyardError, JobFailed, Unreachable, WaitTimeout
-from boostyard.specs import (
-    CheckpointSpec,
-    CsvSpec,
-    DataSpec,
-    DimensionSpec,
-    EarlyStoppingSpec,
-    FoldSpec,
-    PluginsSpec,
-    PredictDataSpec,
-    PredictSpec,
-    ResourcesSpec,
-    TrainSpec,
-    TuneSpec,
-)
-from boostyard.views import Dataset, Job, JobState
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from boostyard.async_client import AsyncClient
+    from boostyard.client import Client
+    from boostyard.errors import ApiError, BoostyardError, JobFailed, Unreachable, WaitTimeout
+    from boostyard.specs import (
+        CheckpointSpec,
+        CsvSpec,
+        DataSpec,
+        DimensionSpec,
+        EarlyStoppingSpec,
+        FoldSpec,
+        KeySpec,
+        PluginsSpec,
+        PredictDataSpec,
+        PredictSpec,
+        ProjectSpec,
+        QuotasSpec,
+        ResourcesSpec,
+        TrainSpec,
+        TuneSpec,
+    )
+    from boostyard.views import (
+        Dataset,
+        Job,
+        JobState,
+        Key,
+        PredictResult,
+        Project,
+        Role,
+        TrainResult,
+        Trial,
+        TuneResult,
+    )
+else:
+
+    def __getattr__(name: str) -> object:
+        """Import on first use, so that `boostyard --help` waits for no httpx or pydantic."""
+        if name in __all__:
+            for home in ("errors", "views", "specs", "client", "async_client"):
+                if found := getattr(importlib.import_module(f"boostyard.{home}"), name, None):
+                    return found
+        raise AttributeError(f"module 'boostyard' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__
+
 
 __all__ = [
     "ApiError",
+    "AsyncClient",
     "BoostyardError",
     "CheckpointSpec",
     "Client",
@@ -32,11 +65,21 @@ __all__ = [
     "Job",
     "JobFailed",
     "JobState",
+    "Key",
+    "KeySpec",
     "PluginsSpec",
     "PredictDataSpec",
+    "PredictResult",
     "PredictSpec",
+    "Project",
+    "ProjectSpec",
+    "QuotasSpec",
     "ResourcesSpec",
+    "Role",
+    "TrainResult",
     "TrainSpec",
+    "Trial",
+    "TuneResult",
     "TuneSpec",
     "Unreachable",
     "WaitTimeout",

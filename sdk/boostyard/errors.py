@@ -1,6 +1,11 @@
 """What the client raises. Every error has a stable `code` and says what to change."""
 
-from boostyard.views import Job, Problem
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from boostyard.views import Job, Problem
 
 
 class BoostyardError(Exception):
@@ -15,10 +20,11 @@ class BoostyardError(Exception):
 class ApiError(BoostyardError):
     """The service refused a request."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, retry_after: float | None = None) -> None:
         super().__init__(problem.code, problem.detail)
         self.status = problem.status
         self.errors = problem.errors
+        self.retry_after = retry_after
 
 
 class Unreachable(BoostyardError):
@@ -27,7 +33,7 @@ class Unreachable(BoostyardError):
     def __init__(self, url: str, cause: Exception) -> None:
         super().__init__(
             "unreachable",
-            f"No answer from Boostyard at {url} ({cause}). "
+            f"No answer from Boostyard at {url} ({str(cause) or type(cause).__name__}). "
             "Start it with `boostyard serve`, or set BOOSTYARD_URL.",
         )
 

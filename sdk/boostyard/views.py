@@ -31,6 +31,18 @@ class JobState(StrEnum):
         return self in (JobState.SUCCEEDED, JobState.FAILED, JobState.CANCELLED)
 
 
+class Role(StrEnum):
+    """Each may do all that those before it may."""
+
+    VIEWER = "viewer"
+    MEMBER = "member"
+    ADMIN = "admin"
+    OPERATOR = "operator"
+
+    def includes(self, other: "Role") -> bool:
+        return list(Role).index(self) >= list(Role).index(other)
+
+
 class Page(View, Generic[Item]):
     # For each `Page[X]`, pydantic would search the caller's source for the docstrings.
     model_config = ConfigDict(use_attribute_docstrings=False)
@@ -89,6 +101,13 @@ class Progress(View):
     total: int
     unit: str
     eta_seconds: float | None
+
+
+class Usage(View):
+    """What was reserved, times how long."""
+
+    cpu_seconds: float
+    gpu_seconds: float
 
 
 class Rank(View):
@@ -227,6 +246,8 @@ class Job(View):
     """The request, with defaults filled in."""
     resources: Resources
     progress: Progress
+    usage: Usage
+    """Over all attempts. A sweep's is that of its jobs."""
     attempts: list[Attempt]
     goal: Goal | None = None
     """A sweep's, once it is prepared."""
@@ -253,6 +274,8 @@ class Event(View):
     state: JobState
     """The job's state after the event."""
     attempt: int | None
+    key_id: str | None
+    """The key that acted. Null where the service did, or was open."""
 
 
 class LogLine(View):
@@ -288,6 +311,46 @@ class Worker(Capacity):
     free: Capacity
     xgboost_version: str
     heartbeat_at: datetime
+
+
+class Key(View):
+    id: str
+    name: str | None
+    project: str
+    role: Role
+    created_at: datetime
+    revoked_at: datetime | None
+
+
+class NewKey(Key):
+    secret: str = Field(repr=False)
+    """Send it as `Authorization: Bearer …`. It is never shown again."""
+
+
+class Quotas(View):
+    """Null is no limit."""
+
+    cpus: int | None
+    gpus: int | None
+    queued_jobs: int | None
+    max_priority: int | None
+
+
+class ProjectUsage(Usage):
+    """The seconds are those of every attempt that has ended, deleted jobs' too."""
+
+    cpus: int
+    gpus: int
+    """Held now, like `cpus`."""
+    queued_jobs: int
+
+
+class Project(View):
+    name: str
+    quotas: Quotas
+    data_roots: list[str] | None
+    """Null stands for those of the service."""
+    usage: ProjectUsage
 
 
 class Health(View):

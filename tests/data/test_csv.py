@@ -5,6 +5,8 @@ import gzip
 import pyarrow as pa
 import pytest
 
+from boostyard_workers.data import decompression
+
 CLEAN = """\
 size,town,day,y
 1234.5,Köln,2024-01-25,Yes
@@ -234,3 +236,9 @@ def test_messy_labels_never_add_a_class_in_silence(lake):
 
 def test_a_quoted_cell_can_be_padded(lake):
     assert lake.read('a,town,y\n1,   "x" ,0\n2,x,1\n')["town"] == ["x", "x"]
+
+
+def test_a_file_that_decompresses_too_far_is_refused(lake, monkeypatch):
+    monkeypatch.setattr(decompression, "ALWAYS_ALLOWED_BYTES", 0)
+    uri = lake.write("bomb.csv.gz", gzip.compress(b"x,y\n" + b"1,1\n" * 500_000))
+    assert lake.refusal(uri).startswith("decompresses_too_far: bomb.csv.gz grows to more than 500")

@@ -15,6 +15,7 @@ import zipfile
 from contextlib import ExitStack
 from pathlib import Path
 
+import httpx
 import pytest
 
 from boostyard import Client
@@ -238,7 +239,9 @@ def test_the_compose_file_runs_a_job_as_plain_processes(services, stages, tmp_pa
         cluster.postgres_folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         shutil.chown(cluster.postgres_folder, "nobody")
         stack.enter_context(cluster)
-        client = Client(f"http://{host.address}:{services['api']['ports'][0]['target']}")
+        url = f"http://{host.address}:{services['api']['ports'][0]['target']}"
+        assert httpx.get(f"{url}/v1/jobs").status_code == 401
+        client = Client(url, services["api"]["environment"]["BOOSTYARD_FIRST_KEY"])
 
         ranks = min(2, next(client.workers()).cpus)
         job = client.wait(

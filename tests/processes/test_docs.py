@@ -13,12 +13,12 @@ ROOT = Path(__file__).parents[2]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 DOCS = "\n".join(page.read_text() for page in PAGES)
 RAISERS = re.compile(
-    r"(Error|BadCell|Notice|NotFound|Conflict|Unavailable|field|warn|_notice|refuse_any|require)$"
+    r"(Error|BadCell|Notice|NotFound|Conflict|Unavailable|Unauthorized|Forbidden|TooLarge|OverQuota|field|warn|_notice|refuse_any|require)$"
 )
 NEVER_SHOWN = {
     # A command prints only the message.
     *("bad_host", "cannot_listen", "consumer_stopped", "invalid_setting", "missing_extra"),
-    *("not_loopback", "schema_newer", "schema_outdated", "state_dir_in_use", "worker_replaced"),
+    *("schema_newer", "schema_outdated", "state_dir_in_use", "worker_replaced"),
     "attempt_over",
 }
 

@@ -28,12 +28,6 @@ def test_a_signal_leaves_no_process_and_a_restart_loses_nothing(tmp_path, ending
         assert resumed.attempts[1].start_round >= running.progress.done
 
 
-def test_it_listens_on_loopback_only(tmp_path):
-    refused = Embedded(tmp_path).run("serve", "--host", "0.0.0.0", "--port", 0)
-    assert refused.returncode == 1
-    assert "no authentication" in refused.stderr
-
-
 def test_two_services_cannot_share_a_state_folder_or_a_port(embedded):
     assert "Choose another --state-dir" in embedded.run("serve", "--port", 0).stderr
     assert (

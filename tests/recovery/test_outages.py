@@ -20,6 +20,7 @@ def test_the_api_is_killed_between_commit_and_publish(cluster, spec, twin):
         with down(cluster.redis):
             cluster.client.cancel(hog.id)
             placed = wait_for_reason(cluster, job, "broker_unavailable")
+            assert cluster.http.get("/readyz").json()["detail"].startswith("Down: broker.")
             kill(cluster.processes["api"].pid)
         cluster.start_api()
 
@@ -55,6 +56,7 @@ def test_postgres_is_away_for_longer_than_a_lease(cluster, start, spec, twin):
         time.sleep(LEASE_SECONDS + 2)
 
     assert [(each.status_code, each.headers["retry-after"]) for each in answers] == [(503, "2")] * 2
+    assert answers[1].json()["detail"].startswith("Down: database.")
     assert_ends_as(cluster, job, twin, ["succeeded"])
     assert len(list(cluster.client.jobs())) == jobs_before
     assert not any("rejoining" in cluster.log(name) for name in ("w1", "w2", "w3"))
@@ -65,6 +67,7 @@ def test_s3_is_away_for_longer_than_the_progress_deadline(cluster, start, spec, 
     with down(cluster.s3):
         preparing = cluster.client.submit(spec)
         upload = cluster.http.post("/v1/datasets", content=b"a,b\n1,2\n")
+        assert cluster.http.get("/readyz").json()["detail"].startswith("Down: storage.")
         time.sleep(S3_OUTAGE_SECONDS)
 
     assert (upload.status_code, upload.json()["code"]) == (503, "storage_unavailable")

@@ -6,8 +6,9 @@ from dataclasses import replace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from boostyard_app.rules.capacity import Node, Room, Shape, pack
+from boostyard_app.rules.capacity import ENDLESS, Node, Room, Shape
 from boostyard_app.rules.placement import Gang, Waiting, place
+from boostyard_app.rules.vacancy import Holding, Vacancy
 
 rooms = st.builds(Room, st.integers(1, 6), st.integers(0, 2), st.integers(4, 16))
 clusters = st.lists(st.tuples(rooms, st.sampled_from(["3.2", "3.4"])), min_size=1, max_size=4).map(
@@ -28,26 +29,32 @@ def shapes(draw):
     )
 
 
-arrivals = st.lists(st.tuples(shapes(), st.integers(0, 2), st.integers(1, 6)), max_size=25)
+projects = st.sampled_from("abc")
+arrivals = st.lists(
+    st.tuples(shapes(), st.integers(0, 2), st.integers(1, 6), projects), max_size=25
+)
+quotas = st.dictionaries(
+    projects, st.builds(Room, st.integers(0, 8), st.integers(0, 2), st.just(ENDLESS))
+)
+ONE_CPU = Shape(1, 1, 1, 0, 1)
 
 
 class Simulation:
     """Jobs run for some ticks. One that is asked to give way takes a tick to do so."""
 
-    def __init__(self, nodes):
+    def __init__(self, nodes, quotas=None):
+        self.idle, self.last_started = Vacancy.of_idle(nodes, quotas or {}), {}
         self.nodes = {node.name: node for node in nodes}
         self.jobs, self.left, self.gangs = {}, {}, {}
         self.started = []
 
-    def submit(self, shape, priority=0, ticks=1):
-        job = Waiting(f"job{len(self.jobs)}", priority, len(self.jobs), shape)
+    def submit(self, shape, priority=0, ticks=1, project="a"):
+        job = Waiting(f"job{len(self.jobs)}", project, priority, len(self.jobs), shape)
         self.jobs[job.job_id], self.left[job.job_id] = job, ticks
         return job.job_id
 
-    def fits(self, shape):
-        return pack(
-            shape, list(self.nodes.values()), {n: node.total for n, node in self.nodes.items()}
-        )
+    def fits(self, job_id):
+        return bool(self.idle.fit(self.jobs[job_id].project, self.jobs[job_id].shape))
 
     def tick(self):
         for job_id, gang in list(self.gangs.items()):
@@ -55,21 +62,25 @@ class Simulation:
             if gang.leaving or not self.left[job_id]:
                 del self.gangs[job_id]
         queue = [job for key, job in self.jobs.items() if self.left[key] and key not in self.gangs]
-        decision = place(list(self.nodes.values()), list(self.gangs.values()), queue)
+        decision = place(self.idle, list(self.gangs.values()), queue, self.last_started)
 
         answered = [*decision.reasons, *(start.job_id for start in decision.starts)]
         assert sorted(answered) == sorted(job.job_id for job in queue)
         for victim, winner in decision.preemptions.items():
-            assert (-self.jobs[winner].priority, self.jobs[winner].seq) < (
-                -self.jobs[victim].priority,
-                self.jobs[victim].seq,
-            )
+            first, second = self.jobs[winner], self.jobs[victim]
+            assert first.priority >= second.priority
+            if first.project == second.project:
+                assert (-first.priority, first.seq) < (-second.priority, second.seq)
             self.gangs[victim] = replace(self.gangs[victim], leaving=True)
         for start in decision.starts:
             self._start(start)
+        holdings = [gang.holding for gang in self.gangs.values()]
         for name, node in self.nodes.items():
-            held = sum((gang.held.get(name, Room()) for gang in self.gangs.values()), Room())
+            held = sum((each.rooms.get(name, Room()) for each in holdings), Room())
             assert held.capped(node.total) == held, "overbooked"
+        for project, quota in self.idle.in_quotas.items():
+            held = sum((each.total for each in holdings if each.project == project), Room())
+            assert held.capped(quota) == held, "over its quota"
         return decision
 
     def _start(self, start):
@@ -80,30 +91,39 @@ class Simulation:
         held = {}
         for name in start.workers:
             held[name] = held.get(name, Room()) + start.rank_room
-        self.gangs[job.job_id] = Gang(job.job_id, job.priority, job.seq, held, start.backfilled)
+        self.gangs[job.job_id] = Gang(
+            job.job_id, job.priority, job.seq, Holding(job.project, held), start.jumped
+        )
+        self.last_started[job.project] = len(self.started) + 1
         self.started.append(job.job_id)
 
 
 @settings(max_examples=300)
-@given(clusters, arrivals)
-def test_every_job_that_could_fit_finishes_and_no_other_starts(nodes, jobs):
-    simulation = Simulation(nodes)
+@given(clusters, quotas, arrivals)
+def test_every_job_that_could_fit_finishes_and_no_other_starts(nodes, quotas, jobs):
+    simulation = Simulation(nodes, quotas)
     for job in jobs:
         simulation.submit(*job)
         simulation.tick()
-    for _ in range(2 * sum(ticks + 1 for *_, ticks in jobs)):
+    for _ in range(2 * sum(ticks + 1 for *_, ticks, _ in jobs)):
         simulation.tick()
 
-    for job_id, job in simulation.jobs.items():
-        assert (simulation.left[job_id] == 0) == bool(simulation.fits(job.shape))
+    for job_id in simulation.jobs:
+        assert (simulation.left[job_id] == 0) == simulation.fits(job_id)
 
 
 @settings(max_examples=300)
 @given(
-    clusters, st.lists(shapes(), max_size=4), shapes(), st.lists(shapes(), min_size=1, max_size=4)
+    clusters,
+    quotas,
+    st.lists(shapes(), max_size=4),
+    shapes(),
+    st.lists(shapes(), min_size=1, max_size=4),
 )
-def test_an_endless_stream_of_later_jobs_cannot_starve_an_earlier_one(nodes, earlier, shape, later):
-    simulation = Simulation(nodes)
+def test_an_endless_stream_of_later_jobs_cannot_starve_an_earlier_one(
+    nodes, quotas, earlier, shape, later
+):
+    simulation = Simulation(nodes, quotas)
     for each in earlier:
         simulation.submit(each, ticks=3)
     job_id = simulation.submit(shape)
@@ -111,7 +131,7 @@ def test_an_endless_stream_of_later_jobs_cannot_starve_an_earlier_one(nodes, ear
         simulation.submit(each, ticks=10**6)
         simulation.tick()
 
-    assert (job_id in simulation.started) == bool(simulation.fits(shape))
+    assert (job_id in simulation.started) == simulation.fits(job_id)
 
 
 @given(clusters, arrivals)
@@ -137,7 +157,45 @@ def test_priority_goes_first_and_then_arrival():
     assert simulation.started == [ids[1], ids[3], ids[0], ids[2]]
 
 
+def test_projects_of_equal_priority_share_the_cluster_whoever_came_first():
+    simulation = Simulation([Node("w", Room(6, 0, 99), "3.4")])
+    for project in "a" * 20 + "b" * 20 + "c" * 2:
+        simulation.submit(ONE_CPU, project=project)
+    simulation.tick()
+    assert sorted(gang.holding.project for gang in simulation.gangs.values()) == list("aabbcc")
+
+
+def test_projects_take_turns_where_one_job_fills_the_cluster():
+    simulation = Simulation([Node("w", Room(1, 0, 99), "3.4")])
+    for project in "aaabbb":
+        simulation.submit(ONE_CPU, project=project)
+    for _ in range(6):
+        simulation.tick()
+    assert "".join(simulation.jobs[each].project for each in simulation.started) == "ababab"
+
+
+def test_small_jobs_of_another_project_cannot_starve_a_big_one():
+    simulation = Simulation([Node("w", Room(4, 0, 99), "3.4")])
+    for ticks in (2, 3, 4, 5, *[10**6] * 20):
+        simulation.submit(ONE_CPU, ticks=ticks)
+    simulation.tick()
+    big = simulation.submit(Shape(4, 4, 1, 0, 1), project="b")
+    for _ in range(7):
+        simulation.tick()
+    assert big in simulation.started
+
+
+def test_a_priority_takes_its_quota_from_its_own_project_alone():
+    simulation = Simulation([Node("w", Room(4, 0, 99), "3.4")], {"a": Room(1, 0, ENDLESS)})
+    own, _ = (simulation.submit(ONE_CPU, ticks=9, project=project) for project in "ab")
+    simulation.tick()
+    urgent = simulation.submit(ONE_CPU, priority=1)
+    assert simulation.tick().preemptions == {own: urgent}
+
+
 def test_cpu_jobs_spare_the_gpu_workers():
     nodes = [Node("a-gpu", Room(16, 1, 99), "3.4"), Node("b-cpu", Room(2, 0, 99), "3.4")]
-    (start,) = place(nodes, [], [Waiting("job", 0, 0, Shape(2, 2, 1, 0, 1))]).starts
+    (start,) = place(
+        Vacancy.of_idle(nodes, {}), [], [Waiting("job", "a", 0, 0, Shape(2, 2, 1, 0, 1))], {}
+    ).starts
     assert start.workers == ["b-cpu", "b-cpu"]

@@ -14,7 +14,9 @@ from boostyard_app import messages, schema
 from boostyard_app.db import Database
 from boostyard_app.refusals import Conflict
 from boostyard_app.rules.lifecycle import LEGAL_MOVES
-from boostyard_app.services import jobs, ranks, reports, scheduling, submission, workers
+from boostyard_app.services import jobs, ranks, reports, scheduling, workers
+from boostyard_app.services.callers import OWNER
+from boostyard_app.services.submission import Submission
 from boostyard_app.settings import Settings
 from boostyard_app.tables import Attempt, Event, Job, Rank, RoundScores
 
@@ -44,7 +46,8 @@ class Walk:
             max_restarts=self.random.randint(0, 2),
             resources={"ranks": self.random.randint(1, 4), "cpus_per_rank": 1},
         )
-        self.job_ids.append(submission.submit(self.db, None, spec, ["file:///d"], None).id)
+        request = Submission(self.db, None, Settings(data_roots=["/d"]), OWNER, None)
+        self.job_ids.append(request.submit(spec).id)
 
     def steer(self):
         with suppress(Conflict):

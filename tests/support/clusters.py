@@ -94,8 +94,12 @@ class Cluster:
 
     def connect(self, name):
         self.url = self.wait_for_log(name, r"listening on (\S+)\n")[1]
-        self.client = Client(self.url)
-        self.http = httpx.Client(base_url=self.url, timeout=90)
+        key = self.environment.get("BOOSTYARD_FIRST_KEY", "")
+        self.client, self.http = Client(self.url, key), self.http_as(key)
+
+    def http_as(self, key):
+        headers = {"Authorization": f"Bearer {key}"} if key else {}
+        return httpx.Client(base_url=self.url, headers=headers, timeout=90)
 
     def all_processes(self):
         mark = self.environment[MARK]

@@ -11,6 +11,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from datetime import timedelta
 from typing import Any
 
 import structlog
@@ -19,13 +20,13 @@ from boostyard.errors import BoostyardError
 from boostyard.views import Notice
 from boostyard_app import schema, signals
 from boostyard_app.db import OUTAGES, Database
-from boostyard_app.logs import configure_logging
 from boostyard_app.loop import Loop
 from boostyard_app.messages import Assignment, Report
 from boostyard_app.services import ranks, workers
 from boostyard_app.settings import Settings, load_settings
 from boostyard_workers import consumer, offering
 from boostyard_workers.children.errand import Errand
+from boostyard_workers.data.cache import Cache
 from boostyard_workers.reporter import Reporter
 from boostyard_workers.supervisor import Supervisor
 
@@ -39,7 +40,6 @@ log = structlog.get_logger()
 
 
 def run(**given: Any) -> None:
-    configure_logging()
     options, settings = offering.Options(**given), load_settings()
     db = Database(settings.database_url)
     schema.check(db)
@@ -62,7 +62,7 @@ class Worker:
         self._settings = settings
         self._db = db
         self._offer = offer
-        self._scratch = settings.state_dir / "scratch" / offer.name
+        self._scratch = settings.scratch_dir / offer.name
         self._cores = offering.cores()
         self._contact_at = self._supervised_at = time.monotonic()
         self._leave_by: float | None = None
@@ -82,7 +82,7 @@ class Worker:
         )
         signals.listen(self._db, self._on_signal)
         workers.register(self._db, offer)
-        for loop in (self._reporter.loop, self._heartbeat, self._orders):
+        for loop in (self._reporter.loop, self._heartbeat, self._orders, self._cache_expiry()):
             loop.start()
         log.info(
             "worker ready", name=offer.name, cpus=offer.cpus, gpus=len(offer.gpus), host=offer.host
@@ -94,6 +94,11 @@ class Worker:
         if self._replaced:
             message = f"Another worker has started as {offer.name!r}. Give each its own --name."
             raise BoostyardError("worker_replaced", message)
+
+    def _cache_expiry(self) -> Loop:
+        cache = Cache(self._settings.cache_dir, self._settings.cache_size)
+        seconds = timedelta(days=self._settings.keep_cache_days).total_seconds()
+        return Loop("cache", lambda: cache.forget_unused(seconds), min(seconds, 3600))
 
     def ask_to_leave(self) -> None:
         """Let the ranks checkpoint and move away, then exit. Asked again, exit at once."""
@@ -180,6 +185,9 @@ class Worker:
 
     def _start_rank(self, assignment: Assignment) -> None:
         self._contact_at = time.monotonic()  # After an outage, the claim can precede a heartbeat.
+        inputs = assignment.inputs  # The API could not know where this worker keeps its own.
+        own = self._settings.off_limits(self._db.cluster_id, inputs.data_roots)
+        inputs.off_limits = sorted({*inputs.off_limits, *own})
         errand = Errand(
             assignment=assignment,
             worker=self._offer.name,
@@ -189,7 +197,7 @@ class Worker:
             scratch=self._scratch / f"{self._offer.incarnation}-{assignment.rank_id}",
             storage_url=self._settings.storage_url,
             outage_seconds=self._settings.outage_timeout_seconds,
-            cache_folder=self._settings.state_dir / "cache",
+            cache_folder=self._settings.cache_dir,
             cache_bytes=self._settings.cache_size,
         )
         self._supervisor.start_rank(errand)

@@ -6,7 +6,17 @@ from typing import Any
 from fastapi import Depends, FastAPI
 
 from boostyard.views import Problem
-from boostyard_app.api import cluster, dashboard, datasets, jobs, outputs, problems
+from boostyard_app.api import (
+    access,
+    cluster,
+    dashboard,
+    datasets,
+    health,
+    jobs,
+    outputs,
+    problems,
+    projects,
+)
 from boostyard_app.api.context import Service
 from boostyard_app.api.strictness import refuse_stray_parameters
 
@@ -17,6 +27,7 @@ class _App(FastAPI):
         document = super().openapi()
         problem = Problem.model_json_schema(ref_template="#/components/schemas/{model}")
         document["components"]["schemas"] |= {**problem.pop("$defs"), "Problem": problem}
+        document["components"]["securitySchemes"] = access.SECURITY_SCHEMES
         return document
 
 
@@ -33,7 +44,7 @@ def create_app(service: Service) -> FastAPI:
     )
     app.state.service = service
     problems.install(app)
-    for module in (datasets, jobs, outputs, cluster):
+    for module in (jobs, outputs, datasets, projects, cluster, health):
         app.include_router(module.router)
     dashboard.install(app)
     return app

@@ -1,14 +1,16 @@
-"""Routes about the service itself: its workers and its health."""
+"""Routes about the service itself: its workers and its figures."""
 
-from fastapi import APIRouter
-from sqlalchemy import select
+from fastapi import APIRouter, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from boostyard.views import Health, Page, Worker
+from boostyard.views import Page, Role, Worker
+from boostyard_app.api.access import GuardedRoute, needs
 from boostyard_app.api.context import PathText, ServiceDep, WindowDep
 from boostyard_app.api.problems import documented
 from boostyard_app.services import workers
+from boostyard_app.services.cluster_meters import ClusterMeters
 
-router = APIRouter(tags=["cluster"])
+router = APIRouter(tags=["cluster"], route_class=GuardedRoute)
 
 
 @router.get("/v1/workers")
@@ -17,27 +19,24 @@ def list_workers(service: ServiceDep, window: WindowDep) -> Page[Worker]:
     return workers.list_workers(service.db, window)
 
 
-@router.post("/v1/workers/{name}/drain", responses=documented(404))
+@router.post(
+    "/v1/workers/{name}/drain", openapi_extra=needs(Role.OPERATOR), responses=documented(404)
+)
 def drain_worker(name: PathText, service: ServiceDep) -> Worker:
     """Give a worker no new ranks, and move its running ones away after a checkpoint."""
     return workers.set_draining(service.db, name, draining=True)
 
 
-@router.post("/v1/workers/{name}/undrain", responses=documented(404, 409))
+@router.post(
+    "/v1/workers/{name}/undrain", openapi_extra=needs(Role.OPERATOR), responses=documented(404, 409)
+)
 def undrain_worker(name: PathText, service: ServiceDep) -> Worker:
     """Let a drained worker take ranks again."""
     return workers.set_draining(service.db, name, draining=False)
 
 
-@router.get("/healthz")
-async def check_alive() -> Health:
-    """The process is alive."""
-    return Health(status="alive")
-
-
-@router.get("/readyz")
-def check_ready(service: ServiceDep) -> Health:
-    """The service can take jobs: its database answers."""
-    with service.db.read() as session:
-        session.execute(select(1))
-    return Health(status="ready")
+@router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+def get_meters(service: ServiceDep) -> Response:
+    """Figures of the cluster and of this replica, for Prometheus. They name no project."""
+    text = generate_latest(ClusterMeters(service.db)) + generate_latest()
+    return Response(text, media_type=CONTENT_TYPE_LATEST)

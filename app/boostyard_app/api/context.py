@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from fastapi import Depends, Path, Query, Request
+from fastapi import Depends, Header, Path, Query, Request
 
 from boostyard_app.api.long_poll import LongPolls
+from boostyard_app.api.readiness import Readiness
 from boostyard_app.db import Database
+from boostyard_app.services.callers import Caller
 from boostyard_app.services.paging import Window
 from boostyard_app.settings import Settings
 from boostyard_app.storage import Storage
@@ -20,11 +22,18 @@ class Service:
     db: Database
     storage: Storage
     long_polls: LongPolls
+    readiness: Readiness
+    on_loopback: bool
 
 
 async def _service(request: Request) -> Service:
     service: Service = request.app.state.service
     return service
+
+
+async def _caller(request: Request) -> Caller:
+    caller: Caller = request.state.caller
+    return caller
 
 
 async def _window(
@@ -37,5 +46,10 @@ async def _window(
 
 
 ServiceDep = Annotated[Service, Depends(_service)]
+CallerDep = Annotated[Caller, Depends(_caller)]
 WindowDep = Annotated[Window, Depends(_window)]
 PathText = Annotated[str, Path(pattern=NO_NUL)]
+IdempotencyKey = Annotated[
+    str | None,
+    Header(min_length=1, max_length=256, description="With a key seen before: the original."),
+]

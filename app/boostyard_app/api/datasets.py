@@ -9,8 +9,17 @@ from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import UploadFile
 
 from boostyard.views import Dataset, Page
-from boostyard_app.api.context import NO_NUL, PathText, ServiceDep, WindowDep
+from boostyard_app.api.access import GuardedRoute
+from boostyard_app.api.context import (
+    NO_NUL,
+    CallerDep,
+    IdempotencyKey,
+    PathText,
+    ServiceDep,
+    WindowDep,
+)
 from boostyard_app.api.problems import documented
+from boostyard_app.api.strictness import limited
 from boostyard_app.refusals import Invalid
 from boostyard_app.services import datasets
 from boostyard_app.storage import read_chunks
@@ -18,7 +27,7 @@ from boostyard_app.storage import read_chunks
 UNNAMED = "upload"
 MAX_NAME_LENGTH = 256
 
-router = APIRouter(prefix="/v1/datasets", tags=["datasets"])
+router = APIRouter(prefix="/v1/datasets", tags=["datasets"], route_class=GuardedRoute)
 
 _FILE = {"type": "string", "format": "binary"}
 _UPLOAD_BODY = {
@@ -30,20 +39,35 @@ _UPLOAD_BODY = {
 }
 
 
-@router.post("", status_code=201, openapi_extra={"requestBody": _UPLOAD_BODY})
+@router.post(
+    "",
+    status_code=201,
+    openapi_extra={"requestBody": _UPLOAD_BODY},
+    responses=documented(400, 409, 413),
+)
 async def upload_dataset(
     request: Request,
     response: Response,
     service: ServiceDep,
+    caller: CallerDep,
     name: Annotated[
         str | None, Query(max_length=MAX_NAME_LENGTH, pattern=NO_NUL, examples=["churn.csv"])
     ] = None,
+    idempotency_key: IdempotencyKey = None,
 ) -> Dataset:
-    """Store a CSV or Parquet file. The body is the file itself, or a form with one file."""
+    """Store a file of data, or a model. The body is the file itself, or a form with one file."""
+    advice = "Split the file, or put it in a data root."
+    request = limited(request, service.settings.max_upload_size, advice)
 
     async def store(name: str, chunks: Iterator[bytes]) -> Dataset:
         dataset = await run_in_threadpool(
-            datasets.upload, service.db, service.storage, name, chunks
+            datasets.upload,
+            service.db,
+            service.storage,
+            caller.project,
+            name,
+            chunks,
+            idempotency_key,
         )
         response.headers["Location"] = f"{router.prefix}/{dataset.id}"
         return dataset
@@ -69,18 +93,18 @@ def _from_worker_thread(body: AsyncIterator[bytes]) -> Iterator[bytes]:
 
 
 @router.get("")
-def list_datasets(service: ServiceDep, window: WindowDep) -> Page[Dataset]:
+def list_datasets(service: ServiceDep, caller: CallerDep, window: WindowDep) -> Page[Dataset]:
     """List datasets, newest first."""
-    return datasets.list_datasets(service.db, window)
+    return datasets.list_datasets(service.db, caller.project, window)
 
 
 @router.get("/{dataset_id}", responses=documented(404))
-def get_dataset(dataset_id: PathText, service: ServiceDep) -> Dataset:
+def get_dataset(dataset_id: PathText, service: ServiceDep, caller: CallerDep) -> Dataset:
     """Describe one dataset."""
-    return datasets.get(service.db, dataset_id)
+    return datasets.get(service.db, caller.project, dataset_id)
 
 
 @router.delete("/{dataset_id}", status_code=204, responses=documented(404, 409))
-def delete_dataset(dataset_id: PathText, service: ServiceDep) -> None:
+def delete_dataset(dataset_id: PathText, service: ServiceDep, caller: CallerDep) -> None:
     """Remove a dataset that no unfinished job needs."""
-    datasets.delete(service.db, dataset_id)
+    datasets.delete(service.db, caller.project, dataset_id)

@@ -66,6 +66,7 @@ JOB: dict[str, Any] = {
     "spec": SPECS["least"]["value"],
     "resources": {"ranks": 1, "cpus_per_rank": 2, "gpus_per_rank": 0, "memory_per_rank": 2**28},
     "progress": {"done": 42, "total": 100, "unit": "rounds", "eta_seconds": 3.1},
+    "usage": {"cpu_seconds": 4.5, "gpu_seconds": 0},
     "attempts": [
         {
             "number": 1,

@@ -8,6 +8,7 @@ from fastapi.responses import StreamingResponse
 from boostyard.specs import MAX_RANKS, MAX_ROUNDS
 from boostyard.views import Checkpoint, Event, LogLine, Metrics, Page, Trial
 from boostyard_app.api import examples, prediction_files
+from boostyard_app.api.access import GuardedRoute
 from boostyard_app.api.context import PathText, ServiceDep, WindowDep
 from boostyard_app.api.problems import documented
 from boostyard_app.messages import ModelFormat
@@ -15,7 +16,12 @@ from boostyard_app.services import job_views, predictions, sweep_views
 
 MEDIA_TYPES = {"ubj": "application/octet-stream", "json": "application/json"}
 
-router = APIRouter(prefix="/v1/jobs/{job_id}", tags=["outputs"], responses=documented(404))
+router = APIRouter(
+    prefix="/v1/jobs/{job_id}",
+    tags=["outputs"],
+    responses=documented(404),
+    route_class=GuardedRoute,
+)
 
 
 @router.get("/metrics", responses=examples.METRICS_RESPONSE)

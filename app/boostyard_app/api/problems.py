@@ -19,12 +19,18 @@ from boostyard_app.storage import DamagedObject
 
 MEDIA_TYPE = "application/problem+json"
 RETRY_AFTER_SECONDS = 2
+MOST_ERRORS_LISTED = 100
 
 MEANINGS = {
+    400: "The request is malformed, or was cut short.",
+    401: "The API key is missing, unknown or revoked.",
+    403: "The key's role is too low, or a foreign web page sent the request.",
     404: "There is no such thing.",
     409: "Not in its present state.",
+    413: "The body is too large.",
     415: "The body is not marked as JSON.",
     422: "A field or parameter is wrong; `errors` names each.",
+    429: "The project has too many jobs waiting. Try again after `Retry-After`.",
     503: "The database or storage is down. Try again after `Retry-After`.",
 }
 
@@ -61,20 +67,18 @@ async def _answer(request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, OSError):
         log.warning("storage unavailable", cause=str(error))
         return _problem(503, "storage_unavailable", "Storage failed; the service's log says why.")
+    log.error("request failed", exc_info=error)
     return _problem(500, "internal_error", "This is a bug in Boostyard; its log has the details.")
 
 
 def _as_refusal(errors: Sequence[Mapping[str, Any]]) -> Invalid:
     first = errors[0]
-    if first["type"] == "json_invalid":
-        message = f"{first['ctx']['error']}, at character {first['loc'][-1]}."
-        return Invalid.field("invalid_json", "body", message)
     fields = [
         FieldError(
             field=_printable(_field_of(error["loc"])),
             message=_printable(_as_sentence(error["msg"].removeprefix("Value error, "))),
         )
-        for error in errors
+        for error in errors[:MOST_ERRORS_LISTED]
     ]
     return Invalid("invalid_spec" if first["loc"][0] == "body" else "invalid_parameter", fields)
 
@@ -104,6 +108,8 @@ def _problem(
 ) -> JSONResponse:
     title = HTTPStatus(status).phrase
     problem = Problem(title=title, status=status, code=code, detail=detail, errors=list(errors))
-    if status == 503:
+    if status in (429, 503):
         headers = {"Retry-After": str(RETRY_AFTER_SECONDS)}
+    elif status == 401:
+        headers = {"WWW-Authenticate": "Bearer"}
     return JSONResponse(problem.model_dump(), status, headers, MEDIA_TYPE)

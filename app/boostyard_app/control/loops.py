@@ -1,34 +1,43 @@
 """The scheduler, the tuner, the reconciler and the cleaner."""
 
 import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
 
 import structlog
 
 from boostyard_app import queue, signals
 from boostyard_app.db import Database
 from boostyard_app.loop import Loop
-from boostyard_app.services import dispatch, garbage, reconciling, scheduling, tuning
+from boostyard_app.services import deletion, dispatch, garbage, reconciling, scheduling, tuning
 from boostyard_app.settings import Settings
 from boostyard_app.storage import Storage
 
 SCHEDULER_FALLBACK_SECONDS = 1
 TUNER_FALLBACK_SECONDS = 1
 CLEANER_FALLBACK_SECONDS = 30
+ORPHAN_SEARCHES_PER_PERIOD = 4
 
 log = structlog.get_logger()
 
 
 class ControlLoops:
     def __init__(self, settings: Settings, db: Database, storage: Storage) -> None:
+        self._settings = settings
         self._db = db
         self._storage = storage
         self._send = functools.partial(queue.send_rank, queue.make_celery(settings.broker_url))
-        self._scheduler = Loop("scheduler", self._schedule, SCHEDULER_FALLBACK_SECONDS)
+        self._scheduler = Loop("scheduler", self._schedule, SCHEDULER_FALLBACK_SECONDS, yields=True)
         self._cleaner = Loop("cleaner", self._clean, CLEANER_FALLBACK_SECONDS)
-        self._tuner = Loop("tuner", lambda: tuning.advance_all(db), TUNER_FALLBACK_SECONDS)
+        tune = functools.partial(tuning.advance_all, db)
+        self._tuner = Loop("tuner", tune, TUNER_FALLBACK_SECONDS, yields=True)
+        self._orphan_age = timedelta(days=settings.keep_orphans_days)
+        interval = self._orphan_age.total_seconds() / ORPHAN_SEARCHES_PER_PERIOD
+        orphans = Loop("orphans", self._collect_orphans, interval)
         reconcile = functools.partial(reconciling.reconcile, db, settings)
         reconciler = Loop("reconciler", reconcile, settings.heartbeat_seconds / 2)
-        self._loops = (self._scheduler, self._tuner, reconciler, self._cleaner)
+        self._loops = (self._scheduler, self._tuner, reconciler, self._cleaner, orphans)
 
     def start(self) -> None:
         for loop in self._loops:
@@ -51,9 +60,23 @@ class ControlLoops:
         dispatch.dispatch(self._db, self._send)
         return next_backoff_ends
 
-    def _clean(self) -> None:
+    def _clean(self) -> float | None:
         garbage.forget_old_rows(self._db)
-        try:
+        kept_for = self._settings.keep_jobs_days and timedelta(days=self._settings.keep_jobs_days)
+        if kept_for:
+            deletion.delete_expired(self._db, kept_for)
+        with _storage_may_fail():
             garbage.collect(self._db, self._storage)
-        except OSError as error:
-            log.warning("storage unavailable", loop="cleaner", cause=str(error))
+        return kept_for.total_seconds() if kept_for else None
+
+    def _collect_orphans(self) -> None:
+        with _storage_may_fail():
+            garbage.collect_orphans(self._db, self._storage, self._orphan_age)
+
+
+@contextmanager
+def _storage_may_fail() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        log.warning("storage unavailable", loop="cleaner", cause=str(error))

@@ -1,7 +1,7 @@
 """Amounts of CPUs, GPUs and memory, and how a gang packs into them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from boostyard.spelling import counted
 
@@ -33,6 +33,10 @@ class Room:
         return f"{counted(self.cpus, 'CPU')}{gpus} and {self.memory / 2**30:,.1f} GiB"
 
 
+ENDLESS = 1 << 62
+NO_QUOTA = Room(ENDLESS, ENDLESS, ENDLESS)
+
+
 @dataclass(frozen=True)
 class Node:
     """A worker that takes new ranks."""
@@ -61,6 +65,11 @@ class Shape:
 
     def rank_room(self, ranks: int) -> Room:
         return Room(self.cpus, self.gpus, self.own_memory + self.shared_memory // ranks)
+
+    def within(self, quota: Room) -> "Shape | None":
+        """The gangs among these that the quota allows."""
+        most = quota.holds(self.rank_room(self.ranks), self.ranks)
+        return replace(self, ranks=most) if most >= self.min_ranks else None
 
 
 def pack(shape: Shape, nodes: Sequence[Node], free: Mapping[str, Room]) -> list[str] | None:

@@ -15,6 +15,7 @@ LEGAL_MOVES: dict[JobState | None, frozenset[JobState]] = {
     JobState.CANCELLED: frozenset(),
 }
 
+WAITING = (JobState.PREPARING, JobState.QUEUED)
 UNFINISHED = tuple(state for state in JobState if not state.is_final)
 
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from boostyard import params as xgboost_params
 from boostyard.specs import AnySpec
 from boostyard_app.messages import DataSize
-from boostyard_app.rules.capacity import Node, Shape, pack
+from boostyard_app.rules.capacity import NO_QUOTA, Node, Room, Shape, pack
 from boostyard_app.rules.footprint import Footprint, footprint_of, footprint_of_predicting
 
 CELLS_PER_CPU = 200_000
@@ -64,15 +64,17 @@ def demand_of(spec: AnySpec, size: DataSize) -> Demand:
     )
 
 
-def shape_for(demand: Demand, nodes: Sequence[Node], earlier_ranks: int | None = None) -> Shape:
-    """Size the gang by the workers present, busy or not, so that load does not change it."""
+def shape_for(
+    demand: Demand, nodes: Sequence[Node], quota: Room = NO_QUOTA, earlier_ranks: int | None = None
+) -> Shape:
+    """Size the gang by the quota and the workers present, busy or not: load does not change it."""
     totals = {node.name: node.total for node in nodes}
     useful_cpus = math.ceil(demand.rows * demand.row_cells / CELLS_PER_CPU)
     largest_worker = max((node.total.cpus for node in nodes), default=1)
     smallest_gpu = min((node.gpu_memory for node in nodes if node.total.gpus), default=0)
 
     def fits(shape: Shape) -> bool:
-        return pack(shape, nodes, totals) is not None
+        return shape.within(quota) is not None and pack(shape, nodes, totals) is not None
 
     def holds_its_data(shape: Shape) -> bool:
         need = demand.on_disk if shape.external_memory else demand.in_memory

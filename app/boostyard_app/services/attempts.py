@@ -6,7 +6,7 @@ from sqlalchemy import Select, delete, func, select
 from sqlalchemy.orm import Session, joinedload
 
 from boostyard.spelling import counted
-from boostyard.views import JobState, Notice
+from boostyard.views import JobState, Notice, Usage
 from boostyard_app import signals
 from boostyard_app.messages import Phase
 from boostyard_app.rules import retry
@@ -56,10 +56,21 @@ def rewind(session: Session, job: Job, round: int) -> None:
     session.execute(delete(RoundScores).where(*later))
 
 
+def usage_of(attempt: Attempt, until: datetime) -> Usage:
+    seconds = max(0.0, (until - attempt.started_at).total_seconds())
+    return Usage(
+        cpu_seconds=seconds * sum(rank.cpus for rank in attempt.ranks),
+        gpu_seconds=seconds * sum(rank.gpu is not None for rank in attempt.ranks),
+    )
+
+
 def close(session: Session, attempt: Attempt, outcome: str, at: datetime) -> None:
     """Shut the fence. A claimed rank keeps its room until its worker has seen it exit."""
     attempt.outcome = outcome
     attempt.ended_at = at
+    spent = usage_of(attempt, until=at)
+    attempt.job.cpu_seconds += spent.cpu_seconds
+    attempt.job.gpu_seconds += spent.gpu_seconds
     for rank in attempt.ranks:
         if rank.claimed_at is None:
             release(session, rank, at)
@@ -94,7 +105,7 @@ def abandon(
         moves.move(session, job, JobState.FAILED, cause, at, public_number(attempt))
         return
 
-    attempt.charged = restart.charged
+    attempt.charged, attempt.restarted_at = restart.charged, at
     job.not_before = at + timedelta(seconds=restart.delay_seconds)
     if attempt.phase is Phase.RUN:
         moves.move(session, job, JobState.QUEUED, cause, at, attempt.number)

@@ -1,8 +1,9 @@
 """Uploaded files."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 
-from sqlalchemy import select
+from sqlalchemy import exc, select
 from sqlalchemy.orm import Session
 
 from boostyard import views
@@ -16,35 +17,64 @@ from boostyard_app.storage import Storage
 from boostyard_app.tables import Dataset, Job, JobDataset
 
 
-def upload(db: Database, storage: Storage, name: str, chunks: Iterable[bytes]) -> views.Dataset:
-    dataset_id = folders.new_id("ds")
+def upload(
+    db: Database,
+    storage: Storage,
+    project: str,
+    name: str,
+    chunks: Iterable[bytes],
+    idempotency_key: str | None,
+) -> views.Dataset:
+    """Store a file, or return the original if the key was seen before."""
+    dataset = Dataset(
+        id=folders.new_id("ds"), project=project, name=name, idempotency_key=idempotency_key
+    )
     # The name is the user's text, so it stays out of the key.
-    folder = folders.of_dataset(db.cluster_id, dataset_id)
-    content = storage.write(f"{folder}/content", chunks)
-    if content.bytes == 0:
+    folder = folders.of_dataset(db.cluster_id, dataset.id)
+    try:
+        dataset.content = storage.write(f"{folder}/content", chunks)
+        if dataset.content.bytes == 0:
+            message = "The file is empty. With curl, send it with --data-binary @FILE."
+            raise Invalid.field("empty_upload", "body", message)
+    except Exception:
+        with suppress(OSError):
+            storage.delete_folder(folder)
+        raise
+    try:
+        with db.write() as session:
+            dataset.created_at = now(session)
+            session.add(dataset)
+    except exc.IntegrityError:
         storage.delete_folder(folder)
-        message = "The file is empty. With curl, send it with --data-binary @FILE."
-        raise Invalid.field("empty_upload", "body", message)
-    with db.write() as session:
-        dataset = Dataset(id=dataset_id, name=name, content=content, created_at=now(session))
-        session.add(dataset)
+        return _original_of(db, dataset)
     return _view(dataset)
 
 
-def get(db: Database, dataset_id: str) -> views.Dataset:
+def _original_of(db: Database, repeat: Dataset) -> views.Dataset:
+    same_key = Dataset.project == repeat.project, Dataset.idempotency_key == repeat.idempotency_key
     with db.read() as session:
-        return _view(_find(session, dataset_id))
+        original = session.scalars(select(Dataset).where(*same_key)).one()
+    if (original.name, original.content.sha256) != (repeat.name, repeat.content.sha256):
+        message = f"This Idempotency-Key made {original.id} from a different file. Use a new key."
+        raise Conflict("idempotency_conflict", message)
+    return _view(original)
 
 
-def list_datasets(db: Database, window: Window) -> views.Page[views.Dataset]:
+def get(db: Database, project: str, dataset_id: str) -> views.Dataset:
     with db.read() as session:
-        return page(session, select(Dataset), Dataset.seq, window, _view, newest_first=True)
+        return _view(_find(session, project, dataset_id))
 
 
-def delete(db: Database, dataset_id: str) -> None:
+def list_datasets(db: Database, project: str, window: Window) -> views.Page[views.Dataset]:
+    own = select(Dataset).where(Dataset.project == project)
+    with db.read() as session:
+        return page(session, own, Dataset.seq, window, _view, newest_first=True)
+
+
+def delete(db: Database, project: str, dataset_id: str) -> None:
     folder = folders.of_dataset(db.cluster_id, dataset_id)
     with db.write() as session:
-        dataset = _find(session, dataset_id, lock=True)
+        dataset = _find(session, project, dataset_id, lock=True)
         users = select(Job.id).join(JobDataset).where(JobDataset.dataset_id == dataset.id)
         if job_id := session.scalar(users.where(Job.state.in_(UNFINISHED)).limit(1)):
             message = f"{job_id} still needs this dataset. Wait for it to end, or cancel it."
@@ -53,8 +83,8 @@ def delete(db: Database, dataset_id: str) -> None:
         garbage.discard(session, [folder], now(session))
 
 
-def _find(session: Session, dataset_id: str, *, lock: bool = False) -> Dataset:
-    query = select(Dataset).where(Dataset.id == dataset_id)
+def _find(session: Session, project: str, dataset_id: str, *, lock: bool = False) -> Dataset:
+    query = select(Dataset).where(Dataset.id == dataset_id, Dataset.project == project)
     dataset = session.scalar(query.with_for_update() if lock else query)
     if dataset is None:
         raise NotFound("dataset_not_found", f"There is no dataset {dataset_id!r}.")

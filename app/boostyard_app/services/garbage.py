@@ -8,8 +8,9 @@ from sqlalchemy.orm import Session
 
 from boostyard_app import signals
 from boostyard_app.db import Database, now
+from boostyard_app.services import folders
 from boostyard_app.storage import Storage
-from boostyard_app.tables import Garbage, Signal, Worker, WorkerState
+from boostyard_app.tables import Dataset, Garbage, Job, Signal, Worker, WorkerState
 
 STRAGGLER_WINDOW = timedelta(hours=1)
 GONE_WORKERS_LISTED_FOR = timedelta(days=1)
@@ -32,6 +33,24 @@ def collect(db: Database, storage: Storage) -> None:
         storage.delete_folder(garbage.prefix)
         with db.write() as session:
             session.execute(delete(Garbage).where(Garbage.id == garbage.id))
+
+
+def collect_orphans(db: Database, storage: Storage, kept_for: timedelta) -> None:
+    """An API that dies between writing an object and recording it leaves a folder of no row."""
+    owners = {
+        folders.of_dataset: Dataset.id,
+        folders.of_job: Job.id,
+        folders.of_plan: Job.plan_owner,
+    }
+    for folder_of, owner in owners.items():
+        names = storage.names_in(folder_of(db.cluster_id, "").rstrip("/"))
+        with db.read() as session:
+            orphans = names - set(session.scalars(select(owner)))
+            cutoff = now(session) - kept_for
+        for folder in (folder_of(db.cluster_id, name) for name in orphans):
+            written_at = storage.last_written(folder)
+            if written_at and written_at < cutoff:  # A younger one may be about to get its row.
+                storage.delete_folder(folder)
 
 
 def forget_old_rows(db: Database) -> None:

@@ -1,8 +1,9 @@
 """Reading jobs, and what they have produced."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Collection, Sequence
 
-from sqlalchemy import exists, func, select
+from sqlalchemy import bindparam, exists, func, select
 from sqlalchemy.orm import Session, joinedload, selectinload
 
 from boostyard import views
@@ -11,6 +12,8 @@ from boostyard.views import JobState, Page
 from boostyard_app.db import Database
 from boostyard_app.messages import ModelFormat, Phase, StoredObject
 from boostyard_app.refusals import Conflict, NotFound
+from boostyard_app.rules.lifecycle import UNFINISHED
+from boostyard_app.services.attempts import usage_of
 from boostyard_app.services.moves import no_such_job
 from boostyard_app.services.paging import Window, page
 from boostyard_app.tables import Attempt, Checkpoint, Event, Job, JobLabel, LogLine, RoundScores
@@ -18,6 +21,18 @@ from boostyard_app.tables import Attempt, Checkpoint, Event, Job, JobLabel, LogL
 _WHOLE_JOBS = select(Job).options(
     selectinload(Job.attempts).joinedload(Attempt.ranks), joinedload(Job.sweep)
 )
+_PROJECT_OF = select(Job.project).where(Job.id == bindparam("job_id"))
+
+
+def check_belongs(db: Database, job_id: str, project: str) -> None:
+    """Another project's job looks like one that does not exist."""
+    if "\0" in job_id or db.glance(_PROJECT_OF, job_id=job_id) != [(project,)]:
+        raise no_such_job(job_id)
+
+
+def unfinished_among(db: Database, job_ids: Collection[str]) -> set[str]:
+    query = select(Job.id).where(Job.id.in_(job_ids), Job.state.in_(UNFINISHED))
+    return {row.id for row in db.glance(query)}
 
 
 def get(db: Database, job_id: str) -> views.Job:
@@ -29,19 +44,23 @@ def read(session: Session, job_id: str) -> views.Job:
     job = session.scalar(_WHOLE_JOBS.where(Job.id == job_id))
     if job is None:
         raise no_such_job(job_id)
-    return _job(job)
+    return view_of(session, job)
 
 
 def list_jobs(
     db: Database,
+    project: str,
     window: Window,
     *,
     states: Sequence[JobState],
     kind: str | None,
     parent_id: str | None,
+    top_level: bool,
     labels: Sequence[tuple[str, str]],
 ) -> Page[views.Job]:
-    query = _WHOLE_JOBS
+    query = _WHOLE_JOBS.where(Job.project == project)
+    if top_level:
+        query = query.where(Job.parent_id.is_(None))
     if states:
         query = query.where(Job.state.in_(states))
     if kind:
@@ -52,7 +71,8 @@ def list_jobs(
         label = JobLabel.job_id == Job.id, JobLabel.key == key, JobLabel.value == value
         query = query.where(exists().where(*label))
     with db.read() as session:
-        return page(session, query, Job.seq, window, _job, newest_first=True)
+        view = functools.partial(view_of, session)
+        return page(session, query, Job.seq, window, view, newest_first=True)
 
 
 def metrics(db: Database, job_id: str, after: int) -> views.Metrics:
@@ -82,6 +102,7 @@ def events(db: Database, job_id: str, window: Window) -> Page[views.Event]:
             from_state=event.from_state,
             state=event.state,
             attempt=event.attempt,
+            key_id=event.key_id,
         )
 
     with db.read() as session:
@@ -140,7 +161,7 @@ def require(session: Session, job_id: str) -> Job:
     return job
 
 
-def _job(job: Job) -> views.Job:
+def view_of(session: Session, job: Job) -> views.Job:
     trainings = [attempt for attempt in job.attempts if attempt.phase is Phase.RUN]
     total, unit = _extent(job)
     goal = None
@@ -168,6 +189,7 @@ def _job(job: Job) -> views.Job:
             unit=unit,
             eta_seconds=_eta(trainings[-1], job.done, total) if trainings else None,
         ),
+        usage=_usage(session, job),
         attempts=[_attempt(attempt) for attempt in trainings],
         goal=goal,
         result=job.result,
@@ -175,6 +197,20 @@ def _job(job: Job) -> views.Job:
         started_at=job.started_at,
         finished_at=job.finished_at,
     )
+
+
+def _usage(session: Session, job: Job) -> views.Usage:
+    cpu_seconds, gpu_seconds = job.cpu_seconds, job.gpu_seconds
+    if job.sweep:
+        spent = select(func.sum(Job.cpu_seconds), func.sum(Job.gpu_seconds))
+        family = (Job.id == job.id) | (Job.parent_id == job.id)
+        cpu_seconds, gpu_seconds = session.execute(spent.where(family)).one()
+    for attempt in job.attempts:
+        if attempt.ended_at is None and attempt.stepped_at:
+            so_far = usage_of(attempt, until=attempt.stepped_at)
+            cpu_seconds += so_far.cpu_seconds
+            gpu_seconds += so_far.gpu_seconds
+    return views.Usage(cpu_seconds=round(cpu_seconds, 3), gpu_seconds=round(gpu_seconds, 3))
 
 
 def _extent(job: Job) -> tuple[int, str]:

@@ -1,9 +1,8 @@
-"""What can be done to a job that exists: cancel, stop, prune or delete it."""
+"""What can be done to a job that exists: cancel, stop or prune it."""
 
 from collections.abc import Sequence
 from datetime import datetime
 
-from sqlalchemy import delete as delete_rows
 from sqlalchemy import exists, select
 from sqlalchemy.orm import Session
 
@@ -12,7 +11,7 @@ from boostyard_app import signals
 from boostyard_app.db import Database, lock_cluster, now
 from boostyard_app.refusals import Conflict
 from boostyard_app.rules.lifecycle import UNFINISHED
-from boostyard_app.services import attempts, folders, garbage, moves
+from boostyard_app.services import attempts, moves
 from boostyard_app.tables import Checkpoint, Job, Sweep, Trial
 
 CANCELLED = Notice(code="cancelled", message="A client cancelled the job.")
@@ -21,8 +20,8 @@ PRUNED = Notice(code="pruned", message="Other trials of its sweep did better.")
 STOP_REQUESTED = Notice(code="stop_requested", message="A client asked for the model so far.")
 
 
-def cancel(db: Database, job_id: str) -> None:
-    with db.write() as session:
+def cancel(db: Database, job_id: str, key_id: str | None = None) -> None:
+    with db.write(key_id) as session:
         lock_cluster(session)  # A sweep's children end with it.
         job = moves.lock_job(session, job_id)
         if job.state in (JobState.SUCCEEDED, JobState.FAILED):
@@ -53,8 +52,8 @@ def _end_trials(session: Session, job: Job, at: datetime) -> None:
             trial.record = trial.record.model_copy(update={"state": "cancelled"})
 
 
-def stop(db: Database, job_id: str) -> None:
-    with db.write() as session:
+def stop(db: Database, job_id: str, key_id: str | None = None) -> None:
+    with db.write(key_id) as session:
         job = moves.lock_job(session, job_id)
         if job.stop_requested and job.state not in (JobState.FAILED, JobState.CANCELLED):
             return
@@ -92,24 +91,6 @@ def _ask_to_stop(session: Session, job: Job, why: Notice, at: datetime) -> None:
     if attempt := attempts.open_attempt(session, job):
         attempts.tell_workers(session, attempt)
     signals.send(session, signals.SCHEDULE)
-
-
-def delete(db: Database, job_id: str) -> None:
-    cluster_id = db.cluster_id
-    with db.write() as session:
-        lock_cluster(session)  # Or two jobs that share a plan could each leave it to the other.
-        job = moves.lock_job(session, job_id)
-        if job.parent_id:
-            raise Conflict("job_has_parent", f"It goes when its sweep {job.parent_id} is deleted.")
-        if not job.state.is_final:
-            raise Conflict("job_not_ended", f"The job is {job.state}. Cancel it first.")
-        family = (Job.id == job.id) | (Job.parent_id == job.id)
-        gone = session.scalars(delete_rows(Job).where(family).returning(Job.id)).all()
-        prefixes = [folders.of_job(cluster_id, each) for each in gone]
-        if not session.scalar(select(exists().where(Job.plan_owner == job.plan_owner))):
-            prefixes.append(folders.of_plan(cluster_id, job.plan_owner))
-        garbage.discard(session, prefixes, now(session), may_still_be_written=True)
-        signals.send(session, signals.SCHEDULE)
 
 
 def _trials(session: Session, job: Job) -> Sequence[Trial]:

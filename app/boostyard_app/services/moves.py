@@ -1,15 +1,20 @@
 """The one door for changing a job's state. The caller holds the job's lock."""
 
+import functools
 from datetime import datetime, timedelta
 
+import structlog
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from boostyard.views import JobState, Notice
 from boostyard_app import signals
+from boostyard_app.db import acting_key, after_commit
 from boostyard_app.refusals import NotFound
 from boostyard_app.rules.lifecycle import check_move
 from boostyard_app.tables import Event, Job
+
+log = structlog.get_logger()
 
 
 def no_such_job(job_id: str) -> NotFound:
@@ -56,12 +61,11 @@ def move(
     if source is None:
         session.add(job)
         session.flush()
-    session.add(
-        Event(job_id=job.id, at=at, notice=why, from_state=source, state=target, attempt=attempt)
-    )
+    _record(session, job, Event(at=at, notice=why, from_state=source, attempt=attempt))
 
 
 def start_waiting(session: Session, job: Job, at: datetime) -> None:
+    job.waiting_since = at
     patience = job.spec["queue_timeout_seconds"]
     job.queue_deadline = at + timedelta(seconds=patience) if patience else None
     signals.send(session, signals.SCHEDULE)
@@ -71,4 +75,11 @@ def note(
     session: Session, job: Job, what: Notice, at: datetime, attempt: int | None = None
 ) -> None:
     """Record an event that moves nothing."""
-    session.add(Event(job_id=job.id, at=at, notice=what, state=job.state, attempt=attempt))
+    _record(session, job, Event(at=at, notice=what, attempt=attempt))
+
+
+def _record(session: Session, job: Job, event: Event) -> None:
+    event.job_id, event.state, event.key_id = job.id, job.state, acting_key(session)
+    session.add(event)
+    facts = {"job_id": job.id, "project": job.project, "code": event.notice.code}
+    after_commit(session, functools.partial(log.info, f"job {job.state}", **facts))

@@ -10,6 +10,7 @@ from boostyard.views import JobState, Notice
 from boostyard_app.db import Database, lock_cluster, now
 from boostyard_app.messages import Activity, Phase
 from boostyard_app.rules import deadlines
+from boostyard_app.rules.lifecycle import WAITING
 from boostyard_app.services import attempts, moves, workers
 from boostyard_app.settings import Settings
 from boostyard_app.tables import Attempt, Cluster, Job, Worker, WorkerState
@@ -109,7 +110,7 @@ def _run_deadline(attempt: Attempt) -> datetime | None:
 
 
 def _fail_jobs_tired_of_waiting(session: Session, at: datetime) -> None:
-    waiting = Job.state.in_([JobState.PREPARING, JobState.QUEUED])
+    waiting = Job.state.in_(WAITING)
     query = select(Job).where(waiting, Job.queue_deadline < at).with_for_update()
     for job in session.scalars(query.execution_options(populate_existing=True)).all():
         message = "The job waited for longer than its queue_timeout_seconds."

@@ -4,68 +4,86 @@ Only this pass takes room. Anything that runs beside it can only give room back,
 cannot overbook; and each job is looked at again, under its own lock, before it is changed.
 """
 
+import functools
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from datetime import datetime
-from typing import Any
 
-from sqlalchemy import Row, exists, func, select, update
+from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
 from boostyard.spelling import counted
 from boostyard.views import JobState, Notice, Resources
-from boostyard_app.db import Database, lock_cluster, now
+from boostyard_app import meters
+from boostyard_app.db import Database, after_commit, lock_cluster, now
 from boostyard_app.messages import Phase
 from boostyard_app.rules import placement, sizing
-from boostyard_app.rules.capacity import Node, Room, Shape
-from boostyard_app.rules.placement import Gang, Start, Waiting
-from boostyard_app.services import attempts, moves
-from boostyard_app.services.workers import offer_of, room_of, rooms_held
-from boostyard_app.tables import Attempt, Checkpoint, Job, Rank, Worker, WorkerState
+from boostyard_app.rules.capacity import ENDLESS, Node, Room
+from boostyard_app.rules.fair_share import FairShare
+from boostyard_app.rules.placement import Gang, Start
+from boostyard_app.rules.vacancy import Holding, Vacancy
+from boostyard_app.services import attempts, moves, waiting_jobs
+from boostyard_app.services.waiting_jobs import JobRow, backs_off
+from boostyard_app.services.workers import offer_of
+from boostyard_app.tables import Attempt, Checkpoint, Job, Project, Rank, Worker, WorkerState
 
 SLOTS_BUSY = Notice(code="waiting_to_prepare", message="Every worker is preparing other jobs.")
+PREEMPTED = Notice(code="preempted", message="It gave way to a job that goes before it.")
+SLOT = Room(cpus=1)
 
-DELIVERY = Shape(ranks=1, min_ranks=1, cpus=0, gpus=0, own_memory=0)
-"""A stopped job only turns its checkpoint into a model, and need not queue for that."""
-
-
-_WaitingJob = Row[*tuple[Any, ...]]
+_OWNER = Attempt.job_id, Attempt.phase, Attempt.jumped, Job.project, Job.priority, Job.seq
+_HELD = (
+    select(
+        Rank.attempt_id,
+        Rank.worker,
+        *_OWNER,
+        (Attempt.ended_at.is_not(None) | Attempt.give_way_at.is_not(None)).label("leaving"),
+        func.sum(Rank.cpus).label("cpus"),
+        func.count(Rank.gpu).label("gpus"),
+        func.sum(Rank.memory_bytes).label("memory"),
+    )
+    .join(Rank.attempt)
+    .join(Attempt.job)
+    .where(Rank.released_at.is_(None))
+    .group_by(Rank.attempt_id, Rank.worker, *_OWNER, Attempt.ended_at, Attempt.give_way_at)
+)
 
 
 def schedule(db: Database) -> float | None:
     """Start what can start. Return the seconds until the next back-off ends, if one is on."""
     with db.write() as session:
         lock_cluster(session)
-        waiting = _waiting_jobs(session)
-        if not waiting:
+        queued, has_unprepared = (
+            waiting_jobs.queued(session),
+            waiting_jobs.is_any_unprepared(session),
+        )
+        if not queued and not has_unprepared:
             return None
         this_pass = _Pass(session)
-        reasons = this_pass.place_preparing([j for j in waiting if j.state is JobState.PREPARING])
-        reasons |= this_pass.place_queued([j for j in waiting if j.state is JobState.QUEUED])
-        for job in waiting:
-            if job.id in reasons and reasons[job.id] != job.reason:
-                unmoved = Job.id == job.id, Job.state == job.state
-                session.execute(update(Job).where(*unmoved).values(reason=reasons[job.id]))
-    backoffs = [job.not_before - this_pass.at for job in waiting if this_pass.backs_off(job)]
-    return min(backoffs).total_seconds() if backoffs else None
+        unprepared = this_pass.place_unprepared() if has_unprepared else []
+        if queued:
+            this_pass.place_queued(queued)
+    ends = [job.not_before for job in (*unprepared, *queued) if backs_off(job, this_pass.at)]
+    return (min(ends) - this_pass.at).total_seconds() if ends else None
 
 
-def free_gangs(session: Session, demand: sizing.Demand) -> int:
+def free_gangs(session: Session, project: str, demand: sizing.Demand) -> int:
     """How many gangs of that size would fit in the room that is free now."""
-    nodes, held = _nodes(_willing_workers(session)), rooms_held(session)
-    shape = sizing.shape_for(demand, nodes)
+    idle = _idle(_willing_workers(session), session.scalars(select(Project)))
+    free = idle.without(gang.holding for gang in _gangs(session.execute(_HELD).all()))
+    shape = sizing.shape_for(demand, idle.nodes, idle.quota_of(project))
     rank = shape.rank_room(shape.ranks)
-    return sum((node.total - held[node.name]).holds(rank, 1 << 20) for node in nodes) // shape.ranks
+    on_workers = sum(room.holds(rank, ENDLESS) for room in free.on_workers.values())
+    return free.quota_of(project).holds(rank, on_workers) // shape.ranks
 
 
 def _willing_workers(session: Session) -> Sequence[Worker]:
     willing = select(Worker).where(Worker.state == WorkerState.ALIVE, ~Worker.draining)
-    return session.scalars(willing).all()
+    return session.scalars(willing.order_by(Worker.seq)).all()
 
 
-def _nodes(workers: Iterable[Worker]) -> list[Node]:
-    return [
+def _idle(workers: Iterable[Worker], projects: Iterable[Project]) -> Vacancy:
+    nodes = [
         Node(
             worker.name,
             offer_of(worker),
@@ -74,87 +92,87 @@ def _nodes(workers: Iterable[Worker]) -> list[Node]:
         )
         for worker in workers
     ]
+    quotas = {
+        project.name: Room(_or_endless(project.cpus), _or_endless(project.gpus), ENDLESS)
+        for project in projects
+        if (project.cpus, project.gpus) != (None, None)
+    }
+    return Vacancy.of_idle(nodes, quotas)
 
 
-def _waiting_jobs(session: Session) -> Sequence[_WaitingJob]:
-    has_attempt = exists().where(Attempt.job_id == Job.id, Attempt.ended_at.is_(None))
-    has_checkpoint = exists().where(Checkpoint.job_id == Job.id)
-    columns = select(
-        Job.id,
-        Job.seq,
-        Job.state,
-        Job.priority,
-        Job.reason,
-        Job.not_before,
-        Job.demand,
-        Job.resources,
-        Job.xgboost_version,
-        (Job.stop_requested & has_checkpoint).label("only_delivers"),
-    )
-    wants_ranks = (Job.state == JobState.QUEUED) & (Job.kind != "tune")
-    query = columns.where((Job.state == JobState.PREPARING) | wants_ranks, ~has_attempt)
-    return session.execute(query.order_by(Job.priority.desc(), Job.seq)).all()
+def _or_endless(quota: int | None) -> int:
+    return ENDLESS if quota is None else quota
+
+
+def _gangs(held: Sequence[JobRow]) -> list[Gang]:
+    rooms: dict[int, dict[str, Room]] = {}
+    gangs = []
+    for row in held:
+        if row.phase is not Phase.RUN:
+            continue
+        if row.attempt_id not in rooms:
+            holding = Holding(row.project, rooms.setdefault(row.attempt_id, {}))
+            gangs.append(Gang(row.job_id, row.priority, row.seq, holding, row.jumped, row.leaving))
+        rooms[row.attempt_id][row.worker] = Room(int(row.cpus), row.gpus, int(row.memory))
+    return gangs
 
 
 class _Pass:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._workers = {worker.name: worker for worker in _willing_workers(session)}
-        held = select(Rank, Attempt, Job.priority, Job.seq).join(Rank.attempt).join(Attempt.job)
-        self._held = session.execute(held.where(Rank.released_at.is_(None))).all()
-        self._gpus_taken = {(rank.worker, rank.gpu) for rank, *_ in self._held}
+        self._projects = session.scalars(select(Project)).all()
+        self._last_started = {
+            project.name: project.last_started_at.timestamp()
+            for project in self._projects
+            if project.last_started_at
+        }
+        self._started_projects: set[str] = set()
+        self._held = session.execute(_HELD).all()
         # After the snapshot, so that no attempt starts before the room it takes was released.
         self.at: datetime = now(session)
 
-    def backs_off(self, job: _WaitingJob) -> bool:
-        return job.not_before is not None and job.not_before > self.at
-
-    def place_preparing(self, jobs: Sequence[_WaitingJob]) -> dict[str, Notice]:
-        used = Counter(row.Rank.worker for row in self._held if row.Attempt.phase is Phase.PREPARE)
-        reasons = {}
-        for job in jobs:
-            spare = [
-                name for name, worker in self._workers.items() if used[name] < worker.prepare_slots
-            ]
-            if not spare:
-                reasons[job.id] = SLOTS_BUSY if self._workers else placement.NO_WORKERS
-            elif self.backs_off(job):
-                reasons[job.id] = placement.BACKING_OFF
-            elif locked := self._lock_if(job.id, JobState.PREPARING):
-                name = min(spare, key=lambda each: used[each])
-                used[name] += 1
-                self._open(locked, Phase.PREPARE, Start(job.id, [name], Room(), backfilled=False))
+    def place_unprepared(self) -> Sequence[JobRow]:
+        """Return those that were looked at."""
+        spare = Counter({name: worker.prepare_slots for name, worker in self._workers.items()})
+        shares = FairShare(Room(cpus=spare.total()), self._last_started)
+        for row in self._held:
+            if row.phase is Phase.PREPARE:
+                spare[row.worker] -= 1
+                shares.charge(row.project, SLOT)
+        spare = +spare
+        jobs = waiting_jobs.first_unprepared(self._session, spare.total(), self.at) if spare else []
+        for job in shares.turns(each for each in jobs if not backs_off(each, self.at)):
+            if spare and (locked := self._lock_if(job.id, JobState.PREPARING)):
+                name = spare.most_common(1)[0][0]
+                spare -= Counter([name])
+                shares.charge(job.project, SLOT)
+                self._open(locked, Phase.PREPARE, Start(job.id, [name], Room()))
                 locked.reason = locked.queue_deadline = None
-        return reasons
+        if not self._workers:
+            waiting_jobs.explain_unprepared(self._session, placement.NO_WORKERS)
+        elif not spare:
+            waiting_jobs.explain_unprepared(self._session, SLOTS_BUSY)
+        else:
+            reasons = {job.id: placement.BACKING_OFF for job in jobs if backs_off(job, self.at)}
+            waiting_jobs.explain(self._session, jobs, JobState.PREPARING, reasons)
+        return jobs
 
-    def place_queued(self, jobs: Sequence[_WaitingJob]) -> dict[str, Notice]:
-        nodes = _nodes(self._workers.values())
-        queue = [
-            Waiting(job.id, job.priority, job.seq, _shape(job, nodes), self.backs_off(job))
-            for job in jobs
-        ]
-        decision = placement.place(nodes, self._gangs(), queue)
-        for victim_id, winner_id in decision.preemptions.items():
+    def place_queued(self, jobs: Sequence[JobRow]) -> None:
+        idle = _idle(self._workers.values(), self._projects)
+        queue = list(waiting_jobs.with_shapes(jobs, idle, self.at))
+        decision = placement.place(idle, _gangs(self._held), queue, self._last_started)
+        for victim_id in decision.preemptions:
             victim = self._lock_if(victim_id, JobState.RUNNING)
             if victim and (attempt := attempts.open_attempt(self._session, victim)):
-                cause = Notice(code="preempted", message=f"It gave way to {winner_id}.")
-                attempts.ask_to_give_way(self._session, attempt, cause, self.at)
+                attempts.ask_to_give_way(self._session, attempt, PREEMPTED, self.at)
         for start in decision.starts:
             if job := self._lock_if(start.job_id, JobState.QUEUED):
                 self._start(job, start)
-        return decision.reasons
-
-    def _gangs(self) -> list[Gang]:
-        held: dict[int, dict[str, Room]] = {}
-        gangs = {}
-        for rank, attempt, priority, seq in self._held:
-            if attempt.phase is Phase.RUN:
-                rooms = held.setdefault(attempt.id, {})
-                rooms[rank.worker] = rooms.get(rank.worker, Room()) + room_of(rank)
-                leaving = bool(attempt.ended_at or attempt.give_way)
-                gang = Gang(attempt.job_id, priority, seq, rooms, attempt.backfilled, leaving)
-                gangs[attempt.id] = gang
-        return list(gangs.values())
+        waiting_jobs.explain(self._session, jobs, JobState.QUEUED, decision.reasons)
+        if self._started_projects:
+            started = update(Project).where(Project.name.in_(self._started_projects))
+            self._session.execute(started.values(last_started_at=self.at))
 
     def _lock_if(self, job_id: str, state: JobState) -> Job | None:
         job = moves.try_lock_job(self._session, job_id)
@@ -176,6 +194,9 @@ class _Pass:
         where = ", ".join(dict.fromkeys(start.workers))
         message = f"{counted(len(start.workers), 'rank')} placed on {where}."
         why = Notice(code="placed", message=message)
+        waited = (self.at - (job.waiting_since or self.at)).total_seconds()
+        after_commit(self._session, lambda: meters.QUEUE_WAIT.observe(waited))
+        self._started_projects.add(job.project)
         moves.move(self._session, job, JobState.RUNNING, why, self.at, attempt.number)
 
     def _open(self, job: Job, phase: Phase, start: Start) -> Attempt:
@@ -186,7 +207,7 @@ class _Pass:
             phase=phase,
             number=self._session.scalars(earlier).one() + 1,
             start_round=self._session.scalar(newest_checkpoint) or 0,
-            backfilled=start.backfilled,
+            jumped=start.jumped,
             started_at=self.at,
         )
         attempt.ranks = [
@@ -209,9 +230,7 @@ class _Pass:
         self._gpus_taken.add((name, gpu))
         return gpu
 
-
-def _shape(job: _WaitingJob, nodes: Sequence[Node]) -> Shape:
-    shape = DELIVERY
-    if not job.only_delivers:
-        shape = sizing.shape_for(job.demand, nodes, job.resources and job.resources.ranks)
-    return replace(shape, preferred_version=job.xgboost_version)
+    @functools.cached_property
+    def _gpus_taken(self) -> set[tuple[str, str | None]]:
+        held = select(Rank.worker, Rank.gpu).where(Rank.released_at.is_(None))
+        return set(self._session.execute(held).tuples())

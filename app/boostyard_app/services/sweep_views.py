@@ -69,7 +69,7 @@ def snapshot(session: Session, job: Job, sweep: Sweep) -> tuple[sweeps.Snapshot,
             for child in children
         },
         refit_id=sweep.refit_id,
-        free_gangs=scheduling.free_gangs(session, job.demand),
+        free_gangs=scheduling.free_gangs(session, job.project, job.demand),
         stop_requested=job.stop_requested,
     )
     return found, children

@@ -49,7 +49,7 @@ def advance_all(db: Database) -> None:
         except OUTAGES:
             raise
         except Exception as error:  # It would come again, and the sweep would hang.
-            log.exception("sweep failed", job=job_id)
+            log.exception("sweep failed", job_id=job_id)
             message = f"{type(error).__name__} in the sweep. The API's log has the traceback."
             _fail(db, job_id, Notice(code="internal_error", message=message))
 

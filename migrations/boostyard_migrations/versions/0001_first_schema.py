@@ -15,6 +15,7 @@ def upgrade() -> None:
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("reconciled_at", sa.DateTime(timezone=True), nullable=True),
         sa.Column("watched_since", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("retired_restarts", sa.JSON(), nullable=True),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_cluster")),
     )
     op.create_table(
@@ -22,13 +23,18 @@ def upgrade() -> None:
         sa.Column("seq", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("idempotency_key", sa.Text(), nullable=True),
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("content", sa.JSON(), nullable=False),
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
         sa.PrimaryKeyConstraint("seq", name=op.f("pk_datasets")),
         sa.UniqueConstraint("id", name=op.f("uq_datasets_id")),
+        sa.UniqueConstraint(
+            "project", "idempotency_key", name=op.f("uq_datasets_project_idempotency_key")
+        ),
         sqlite_autoincrement=True,
     )
+    op.create_index(op.f("ix_datasets_project_seq"), "datasets", ["project", "seq"], unique=False)
     op.create_table(
         "garbage",
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
@@ -49,13 +55,14 @@ def upgrade() -> None:
         sa.Column("spec", sa.JSON(), nullable=False),
         sa.Column("inputs", sa.JSON(), nullable=False),
         sa.Column("priority", sa.BigInteger(), nullable=False),
-        sa.Column("state", sa.String(32), nullable=False),
+        sa.Column("state", sa.String(length=32), nullable=False),
         sa.Column("reason", sa.JSON(), nullable=True),
         sa.Column("error", sa.JSON(), nullable=True),
         sa.Column("warnings", sa.JSON(), nullable=False),
         sa.Column("stop_requested", sa.Boolean(), nullable=False),
         sa.Column("pruned", sa.Boolean(), nullable=False),
         sa.Column("not_before", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("waiting_since", sa.DateTime(timezone=True), nullable=True),
         sa.Column("queue_deadline", sa.DateTime(timezone=True), nullable=True),
         sa.Column("plan", sa.JSON(), nullable=True),
         sa.Column("plan_owner", sa.Text(), nullable=False),
@@ -65,6 +72,8 @@ def upgrade() -> None:
         sa.Column("done", sa.BigInteger(), nullable=False),
         sa.Column("booster", sa.JSON(), nullable=True),
         sa.Column("result", sa.JSON(), nullable=True),
+        sa.Column("cpu_seconds", sa.Double(), nullable=False),
+        sa.Column("gpu_seconds", sa.Double(), nullable=False),
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("started_at", sa.DateTime(timezone=True), nullable=True),
         sa.Column("finished_at", sa.DateTime(timezone=True), nullable=True),
@@ -75,9 +84,47 @@ def upgrade() -> None:
         ),
         sqlite_autoincrement=True,
     )
+    op.create_index(op.f("ix_jobs_finished_at"), "jobs", ["finished_at"], unique=False)
     op.create_index(op.f("ix_jobs_parent_id"), "jobs", ["parent_id"], unique=False)
     op.create_index(op.f("ix_jobs_plan_owner"), "jobs", ["plan_owner"], unique=False)
-    op.create_index(op.f("ix_jobs_state_seq"), "jobs", ["state", "seq"], unique=False)
+    op.create_index(
+        op.f("ix_jobs_project_kind_seq"), "jobs", ["project", "kind", "seq"], unique=False
+    )
+    op.create_index(op.f("ix_jobs_project_seq"), "jobs", ["project", "seq"], unique=False)
+    op.create_index(
+        op.f("ix_jobs_state_project_seq"), "jobs", ["state", "project", "seq"], unique=False
+    )
+    op.create_table(
+        "keys",
+        sa.Column("seq", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("sha256", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=True),
+        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("role", sa.String(length=32), nullable=False),
+        sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("revoked_at", sa.DateTime(timezone=True), nullable=True),
+        sa.PrimaryKeyConstraint("seq", name=op.f("pk_keys")),
+        sa.UniqueConstraint("id", name=op.f("uq_keys_id")),
+        sa.UniqueConstraint("sha256", name=op.f("uq_keys_sha256")),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "projects",
+        sa.Column("seq", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("cpus", sa.BigInteger(), nullable=True),
+        sa.Column("gpus", sa.BigInteger(), nullable=True),
+        sa.Column("queued_jobs", sa.BigInteger(), nullable=True),
+        sa.Column("max_priority", sa.BigInteger(), nullable=True),
+        sa.Column("data_roots", sa.JSON(), nullable=True),
+        sa.Column("last_started_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("retired_cpu_seconds", sa.Double(), nullable=False),
+        sa.Column("retired_gpu_seconds", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("seq", name=op.f("pk_projects")),
+        sa.UniqueConstraint("name", name=op.f("uq_projects_name")),
+        sqlite_autoincrement=True,
+    )
     op.create_table(
         "signals",
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
@@ -90,7 +137,7 @@ def upgrade() -> None:
         sa.Column("seq", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("incarnation", sa.Text(), nullable=False),
-        sa.Column("state", sa.String(32), nullable=False),
+        sa.Column("state", sa.String(length=32), nullable=False),
         sa.Column("draining", sa.Boolean(), nullable=False),
         sa.Column("leaving", sa.Boolean(), nullable=False),
         sa.Column("host", sa.Text(), nullable=False),
@@ -110,10 +157,10 @@ def upgrade() -> None:
         "attempts",
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("job_id", sa.Text(), nullable=False),
-        sa.Column("phase", sa.String(32), nullable=False),
+        sa.Column("phase", sa.String(length=32), nullable=False),
         sa.Column("number", sa.BigInteger(), nullable=False),
         sa.Column("start_round", sa.BigInteger(), nullable=False),
-        sa.Column("backfilled", sa.Boolean(), nullable=False),
+        sa.Column("jumped", sa.BigInteger(), nullable=True),
         sa.Column("tracker", sa.JSON(), nullable=True),
         sa.Column("tracker_pid", sa.BigInteger(), nullable=True),
         sa.Column("give_way", sa.JSON(), nullable=True),
@@ -127,6 +174,7 @@ def upgrade() -> None:
         sa.Column("training_since", sa.DateTime(timezone=True), nullable=True),
         sa.Column("stepped_at", sa.DateTime(timezone=True), nullable=True),
         sa.Column("ended_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("restarted_at", sa.DateTime(timezone=True), nullable=True),
         sa.ForeignKeyConstraint(
             ["job_id"], ["jobs.id"], name=op.f("fk_attempts_job_id"), ondelete="CASCADE"
         ),
@@ -143,6 +191,14 @@ def upgrade() -> None:
         unique=True,
         postgresql_where=sa.text("ended_at IS NULL"),
         sqlite_where=sa.text("ended_at IS NULL"),
+    )
+    op.create_index(
+        "restarted_attempts",
+        "attempts",
+        ["outcome"],
+        unique=False,
+        postgresql_where=sa.text("restarted_at IS NOT NULL"),
+        sqlite_where=sa.text("restarted_at IS NOT NULL"),
     )
     op.create_table(
         "checkpoints",
@@ -162,9 +218,10 @@ def upgrade() -> None:
         sa.Column("job_id", sa.Text(), nullable=False),
         sa.Column("at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("notice", sa.JSON(), nullable=False),
-        sa.Column("from_state", sa.String(32), nullable=True),
-        sa.Column("state", sa.String(32), nullable=False),
+        sa.Column("from_state", sa.String(length=32), nullable=True),
+        sa.Column("state", sa.String(length=32), nullable=False),
         sa.Column("attempt", sa.BigInteger(), nullable=True),
+        sa.Column("key_id", sa.Text(), nullable=True),
         sa.ForeignKeyConstraint(
             ["job_id"], ["jobs.id"], name=op.f("fk_events_job_id"), ondelete="CASCADE"
         ),
@@ -292,3 +349,5 @@ def upgrade() -> None:
     )
     cluster = sa.table("cluster", sa.column("id"))
     op.execute(cluster.insert().values(id=f"cluster-{secrets.token_hex(6)}"))
+    columns = "name, retired_cpu_seconds, retired_gpu_seconds"
+    op.execute(f"INSERT INTO projects ({columns}) VALUES ('default', 0, 0)")

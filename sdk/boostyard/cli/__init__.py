@@ -1,11 +1,19 @@
-"""The `boostyard` command."""
+"""The `boostyard` command. Its modules say `boostyard.Client`, so that it loads only when used."""
 
 import sys
 
 import typer
 
-from boostyard.cli import predict, server, show, train, watch
+from boostyard.cli import jobs, keys, outputs, predict, server, show, submit, train, watch, workers
 from boostyard.errors import BoostyardError
+from boostyard.spelling import printable
+
+EXIT_CODES = {"cancelled": 3, "wait_timeout": 4}
+COMMANDS = (
+    *(train.train, predict.predict, submit.submit, jobs.jobs, show.show, watch.watch),
+    *(outputs.logs, outputs.download, jobs.cancel, jobs.stop, jobs.resume, jobs.delete),
+    *(workers.workers, server.serve, server.api, server.worker, server.migrate),
+)
 
 
 def main() -> None:
@@ -14,12 +22,15 @@ def main() -> None:
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
+        rich_markup_mode=None,
     )
-    for client_command in (train.train, predict.predict, show.show, watch.watch):
-        app.command(rich_help_panel="Client")(client_command)
-    for command in (server.serve, server.api, server.worker, server.migrate):
-        app.command(rich_help_panel="Service")(command)
+    for command in COMMANDS:
+        app.command()(command)
+    app.add_typer(keys.app, name="keys")
     try:
         app(prog_name="boostyard")
-    except (BoostyardError, OSError) as error:
-        sys.exit(f"Error: {error}")
+    except BoostyardError as error:
+        print(printable(f"Error: {error}"), file=sys.stderr)
+        sys.exit(EXIT_CODES.get(error.code, 1))
+    except OSError as error:
+        sys.exit(printable(f"Error: {error}"))

@@ -1,20 +1,29 @@
 """What the client's commands share."""
 
+from __future__ import annotations
+
+import importlib
 import json
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
-from pydantic import BaseModel, ValidationError
 
-from boostyard.client import Client
 from boostyard.errors import BoostyardError
-from boostyard.views import Scores
+from boostyard.spelling import printable
 
-Checked = TypeVar("Checked", bound=BaseModel)
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+    from boostyard import Client
+    from boostyard.views import Scores
+
+Checked = TypeVar("Checked", bound="BaseModel")
 JobId = Annotated[str, typer.Argument(metavar="JOB")]
 Url = Annotated[str | None, typer.Option(help="The service.", show_default="BOOSTYARD_URL")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 Ranks = Annotated[int | None, typer.Option(help="How many processes work.", show_default="auto")]
 Fields = Annotated[
     list[str] | None,
@@ -51,6 +60,8 @@ def assign(request: dict[str, Any], pairs: list[str]) -> None:
 
 
 def checked(kind: type[Checked], request: dict[str, Any]) -> Checked:
+    from pydantic import ValidationError  # Here, to keep it out of --help.
+
     try:
         return kind.model_validate(request)
     except ValidationError as error:
@@ -62,14 +73,9 @@ def uri_of(client: Client, source: str) -> str:
     return source if "://" in source else client.upload(source).uri
 
 
-def printable(text: str) -> str:
-    """A name or a log line is a user's text, and must not steer the terminal."""
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
-
-
 def say(*lines: str) -> None:
     for line in lines:
-        print(printable(line))
+        print(printable(line), flush=True)
 
 
 def describe(scores: Scores) -> str:
@@ -78,3 +84,30 @@ def describe(scores: Scores) -> str:
         for name, metrics in scores.items()
         for metric, value in metrics.items()
     )
+
+
+def say_json(answer: BaseModel | list[Any]) -> None:
+    if isinstance(answer, list):
+        print(json.dumps([each.model_dump(mode="json") for each in answer], indent=2))
+    else:
+        print(json.dumps(answer.model_dump(mode="json"), indent=2))
+
+
+def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Plain columns that are never cut, so that an id can be copied."""
+    lines = [headings, *([printable(str(cell)) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def server_module(module: str) -> Any:
+    """Loaded by name: the base install lacks what it imports."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise BoostyardError(
+            "missing_extra",
+            f"This command needs Boostyard's [server] extra ({error.name} is not installed). "
+            'In a checkout, run: pip install ".[server]"',
+        ) from error

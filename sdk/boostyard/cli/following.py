@@ -1,55 +1,55 @@
 """A job's progress, live in a terminal."""
 
-from collections.abc import Sequence
+from __future__ import annotations
 
-from rich.console import Console, Group, RenderableType
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from rich.console import Group, RenderableType
 from rich.live import Live
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from rich.table import Table
 from rich.text import Text
 
-from boostyard.cli.common import describe, printable
-from boostyard.client import Client
-from boostyard.views import Job, Trial
+from boostyard import progress_bar
+from boostyard.cli.common import describe, say_json
+from boostyard.errors import JobFailed
+from boostyard.spelling import printable
+
+if TYPE_CHECKING:
+    from boostyard import Client, Job, Trial
 
 LEADERS = 10
 
 
-def follow(client: Client, job: Job) -> Job:
-    """Show a job's progress until it succeeds."""
-    progress = Progress(
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TextColumn("{task.fields[detail]}", markup=False),
-    )
-    task = progress.add_task(job.state, total=job.progress.total, detail="")
+def follow(client: Client, job: Job, *, as_json: bool, timeout: float | None = None) -> Job:
+    """Show a job's progress until it succeeds. `as_json` prints the job, however it ends."""
+    bar = progress_bar.Bar()
 
     def show(job: Job) -> None:
-        progress.update(
-            task,
-            description=job.state,
-            completed=job.progress.done,
-            total=job.progress.total or None,
-            detail=printable(_detail(client, job)),
-        )
-        parts: list[RenderableType] = [progress]
+        bar.show(job, _latest_scores(client, job))
+        parts: list[RenderableType] = [bar]
         if job.goal:
             parts.append(leaderboard(job, list(client.trials(job.id))))
         live.update(Group(*parts))
 
-    with Live(progress, console=_console()) as live:
-        job = client.wait(job.id, on_progress=show)
-        show(job)
+    try:
+        with Live(bar, console=progress_bar.console()) as live:
+            job = client.wait(job.id, timeout=timeout, on_progress=show)
+    except JobFailed as failure:
+        if as_json:
+            say_json(failure.job)
+        raise
+    if as_json:
+        say_json(job)
     return job
 
 
-def see_through(client: Client, job: Job) -> Job:
+def see_through(client: Client, job: Job, *, as_json: bool) -> Job:
     """Follow a job that this command submitted, then show its warnings. Ctrl-C cancels it."""
-    console = _console()
+    console = progress_bar.console()
     console.print(f"Submitted {job.id}")
     try:
-        job = follow(client, job)
+        job = follow(client, job, as_json=as_json)
     except KeyboardInterrupt:
         client.cancel(job.id)
         console.print(f"Cancelled {job.id}")
@@ -82,9 +82,9 @@ def _short(value: object) -> str:
     return f"{value:.5g}" if isinstance(value, float) else str(value)
 
 
-def _detail(client: Client, job: Job) -> str:
+def _latest_scores(client: Client, job: Job) -> str:
     if job.reason or job.kind != "train" or not job.progress.done:
-        return job.reason.message if job.reason else ""
+        return ""
     latest = client.metrics(job.id, after=job.progress.done - 1).metrics
     return describe(
         {
@@ -92,7 +92,3 @@ def _detail(client: Client, job: Job) -> str:
             for name, series in latest.items()
         }
     )
-
-
-def _console() -> Console:
-    return Console(stderr=True, markup=False, highlight=False, emoji=False)

@@ -5,10 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
+import boostyard
 from boostyard.cli import common, following
-from boostyard.client import Client
-from boostyard.specs import JOB_REFERENCE, PredictSpec
-from boostyard.views import PredictResult
 
 
 def predict(
@@ -26,11 +24,12 @@ def predict(
     ] = "prediction",
     ranks: common.Ranks = None,
     set_: common.Fields = None,
+    as_json: common.AsJson = False,
     url: common.Url = None,
 ) -> None:
     """Score a file with a model, and save the scores."""
     common.check_folder_of(output)
-    is_file = "://" not in model and not JOB_REFERENCE.fullmatch(model)
+    is_file = "://" not in model and (Path(model).is_file() or not model.startswith("job_"))
     request: dict[str, Any] = {
         "name": Path(data).name,
         "model": Path(model).absolute().as_uri() if is_file else model,
@@ -39,16 +38,18 @@ def predict(
         "resources": {"ranks": "auto" if ranks is None else ranks},
     }
     common.assign(request, set_ or [])
-    spec = common.checked(PredictSpec, request)
+    spec = common.checked(boostyard.PredictSpec, request)
 
-    with Client(url) as client:
+    with boostyard.Client(url) as client:
         if is_file:
             spec.model = client.upload(model).uri
         spec.data.input = common.uri_of(client, data)
-        job = following.see_through(client, client.submit(spec))
+        job = following.see_through(client, client.submit(spec), as_json=as_json)
         client.download_predictions(job.id, output)
 
-    assert isinstance(job.result, PredictResult)
+    if as_json:
+        return
+    assert isinstance(job.result, boostyard.PredictResult)
     if job.result.metrics:
         print(common.describe({"input": job.result.metrics}))
     print(f"Saved {job.result.rows:,} rows to {output}")

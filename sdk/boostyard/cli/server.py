@@ -1,13 +1,11 @@
-"""The commands that run the service. Their code is loaded by name: the base install lacks it."""
+"""The commands that run the service."""
 
-import importlib
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from pydantic import ByteSize, TypeAdapter
 
-from boostyard.errors import BoostyardError
+from boostyard.cli.common import server_module
 
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free port.")]
@@ -15,6 +13,12 @@ Cpus = Annotated[
     int | None,
     typer.Option(min=1, max=100_000, help="CPUs that a worker offers.", show_default="all"),
 ]
+
+
+def _bytes_in(size: str) -> int:
+    from pydantic import ByteSize, TypeAdapter  # Here, to keep it out of --help.
+
+    return TypeAdapter(ByteSize).validate_python(size)
 
 
 def serve(
@@ -32,17 +36,19 @@ def serve(
     ] = None,
 ) -> None:
     """Run the API, its migrations and local workers in one command."""
-    _load("boostyard_app.commands").serve(host, port, state_dir, workers, cpus, data_root or [])
+    server_module("boostyard_app.commands").serve(
+        host, port, state_dir, workers, cpus, data_root or []
+    )
 
 
 def api(host: Host = "127.0.0.1", port: Port = 8000) -> None:
     """Run one API replica, with the scheduler inside it."""
-    _load("boostyard_app.commands").api(host, port)
+    server_module("boostyard_app.commands").api(host, port)
 
 
 def migrate() -> None:
     """Bring the database to the current schema."""
-    _load("boostyard_app.commands").migrate()
+    server_module("boostyard_app.commands").migrate()
 
 
 def worker(
@@ -57,7 +63,7 @@ def worker(
     memory: Annotated[
         int | None,
         typer.Option(
-            parser=lambda text: TypeAdapter(ByteSize).validate_python(text),
+            parser=_bytes_in,
             metavar="SIZE",
             help="Memory that it offers, such as 32GiB.",
             show_default="all",
@@ -73,18 +79,7 @@ def worker(
 ) -> None:
     """Run one worker."""
     # XGBoost takes a while to import, so the fork server starts on it before anything else.
-    _load("boostyard_workers.fork_server").start()
-    _load("boostyard_workers.worker").run(
+    server_module("boostyard_workers.fork_server").start()
+    server_module("boostyard_workers.worker").run(
         name=name, cpus=cpus, gpus=gpus, memory=memory, advertise_host=advertise_host, share=share
     )
-
-
-def _load(module: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        raise BoostyardError(
-            "missing_extra",
-            f"This command needs Boostyard's [server] extra ({error.name} is not installed). "
-            'In a checkout, run: pip install ".[server]"',
-        ) from error

@@ -5,10 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
+import boostyard
 from boostyard.cli import common, following
-from boostyard.client import Client
-from boostyard.specs import HOLDOUT_SET, TrainSpec
-from boostyard.views import TrainResult
 
 
 def train(
@@ -34,6 +32,7 @@ def train(
     ] = None,
     ranks: common.Ranks = None,
     set_: common.Fields = None,
+    as_json: common.AsJson = False,
     url: common.Url = None,
 ) -> None:
     """Upload a file, train on it, and save the model."""
@@ -42,7 +41,7 @@ def train(
         "name": Path(data).name,
         "data": {
             "train": data,
-            "evals": {HOLDOUT_SET: valid} if valid else {},
+            "evals": {"valid": valid} if valid else {},
             "label": label,
             "exclude": exclude or [],
             "validation_fraction": validation_fraction,
@@ -53,15 +52,17 @@ def train(
     if early_stopping is not None:
         request["early_stopping"] = {"rounds": early_stopping}
     common.assign(request, [*(f"params.{pair}" for pair in param or []), *(set_ or [])])
-    spec = common.checked(TrainSpec, request)  # Before a long upload, not after it.
+    spec = common.checked(boostyard.TrainSpec, request)  # Before a long upload.
 
-    with Client(url) as client:
+    with boostyard.Client(url) as client:
         spec.data.train = common.uri_of(client, data)
         if valid:
-            spec.data.evals[HOLDOUT_SET] = common.uri_of(client, valid)
-        job = following.see_through(client, client.submit(spec))
+            spec.data.evals["valid"] = common.uri_of(client, valid)
+        job = following.see_through(client, client.submit(spec), as_json=as_json)
         client.download_model(job.id, output)
 
-    assert isinstance(job.result, TrainResult)
+    if as_json:
+        return
+    assert isinstance(job.result, boostyard.TrainResult)
     print(f"Trained {job.result.rounds} rounds: {common.describe(job.result.metrics)}")
     print(f"Saved the model to {output}")

@@ -1,11 +1,22 @@
 """`boostyard watch`: follow a job until it ends."""
 
+from typing import Annotated
+
+import typer
+
+import boostyard
 from boostyard.cli import common, following
 from boostyard.cli.show import summary_of
-from boostyard.client import Client
 
 
-def watch(job_id: common.JobId, url: common.Url = None) -> None:
+def watch(
+    job_id: common.JobId,
+    timeout: Annotated[float | None, typer.Option(help="Give up after this many seconds.")] = None,
+    as_json: common.AsJson = False,
+    url: common.Url = None,
+) -> None:
     """Follow a job's progress, or a sweep's leaderboard. Ctrl-C leaves the job running."""
-    with Client(url) as client:
-        common.say(*summary_of(client, following.follow(client, client.job(job_id))))
+    with boostyard.Client(url) as client:
+        job = following.follow(client, client.job(job_id), as_json=as_json, timeout=timeout)
+        if not as_json:
+            common.say(*summary_of(client, job))

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import Discriminator, Tag, TypeAdapter
 
+from boostyard.specs.access import PROJECT_PATTERN, KeySpec, ProjectSpec, QuotasSpec
 from boostyard.specs.base import (
     HOLDOUT_SET,
     JOB_REFERENCE,
@@ -24,6 +25,7 @@ __all__ = [
     "KINDS",
     "MAX_RANKS",
     "MAX_ROUNDS",
+    "PROJECT_PATTERN",
     "TRAIN_SET",
     "AnySpec",
     "CheckpointSpec",
@@ -32,9 +34,12 @@ __all__ = [
     "DimensionSpec",
     "EarlyStoppingSpec",
     "FoldSpec",
+    "KeySpec",
     "PluginsSpec",
     "PredictDataSpec",
     "PredictSpec",
+    "ProjectSpec",
+    "QuotasSpec",
     "ResourcesSpec",
     "TrainSpec",
     "TuneSpec",

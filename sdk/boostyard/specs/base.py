@@ -25,6 +25,9 @@ from boostyard.spelling import suggest
 
 MAX_ROUNDS = 100_000
 MAX_RANKS = 1024
+MAX_LIST_LENGTH = 100_000
+MAX_LABELS = 128
+MAX_METADATA_BYTES = 1 << 20
 YEAR_SECONDS = 365 * 24 * 3600
 TRAIN_SET = "train"
 HOLDOUT_SET = "valid"
@@ -63,6 +66,12 @@ def _without_nul(text: str) -> str:
     return text
 
 
+def _without_credentials(uri: str) -> str:
+    if re.match(r"[\w+.-]+://([^/]*@|[^/]*:[^@]*@)", uri):
+        raise ValueError("A URI cannot hold credentials. Workers read with their own")
+    return uri
+
+
 def _check_model_reference(reference: str) -> str:
     if "://" not in reference and not JOB_REFERENCE.fullmatch(reference):
         raise ValueError("Give a job's id, an id with @<round>, or the URI of a model file")
@@ -72,18 +81,26 @@ def _check_model_reference(reference: str) -> str:
 Text = Annotated[str, StringConstraints(max_length=256), AfterValidator(_without_nul)]
 LabelKey = Annotated[str, StringConstraints(pattern=r"^[^:\x00]+$", max_length=128)]
 Column = Annotated[str, StringConstraints(min_length=1, max_length=1024)]
-Uri = Annotated[str, StringConstraints(min_length=1, max_length=4096), AfterValidator(_without_nul)]
-Uris = Annotated[
-    Uri | Annotated[list[Uri], Field(min_length=1)], expecting("a URI or a list of URIs")
+Uri = Annotated[
+    str,
+    StringConstraints(min_length=1, max_length=4096),
+    AfterValidator(_without_nul),
+    AfterValidator(_without_credentials),
 ]
+Uris = Annotated[
+    Uri | Annotated[list[Uri], Field(min_length=1, max_length=MAX_LIST_LENGTH)],
+    expecting(f"a URI with no credentials in it, or a list of up to {MAX_LIST_LENGTH:,}"),
+]
+ColumnList = Annotated[list[Column], Field(max_length=MAX_LIST_LENGTH)]
 Columns = Annotated[
-    Column | Annotated[list[Column], Field(min_length=1)], expecting("a column or a list of them")
+    Column | Annotated[ColumnList, Field(min_length=1)], expecting("a column or a list of them")
 ]
 ModelReference = Annotated[Uri, AfterValidator(_check_model_reference)]
 Count = Annotated[
     Annotated[int, Field(ge=1, le=MAX_RANKS)] | Literal["auto"],
     expecting(f'"auto" or a whole number from 1 to {MAX_RANKS}'),
 ]
+Priority = Annotated[int, Field(ge=-1_000_000, le=1_000_000)]
 Seconds = Annotated[float, Field(gt=0, le=YEAR_SECONDS)]
 
 
@@ -131,11 +148,11 @@ class JobSpec(Spec):
     """What every kind of job takes."""
 
     name: Text | None = None
-    labels: dict[LabelKey, Text] = {}
+    labels: Annotated[dict[LabelKey, Text], Field(max_length=MAX_LABELS)] = {}
     """Text to text, for filtering the list of jobs. A key holds no colon."""
     metadata: JsonValue = None
     """Any JSON. It is returned unchanged, and kept with every checkpoint."""
-    priority: Annotated[int, Field(ge=-1_000_000, le=1_000_000)] = 0
+    priority: Priority = 0
     """A higher priority goes first, and pre-empts a lower one."""
     max_restarts: Annotated[int, Field(ge=0, le=1000)] = 3
     """How often to restart after losing a rank, tracker or worker."""
@@ -148,7 +165,9 @@ class JobSpec(Spec):
     @classmethod
     def _check_metadata(cls, metadata: JsonValue) -> JsonValue:
         try:
-            json.dumps(metadata, allow_nan=False, ensure_ascii=False).encode()
+            encoded = json.dumps(metadata, allow_nan=False, ensure_ascii=False).encode()
         except ValueError:
             raise ValueError("Input should be JSON: finite numbers and valid Unicode") from None
+        if len(encoded) > MAX_METADATA_BYTES:
+            raise ValueError(f"Input should be at most {MAX_METADATA_BYTES >> 20} MiB of JSON")
         return metadata

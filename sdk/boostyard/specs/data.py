@@ -17,6 +17,7 @@ from boostyard.specs.base import (
     ROLES,
     TRAIN_SET,
     Column,
+    ColumnList,
     Columns,
     Spec,
     Text,
@@ -26,7 +27,10 @@ from boostyard.specs.base import (
 )
 
 MAX_FOLDS = 100
+MAX_EVAL_SETS = 100
+MAX_NULL_VALUES = 1000
 
+SetName = Annotated[Text, StringConstraints(min_length=1)]
 FoldCount = Annotated[int, Field(ge=2, le=MAX_FOLDS)]
 
 
@@ -56,9 +60,9 @@ class CsvSpec(Spec):
     """A text encoding that Python knows, such as `cp1252` or `utf-16`."""
     skip_rows: Annotated[int, Field(ge=0, le=1_000_000)] | None = None
     """How many lines come before the header. Detected by default."""
-    column_names: Annotated[list[Column], Field(min_length=1)] | None = None
+    column_names: Annotated[ColumnList, Field(min_length=1)] | None = None
     """The names of the columns, for a file with no header."""
-    null_values: list[str] = []
+    null_values: Annotated[list[Text], Field(max_length=MAX_NULL_VALUES)] = []
     """Further spellings of a missing value, in every column."""
     date_format: Annotated[Text, StringConstraints(min_length=2)] | None = None
     """How dates are written, in `strptime`'s notation, such as `%d/%m/%Y`."""
@@ -98,7 +102,7 @@ class DataSpec(Spec):
 
     train: Uris
     """A `dataset://`, `s3://` or `file://` URI of a file, folder or glob, or a list of them."""
-    evals: dict[Annotated[Text, StringConstraints(min_length=1)], Uris] = {}
+    evals: Annotated[dict[SetName, Uris], Field(max_length=MAX_EVAL_SETS)] = {}
     """Eval sets by name."""
     label: Columns | None = None
     """The column to predict, or a list of them. LIBSVM and survival data need none."""
@@ -116,11 +120,11 @@ class DataSpec(Spec):
         str | bool | int | None, expecting("text, a whole number, true or false")
     ] = None
     """Which of two classes is the positive one. By default the second in sorted order."""
-    features: Annotated[list[Column], Field(min_length=1)] | None = None
+    features: Annotated[ColumnList, Field(min_length=1)] | None = None
     """The columns to learn from. By default every column with no other role."""
-    exclude: list[Column] = []
+    exclude: ColumnList = []
     """Columns to leave out."""
-    categorical: list[Column] = []
+    categorical: ColumnList = []
     """Columns to treat as categories, although they hold numbers."""
     validation_fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
     """Hold out this share of the training rows as an eval set named `valid`."""

@@ -7,6 +7,7 @@ from pydantic import field_validator, model_validator
 from boostyard import params as xgboost_params
 from boostyard.specs.base import (
     Column,
+    ColumnList,
     Columns,
     JobSpec,
     ModelReference,
@@ -23,7 +24,7 @@ class PredictDataSpec(Spec):
 
     input: Uris
     """As `data.train` takes them."""
-    keep: list[Column] = []
+    keep: ColumnList = []
     """Columns to copy to the output, such as an id."""
     label: Columns | None = None
     """With it, the job also reports metrics."""

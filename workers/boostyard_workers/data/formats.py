@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 from boostyard.specs import DataSpec
 from boostyard_workers.data import libsvm_files
 from boostyard_workers.data.csv_files import HEAD_LINES, CsvReader
+from boostyard_workers.data.decompression import decompressed
 from boostyard_workers.data.errors import DataError, Warn
 from boostyard_workers.data.plan import SourceFile
 from boostyard_workers.data.sources import Sources, reading
@@ -24,7 +25,6 @@ from boostyard_workers.data.tables import Table
 
 QUERY_ENDING = ".query"
 ARROW_FILE, ARROW_STREAM = b"ARROW1", b"\xff\xff\xff\xff"
-COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 FOREIGN_FORMATS = {
     rb"PK\x03\x04": "a zip archive or an Excel workbook",
     rb"\xd0\xcf\x11\xe0": "an Excel workbook",
@@ -110,12 +110,9 @@ class Stager:
     @contextmanager
     def _text(self, file: SourceFile) -> Iterator[TextIO]:
         raw, encoding = self._download(file), self._data.csv.encoding
-        with raw.open("rb") as stream:
-            head = stream.read(4)
-        codec = next((name for magic, name in COMPRESSIONS.items() if head.startswith(magic)), None)
         decoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
         try:
-            with io.TextIOWrapper(pa.input_stream(raw, compression=codec), decoding) as text:
+            with io.TextIOWrapper(decompressed(raw, file.name), decoding) as text:
                 yield text
         except UnicodeError as error:
             raise DataError(

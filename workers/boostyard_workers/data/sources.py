@@ -163,7 +163,7 @@ class Sources:
                     _refuse_table_part(table, (marker, info.base_name))
 
     def _confine(self, uri: str) -> Location:
-        return locations.confine(uri, self._inputs.data_roots)
+        return locations.confine(uri, self._inputs.data_roots, self._inputs.off_limits)
 
     def _info(self, location: Location) -> Any:
         return self.store.patiently(lambda: filesystem_of(location).get_file_info(location.path))

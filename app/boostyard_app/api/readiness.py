@@ -1,0 +1,45 @@
+"""Whether the database, the broker and storage each answer."""
+
+import asyncio
+from collections.abc import Callable
+
+import structlog
+from sqlalchemy import select
+
+from boostyard_app import queue
+from boostyard_app.db import OUTAGES, Database, describe
+from boostyard_app.storage import Storage
+
+PATIENCE_SECONDS = 3
+
+log = structlog.get_logger()
+
+
+class Readiness:
+    """Used from the event loop's thread alone."""
+
+    def __init__(self, db: Database, broker_url: str, storage: Storage) -> None:
+        celery, cluster_id = queue.make_celery(broker_url), db.cluster_id
+        self._probes: dict[str, Callable[[], object]] = {
+            "database": lambda: db.glance(select(1)),
+            "broker": lambda: queue.check_broker(celery),
+            "storage": lambda: storage.check_writable(cluster_id),
+        }
+        self._latest: dict[str, asyncio.Task[bool]] = {}
+
+    async def parts_down(self) -> list[str]:
+        for part in self._probes:
+            # Anyone may ask, so those who ask at once share a probe.
+            if part not in self._latest or self._latest[part].done():
+                self._latest[part] = asyncio.create_task(asyncio.to_thread(self._answers, part))
+        probes = dict(self._latest)
+        await asyncio.wait(probes.values(), timeout=PATIENCE_SECONDS)
+        return [part for part, probe in probes.items() if not (probe.done() and probe.result())]
+
+    def _answers(self, part: str) -> bool:
+        try:
+            self._probes[part]()
+        except (*OUTAGES, queue.BrokerDown, OSError) as error:
+            log.warning(f"{part} unavailable", cause=describe(error))
+            return False
+        return True

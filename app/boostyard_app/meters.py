@@ -1,0 +1,15 @@
+"""What each replica measures for itself. Prometheus adds the replicas up."""
+
+from prometheus_client import Histogram
+
+REQUEST_SECONDS = Histogram(
+    "boostyard_request_seconds",
+    "Time until the answer began.",
+    ["method", "route", "status"],
+    buckets=(0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60),
+)
+QUEUE_WAIT = Histogram(
+    "boostyard_queue_wait_seconds",
+    "Time from entering the queue to being placed.",
+    buckets=(0.1, 1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 24 * 3600),
+)

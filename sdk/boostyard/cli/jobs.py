@@ -1,0 +1,77 @@
+"""The commands that list and steer jobs."""
+
+import itertools
+from typing import Annotated
+
+import typer
+
+import boostyard
+from boostyard.cli import common
+
+
+def jobs(
+    state: Annotated[list[str] | None, typer.Option(help="Repeat it for any of several.")] = None,
+    kind: Annotated[str | None, typer.Option(help="train, predict or tune.")] = None,
+    label: Annotated[
+        list[str] | None, typer.Option(metavar="KEY:VALUE", help="Repeat it for all of several.")
+    ] = None,
+    parent: Annotated[str | None, typer.Option(help="List this sweep's jobs instead.")] = None,
+    limit: Annotated[int, typer.Option(min=1, help="How many at most.")] = 50,
+    as_json: common.AsJson = False,
+    url: common.Url = None,
+) -> None:
+    """List jobs, newest first."""
+    pairs = [each.partition(":") for each in label or []]
+    labels = {key: value for key, colon, value in pairs if colon}
+    if len(labels) < len(pairs):
+        raise typer.BadParameter("Write KEY:VALUE, with each key once.", param_hint="--label")
+    with boostyard.Client(url) as client:
+        found = client.jobs(
+            state=state, kind=kind, labels=labels, parent_id=parent, top_level=parent is None
+        )
+        shown = list(itertools.islice(found, limit))
+        if next(found, None):
+            typer.echo(f"These are the newest {limit}. --limit shows more.", err=True)
+    if as_json:
+        return common.say_json(shown)
+    rows = [
+        (
+            *(job.id, job.kind, job.state, f"{job.progress.done}/{job.progress.total}"),
+            *(f"{job.created_at:%Y-%m-%d %H:%M}", job.name or ""),
+        )
+        for job in shown
+    ]
+    return common.say_table(("JOB", "KIND", "STATE", "DONE", "CREATED (UTC)", "NAME"), rows)
+
+
+def cancel(job_id: common.JobId, as_json: common.AsJson = False, url: common.Url = None) -> None:
+    """End a job now. Its checkpoints stay."""
+    with boostyard.Client(url) as client:
+        _say(client.cancel(job_id), as_json, f"Cancelled {job_id}")
+
+
+def stop(job_id: common.JobId, as_json: common.AsJson = False, url: common.Url = None) -> None:
+    """Have a job succeed with the model so far."""
+    with boostyard.Client(url) as client:
+        _say(client.stop(job_id), as_json, f"Asked {job_id} to stop")
+
+
+def resume(job_id: common.JobId, as_json: common.AsJson = False, url: common.Url = None) -> None:
+    """Go on from a failed or cancelled job, as a new one."""
+    with boostyard.Client(url) as client:
+        job = client.resume(job_id)
+    _say(job, as_json, job.id)
+
+
+def delete(job_id: common.JobId, url: common.Url = None) -> None:
+    """Remove an ended job and its stored objects."""
+    with boostyard.Client(url) as client:
+        client.delete(job_id)
+    common.say(f"Deleted {job_id}")
+
+
+def _say(job: "boostyard.Job", as_json: bool, line: str) -> None:
+    if as_json:
+        common.say_json(job)
+    else:
+        common.say(line)

@@ -1,0 +1,58 @@
+"""The commands that fetch what a job has produced."""
+
+import itertools
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import boostyard
+from boostyard.cli import common
+
+FOLLOW_SECONDS = 2
+
+
+def logs(
+    job_id: common.JobId,
+    rank: Annotated[int | None, typer.Option(help="Only this rank's lines.")] = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Until the job ends.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON object a line.")] = False,
+    url: common.Url = None,
+) -> None:
+    """Print what a job's processes printed."""
+    shown, goes_on = 0, True
+    with boostyard.Client(url) as client:
+        while goes_on:
+            goes_on = follow and not client.job(job_id, wait=FOLLOW_SECONDS).state.is_final
+            for line in itertools.islice(client.logs(job_id, rank=rank), shown, None):
+                shown += 1
+                source = "preparing" if line.rank is None else f"rank {line.rank}"
+                plain = f"{line.at:%H:%M:%S} {source}: {line.message}"
+                common.say(json.dumps(line.model_dump(mode="json")) if as_json else plain)
+
+
+def download(
+    job_id: common.JobId,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            dir_okay=False,
+            help="Its ending picks the format.",
+            show_default="model.ubj, or predictions.parquet",
+        ),
+    ] = None,
+    round: Annotated[int | None, typer.Option(help="A checkpoint, instead of the model.")] = None,
+    url: common.Url = None,
+) -> None:
+    """Save a job's model, or a predict job's output."""
+    if output:
+        common.check_folder_of(output)
+    with boostyard.Client(url) as client:
+        if round is None and client.job(job_id).kind == "predict":
+            saved = client.download_predictions(job_id, output or "predictions.parquet")
+        else:
+            saved = client.download_model(job_id, output or "model.ubj", round=round)
+    common.say(f"Saved {saved}")

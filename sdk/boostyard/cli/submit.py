@@ -1,0 +1,53 @@
+"""`boostyard submit`: a job from a JSON or YAML file."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+import boostyard
+from boostyard.cli import common, following
+from boostyard.errors import BoostyardError
+
+
+def submit(
+    file: Annotated[str, typer.Argument(help="A JSON or YAML spec, or - for standard input.")],
+    wait: Annotated[bool, typer.Option("--wait", help="Follow the job until it ends.")] = False,
+    idempotency_key: Annotated[
+        str | None, typer.Option(help="With a key seen before: the original job.")
+    ] = None,
+    set_: common.Fields = None,
+    as_json: common.AsJson = False,
+    url: common.Url = None,
+) -> None:
+    """Submit a job of any kind, and print its id."""
+    spec = _spec_in(file)
+    common.assign(spec, set_ or [])
+    with boostyard.Client(url) as client:
+        job = client.submit(spec, idempotency_key=idempotency_key)
+        if not as_json:
+            print(job.id, flush=True)
+        elif not wait:
+            common.say_json(job)
+        if wait:
+            following.follow(client, job, as_json=as_json)
+
+
+def _spec_in(file: str) -> dict[str, Any]:
+    content = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
+    try:
+        # YAML 1.2 holds JSON, reads 1e-4 as a number and `no` as text, and refuses repeated keys.
+        spec = YAML(typ="safe", pure=True).load(content)
+        as_json = json.loads(json.dumps(spec, default=str, allow_nan=False))
+    except (YAMLError, ValueError, TypeError) as error:
+        cause = " ".join(str(error).partition("To suppress")[0].split())
+        raise BoostyardError("invalid_spec", f"{file} is not JSON or YAML: {cause}") from None
+    if not isinstance(as_json, dict):
+        raise BoostyardError(
+            "invalid_spec", f"{file} holds no spec: it needs fields, such as data."
+        )
+    return as_json

@@ -1,0 +1,24 @@
+"""`boostyard workers`: the cluster and its load."""
+
+import boostyard
+from boostyard.cli import common
+
+GIB = 1 << 30
+
+
+def workers(as_json: common.AsJson = False, url: common.Url = None) -> None:
+    """List workers, with what each has free."""
+    with boostyard.Client(url) as client:
+        found = list(client.workers())
+    if as_json:
+        return common.say_json(found)
+    rows = [
+        (
+            *(worker.name, worker.state, worker.host),
+            f"{worker.free.cpus}/{worker.cpus}",
+            f"{worker.free.gpus}/{worker.gpus}",
+            f"{worker.free.memory_bytes / GIB:.1f}/{worker.memory_bytes / GIB:.1f}",
+        )
+        for worker in found
+    ]
+    return common.say_table(("WORKER", "STATE", "HOST", "FREE CPUS", "GPUS", "GIB"), rows)

@@ -1,0 +1,57 @@
+"""A job's progress as a bar on standard error."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+from boostyard.spelling import printable
+
+if TYPE_CHECKING:
+    from boostyard.views import Job
+
+_TERMINAL_IN_USE = threading.Lock()
+
+
+def console() -> Console:
+    return Console(stderr=True, markup=False, highlight=False, emoji=False)
+
+
+class Bar(Progress):
+    def __init__(self) -> None:
+        super().__init__(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            MofNCompleteColumn(),
+            TextColumn("{task.fields[detail]}", markup=False),
+            console=console(),
+            redirect_stdout=False,
+        )
+        self._task = self.add_task("", total=None, detail="")
+
+    def show(self, job: Job, detail: str = "") -> None:
+        self.update(
+            self._task,
+            description=job.state,
+            completed=job.progress.done,
+            total=job.progress.total or None,
+            detail=printable(job.reason.message if job.reason else detail),
+        )
+
+
+@contextmanager
+def shown() -> Iterator[Callable[[Job], None]]:
+    """Of several waits at once only the first draws, or they would overwrite each other."""
+    if not _TERMINAL_IN_USE.acquire(blocking=False):
+        yield lambda job: None
+        return
+    try:
+        with Bar() as bar:
+            yield bar.show
+    finally:
+        _TERMINAL_IN_USE.release()
