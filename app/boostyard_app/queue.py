@@ -42,6 +42,9 @@ def make_celery(broker_url: str) -> Celery:
         }
     else:
         celery.conf.broker_url = broker_url
+        if broker_url.startswith("rediss://") and "ssl_cert_reqs" not in broker_url:
+            # kombu would take any certificate.
+            celery.conf.broker_url += f"{'&' if '?' in broker_url else '?'}ssl_cert_reqs=required"
         celery.conf.broker_transport_options = {
             "socket_timeout": SOCKET_TIMEOUT_SECONDS,
             "socket_connect_timeout": SOCKET_TIMEOUT_SECONDS,

@@ -44,7 +44,8 @@ class Settings(BaseSettings):
     first_key: SecretStr | None = None
     log_level: Literal["debug", "info", "warning"] = "info"
 
-    max_upload_size: ByteSize = ByteSize(100 << 30)
+    max_upload_size: ByteSize = ByteSize(90 << 30)
+    """pyarrow writes parts of 10 MiB, and S3 takes 10,000 of them."""
     keep_jobs_days: Days | None = None
     keep_cache_days: Days = 7
     keep_orphans_days: Days = 1

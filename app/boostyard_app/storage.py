@@ -96,6 +96,9 @@ class Storage:
         files = [info for info in self._list(prefix, recursive=True) if info.is_file]
         return max((info.mtime for info in files), default=None)
 
+    def check_reachable(self, prefix: str) -> None:
+        self._filesystem.get_file_info(self.locate(prefix).path)
+
     def check_writable(self, prefix: str) -> None:
         probe = self.write(f"{prefix}/probe-{secrets.token_hex(8)}", [b"probe"])
         self._filesystem.delete_file(self.locate(probe.key).path)

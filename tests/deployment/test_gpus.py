@@ -30,6 +30,8 @@ CUDA = {"device": "cuda"}
         ("void", None, "none", []),
         ("void", None, "GPU-c", [2]),
         ("none", None, None, []),
+        ("/var/run/nvidia-container-devices", None, None, [0, 1, 2, 3]),
+        ("nvidia.com/gpu=all", None, None, [0, 1, 2, 3]),
         ("4,5,6,7", None, None, [0, 1, 2, 3]),
         ("1,GPU-d", None, None, [1, 3]),
         ("1,3", "1", None, [3]),
@@ -113,6 +115,13 @@ def test_running_out_of_gpu_memory_says_what_to_change(error):
     *_, report = failures.reports_of(error, "rank 0")
     assert report.error.code == "gpu_out_of_memory"
     assert "resources.external_memory" in report.error.message
+
+
+def test_a_missing_nccl_is_named_and_not_taken_for_a_broken_group():
+    error = XGBoostError("[10:00:00] /src/collective/nccl_stub.cc:55: Failed to load NCCL from `x`")
+    *_, report = failures.reports_of(error, "rank 0")
+    assert report.error.code == "training_failed"
+    assert "Failed to load NCCL" in report.error.message
 
 
 @pytest.mark.gpu

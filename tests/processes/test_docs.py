@@ -51,11 +51,14 @@ def test_every_field_and_setting_is_documented():
 def test_every_link_leads_somewhere():
     for page in PAGES:
         for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):
-            text = (page.parent / target if target else page).read_text()
-            headings = [
-                each.lower().replace(" ", "-") for each in re.findall(r"^#+ (.*)", text, re.M)
-            ]
-            assert not anchor or anchor in headings, f"{page.name}: {target}#{anchor}"
+            linked = page.parent / target if target else page
+            assert linked.exists(), f"{page.name}: {target}"
+            assert not anchor or anchor in anchors(linked), f"{page.name}: {target}#{anchor}"
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [each.lower().replace(" ", "-") for each in headings]
 
 
 def blocks(page, language):

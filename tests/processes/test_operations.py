@@ -1,9 +1,11 @@
 import json
 import os
 import signal
+import ssl
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from boostyard_app.queue import make_celery
 from tests.support.clusters import Embedded
 from tests.support.jobs import ENDLESS, wait_for_reason, wait_for_round
 from tests.support.tables import numbers, put, spec_for
@@ -53,6 +55,11 @@ def test_the_log_is_json_that_ties_a_request_to_its_job(embedded):
         "job preparing"
     ]
     assert embedded.http.get("/nowhere").headers["x-request-id"]
+
+
+def test_a_broker_behind_tls_must_show_a_valid_certificate():
+    for url in ("rediss://broker/0", "rediss://broker/0?ssl_ca_certs=ca.pem"):
+        assert make_celery(url).connection_for_write().ssl["ssl_cert_reqs"] == ssl.CERT_REQUIRED
 
 
 def test_old_jobs_cached_files_and_orphans_are_removed(tmp_path):

@@ -1,7 +1,9 @@
 """Which GPUs a worker may use. NVML lists them without starting CUDA."""
 
+import re
 from collections.abc import Mapping, Sequence
 
+import psutil
 import pynvml
 import structlog
 
@@ -9,6 +11,7 @@ from boostyard.errors import BoostyardError
 from boostyard_app.messages import Gpu
 
 NO_DRIVER = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
+DEVICE_NAME = re.compile(r"\d|GPU-|MIG-")
 
 log = structlog.get_logger()
 
@@ -24,24 +27,29 @@ def installed() -> list[Gpu]:
     for number in range(pynvml.nvmlDeviceGetCount()):
         try:
             handle = pynvml.nvmlDeviceGetHandleByIndex(number)
-            memory = pynvml.nvmlDeviceGetMemoryInfo(handle).total
-            found.append(
-                Gpu(number=number, uuid=pynvml.nvmlDeviceGetUUID(handle), memory_bytes=memory)
-            )
+            uuid = pynvml.nvmlDeviceGetUUID(handle)
+            found.append(Gpu(number=number, uuid=uuid, memory_bytes=_memory_of(handle)))
         except pynvml.NVMLError as error:
             log.warning("a GPU is not offered, since NVML failed", gpu=number, cause=str(error))
     pynvml.nvmlShutdown()
     return found
 
 
+def _memory_of(handle: object) -> int:
+    try:
+        return int(pynvml.nvmlDeviceGetMemoryInfo(handle).total)
+    except pynvml.NVMLError_NotSupported:  # It has none of its own, and uses the host's.
+        return psutil.virtual_memory().total
+
+
 def allowed(gpus: Sequence[Gpu], environment: Mapping[str, str], option: str | None) -> list[Gpu]:
     """Narrow `gpus` by the container's grant, then by CUDA's variable, then by `--gpus`."""
     chosen = list(gpus)
-    # The container toolkit itself sets "void" once it has put the granted GPUs in place.
+    # Besides "all", runtimes leave "void", a path or a CDI name once the GPUs are in place.
     granted = _names(environment.get("NVIDIA_VISIBLE_DEVICES", ""))
     if granted == ["none"]:
         chosen = []
-    elif granted not in ([], ["all"], ["void"]) and len(granted) < len(chosen):
+    elif granted and all(map(DEVICE_NAME.match, granted)) and len(granted) < len(chosen):
         # Had the runtime applied the list, NVML would see only those, numbered afresh.
         chosen = [gpu for gpu in chosen if any(_is_named(gpu, gpu.number, n) for n in granted)]
 

@@ -83,7 +83,7 @@ class Reporter:
             raise
         except Exception as error:
             # Trying again would fail again, and hold up every other job on this worker.
-            log.exception("report refused", job=job_id)
+            log.exception("report refused", job_id=job_id)
             message = f"The database refused a rank's report ({type(error).__name__})."
             failure = messages.Failed(error=Notice(code="internal_error", message=message))
             exits = [report for report in batch if isinstance(report, messages.Exited)]

@@ -1,6 +1,7 @@
 """Whether the database, the broker and storage each answer."""
 
 import asyncio
+import time
 from collections.abc import Callable
 
 import structlog
@@ -11,6 +12,8 @@ from boostyard_app.db import OUTAGES, Database, describe
 from boostyard_app.storage import Storage
 
 PATIENCE_SECONDS = 3
+WRITE_EVERY_SECONDS = 60
+"""S3 charges for each write, and a versioned bucket keeps it."""
 
 log = structlog.get_logger()
 
@@ -19,11 +22,13 @@ class Readiness:
     """Used from the event loop's thread alone."""
 
     def __init__(self, db: Database, broker_url: str, storage: Storage) -> None:
-        celery, cluster_id = queue.make_celery(broker_url), db.cluster_id
+        celery = queue.make_celery(broker_url)
+        self._storage, self._prefix = storage, db.cluster_id
+        self._next_write = time.monotonic()
         self._probes: dict[str, Callable[[], object]] = {
             "database": lambda: db.glance(select(1)),
             "broker": lambda: queue.check_broker(celery),
-            "storage": lambda: storage.check_writable(cluster_id),
+            "storage": self._check_storage,
         }
         self._latest: dict[str, asyncio.Task[bool]] = {}
 
@@ -35,6 +40,13 @@ class Readiness:
         probes = dict(self._latest)
         await asyncio.wait(probes.values(), timeout=PATIENCE_SECONDS)
         return [part for part, probe in probes.items() if not (probe.done() and probe.result())]
+
+    def _check_storage(self) -> None:
+        if time.monotonic() < self._next_write:
+            self._storage.check_reachable(self._prefix)
+        else:
+            self._storage.check_writable(self._prefix)
+            self._next_write = time.monotonic() + WRITE_EVERY_SECONDS
 
     def _answers(self, part: str) -> bool:
         try:

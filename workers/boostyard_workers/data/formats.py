@@ -23,6 +23,9 @@ from boostyard_workers.data.plan import SourceFile
 from boostyard_workers.data.sources import Sources, reading
 from boostyard_workers.data.tables import Table
 
+HEAD_BYTES = 4096
+"""With less room than its text needs, pyarrow reports S3's refusal as a passing failure."""
+
 QUERY_ENDING = ".query"
 ARROW_FILE, ARROW_STREAM = b"ARROW1", b"\xff\xff\xff\xff"
 FOREIGN_FORMATS = {
@@ -62,7 +65,7 @@ class Stager:
 
     def _open(self, file: SourceFile, query_file: SourceFile | None) -> Table:
         with self._sources.open(file) as stream:
-            head = self._sources.store.patiently(lambda: stream.read_at(64, 0))
+            head = self._sources.store.patiently(lambda: stream.read_at(HEAD_BYTES, 0))
         format = self._data.format or _binary_format(file, head)
         if format == "parquet":
             return Table(self._sources, file)

@@ -79,7 +79,10 @@ class Sources:
         info = self._info(location)
         if info.type != FileType.File:
             change = "has been removed"
-        elif info.size != file.bytes or file.modified_ns not in (None, info.mtime_ns):
+        elif info.size != file.bytes or file.modified_ns not in (
+            None,
+            _modified_ns(location, info),
+        ):
             change = "has changed"
         else:
             return location
@@ -181,7 +184,14 @@ def reading(name: str) -> Iterator[None]:
 
 
 def _file(name: str, location: Location, info: Any) -> SourceFile:
-    return SourceFile(name=name, uri=location.uri, bytes=info.size, modified_ns=info.mtime_ns)
+    modified_ns = _modified_ns(location, info)
+    return SourceFile(name=name, uri=location.uri, bytes=info.size, modified_ns=modified_ns)
+
+
+def _modified_ns(location: Location, info: Any) -> int:
+    """MinIO and Ceph list milliseconds, but give whole seconds when asked for one object."""
+    nanoseconds: int = info.mtime_ns
+    return nanoseconds - nanoseconds % 10**9 if location.scheme == "s3" else nanoseconds
 
 
 def _split_glob(location: Location) -> tuple[Location, list[str]]:

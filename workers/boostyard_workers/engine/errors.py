@@ -13,7 +13,8 @@ def is_from_xgboost(error: Exception) -> bool:
 
 
 def is_from_group(error: Exception) -> bool:
-    return is_from_xgboost(error) and "/collective/" in _without_stack(error)
+    text = _without_stack(error)
+    return is_from_xgboost(error) and "/collective/" in text and "Failed to load NCCL" not in text
 
 
 def _without_stack(error: Exception) -> str:

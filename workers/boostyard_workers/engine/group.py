@@ -28,7 +28,8 @@ class Group:
 
     def join(self, tracker: TrackerAddress) -> None:
         task_id = f"{self.rank:04}"  # The tracker sorts them as text.
-        collective.init(
+        # Only the context finds the NCCL that pip installed. It is never left, so never entered.
+        context = collective.CommunicatorContext(
             dmlc_communicator="rabit",
             dmlc_tracker_uri=tracker.host,
             dmlc_tracker_port=tracker.port,
@@ -36,6 +37,7 @@ class Group:
             dmlc_timeout=NEVER_SECONDS,
             dmlc_retry=1,
         )
+        collective.init(**context.args)
         assert (collective.get_rank(), collective.get_world_size()) == (self.rank, self.size)
         print(f"Joined the tracker at {tracker.host}:{tracker.port} as task {task_id}.")
 

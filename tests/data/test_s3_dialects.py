@@ -1,0 +1,61 @@
+"""What other S3 servers do and SeaweedFS does not, from a stand-in that holds one file."""
+
+import secrets
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from boostyard import DataSpec
+from boostyard_app.messages import Inputs
+from boostyard_workers.data.errors import DataError
+from boostyard_workers.data.formats import Stager
+from boostyard_workers.data.sources import Sources
+from boostyard_workers.data.store import Store
+
+LISTING = b"""<ListBucketResult><KeyCount>1</KeyCount><Contents><Key>lake/a.csv</Key>
+<LastModified>2024-10-01T10:00:00.345Z</LastModified><Size>9000</Size></Contents></ListBucketResult>"""
+REFUSAL = b"<Error><Code>AccessDenied</Code><Message>%s</Message></Error>" % (b"No. " * 100)
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        self._begin(200 if self.path.endswith(".csv") else 404, 9000)
+
+    def do_GET(self):
+        status, body = (200, LISTING) if "list-type" in self.path else (403, REFUSAL)
+        self._begin(status, len(body))
+        self.wfile.write(body)
+
+    def _begin(self, status, length):
+        self.send_response(status)
+        self.send_header("Content-Length", str(length))
+        self.send_header("Last-Modified", "Tue, 01 Oct 2024 10:00:00 GMT")
+        self.end_headers()
+
+
+@pytest.fixture
+def listed(monkeypatch, tmp_path):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")
+        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_REGION"):
+            monkeypatch.setenv(name, "test")
+        root = f"s3://{secrets.token_hex(8)}/lake"
+        sources = Sources(Store(tmp_path.as_uri(), 1), Inputs(data_roots=[root], uploads={}))
+        try:
+            yield sources, sources.list_files([root])
+        finally:
+            server.shutdown()
+
+
+def test_milliseconds_in_a_listing_are_not_a_change(listed):
+    sources, (file,) = listed
+    assert sources.open(file).size() == 9000
+
+
+def test_a_refused_read_is_not_taken_for_an_outage(listed, tmp_path):
+    sources, files = listed
+    stager = Stager(sources, DataSpec(train=files[0].uri, label="y"), [], tmp_path, print)
+    with pytest.raises(DataError, match=r"a\.csv cannot be read.*ACCESS_DENIED"):
+        stager.open_all(files)
