@@ -1,0 +1,40 @@
+"""Time and memory as rows, columns and files each grow tenfold. Jobs train for 10 rounds."""
+
+import shutil
+
+from benchmarks.common import (
+    MIB,
+    PeakMemory,
+    embedded,
+    post_to_model,
+    process_tree,
+    spec_for,
+    write_data,
+)
+
+PAIRS = [
+    [{"rows": 2_000_000, "files": 8}, {"rows": 20_000_000, "files": 80}],
+    [{"rows": 200_000, "files": 8, "width": 100}, {"rows": 200_000, "files": 8, "width": 1000}],
+    [{"rows": 200_000, "files": 200}, {"rows": 2_000_000, "files": 2000}],
+]
+
+
+def measure(cluster, size):
+    folder = write_data(cluster.data_root / "rows", **size)
+    with PeakMemory(process_tree(cluster.processes["serve"].pid)) as peak:
+        seconds, job = post_to_model(cluster, spec_for(folder.as_uri(), 10))
+    cluster.wait_until_idle()
+    shutil.rmtree(folder)
+    print(f"{size}: {seconds:.1f} s, {peak.bytes / MIB:.0f} MiB, {job.result.timings}", flush=True)
+    return seconds, peak.bytes
+
+
+def main():
+    with embedded() as cluster:
+        for pair in PAIRS:
+            before, after = (measure(cluster, size) for size in pair)
+            print(f"  time x {after[0] / before[0]:.1f}, memory x {after[1] / before[1]:.1f}")
+
+
+if __name__ == "__main__":
+    main()

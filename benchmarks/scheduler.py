@@ -1,0 +1,111 @@
+"""A simulation: the real scheduler on Postgres, with workers and ranks that are only rows.
+
+Each job is a gang of 32 ranks that runs for 20 to 40 s. As one ends another is queued.
+"""
+
+import random
+import statistics
+import time
+
+from sqlalchemy import func, select
+
+from boostyard import TrainSpec
+from boostyard.views import JobState, Notice
+from boostyard_app import schema
+from boostyard_app.db import Database, now
+from boostyard_app.logs import configure_logging
+from boostyard_app.messages import DataSize, Inputs
+from boostyard_app.rules.sizing import demand_of
+from boostyard_app.services import attempts, folders, moves, scheduling, workers
+from boostyard_app.settings import Settings
+from boostyard_app.tables import DEFAULT_PROJECT, Job, Rank
+from tests.support.servers import Postgres
+
+RANKS = CPUS_PER_WORKER = 32
+SECONDS = 60
+DATA_SETS = 50
+SPEC = TrainSpec(
+    data={"train": "s3://lake/x", "label": "y"}, resources={"ranks": RANKS, "cpus_per_rank": 1}
+)
+SIMULATED = Notice(code="simulated", message="By the benchmark.")
+
+
+def queue_jobs(db, count):
+    with db.write() as session:
+        at = now(session)
+        for _ in range(count):
+            rows = 1_000_000 * random.randint(1, DATA_SETS)
+            size = DataSize(train_rows=rows, eval_rows=0, features=28, row_cells=28, outputs=1)
+            job_id = folders.new_id("job")
+            job = Job(
+                id=job_id,
+                plan_owner=job_id,
+                project=DEFAULT_PROJECT,
+                kind="train",
+                priority=0,
+                request_sha256="",
+                spec=SPEC.model_dump(mode="json"),
+                created_at=at,
+                inputs=Inputs(data_roots=[], uploads={}),
+                demand=demand_of(SPEC, size),
+            )
+            moves.move(session, job, JobState.QUEUED, SIMULATED, at)
+
+
+def end_job(db, job_id):
+    with db.write() as session:
+        job, at = moves.lock_job(session, job_id), now(session)
+        attempts.close(session, attempts.open_attempt(session, job), "succeeded", at)
+        moves.move(session, job, JobState.SUCCEEDED, SIMULATED, at)
+
+
+def simulate(db, worker_count, job_count):
+    for name in map(str, range(worker_count)):
+        offer = workers.Offer(name, name, "host", 1, CPUS_PER_WORKER, [], 128 << 30, 2, "3.4")
+        workers.register(db, offer)
+    queue_jobs(db, job_count)
+
+    ends, passes, busy_seconds = {}, [], 0.0
+    held = select(func.sum(Rank.cpus)).where(Rank.released_at.is_(None))
+    running = select(Job.id).where(Job.state == JobState.RUNNING)
+    began = None
+    while began is None or time.monotonic() < began + SECONDS:
+        started = time.monotonic()
+        scheduling.schedule(db)
+        passes.append(time.monotonic() - started)
+        at = time.monotonic()
+        began = began or at
+        for job in db.glance(running):
+            if job.id not in ends:
+                ends[job.id] = at + random.uniform(20, 40)
+                busy_seconds += RANKS * max(0, min(ends[job.id], began + SECONDS) - at)
+        assert db.glance(held)[0][0] <= worker_count * CPUS_PER_WORKER
+        time.sleep(max(0, min(ends.values()) - time.monotonic()))
+        due = [job_id for job_id, end in ends.items() if end <= time.monotonic()]
+        for job_id in due:
+            end_job(db, job_id)
+            del ends[job_id]
+        queue_jobs(db, len(due))
+
+    first, *later = passes
+    cpus = worker_count * CPUS_PER_WORKER
+    print(
+        f"{cpus:,} CPUs, {job_count:,} jobs: the first pass {first:.2f} s; "
+        f"{len(later)} later ones: median {statistics.median(later):.3f} s, "
+        f"longest {max(later):.3f} s; use {busy_seconds / (cpus * SECONDS):.1%}",
+        flush=True,
+    )
+
+
+def main():
+    random.seed(0)
+    configure_logging("warning")
+    with Postgres() as postgres:
+        for worker_count, job_count in ((32, 2 * 31), (320, 320 + 10_000)):
+            db = Database(Settings(database_url=postgres.new_database()).database_url)
+            schema.upgrade(db)
+            simulate(db, worker_count, job_count)
+
+
+if __name__ == "__main__":
+    main()
