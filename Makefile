@@ -6,7 +6,7 @@ SERVER ?= $(if $(shell command -v nvidia-smi),server,server-cpu)
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: install demo serve test test-engine test-gpu lint format chaos
+.PHONY: install demo serve test test-engine test-gpu test-install interface lint format chaos bench
 
 install: $(INSTALLED)
 
@@ -26,15 +26,25 @@ test: $(INSTALLED)
 
 # The tests whose outcome can depend on the version of XGBoost.
 test-engine: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -k 'not production' tests/training tests/predicting
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -k 'not production' tests/training tests/predicting tests/promises/test_stored_states.py
 
 test-gpu: $(INSTALLED)
 	$(BIN)/pytest -m gpu
 
+test-install: $(INSTALLED)
+	$(BIN)/pytest -m install -k '$(ONLY)' tests/promises
+
+interface: $(INSTALLED)
+	$(BIN)/python -m tests.promises.interface
+
 chaos: $(INSTALLED)
 	$(BIN)/python -m benchmarks.chaos
 
-# One module of benchmarks/, such as bench-latency.
+bench: $(INSTALLED)
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[bench]'
+	$(BIN)/python -m benchmarks.compare $(ROWS)
+
+# One module of benchmarks/, such as bench-growth.
 bench-%: $(INSTALLED)
 	$(BIN)/python -m benchmarks.$*
 

@@ -4,13 +4,13 @@ from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
+from sqlalchemy import Connection
 
 from boostyard.errors import BoostyardError
 from boostyard_app.db import OUTAGES, Database, describe, lock_cluster
 
 
 def upgrade(db: Database) -> None:
-    config = _config()
     try:
         with db.write() as session:
             lock_cluster(session)  # Replicas may each run `migrate` at the same moment.
@@ -19,8 +19,7 @@ def upgrade(db: Database) -> None:
                     "SET LOCAL idle_in_transaction_session_timeout = 0"
                 )
             _refuse_newer(MigrationContext.configure(session.connection()).get_current_revision())
-            config.attributes["connection"] = session.connection()
-            command.upgrade(config, "head")
+            command.upgrade(alembic_config(session.connection()), "head")
     except OUTAGES as error:
         raise _unreachable(db, error) from None
 
@@ -32,7 +31,7 @@ def check(db: Database) -> None:
     except OUTAGES as error:
         raise _unreachable(db, error) from None
     _refuse_newer(found)
-    if found != ScriptDirectory.from_config(_config()).get_current_head():
+    if found != _scripts().get_current_head():
         raise BoostyardError(
             "schema_outdated",
             f"The database at {db.url} does not have this version's tables. "
@@ -41,14 +40,18 @@ def check(db: Database) -> None:
 
 
 def _refuse_newer(found: str | None) -> None:
-    known = {script.revision for script in ScriptDirectory.from_config(_config()).walk_revisions()}
+    known = {script.revision for script in _scripts().walk_revisions()}
     if found is not None and found not in known:
         message = f"A newer Boostyard migrated this database (to {found}). Upgrade this one."
         raise BoostyardError("schema_newer", message)
 
 
-def _config() -> Config:
-    config = Config()
+def _scripts() -> ScriptDirectory:
+    return ScriptDirectory.from_config(alembic_config())
+
+
+def alembic_config(connection: Connection | None = None) -> Config:
+    config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", "boostyard_migrations:")
     return config
 

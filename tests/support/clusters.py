@@ -20,6 +20,8 @@ MARK = "TEST_CLUSTER"
 
 
 class Cluster:
+    python = sys.executable
+
     def __init__(self, folder, **settings):
         self.folder = Path(folder)
         self.data_root = self.folder / "data"
@@ -57,7 +59,7 @@ class Cluster:
 
     def run(self, *arguments, **options):
         return subprocess.run(
-            [sys.executable, "-m", "boostyard", *map(str, arguments)],
+            [self.python, "-m", "boostyard", *map(str, arguments)],
             **{"env": self.environment, "cwd": self.folder, **options},
             capture_output=True,
             text=True,
@@ -65,7 +67,7 @@ class Cluster:
         )
 
     def spawn(self, name, *arguments, environment=None, prefix=()):
-        command = [*prefix, sys.executable, "-m", "boostyard", *arguments]
+        command = [*prefix, self.python, "-m", "boostyard", *arguments]
         return self.spawn_command(name, command, environment)
 
     def spawn_command(self, name, command, environment=None):

@@ -16,7 +16,7 @@ COMMANDS = (
 )
 
 
-def main() -> None:
+def create_app() -> typer.Typer:
     app = typer.Typer(
         help="Train XGBoost models across machines.",
         no_args_is_help=True,
@@ -27,8 +27,12 @@ def main() -> None:
     for command in COMMANDS:
         app.command()(command)
     app.add_typer(keys.app, name="keys")
+    return app
+
+
+def main() -> None:
     try:
-        app(prog_name="boostyard")
+        create_app()(prog_name="boostyard")
     except BoostyardError as error:
         print(printable(f"Error: {error}"), file=sys.stderr)
         sys.exit(EXIT_CODES.get(error.code, 1))

@@ -1,0 +1,66 @@
+"""Stores what this version leaves on disk. Run it before a release that changes a stored format."""
+
+import shutil
+import sqlite3
+import tarfile
+from contextlib import closing
+from importlib.metadata import version
+from pathlib import Path
+
+from tests.support.clusters import Embedded
+from tests.support.faults import held_at
+from tests.support.jobs import wait_for_reason
+from tests.support.tables import mixed, predict_spec, spec_for, tune_spec
+
+ARCHIVES = Path(__file__).with_name("states")
+FOLDER = Path("/tmp/boostyard")
+"""Its name stays in the stored URIs."""
+
+KEY = "the-key-of-the-stored-state"
+ROUNDS, CANCELLED_AFTER = 12, 4
+
+
+def fill(cluster):
+    client = cluster.client
+    mixed(300).to_csv(FOLDER / "rows.csv", index=False)
+    uri = client.upload(FOLDER / "rows.csv").uri
+    client.put_project("default", quotas={"cpus": 8})
+    train = spec_for(
+        uri,
+        rounds=ROUNDS,
+        params={"max_depth": 3, "colsample_bytree": 0.8},
+        data={"validation_fraction": 0.2},
+        checkpoint={"every_rounds": CANCELLED_AFTER},
+    )
+    trained = cluster.train(train | {"name": "trained", "metadata": {"owner": "risk"}})
+    cluster.train(predict_spec(trained, uri, name="predicted"))
+    cluster.train(tune_spec(spec_for(uri, ranks=1, rounds=3), name="tuned", trials=2, folds=2))
+
+    cancelled = held_at(cluster, train | {"name": "cancelled"}, "round-8", CANCELLED_AFTER)
+    client.cancel(cancelled.id)
+    cluster.wait_until_idle()
+    too_big = train | {"name": "queued", "resources": {"ranks": 3, "cpus_per_rank": 1}}
+    wait_for_reason(cluster, client.submit(too_big), "exceeds_cluster")
+
+
+def main():
+    FOLDER.mkdir()
+    try:
+        with Embedded(FOLDER, cpus=2, first_key=KEY) as cluster:
+            fill(cluster)
+            cluster.processes["serve"].terminate()
+            cluster.processes["serve"].wait()
+        with closing(sqlite3.connect(FOLDER / "state/boostyard.db")) as database:
+            database.execute("VACUUM")
+        ARCHIVES.mkdir(exist_ok=True)
+        with tarfile.open(ARCHIVES / f"{version('boostyard')}.tar.xz", "x:xz") as archive:
+            for name in ("state/boostyard.db", "state/objects", "rows.csv"):
+                archive.add(
+                    FOLDER / name, name, filter=lambda each: None if each.isfifo() else each
+                )
+    finally:
+        shutil.rmtree(FOLDER)
+
+
+if __name__ == "__main__":
+    main()

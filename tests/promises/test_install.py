@@ -1,0 +1,52 @@
+"""Plain pip, into a fresh environment outside the checkout. `make test-install` runs these."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.clusters import Embedded
+from tests.support.servers import find_program
+
+ROOT = Path(__file__).parents[2]
+
+pytestmark = [pytest.mark.install, pytest.mark.timeout(900)]
+
+
+@pytest.fixture(params=["wheel", "git"])
+def package(request, tmp_path):
+    if request.param == "git":
+        return f"git+{ROOT.as_uri()}"
+    building = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path / "dist"]
+    subprocess.run(building, cwd=ROOT, check=True)
+    return next((tmp_path / "dist").glob("*.whl")).as_uri()
+
+
+@pytest.mark.parametrize("python", ["python3.11", "python3.12"])
+def test_it_works_as_installed(python, package, embedded, tmp_path):
+    base = find_program(python, "micromamba install -p .tools -c conda-forge python=3.12")
+    subprocess.run([base, "-m", "venv", tmp_path / "venv"], check=True)
+    own = Embedded(tmp_path)
+    own.python = tmp_path / "venv/bin/python"
+    own.environment.pop("PYTHONPATH", None)
+    training = ["train", ROOT / "examples/churn.csv", "--label", "Churn", "--ranks", 2]
+
+    def install(requirement):
+        pip = [own.python, "-m", "pip", "install", "--quiet", f"{requirement} @ {package}"]
+        subprocess.run(pip, env=own.environment, check=True)
+
+    install("boostyard")
+    assert "needs Boostyard's [server] extra" in own.run("serve", "--port", 0).stderr
+    assert own.run(*training, "--url", embedded.url, "-o", "theirs.ubj").returncode == 0
+
+    install("boostyard[server-cpu]")
+    assert "is up to date" in own.run("migrate").stdout
+    with own:
+        assert own.run(*training, "--url", own.url, "-o", "own.ubj").returncode == 0
+        (job,) = own.client.jobs()
+        assert [rank.rows for rank in job.attempts[0].ranks] == [1000, 1000]
+        for page in ("/", "/docs"):
+            assets = re.findall(r'(?:src|href)="([^"#]+\.\w+)"', own.http.get(page).text)
+            assert {own.http.get(asset).status_code for asset in assets} == {200}

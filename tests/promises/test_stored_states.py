@@ -1,0 +1,95 @@
+"""What each release stored opens whole in this one. Never change a file in `states`."""
+
+import tarfile
+
+import numpy as np
+import pandas as pd
+import pytest
+from alembic import command
+from sqlalchemy import MetaData, create_engine, text
+
+from boostyard_app import schema
+from tests.promises.stored_state import ARCHIVES, CANCELLED_AFTER, KEY, ROUNDS
+from tests.support.clusters import Embedded
+from tests.support.ledger import database_of
+from tests.support.tables import booster_of, output_of, predict, scored
+
+RELEASES = sorted(ARCHIVES.iterdir())
+
+
+def copy_rows(source_url, target):
+    """Give PostgreSQL the same rows, under the schema that they were stored with."""
+    old, new = MetaData(), MetaData()
+    with create_engine(source_url).connect() as source, target.engine.begin() as connection:
+        revision = source.scalar(text("SELECT version_num FROM alembic_version"))
+        command.upgrade(schema.alembic_config(connection), revision)
+        connection.execute(text("SET LOCAL TIME ZONE 'UTC'"))
+        old.reflect(source)
+        new.reflect(connection)
+        for table in new.sorted_tables:
+            connection.execute(table.delete())
+            for row in source.execute(old.tables[table.name].select()).mappings():
+                present = {name: value for name, value in row.items() if value is not None}
+                connection.execute(table.insert(), present)
+            if (serial := table.autoincrement_column) is not None:
+                sequence = f"pg_get_serial_sequence('{table.name}', '{serial.name}')"
+                connection.execute(
+                    text(f"SELECT setval({sequence}, max({serial.name})) FROM {table.name}")
+                )
+
+
+@pytest.fixture(scope="module", params=RELEASES, ids=lambda path: path.name)
+def archive(request):
+    return request.param
+
+
+@pytest.fixture(scope="module", params=["sqlite", "postgres"])
+def old(request, archive, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stored")
+    with tarfile.open(archive) as stored:
+        stored.extractall(folder, filter="data")
+    cluster = Embedded(folder, first_key=KEY)
+    if request.param == "postgres":
+        source_url = cluster.database_url
+        cluster.database_url = request.getfixturevalue("postgres").new_database()
+        cluster.environment["BOOSTYARD_DATABASE_URL"] = cluster.database_url
+        copy_rows(source_url, database_of(cluster))
+    with cluster:
+        cluster.jobs = {job.name: job for job in cluster.client.jobs(top_level=True)}
+        cluster.rows = pd.read_csv(folder / "rows.csv")
+        cluster.chances = output_of(cluster, cluster.jobs["predicted"])["probability_Yes"]
+        yield cluster
+
+
+def assert_scores_as_before(old, job):
+    np.testing.assert_allclose(predict(booster_of(old, job), old.rows), old.chances, atol=1e-6)
+
+
+def test_its_records_are_all_there(old):
+    client, trained = old.client, old.jobs["trained"]
+    assert (trained.state, trained.metadata) == ("succeeded", {"owner": "risk"})
+    assert client.metrics(trained.id).rounds == list(range(1, ROUNDS + 1))
+    assert [each.round for each in client.checkpoints(trained.id)] == [4, 8, 12]
+    assert [event.code for event in client.events(trained.id)][-1] == "completed"
+    assert any("Loaded" in line.message for line in client.logs(trained.id))
+    assert [trial.state for trial in client.trials(old.jobs["tuned"].id)] == ["succeeded"] * 2
+    assert client.project("default").quotas.cpus == 8
+    assert len(old.chances) == len(old.rows) == 300
+
+
+def test_its_models_predict_as_they_did(old):
+    (dataset,) = old.client.datasets()
+    again = scored(old, old.jobs["trained"], dataset.uri)
+    np.testing.assert_allclose(again["probability_Yes"], old.chances, atol=1e-6)
+    assert_scores_as_before(old, old.jobs["trained"])
+    assert set(scored(old, old.jobs["tuned"], dataset.uri)["prediction"]) == {"Yes", "No"}
+
+
+def test_its_cancelled_job_resumes_from_the_checkpoint(old):
+    job = old.client.wait(old.client.resume(old.jobs["cancelled"].id).id)
+    assert (job.attempts[0].start_round, job.result.rounds) == (CANCELLED_AFTER, ROUNDS)
+    assert_scores_as_before(old, job)
+
+
+def test_its_queued_job_trains_from_the_stored_plan(old):
+    assert_scores_as_before(old, old.client.wait(old.jobs["queued"].id))
