@@ -2,14 +2,14 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any, Concatenate, Literal, ParamSpec, Self
 
 import httpx
 
-from boostyard import calls, routes, transfers, waiting
+from boostyard import calls, endings, routes, transfers, waiting
 from boostyard.calls import Answer, Call, Endpoint, Listing
 from boostyard.errors import BoostyardError
 from boostyard.views import Dataset, Job
@@ -151,12 +151,16 @@ class AsyncClient:
         path: str | os.PathLike[str],
         *,
         output: str = "prediction",
+        eval_metric: list[str] | None = None,
+        resources: Mapping[str, Any] | None = None,
         **data: Any,
     ) -> Job:
         """Score a URI, file or table with a model, and save the output. `data` are its fields."""
+        endings.predictions_format(Path(path))  # Refuses before the work, not after it.
         is_uri = isinstance(source, str) and "://" in source
         data["input"] = source if is_uri else (await self.upload(source)).uri
-        job = await self.submit({"kind": "predict", "model": model, "data": data, "output": output})
+        how = {"output": output, "eval_metric": eval_metric, "resources": dict(resources or {})}
+        job = await self.submit({"kind": "predict", "model": model, "data": data, **how})
         job = await self.wait(job.id)
         await self.download_predictions(job.id, path)
         return job

@@ -2,14 +2,14 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any, Concatenate, Literal, ParamSpec, Self
 
 import httpx
 
-from boostyard import calls, routes, transfers, waiting
+from boostyard import calls, endings, routes, transfers, waiting
 from boostyard.calls import Answer, Call, Endpoint, Listing
 from boostyard.errors import BoostyardError
 from boostyard.views import Dataset, Job
@@ -149,12 +149,16 @@ class Client:
         path: str | os.PathLike[str],
         *,
         output: str = "prediction",
+        eval_metric: list[str] | None = None,
+        resources: Mapping[str, Any] | None = None,
         **data: Any,
     ) -> Job:
         """Score a URI, file or table with a model, and save the output. `data` are its fields."""
+        endings.predictions_format(Path(path))  # Refuses before the work, not after it.
         is_uri = isinstance(source, str) and "://" in source
         data["input"] = source if is_uri else self.upload(source).uri
-        job = self.submit({"kind": "predict", "model": model, "data": data, "output": output})
+        how = {"output": output, "eval_metric": eval_metric, "resources": dict(resources or {})}
+        job = self.submit({"kind": "predict", "model": model, "data": data, **how})
         job = self.wait(job.id)
         self.download_predictions(job.id, path)
         return job

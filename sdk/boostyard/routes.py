@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from pydantic import BaseModel
 
+from boostyard import endings
 from boostyard.calls import Call, Listing
 from boostyard.specs import AnySpec
 from boostyard.views import (
@@ -122,13 +123,12 @@ def trials(job_id: str) -> Listing[Trial]:
 
 
 def model(job_id: str, target: Path, format: str | None, round: int | None) -> Call[None]:
-    # XGBoost picks its parser by the file's ending.
-    query = {"format": format or ("json" if target.suffix == ".json" else "ubj"), "round": round}
+    query = {"format": format or endings.model_format(target), "round": round}
     return Call("GET", _path("jobs", job_id, "model"), _nothing, query)
 
 
 def predictions(job_id: str, target: Path, format: str | None) -> Call[None]:
-    query = {"format": format or ("csv" if target.suffix.lower() == ".csv" else "parquet")}
+    query = {"format": format or endings.predictions_format(target)}
     return Call("GET", _path("jobs", job_id, "predictions"), _nothing, query)
 
 

@@ -6,15 +6,18 @@ from collections.abc import Iterable
 MOST_NAMES_LISTED = 12
 
 
+def nearest(wrong: str, names: Iterable[str]) -> str | None:
+    by_folded = {name.casefold(): name for name in names}
+    close = difflib.get_close_matches(wrong.casefold(), by_folded, n=1)
+    return by_folded[close[0]] if close else None
+
+
 def suggest(wrong: str, names: Iterable[str]) -> str:
     """Return a sentence that offers the nearest of `names`, or else lists some of them."""
-    by_folded = {name.casefold(): name for name in names}
-    nearest = difflib.get_close_matches(wrong.casefold(), by_folded, n=1)
-    if nearest:
-        return f"Did you mean {by_folded[nearest[0]]!r}?"
-    if not by_folded:
-        return "There are none to choose from."
-    return f"Choose from {listing(by_folded.values())}."
+    choices = list(names)
+    if meant := nearest(wrong, choices):
+        return f"Did you mean {meant!r}?"
+    return f"Choose from {listing(choices)}." if choices else "There are none to choose from."
 
 
 def listing(values: Iterable[object]) -> str:

@@ -88,3 +88,23 @@ def test_predict_saves_scores_and_show_explains(train, embedded, tmp_path):
 def test_with_no_service_it_says_how_to_start_one(train):
     failed = train("churn.csv", "--label", "Churn", url=f"http://127.0.0.1:{free_port()}")
     assert "boostyard serve" in failed.stderr
+
+
+def test_training_goes_on_from_a_local_model_file(train, tmp_path):
+    train("churn.csv", "--label", "Churn", "--rounds", "3", "-o", "old.ubj")
+
+    done = train("churn.csv", "--label", "Churn", "--rounds", "5", "--init-model", "old.ubj")
+
+    assert done.returncode == 0, done.stderr
+    old, new = (xgboost.Booster(model_file=tmp_path / name) for name in ("old.ubj", "model.ubj"))
+    assert (new.get_dump()[:3], new.num_boosted_rounds()) == (old.get_dump(), 5)
+
+
+def test_an_ending_that_would_mislead_is_refused_before_any_work(train):
+    nowhere = f"http://127.0.0.1:{free_port()}"
+
+    model = train("churn.csv", "--label", "Churn", "-o", "model.pkl", url=nowhere)
+    scores = train("job_1", "churn.csv", "-o", "scores.xlsx", command="predict", url=nowhere)
+
+    assert "saved as .ubj or .json" in model.stderr
+    assert "saved as .csv or .parquet" in scores.stderr

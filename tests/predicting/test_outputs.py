@@ -4,11 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.support.jobs import failure_of
+from tests.support.jobs import failure_of, warnings_of
 from tests.support.tables import (
     auc,
     booster_of,
     mixed,
+    numbers,
     output_of,
     predict,
     predict_spec,
@@ -165,3 +166,21 @@ def test_predicting_has_its_own_device(embedded, device, ranks):
             expected, abs=1e-3
         )
     assert scored(embedded, job, uri).prediction.to_numpy() == pytest.approx(predict(booster, NEW))
+
+
+def test_metrics_are_weighted_when_asked_and_say_so_when_not(embedded):
+    frame = numbers(500).assign(w=np.arange(500) % 7)
+    uri = put(embedded, frame)
+    model = embedded.train(spec_for(uri, "y", data={"weight": "w"}))
+
+    weighted = embedded.train(predict_spec(model, uri, data={"label": "y", "weight": "w"}))
+    plain = embedded.train(predict_spec(model, uri, data={"label": "y"}))
+    negative = predict_spec(
+        model, put(embedded, frame.assign(w=-1)), data={"label": "y", "weight": "w"}
+    )
+
+    errors = output_of(embedded, weighted).prediction - frame.y
+    assert weighted.result.metrics["mae"] == pytest.approx(np.average(abs(errors), weights=frame.w))
+    assert plain.result.metrics["mae"] == pytest.approx(abs(errors).mean())
+    assert (weighted.warnings, list(warnings_of(plain))) == ([], ["no_weight"])
+    assert failure_of(embedded, negative).error.code == "bad_weight"

@@ -199,9 +199,13 @@ def _store(
 
 
 def _checkpoints_to_resume(session: Session, job_id: str) -> Sequence[Checkpoint]:
-    state = session.scalar(select(Job.state).where(Job.id == job_id))
-    if state is None:
+    found = session.execute(select(Job.kind, Job.state).where(Job.id == job_id)).first()
+    if found is None:
         raise moves.no_such_job(job_id)
+    kind, state = found
+    if kind != "train":
+        message = f"Only a train job can be resumed. Submit this {kind} job again."
+        raise Conflict("job_not_resumable", message)
     if state not in (JobState.FAILED, JobState.CANCELLED):
         message = f"Only a failed or cancelled job can be resumed, and this one is {state}."
         raise Conflict("job_not_resumable", message)

@@ -65,8 +65,15 @@ def checked(kind: type[Checked], request: dict[str, Any]) -> Checked:
     try:
         return kind.model_validate(request)
     except ValidationError as error:
-        problems = [f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()]
+        problems = [
+            f"{'.'.join(map(str, each['loc']))}: {each['msg'].removeprefix('Value error, ')}"
+            for each in error.errors()
+        ]
         raise BoostyardError("invalid_spec", " ".join(problems)) from None
+
+
+def is_model_file(model: str) -> bool:
+    return "://" not in model and (Path(model).is_file() or not model.startswith("job_"))
 
 
 def uri_of(client: Client, source: str) -> str:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import boostyard
+from boostyard import endings
 from boostyard.cli import common, following
 
 
@@ -29,7 +30,8 @@ def predict(
 ) -> None:
     """Score a file with a model, and save the scores."""
     common.check_folder_of(output)
-    is_file = "://" not in model and (Path(model).is_file() or not model.startswith("job_"))
+    endings.predictions_format(output)
+    is_file = common.is_model_file(model)
     request: dict[str, Any] = {
         "name": Path(data).name,
         "model": Path(model).absolute().as_uri() if is_file else model,

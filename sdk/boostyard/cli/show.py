@@ -1,9 +1,13 @@
 """`boostyard show`: what became of a job."""
 
 import json
+from typing import TYPE_CHECKING
 
 import boostyard
 from boostyard.cli import common
+
+if TYPE_CHECKING:
+    from boostyard.views import Goal
 
 TOP_FEATURES = 10
 
@@ -32,9 +36,23 @@ def summary_of(client: "boostyard.Client", job: "boostyard.Job") -> list[str]:
         lines.append(", ".join(f"{count} {state}" for state, count in result.trial_states.items()))
         lines.append(f"Trial {best.number} was best, with {score}: {json.dumps(best.params)}")
         result = client.job(best.job_id).result
+    elif job.goal:
+        lines += _best_so_far(client, job, job.goal)
     if isinstance(result, boostyard.TrainResult):
         lines.append(f"The model has {result.rounds} rounds ({result.stop_reason}).")
         lines += [common.describe({name: scores}) for name, scores in result.metrics.items()]
         ranked = sorted(result.importance.items(), key=lambda pair: -pair[1])[:TOP_FEATURES]
         lines += ["Top features:", *(f"{share:7.1%}  {name}" for name, share in ranked if share)]
     return lines + [f"Warning: {warning.message}" for warning in job.warnings]
+
+
+def _best_so_far(client: "boostyard.Client", job: "boostyard.Job", goal: "Goal") -> list[str]:
+    scored = [trial for trial in client.trials(job.id) if trial.score is not None]
+    if not scored:
+        return []
+    pick = max if goal.direction == "maximize" else min
+    best = pick(scored, key=lambda trial: trial.score or 0)
+    score = common.describe({job.spec["eval_set"]: {goal.metric: best.score}})
+    return [
+        f"Trial {best.number} ({best.job_ids[0]}) leads, with {score}: {json.dumps(best.params)}"
+    ]

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import boostyard
+from boostyard import endings
 from boostyard.cli import common, following
 
 
@@ -30,6 +31,9 @@ def train(
     early_stopping: Annotated[
         int | None, typer.Option(help="Stop after this many rounds without improvement.")
     ] = None,
+    init_model: Annotated[
+        str | None, typer.Option(help="Go on from a job's model, a model file or a URI.")
+    ] = None,
     ranks: common.Ranks = None,
     set_: common.Fields = None,
     as_json: common.AsJson = False,
@@ -37,7 +41,10 @@ def train(
 ) -> None:
     """Upload a file, train on it, and save the model."""
     common.check_folder_of(output)
+    endings.model_format(output)
+    model_file = init_model if init_model and common.is_model_file(init_model) else None
     request: dict[str, Any] = {
+        "init_model": Path(model_file).absolute().as_uri() if model_file else init_model,
         "name": Path(data).name,
         "data": {
             "train": data,
@@ -55,6 +62,8 @@ def train(
     spec = common.checked(boostyard.TrainSpec, request)  # Before a long upload.
 
     with boostyard.Client(url) as client:
+        if model_file:
+            spec.init_model = client.upload(model_file).uri
         spec.data.train = common.uri_of(client, data)
         if valid:
             spec.data.evals["valid"] = common.uri_of(client, valid)

@@ -28,6 +28,8 @@ class PredictDataSpec(Spec):
     """Columns to copy to the output, such as an id."""
     label: Columns | None = None
     """With it, the job also reports metrics."""
+    weight: Column | None = None
+    """Each row's weight in the metrics. With `qid`, its query's."""
     qid: Column | None = None
     """The query of each row, for ranking metrics."""
     base_margin: Columns | None = None
@@ -39,8 +41,9 @@ class PredictDataSpec(Spec):
     def _check_columns(self) -> Self:
         if len(set(self.keep)) < len(self.keep):
             refuse({"keep": "Name each column once."})
-        if self.qid and not self.label:
-            refuse({"qid": "It serves the metrics alone, so it needs data.label."})
+        for field in ("qid", "weight"):
+            if getattr(self, field) and not self.label:
+                refuse({field: "It serves the metrics alone, so it needs data.label."})
         self.as_data_spec()
         return self
 

@@ -36,6 +36,13 @@ class DimensionSpec(Spec):
     loguniform: Range | None = _left_out_if_none()
     int: WholeRange | None = _left_out_if_none()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _explain_bare_values(cls, given: Any) -> Any:
+        if not isinstance(given, dict | cls):
+            raise ValueError('Say what the values are, as in {"choice": [3, 6]} or {"int": [3, 6]}')
+        return given
+
     @model_validator(mode="after")
     def _check_range(self) -> Self:
         given = self.model_dump()

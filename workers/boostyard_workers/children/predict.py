@@ -5,7 +5,6 @@ Rank 0 then waits until the database has every part, and finishes the job.
 
 import os
 import time
-from collections import Counter
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -82,7 +81,7 @@ class _Predicting:
         batches, copied = pieces.read(piece, self._encoder, self._copied, self._sources)
         self._errand.scratch.mkdir(parents=True, exist_ok=True)
         path, writer, position = self._errand.scratch / "part", None, 0
-        margins, labels, step = [], [], self._predictor.batch_rows
+        facts, step = [], self._predictor.batch_rows
         for batch in batches:
             for rows in (batch[start : start + step] for start in range(0, len(batch), step)):
                 kept = {
@@ -98,8 +97,7 @@ class _Predicting:
                 writer.write_table(table)
                 position += len(rows)
                 if self._spec.data.label:
-                    margins.append(self._predictor.margins(rows))
-                    labels.append(rows.roles["label"])
+                    facts.append(self._predictor.facts(rows))
         assert writer is not None
         writer.close()
         if piece.file:  # It may have been replaced while it was read.
@@ -108,26 +106,27 @@ class _Predicting:
         key = self._part_key(number)
         counts = piece.counts or self._encoder.take_counts()
         if self._spec.data.label:
-            counts |= self._store_facts(
-                key, np.concatenate(margins), np.concatenate(labels), copied
-            )
+            counts |= self._store_facts(key, facts, copied)
         content = self._store.put_file(key, path)
         return messages.OutputPart(number=number, rows=piece.rows, content=content, counts=counts)
 
-    def _store_facts(self, part_key: str, margins: Any, labels: Any, copied: Any) -> pieces.Counts:
+    def _store_facts(
+        self, part_key: str, batches: list[dict[str, Any]], copied: Any
+    ) -> pieces.Counts:
         """What rank 0 needs of this part for the metrics."""
         roles = self._plan.columns.roles
+        facts = {name: np.concatenate([each[name] for each in batches]) for name in batches[0]}
         columns = {
             name: pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
-            for name, values in (("margin", margins), ("label", labels))
+            for name, values in facts.items()
         }
         if "qid" in roles:
             columns["qid"] = copied[roles["qid"][0].name]
         sink = pa.BufferOutputStream()
         pq.write_table(pa.table(columns), sink, write_page_checksum=True)
         self._store.put(_facts_key(part_key), sink.getvalue().to_pybytes())
-        unlabelled = Counter({roles["label"][0].name: int(np.isnan(labels).any(axis=1).sum())})
-        return {"labels_dropped": dict(+unlabelled)}
+        unlabelled = int(np.isnan(facts["label"]).any(axis=1).sum())
+        return {"labels_dropped": {roles["label"][0].name: unlabelled} if unlabelled else {}}
 
     def _finish(self) -> None:
         keys = [self._part_key(number) for number in range(len(self._plan.pieces))]
@@ -158,7 +157,8 @@ class _Predicting:
         )
         facts = {
             name: table[name].combine_chunks().flatten().to_numpy().reshape(len(table), -1)
-            for name in ("margin", "label")
+            for name in table.column_names
+            if name != "qid"
         }
         queries = table["qid"] if "qid" in table.column_names else None
         return predicting.metrics_of(self._model, self._spec.eval_metric, facts, queries)

@@ -25,7 +25,7 @@ def plan_predicting(
     spec: PredictSpec, model: GivenModel, stored_model: StoredObject, at: Workplace
 ) -> tuple[pieces.PredictPlan, DataSize]:
     data, keep, store = spec.data_spec, spec.data.keep, at.sources.store
-    tables = planning.open_tables(data, at, [*model.known.names(), *keep])[TRAIN_SET]
+    tables = planning.open_tables(data, at, model.known, keep)[TRAIN_SET]
     if is_libsvm(tables[0]):  # It always has labels, and `data.label` only asks for the metrics.
         data = data.model_copy(update={"label": None, "qid": None})
     schema = schema_for_model(data, model.known, tables, keep, at.warn)
@@ -33,6 +33,8 @@ def plan_predicting(
         schema.roles = {role: each for role, each in schema.roles.items() if role == "base_margin"}
     if "base_margin" in model.roles and "base_margin" not in schema.roles:
         at.warn("no_base_margin", "The model was trained on a base margin. Set data.base_margin.")
+    if spec.data.label and "weight" in model.roles and not spec.data.weight:
+        at.warn("no_weight", "The model was trained on weights. To weigh metrics, set data.weight.")
     _try_predicting(spec, model, schema)
 
     query = [each.name for each in schema.roles.get("qid", [])]
@@ -72,8 +74,7 @@ def _try_predicting(spec: PredictSpec, model: GivenModel, schema: Schema) -> Non
     try:
         names = list(predictor.columns(rows))
         if spec.data.label:
-            facts = {"margin": predictor.margins(rows), "label": roles["label"]}
-            predicting.metrics_of(model, spec.eval_metric, facts, None)
+            predicting.metrics_of(model, spec.eval_metric, predictor.facts(rows), None)
     except XGBoostError as error:
         message = f"XGBoost cannot give this output or metric for the model: {xgboost_text(error)}"
         raise BoostyardError("invalid_params", message) from error

@@ -41,7 +41,16 @@ class _Header:
 
 
 class CsvReader:
-    def __init__(self, options: CsvSpec, anchors: Sequence[str], scratch: Path, warn: Warn) -> None:
+    def __init__(
+        self,
+        options: CsvSpec,
+        anchors: Sequence[str],
+        verbatim: set[str],
+        scratch: Path,
+        warn: Warn,
+    ) -> None:
+        """`null_values` do not touch the `verbatim` columns."""
+        self._verbatim = verbatim
         self._options = options
         self._anchors = anchors
         self._scratch = scratch
@@ -148,12 +157,16 @@ class CsvReader:
         columns = {f"c{at}": "VARCHAR" for at in range(len(schema))}
         arguments = {"path": str(body), "delimiter": header.delimiter, "columns": columns}
         blank = pa.array(["", *(value.strip() for value in self._options.null_values)])
+        blanks = [blank[:1] if column in self._verbatim else blank for column in schema.names]
         try:
             relation: Any = self._duckdb.sql(query, params=arguments)
             for batch in relation.to_arrow_reader(max(1, BATCH_CELLS // len(schema))):
                 cells = [_unpadded(column) for column in batch.columns]
                 has_text = [pc.fill_null(pc.not_equal(column, ""), False) for column in cells]
-                cells = [pc.if_else(pc.is_in(each, blank), None, each) for each in cells]
+                cells = [
+                    pc.if_else(pc.is_in(each, missing), None, each)
+                    for each, missing in zip(cells, blanks, strict=True)
+                ]
                 yield pa.record_batch(cells, schema).filter(functools.reduce(pc.or_, has_text))
         except (duckdb.InvalidInputException, OSError) as error:
             lines_above = (self._options.skip_rows or 0) + header.end

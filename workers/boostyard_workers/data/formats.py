@@ -42,15 +42,22 @@ FOREIGN_FORMATS = {
 
 class Stager:
     def __init__(
-        self, sources: Sources, data: DataSpec, expected: Sequence[str], scratch: Path, warn: Warn
+        self,
+        sources: Sources,
+        data: DataSpec,
+        expected: Sequence[str],
+        scratch: Path,
+        warn: Warn,
+        kept: Sequence[str] = (),
     ) -> None:
-        """`expected` are further columns by which a CSV header can be recognised."""
+        """`expected` are a model's features, and `kept` the columns to copy to its output."""
         self._sources = sources
         self._data = data
         self._scratch = scratch
         roles = [name for names in data.roles().values() for name in names]
-        self._anchors = [*roles, *(data.features or []), *expected]
-        self._csv = CsvReader(data.csv, self._anchors, scratch, warn)
+        used = [*roles, *(data.features or []), *expected]
+        self._anchors = [*used, *kept]
+        self._csv = CsvReader(data.csv, self._anchors, set(kept) - set(used), scratch, warn)
         scratch.mkdir(parents=True, exist_ok=True)
 
     def open_all(self, files: Sequence[SourceFile]) -> list[Table]:

@@ -9,7 +9,7 @@ from boostyard.spelling import listing
 from boostyard_workers.data import census, schemas
 from boostyard_workers.data.errors import DataError, Warn
 from boostyard_workers.data.kinds import NUMERIC
-from boostyard_workers.data.plan import Column, Kind, Role, Schema
+from boostyard_workers.data.plan import Column, CsvHabits, Kind, Role, Schema
 from boostyard_workers.data.tables import Table
 
 CLASS_KINDS = {str: Kind.TEXT, bool: Kind.BOOLEAN, int: Kind.INTEGER}
@@ -21,6 +21,7 @@ class KnownColumns:
     """None for a model whose features have no names."""
     width: int
     classes: list[Any] | None
+    csv: CsvHabits
 
     def names(self) -> list[str]:
         return [
@@ -61,20 +62,28 @@ def _named_schema(
         )
 
     needed = [*role_names, *(each.name for each in features)]
-    typer = schemas.Typer(data, tables, needed, remedy="The model needs all its features.")
+    typer = schemas.Typer(
+        known.csv.applied_to(data), tables, needed, remedy="The model needs all its features."
+    )
     found = typer.kinds(tables, roles.get("qid", []), [])
     for column in features:
         if column.categories is None and column.kind in (*NUMERIC, Kind.EMPTY):
             kinds = (*NUMERIC, *([Kind.VECTOR] if known.features is None else []))
             column.kind = found[column.name] if found[column.name] in kinds else Kind.NUMBER
     role_columns = {
-        role: [Column(name=name, kind=_role_kind(role, found[name], known)) for name in names]
+        role: [_role_column(role, name, found[name], known) for name in names]
         for role, names in roles.items()
     }
     schema = Schema(
         features=features, roles=role_columns, infinite_as_missing=data.infinite_as_missing
     )
-    typer.fit_files_to({column.name: column.kind for column in schema.columns()})
+    schema.csv = typer.fit_files_to({each.name: each.kind for each in schema.columns()}, known.csv)
+    if known.csv.null_values and (typed := [table for table in tables if not table.is_csv]):
+        warn(
+            "null_values_not_applied",
+            f"The model took {listing(known.csv.null_values)} in CSV for missing. "
+            f"{typed[0].file.name} is not CSV, so only its nulls are.",
+        )
 
     if known.features is None:
         for column in features:
@@ -93,10 +102,16 @@ def _as_held(column: Column, table: Table) -> list[Column]:
     return [column.model_copy()]
 
 
-def _role_kind(role: Role, found: Kind, known: KnownColumns) -> Kind:
-    if role == "label" and known.classes:
-        return CLASS_KINDS[type(known.classes[0])]
-    return found if role == "qid" or found in NUMERIC else Kind.NUMBER
+def _role_column(role: Role, name: str, found: Kind, known: KnownColumns) -> Column:
+    if role != "label" or not known.classes:
+        return Column(name=name, kind=found if role == "qid" or found in NUMERIC else Kind.NUMBER)
+    kind = CLASS_KINDS[type(known.classes[0])]
+    if found is Kind.TEXT and kind is Kind.INTEGER:
+        raise _mismatch(
+            f"The label {name!r} holds text, but the model's classes are "
+            f"{listing(known.classes)}. Write the labels as it was trained on them."
+        )
+    return Column(name=name, kind=kind)
 
 
 def check_choices(data: DataSpec, schema: Schema, table: Table, warn: Warn) -> None:

@@ -22,7 +22,10 @@ PIECE_ROWS = 1 << 17
 LONGEST_PIECE_ROWS = 1 << 20
 """A longer row group is cut, although each of its pieces then decodes it from the start."""
 
-PLAIN_NUMBERS = {pa.int64(): r"0|-?[1-9]\d{0,17}", pa.float64(): r"-?(0|[1-9]\d{0,14})(\.\d+)?"}
+PLAIN_NUMBERS = {
+    pa.int64(): r"0|-?[1-9]\d{0,17}",
+    pa.float64(): r"-?(0|[1-9]\d{0,14})(\.(0|\d{0,19}[1-9]))?",
+}
 
 Counts = dict[str, dict[str, int]]
 
@@ -73,7 +76,7 @@ def _plain(arrow_type: Any) -> Any:
 
 
 def _type_of_text(tables: Sequence[Table], name: str) -> Any:
-    """Numbers only where nothing is lost: `007` and `1,5` stay as they were written."""
+    """Numbers only where nothing is lost: `007`, `1.10` and `1,5` stay as they were written."""
     candidates = dict(PLAIN_NUMBERS)
     for table in tables:
         for batch in table.raw([name]):

@@ -60,10 +60,29 @@ class Column(BaseModel):
         return "time" if self.kind in TIME_UNITS else "number"
 
 
+class CsvHabits(BaseModel):
+    """How training's CSV files spelt their cells. A model keeps it, to read later ones alike."""
+
+    null_values: list[str] = []
+    date_format: str | None = None
+    decimals: dict[str, str] = {}
+    """The decimal mark, by the files' separator."""
+    day_first: dict[str, bool] = {}
+    """By column."""
+
+    def applied_to(self, data: DataSpec) -> DataSpec:
+        inherited = {
+            "null_values": list(dict.fromkeys([*self.null_values, *data.csv.null_values])),
+            "date_format": data.csv.date_format or self.date_format,
+        }
+        return data.model_copy(update={"csv": data.csv.model_copy(update=inherited)})
+
+
 class Schema(BaseModel):
     features: list[Column]
     roles: dict[Role, list[Column]]
     infinite_as_missing: bool = False
+    csv: CsvHabits = CsvHabits()
 
     @property
     def width(self) -> int:

@@ -36,7 +36,7 @@ def plan_data(
     """Return the plan, and a sample of the training rows, with those that are held out."""
     if data.fold and data.fold.by and not data.names(data.fold.by):
         data = data.model_copy(update={"exclude": [*data.exclude, data.fold.by]})
-    tables = open_tables(data, at, known.names() if known else [])
+    tables = open_tables(data, at, known)
     train = tables[TRAIN_SET]
     evals = [table for name in tables if name != TRAIN_SET for table in tables[name]]
     if known is None:
@@ -73,8 +73,11 @@ def plan_data(
     return plan.with_sets(data), sampler.finish(at.warn)
 
 
-def open_tables(data: DataSpec, at: Workplace, expected: Sequence[str]) -> dict[str, list[Table]]:
-    stager = Stager(at.sources, data, expected, at.scratch / "staged", at.warn)
+def open_tables(
+    data: DataSpec, at: Workplace, known: KnownColumns | None, kept: Sequence[str] = ()
+) -> dict[str, list[Table]]:
+    read_as, features = (known.csv.applied_to(data), known.names()) if known else (data, [])
+    stager = Stager(at.sources, read_as, features, at.scratch / "staged", at.warn, kept)
     files = {name: at.sources.list_files(uris) for name, uris in data.uris().items()}
     tables = {}
     for name in files:

@@ -2,22 +2,27 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
 
 import pyarrow as pa
 
 from boostyard.specs import DataSpec
-from boostyard.spelling import suggest
+from boostyard.spelling import listing, nearest, suggest
 from boostyard_workers.data import libsvm_files, spellings
 from boostyard_workers.data.cell_shapes import Profile, Shape
 from boostyard_workers.data.cell_values import Spelling
 from boostyard_workers.data.errors import DataError
 from boostyard_workers.data.formats import label_needed
 from boostyard_workers.data.kinds import NUMERIC, kind_of, unify
-from boostyard_workers.data.plan import Column, Kind, Role, Schema
+from boostyard_workers.data.plan import Column, CsvHabits, Kind, Role, Schema
 from boostyard_workers.data.tables import Table
 
 CATEGORY_KINDS = (Kind.TEXT, Kind.INTEGER, Kind.NUMBER)
 EXCLUDE = "To train without a feature, name it in data.exclude."
+CONVERSIONS = {
+    Kind.INSTANT: "Convert it, as pandas.to_datetime does.",
+    Kind.TEXT: "Read it as text, as pandas does with dtype=str, so that leading zeros stay.",
+}
 
 
 def find_schema(
@@ -53,7 +58,7 @@ def find_schema(
     identifiers = {*categorical, *roles.get("qid", [])}
     classes = roles.get("label", []) if label_may_be_class else []
     kinds = typer.kinds(train, identifiers, classes)
-    typer.fit_files_to(kinds)
+    habits = typer.fit_files_to(kinds, CsvHabits())
     return Schema(
         features=[_feature(name, kinds[name], name in categorical) for name in features],
         roles={
@@ -61,6 +66,7 @@ def find_schema(
             for role, names in roles.items()
         },
         infinite_as_missing=data.infinite_as_missing,
+        csv=habits,
     )
 
 
@@ -96,8 +102,13 @@ class Typer:
             kinds[name] = kind
         return kinds
 
-    def fit_files_to(self, kinds: Mapping[str, Kind]) -> None:
-        """Refuse a file that holds another kind, and settle how each spells its cells."""
+    def fit_files_to(self, kinds: Mapping[str, Kind], usual: CsvHabits) -> CsvHabits:
+        """Refuse a file that holds another kind, and settle how each spells its cells.
+
+        What is `usual` decides where the files do not. The result adds what they agree on.
+        """
+        decimals: dict[str, set[str]] = defaultdict(set)
+        orders: dict[str, set[bool]] = defaultdict(set)
         dates = [name for name in self._names if kinds[name] is Kind.INSTANT]
         pooled_dates = {name: self._pooled(name, self._profiles) for name in dates}
         pooled_numbers = {
@@ -108,17 +119,31 @@ class Typer:
         for table, profiles in self._profiles.items():
             for name in self._names:
                 _require_kind(table, name, kinds[name], self._remedy)
-            decimal = "."
+            decimal = None
             if table.is_csv:
+                delimiter = spellings.delimiter_of(table)
                 numbers = {name: each for name, each in profiles.items() if name in pooled_numbers}
-                decimal = spellings.decimal_of(table, numbers, pooled_numbers, self._options)
+                decimal = spellings.decimal_of(
+                    table, numbers, pooled_numbers, self._options, usual.decimals.get(delimiter)
+                )
+                decimals[delimiter].update(decimal or "")
             for name, profile in profiles.items():
                 day_first = None
                 if name in pooled_dates:
                     pooled = pooled_dates[name]
-                    day_first = spellings.day_first_of(name, profile, pooled, table.file.name)
-                mark = "." if name in table.file.partition else decimal
+                    day_first = spellings.day_first_of(
+                        name, profile, pooled, table.file.name, usual.day_first.get(name)
+                    )
+                if day_first is not None:
+                    orders[name].add(day_first)
+                mark = "." if name in table.file.partition else decimal or "."
                 table.spellings[name] = Spelling(mark, day_first, self._options.date_format)
+        return CsvHabits(
+            null_values=self._options.null_values,
+            date_format=self._options.date_format,
+            decimals=usual.decimals | _unanimous(decimals),
+            day_first=usual.day_first | _unanimous(orders),
+        )
 
     def _profile(self, table: Table) -> dict[str, Profile]:
         profiles: dict[str, Profile] = defaultdict(Profile)
@@ -136,16 +161,19 @@ class Typer:
         return pooled
 
 
+def _unanimous(votes: Mapping[str, set[Any]]) -> dict[str, Any]:
+    return {key: min(values) for key, values in votes.items() if len(values) == 1}
+
+
 def require_columns(table: Table, names: Sequence[str], remedy: str) -> None:
-    for name in names:
-        if not table.has(name):
-            spare = [each for each in table.names if each not in names]
-            hint = f"{suggest(name, spare)} " if spare else ""
-            raise DataError(
-                "column_not_found",
-                f"{table.file.name} has no column {name!r}. {hint}Every file needs every "
-                f"column that the job uses. {remedy}",
-            )
+    if absent := [name for name in names if not table.has(name)]:
+        spare = nearest(absent[0], [each for each in table.names if each not in names])
+        hint = f"Did you mean {spare!r}? " if spare else ""
+        raise DataError(
+            "column_not_found",
+            f"{table.file.name} has no column {listing(absent)}. {hint}Every file needs every "
+            f"column that the job uses. {remedy}",
+        )
 
 
 def _kind_in(table: Table, name: str) -> Kind:
@@ -179,7 +207,7 @@ def _require_kind(table: Table, name: str, kind: Kind, remedy: str) -> None:
         raise DataError(
             "type_conflict",
             f"Column {name!r} holds {found} in {table.file.name}, but {kind} in the training "
-            f"data. Write it one way. {remedy}",
+            f"data. {CONVERSIONS.get(kind, 'Write it one way.')} {remedy}",
         )
 
 

@@ -17,7 +17,7 @@ from xgboost.core import XGBoostError
 from boostyard import params as xgboost_params
 from boostyard.errors import BoostyardError
 from boostyard_workers.data.model_schemas import KnownColumns
-from boostyard_workers.data.plan import Column, Kind, check_format
+from boostyard_workers.data.plan import Column, CsvHabits, Kind, check_format
 from boostyard_workers.engine import model_files
 
 WRITTEN_BY_3_2 = re.compile(rb'version(":\[3,[012],|\[#L\0{7}\x03i\x03i[\0-\x02])')
@@ -87,7 +87,8 @@ def read(content: bytes, name: str) -> GivenModel:
     best_round = int(stock.attr("best_iteration") or -1) + 1 or None
     booster = model_files.for_training(model_json)
     booster.set_attr(**dict.fromkeys(booster.attributes()))
-    known = KnownColumns(columns, stock.num_features(), classes)
+    habits = CsvHabits.model_validate(description.get("csv", {}))
+    known = KnownColumns(columns, stock.num_features(), classes, habits)
     return GivenModel(booster, known, params, output_names, roles, best_round)
 
 

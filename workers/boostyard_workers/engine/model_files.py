@@ -120,5 +120,6 @@ def _description(schema: Schema, metadata: Any) -> dict[str, Any]:
         "roles": {role: [each.name for each in columns] for role, columns in schema.roles.items()},
         "classes": schema.classes,
         "infinite_as_missing": schema.infinite_as_missing,
+        "csv": schema.csv.model_dump(),
         "metadata": metadata,
     }

@@ -9,6 +9,7 @@ import xgboost
 from scipy import special
 
 from boostyard import params as xgboost_params
+from boostyard.errors import BoostyardError
 from boostyard_workers.data.plan import Schema
 from boostyard_workers.data.rows import Array, Rows
 from boostyard_workers.engine import scoring
@@ -66,6 +67,14 @@ class Predictor:
     def margins(self, rows: Rows) -> Array:
         return self._predict(rows, as_margin=True)
 
+    def facts(self, rows: Rows) -> dict[str, Array]:
+        """What the metrics need of these rows."""
+        facts = {role: rows.roles[role] for role in ("label", "weight") if role in rows.roles}
+        weights = facts.get("weight", np.ones(len(rows)))[~np.isnan(facts["label"]).any(axis=1)]
+        if not (np.isfinite(weights) & (weights >= 0)).all():
+            raise BoostyardError("bad_weight", "A labelled row's weight is missing or below 0.")
+        return facts | {"margin": self.margins(rows)}
+
     def _prediction(self, rows: Rows) -> dict[str, Any]:
         classes, objective = self._model.known.classes, self._model.params["objective"]
         if not classes:
@@ -109,7 +118,7 @@ class Predictor:
 def metrics_of(
     model: GivenModel, wanted: list[str] | None, facts: Mapping[str, Array], queries: Any | None
 ) -> dict[str, float | None]:
-    """`facts` are the margins and labels of every row. A row with no label does not count."""
+    """`facts` are those of every row. A row with no label does not count."""
     order = np.flatnonzero(~np.isnan(facts["label"]).any(axis=1))
     sizes = None
     if queries is not None:
@@ -117,7 +126,11 @@ def metrics_of(
         order, sizes = order[np.argsort(codes, kind="stable")], np.unique_counts(codes).counts
     if not len(order):
         return {}
-    roles = {"label": facts["label"][order]}
+    roles = {role: values[order] for role, values in facts.items() if role != "margin"}
+    if sizes is not None and "weight" in roles:
+        of_queries = roles["weight"][np.cumsum(sizes) - 1]
+        if (roles["weight"] != of_queries.repeat(sizes, axis=0)).any():
+            raise BoostyardError("bad_weight", "The rows of a query must all have its weight.")
     if model.params["objective"] == "survival:aft":
         roles |= {"label_lower_bound": roles["label"], "label_upper_bound": roles["label"]}
     usual = USUAL_METRICS.get(model.params["objective"], [])
