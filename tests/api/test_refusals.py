@@ -77,7 +77,7 @@ def test_a_malformed_request_is_a_problem_document(embedded, options, status, co
 def test_unknown_routes_and_parameters_are_named(embedded):
     assert embedded.http.get("/v1/job").json()["code"] == "not_found"
     assert "Did you mean 'state'?" in embedded.http.get("/v1/jobs?stat=queued").json()["detail"]
-    assert embedded.http.get("/v1/jobs/job_x?wait=61").json()["errors"][0]["field"] == "wait"
+    assert embedded.http.get("/v1/jobs?limit=0").json()["errors"][0]["field"] == "limit"
 
 
 @pytest.fixture

@@ -83,4 +83,4 @@ def test_help_loads_no_slow_library():
     command = [sys.executable, "-X", "importtime", "-m", "boostyard", "train", "--help"]
     loaded = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert "typer" in loaded
-    assert [each for each in ("pydantic", "httpx", "boostyard_app") if each in loaded] == []
+    assert [each for each in ("boostyard.specs", "httpx", "boostyard_app") if each in loaded] == []

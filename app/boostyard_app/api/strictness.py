@@ -70,7 +70,9 @@ async def with_checked_json(request: Request) -> Request:
 
 def _check_json(body: bytes) -> None:
     try:
-        is_too_deep = _nests_too_deep(json.loads(body, object_pairs_hook=_without_repeated_keys))
+        document = json.loads(body, object_pairs_hook=_without_repeated_keys)
+        is_too_deep = _nests_too_deep(document)
+        json.dumps(document, ensure_ascii=False).encode()  # An escape can spell half a character.
     except RecursionError:
         is_too_deep = True
     except json.JSONDecodeError as error:
