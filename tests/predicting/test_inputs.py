@@ -187,7 +187,7 @@ def test_kept_csv_cells_stay_as_they_were_written(embedded, model):
     frame = NEW[:2].assign(zip=["007", "100"], n=["1", "2"], big=["1" * 20, "2"], p=["1.50", "2"])
     keep = ["zip", "n", "big", "p"]
     output = scored(embedded, model, put(embedded, frame, "csv"), data={"keep": keep})
-    assert output[keep].iloc[0].tolist() == ["007", 1, "1" * 20, 1.5]
+    assert output[keep].iloc[0].tolist() == ["007", 1, "1" * 20, "1.50"]
 
 
 def test_a_killed_job_delivers_every_row_once_and_in_order(embedded):
