@@ -12,7 +12,7 @@ from pathlib import Path
 import structlog
 
 from boostyard.errors import BoostyardError
-from boostyard_app import schema
+from boostyard_app import collector, schema
 from boostyard_app.db import Database
 from boostyard_app.local_workers import LocalWorkers
 from boostyard_app.replica import Replica
@@ -60,6 +60,7 @@ def _run(settings: Settings, db: Database, listener: socket.socket) -> None:
     if not on_loopback and not keys.was_any_made(db):
         log.warning("off loopback every request needs a key: run `boostyard keys create`")
     replica = Replica(settings, db, on_loopback=on_loopback)
+    collector.settle()
     print(f"Boostyard is listening on http://{f'[{host}]' if ':' in host else host}:{port}")
     sys.stdout.flush()
     # uvicorn raises the signal again once it has shut down, and the callers have more to close.

@@ -6,7 +6,6 @@ from redis.exceptions import RedisError
 
 START_RANK = "boostyard.start_rank"
 SOCKET_TIMEOUT_SECONDS = 2
-SPOOL_POLL_SECONDS = 0.02
 
 
 class BrokerDown(Exception):
@@ -38,7 +37,7 @@ def make_celery(broker_url: str) -> Celery:
         celery.conf.broker_transport = "boostyard_app.spool:Transport"
         celery.conf.broker_transport_options = {
             "folder": broker_url.removeprefix("spool://"),
-            "polling_interval": SPOOL_POLL_SECONDS,
+            "polling_interval": 0,  # The transport itself waits.
         }
     else:
         celery.conf.broker_url = broker_url

@@ -4,21 +4,23 @@ A signal only says "look now". Whoever waits for one also looks on a timer, so l
 time and nothing else.
 """
 
+import os
 import sqlite3
 import threading
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
+from pathlib import Path
 
 import psycopg
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from boostyard_app.db import POSTGRES_TIMEOUTS, Database, on_sqlite
+from boostyard_app.bell import Bell
+from boostyard_app.db import POSTGRES_TIMEOUTS, Database, after_commit, on_sqlite
 from boostyard_app.tables import Signal
 
 CHANNEL = "boostyard"
-SQLITE_POLL_SECONDS = 0.01
 RECONNECT_SECONDS = 0.5
 
 SCHEDULE = "schedule"
@@ -37,13 +39,14 @@ def orders_changed(incarnation: str) -> str:
 def send(session: Session, topic: str) -> None:
     if on_sqlite(session):
         session.add(Signal(topic=topic))
+        after_commit(session, lambda: _ring(session))
     else:
         session.execute(select(func.pg_notify(CHANNEL, topic)))
 
 
 def listen(db: Database, on_signal: Callable[[str], None]) -> None:
     """Call `on_signal` with each topic, from a thread that lasts as long as the process."""
-    receive = _poll_sqlite if db.is_sqlite else _listen_to_postgres
+    receive = _listen_to_sqlite if db.is_sqlite else _listen_to_postgres
 
     def run() -> None:
         while True:
@@ -55,6 +58,11 @@ def listen(db: Database, on_signal: Callable[[str], None]) -> None:
     threading.Thread(target=run, name="signals", daemon=True).start()
 
 
+def _ring(session: Session) -> None:
+    with suppress(OSError):  # The commit has landed, so nothing may fail now.
+        os.utime(session.get_bind().engine.url.database or "")
+
+
 def _listen_to_postgres(db: Database, on_signal: Callable[[str], None]) -> None:
     _, options = db.engine.dialect.create_connect_args(db.url)
     with psycopg.connect(**{**options, **POSTGRES_TIMEOUTS}, autocommit=True) as connection:
@@ -63,12 +71,13 @@ def _listen_to_postgres(db: Database, on_signal: Callable[[str], None]) -> None:
             on_signal(notification.payload)
 
 
-def _poll_sqlite(db: Database, on_signal: Callable[[str], None]) -> None:
-    # The bare driver keeps a hundred polls a second well under one percent of a core.
-    with closing(sqlite3.connect(db.url.database or "")) as connection:
+def _listen_to_sqlite(db: Database, on_signal: Callable[[str], None]) -> None:
+    file = Path(db.url.database or "")
+    bell = Bell(file)
+    with closing(sqlite3.connect(file)) as connection:
         (seen,) = connection.execute("SELECT coalesce(max(id), 0) FROM signals").fetchone()
         while True:
-            time.sleep(SQLITE_POLL_SECONDS)
+            bell.wait()
             query = "SELECT id, topic FROM signals WHERE id > ? ORDER BY id"
             for signal_id, topic in connection.execute(query, (seen,)).fetchall():
                 seen = signal_id

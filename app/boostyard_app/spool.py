@@ -4,7 +4,7 @@ kombu's own `filesystem://` writes messages in place, and a half-written one kil
 Here a message is written under another name and then renamed. Each queue has one consumer.
 """
 
-import os
+import functools
 import time
 import uuid
 from pathlib import Path
@@ -14,12 +14,18 @@ from typing import Any
 from kombu.transport import virtual
 from kombu.utils.json import dumps, loads
 
+from boostyard_app.bell import Bell
+
 
 class Channel(virtual.Channel):  # type: ignore[misc]
     @property
     def _folder(self) -> str:
         folder: str = self.connection.client.transport_options["folder"]
         return folder
+
+    @functools.cached_property
+    def _bell(self) -> Bell:
+        return Bell(Path(self._folder))
 
     def _new_queue(self, queue: str, **_: Any) -> None:
         Path(self._folder).mkdir(parents=True, exist_ok=True)
@@ -30,11 +36,11 @@ class Channel(virtual.Channel):  # type: ignore[misc]
         draft.rename(draft.with_name(f"{queue}.{time.time_ns()}{draft.suffix}"))
 
     def _get(self, queue: str, timeout: float | None = None) -> Any:
-        # Not glob: this runs fifty times a second in an idle worker.
-        names = [name for name in os.listdir(self._folder) if name.startswith(f"{queue}.")]  # noqa: PTH208
-        if not names:
+        bell = self._bell  # Before looking, to miss nothing.
+        oldest = min(Path(self._folder).glob(f"{queue}.*"), default=None)
+        if oldest is None:
+            bell.wait()
             raise Empty
-        oldest = Path(self._folder, min(names))
         message = oldest.read_text()
         oldest.unlink()
         return loads(message)

@@ -18,7 +18,7 @@ import structlog
 
 from boostyard.errors import BoostyardError
 from boostyard.views import Notice
-from boostyard_app import schema, signals
+from boostyard_app import collector, schema, signals
 from boostyard_app.db import OUTAGES, Database
 from boostyard_app.loop import Loop
 from boostyard_app.messages import Assignment, Report
@@ -49,6 +49,7 @@ def run(**given: Any) -> None:
         signal.signal(each, lambda *_: worker.ask_to_leave())
     if options.share:
         threading.Thread(target=_leave_with_parent, args=[worker], daemon=True).start()
+    collector.settle()
     worker.run()
 
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Collection, Sequence
 
 from sqlalchemy import bindparam, exists, func, select
-from sqlalchemy.orm import Session, joinedload, selectinload
+from sqlalchemy.orm import Session, defer, joinedload, selectinload
 
 from boostyard import views
 from boostyard.spelling import listing
@@ -19,9 +19,13 @@ from boostyard_app.services.paging import Window, page
 from boostyard_app.tables import Attempt, Checkpoint, Event, Job, JobLabel, LogLine, RoundScores
 
 _WHOLE_JOBS = select(Job).options(
-    selectinload(Job.attempts).joinedload(Attempt.ranks), joinedload(Job.sweep)
+    selectinload(Job.attempts.and_(Attempt.phase == Phase.RUN)).joinedload(Attempt.ranks),
+    joinedload(Job.sweep),
+    *map(defer, (Job.inputs, Job.plan, Job.booster)),
 )
+_WHOLE_JOB = _WHOLE_JOBS.where(Job.id == bindparam("job_id"))
 _PROJECT_OF = select(Job.project).where(Job.id == bindparam("job_id"))
+_RESULTS = {"train": views.TrainResult, "predict": views.PredictResult, "tune": views.TuneResult}
 
 
 def check_belongs(db: Database, job_id: str, project: str) -> None:
@@ -41,7 +45,7 @@ def get(db: Database, job_id: str) -> views.Job:
 
 
 def read(session: Session, job_id: str) -> views.Job:
-    job = session.scalar(_WHOLE_JOBS.where(Job.id == job_id))
+    job = session.scalar(_WHOLE_JOB, {"job_id": job_id})
     if job is None:
         raise no_such_job(job_id)
     return view_of(session, job)
@@ -192,7 +196,7 @@ def view_of(session: Session, job: Job) -> views.Job:
         usage=_usage(session, job),
         attempts=[_attempt(attempt) for attempt in trainings],
         goal=goal,
-        result=job.result,
+        result=job.result and _RESULTS[job.kind].model_validate(job.result),
         created_at=job.created_at,
         started_at=job.started_at,
         finished_at=job.finished_at,

@@ -26,6 +26,9 @@ def main(role: Role, errand_json: str, link_socket: socket.socket, output: socke
     # Short of memory, the kernel should take a child rather than the worker that reports it.
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("800")
+    # Or a rank that its peer wakes takes that peer's core, and each round is a tenth longer.
+    with suppress(OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     run = importlib.import_module(f"boostyard_workers.children.{role}").run
 
     if isinstance(errand, Probe):

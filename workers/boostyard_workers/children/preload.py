@@ -14,6 +14,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # Where it is installed, pyarrow and XGBoost would each import it in every child.
 with suppress(ImportError):
     __import__("pandas")
+    __import__("pyarrow.pandas_compat")
 
 import boostyard_workers.children.entry  # noqa: E402
 import boostyard_workers.children.predict  # noqa: E402

@@ -8,6 +8,7 @@ import functools
 import os
 import time
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import contextmanager
 from enum import IntEnum
 
@@ -28,7 +29,7 @@ from boostyard_workers.data.plan import Plan, load_plan
 from boostyard_workers.data.sources import Sources
 from boostyard_workers.data.store import Store
 from boostyard_workers.engine import checkpoints, given_models, repeatability
-from boostyard_workers.engine.boosting import Boosting
+from boostyard_workers.engine.boosting import BinEdges, Boosting, bin_edges_of
 from boostyard_workers.engine.devices import device_of, try_gpu
 from boostyard_workers.engine.errors import xgboost_text
 from boostyard_workers.engine.group import Group
@@ -60,17 +61,19 @@ def run(errand: Errand, link: Link) -> None:
     started = time.monotonic()
     if errand.gpu:
         print(f"Pinned to {os.environ['CUDA_VISIBLE_DEVICES']}.")
-    group = _join(errand, link)
-    store = common.store_for(errand)
-    assert errand.assignment.plan is not None
-    plan = load_plan(Plan, store.get(errand.assignment.plan))
-    training = _Training(errand, link, group, store, plan)
+    assignment, store = errand.assignment, common.store_for(errand)
+    group, stored_plan = Group(assignment.rank, assignment.ranks), assignment.plan
+    assert stored_plan is not None
+    # Joining is mostly waiting, so these go on meanwhile.
+    plan = group.outside(lambda: load_plan(Plan, store.get(stored_plan)))
+    edges = group.outside(lambda: bin_edges_of(plan.result(), store, errand.threads))
+    _join(group, errand, link)
+    training = _Training(errand, link, group, store, plan.result())
     training.timings["join"] = time.monotonic() - started
-    training.run()
+    training.run(edges)
 
 
-def _join(errand: Errand, link: Link) -> Group:
-    group = Group(errand.assignment.rank, errand.assignment.ranks)
+def _join(group: Group, errand: Errand, link: Link) -> None:
     if group.size > 1:
         tracker = link.wait_for(lambda orders: orders.tracker)
         try:
@@ -84,7 +87,6 @@ def _join(errand: Errand, link: Link) -> Group:
                 "worker's --advertise-host, and that no firewall or NAT lies between them.",
             ) from error
     link.send(messages.Joined())
-    return group
 
 
 class _Training:
@@ -119,7 +121,7 @@ class _Training:
         )
         self.timings = {"prepare": plan.seconds}
 
-    def run(self) -> None:
+    def run(self, edges: Future[BinEdges]) -> None:
         first = None
         if self._plan.init_model:
             first = given_models.read(self._store.get(self._plan.init_model), "init_model").booster
@@ -135,7 +137,7 @@ class _Training:
             booster = restored.booster
         else:
             with self._timed("load"):
-                boosting = self._load(restored)
+                boosting = self._load(restored, edges)
                 booster = boosting.begin(first, restored.booster if restored else None)
                 self._announce(boosting.training_rows, device_of(booster))
             with self._timed("train"):
@@ -148,7 +150,7 @@ class _Training:
             self._deliver(booster, verdict)
         self._link.wait_to_be_ended()  # Freeing the matrices would only cost time.
 
-    def _load(self, restored: checkpoints.Restored | None) -> Boosting:
+    def _load(self, restored: checkpoints.Restored | None, edges: Future[BinEdges]) -> Boosting:
         assignment, conditions = self._assignment, self._conditions
         if assignment.is_restart and self._group.leads:
             for source in self._plan.data.sources.values():
@@ -168,7 +170,9 @@ class _Training:
             self._plan, self._group, self._plugins, self._errand.threads, conditions.on_gpu
         )
         scored = self._spec.scored_sets()
-        boosting.load(scored, self._sources, self._errand.scratch, assignment.external_memory)
+        boosting.load(
+            scored, edges, self._sources, self._errand.scratch, assignment.external_memory
+        )
         return boosting
 
     def _announce(self, rows: int, device: str) -> None:

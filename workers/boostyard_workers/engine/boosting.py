@@ -1,7 +1,7 @@
 """One rank's matrices and booster, a round at a time."""
 
-import functools
 from collections.abc import Sequence
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +13,22 @@ from boostyard_workers.data.plan import Plan
 from boostyard_workers.data.rows import Rows
 from boostyard_workers.data.shards import Shard
 from boostyard_workers.data.sources import Sources
+from boostyard_workers.data.store import Store
 from boostyard_workers.engine import devices, repeatability
 from boostyard_workers.engine.group import Group
 from boostyard_workers.engine.matrices import MatrixMaker, Spool, describe_rows
 from boostyard_workers.engine.plugins import Plugins
 from boostyard_workers.engine.scoring import LoadedSet, Scorer
+
+BinEdges = xgboost.QuantileDMatrix | None
+
+
+def bin_edges_of(plan: Plan, store: Store, threads: int) -> BinEdges:
+    """Call it outside the group, so that every rank gets the same."""
+    if plan.bin_edges is None:
+        return None
+    maker = MatrixMaker(plan.data.columns, plan.params, threads)
+    return maker.bin_edges(Rows.load(store.get(plan.bin_edges)))
 
 
 class Boosting:
@@ -50,7 +61,12 @@ class Boosting:
         return self._sets[TRAIN_SET].rows
 
     def load(
-        self, scored_sets: Sequence[str], sources: Sources, scratch: Path, external_memory: bool
+        self,
+        scored_sets: Sequence[str],
+        bin_edges: Future[BinEdges],
+        sources: Sources,
+        scratch: Path,
+        external_memory: bool,
     ) -> None:
         data, group = self._plan.data, self._group
         cache = scratch / "pages" if external_memory else None
@@ -59,9 +75,7 @@ class Boosting:
         for name in dict.fromkeys([TRAIN_SET, *scored_sets]):
             shard = Shard(data, name, group.rank, group.size, sources)
             spool = Spool(shard, data.columns, scratch / "spool")
-            if name == TRAIN_SET and self._plan.bin_edges:
-                edge_rows = Rows.load(sources.store.get(self._plan.bin_edges))
-                edges = group.outside(functools.partial(maker.bin_edges, edge_rows)).result()
+            if name == TRAIN_SET and (edges := bin_edges.result()) is not None:
                 matrix = maker.binned(spool, edges)
             else:
                 matrix = maker.plain(spool)

@@ -117,7 +117,6 @@ class MatrixMaker:
     """Set to build on the GPU."""
 
     def bin_edges(self, sample: Rows) -> xgboost.QuantileDMatrix:
-        """Call it outside the group, so that every rank gets the same."""
         weights = sample.roles.get("weight")
         return xgboost.QuantileDMatrix(
             sample.features,
