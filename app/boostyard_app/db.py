@@ -24,6 +24,12 @@ from boostyard_app.tables import Cluster
 
 CLUSTER_LOCK = 0xB0057
 
+AnyRow = Row[*tuple[Any, ...]]
+
+# Building a statement costs more than running it, so the frequent ones are built once.
+_LOCK_CLUSTER = select(func.pg_advisory_xact_lock(CLUSTER_LOCK))
+_CLOCK = select(func.clock_timestamp())
+
 OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError)
 """Errors that pass: the server is down, a lock timed out, or it ended an idle transaction."""
 
@@ -100,7 +106,7 @@ def lock_cluster(session: Session) -> None:
     if on_sqlite(session):
         session.connection()  # Begins the transaction, and SQLite has one writer at a time.
     else:
-        session.execute(select(func.pg_advisory_xact_lock(CLUSTER_LOCK)))
+        session.execute(_LOCK_CLUSTER)
 
 
 def now(session: Session) -> datetime:
@@ -108,7 +114,7 @@ def now(session: Session) -> datetime:
     if on_sqlite(session):
         session.connection()
         return datetime.now(UTC)
-    moment: datetime = session.execute(select(func.clock_timestamp())).scalar_one()
+    moment: datetime = session.execute(_CLOCK).scalar_one()
     return moment.astimezone(UTC)
 
 

@@ -13,7 +13,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 import psycopg
-from sqlalchemy import func, select
+from sqlalchemy import bindparam, func, select
 from sqlalchemy.orm import Session
 
 from boostyard_app.bell import Bell
@@ -26,6 +26,8 @@ RECONNECT_SECONDS = 0.5
 SCHEDULE = "schedule"
 TUNE = "tune"
 GARBAGE = "garbage"
+
+_NOTIFY = select(func.pg_notify(CHANNEL, bindparam("topic")))
 
 
 def job_ended(job_id: str) -> str:
@@ -41,7 +43,7 @@ def send(session: Session, topic: str) -> None:
         session.add(Signal(topic=topic))
         after_commit(session, lambda: _ring(session))
     else:
-        session.execute(select(func.pg_notify(CHANNEL, topic)))
+        session.execute(_NOTIFY, {"topic": topic})
 
 
 def listen(db: Database, on_signal: Callable[[str], None]) -> None:

@@ -244,7 +244,6 @@ class Job(Base):
     attempts: Mapped[list["Attempt"]] = relationship(
         back_populates="job", order_by="Attempt.id", passive_deletes="all"
     )
-    sweep: Mapped["Sweep | None"] = relationship(viewonly=True)
 
 
 class JobLabel(Base):

@@ -12,7 +12,7 @@ from boostyard_app.api.access import GuardedRoute
 from boostyard_app.api.context import PathText, ServiceDep, WindowDep
 from boostyard_app.api.problems import documented
 from boostyard_app.messages import ModelFormat
-from boostyard_app.services import job_views, predictions, sweep_views
+from boostyard_app.services import job_outputs, predictions, sweep_views
 
 MEDIA_TYPES = {"ubj": "application/octet-stream", "json": "application/json"}
 
@@ -31,13 +31,13 @@ def get_metrics(
     after: Annotated[int, Query(ge=0, le=MAX_ROUNDS, description="Only later rounds.")] = 0,
 ) -> Metrics:
     """Every round's scores so far. Rounds count from 1."""
-    return job_views.metrics(service.db, job_id, after)
+    return job_outputs.metrics(service.db, job_id, after)
 
 
 @router.get("/events")
 def list_events(job_id: PathText, service: ServiceDep, window: WindowDep) -> Page[Event]:
     """Every move of the job and its cause, oldest first."""
-    return job_views.events(service.db, job_id, window)
+    return job_outputs.events(service.db, job_id, window)
 
 
 @router.get("/logs")
@@ -48,13 +48,13 @@ def list_logs(
     rank: Annotated[int | None, Query(ge=0, lt=MAX_RANKS)] = None,
 ) -> Page[LogLine]:
     """What the job's processes printed, oldest first."""
-    return job_views.logs(service.db, job_id, rank, window)
+    return job_outputs.logs(service.db, job_id, rank, window)
 
 
 @router.get("/checkpoints")
 def list_checkpoints(job_id: PathText, service: ServiceDep, window: WindowDep) -> Page[Checkpoint]:
     """The checkpoints that are kept, oldest first."""
-    return job_views.checkpoints(service.db, job_id, window)
+    return job_outputs.checkpoints(service.db, job_id, window)
 
 
 @router.get("/trials")
@@ -75,7 +75,7 @@ def download_model(
     round: Annotated[int | None, Query(ge=1, le=MAX_ROUNDS, description="A checkpoint.")] = None,
 ) -> StreamingResponse:
     """A file that stock `xgboost.Booster` loads. `Boostyard-Sha256` carries its checksum."""
-    stored = job_views.model(service.db, job_id, format, round)
+    stored = job_outputs.model(service.db, job_id, format, round)
     headers = {
         "Content-Length": str(stored.bytes),
         "Content-Disposition": f'attachment; filename="{job_id}.{format}"',

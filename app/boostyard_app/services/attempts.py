@@ -2,36 +2,39 @@
 
 from datetime import datetime, timedelta
 
-from sqlalchemy import Select, delete, func, select
+from sqlalchemy import bindparam, delete, func, select
 from sqlalchemy.orm import Session, joinedload
 
 from boostyard.spelling import counted
-from boostyard.views import JobState, Notice, Usage
+from boostyard.views import JobState, Notice
 from boostyard_app import signals
 from boostyard_app.messages import Phase
 from boostyard_app.rules import retry
 from boostyard_app.services import moves
 from boostyard_app.tables import Attempt, Job, Rank, RoundScores
 
+_ATTEMPTS = (
+    select(Attempt)
+    .where(Attempt.job_id == bindparam("job_id"))
+    .options(joinedload(Attempt.ranks), joinedload(Attempt.job))
+    .execution_options(populate_existing=True)
+)
+_OPEN_ATTEMPT = _ATTEMPTS.where(Attempt.ended_at.is_(None))
+_ATTEMPT_OF_RANK = _ATTEMPTS.where(Attempt.ranks.any(Rank.id == bindparam("rank_id")))
+
 
 def open_attempt(session: Session, job: Job) -> Attempt | None:
-    query = select(Attempt).where(Attempt.job_id == job.id, Attempt.ended_at.is_(None))
-    return _fresh(session, query)
+    return session.scalars(_OPEN_ATTEMPT, {"job_id": job.id}).unique().one_or_none()
 
 
 def lock_rank(session: Session, job_id: str, rank_id: int) -> Rank | None:
     """Lock a rank's job, and return the rank, with its attempt and peers, as it then stands."""
     job = moves.try_lock_job(session, job_id)
-    query = select(Attempt).where(Attempt.job_id == job_id, Attempt.ranks.any(Rank.id == rank_id))
-    attempt = _fresh(session, query)
+    found = session.scalars(_ATTEMPT_OF_RANK, {"job_id": job_id, "rank_id": rank_id})
+    attempt = found.unique().one_or_none()
     if job is None or attempt is None:
         return None
     return next(rank for rank in attempt.ranks if rank.id == rank_id)
-
-
-def _fresh(session: Session, query: Select[Attempt]) -> Attempt | None:
-    query = query.options(joinedload(Attempt.ranks), joinedload(Attempt.job))
-    return session.scalars(query.execution_options(populate_existing=True)).unique().one_or_none()
 
 
 def public_number(attempt: Attempt) -> int | None:
@@ -56,21 +59,13 @@ def rewind(session: Session, job: Job, round: int) -> None:
     session.execute(delete(RoundScores).where(*later))
 
 
-def usage_of(attempt: Attempt, until: datetime) -> Usage:
-    seconds = max(0.0, (until - attempt.started_at).total_seconds())
-    return Usage(
-        cpu_seconds=seconds * sum(rank.cpus for rank in attempt.ranks),
-        gpu_seconds=seconds * sum(rank.gpu is not None for rank in attempt.ranks),
-    )
-
-
 def close(session: Session, attempt: Attempt, outcome: str, at: datetime) -> None:
     """Shut the fence. A claimed rank keeps its room until its worker has seen it exit."""
     attempt.outcome = outcome
     attempt.ended_at = at
-    spent = usage_of(attempt, until=at)
-    attempt.job.cpu_seconds += spent.cpu_seconds
-    attempt.job.gpu_seconds += spent.gpu_seconds
+    seconds = max(0.0, (at - attempt.started_at).total_seconds())
+    attempt.job.cpu_seconds += seconds * sum(rank.cpus for rank in attempt.ranks)
+    attempt.job.gpu_seconds += seconds * sum(rank.gpu is not None for rank in attempt.ranks)
     for rank in attempt.ranks:
         if rank.claimed_at is None:
             release(session, rank, at)

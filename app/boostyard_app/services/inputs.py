@@ -1,6 +1,6 @@
 """What a job may read: its project's uploads, and files within its project's data roots."""
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from boostyard.errors import BoostyardError
@@ -13,6 +13,11 @@ from boostyard_app.tables import Dataset, Project
 
 ROWS_FIELDS = {"train": "data.train", "predict": "data.input", "tune": "train.data.train"}
 MODEL_FIELDS = {"train": "init_model", "predict": "model", "tune": "train.init_model"}
+
+_DATASET = select(Dataset.name, Dataset.content).where(
+    Dataset.id == bindparam("id"), Dataset.project == bindparam("project")
+)
+_DATASET_LOCKED = _DATASET.with_for_update(read=True)
 
 
 def allowed_to(project: Project, settings: Settings, cluster_id: str) -> Inputs:
@@ -42,9 +47,8 @@ def dataset_id_in(uri: str) -> str:
 
 
 def _upload(session: Session, project: Project, uri: str, lock: bool) -> Upload:
-    named = Dataset.id == dataset_id_in(uri), Dataset.project == project.name
-    query = select(Dataset.name, Dataset.content).where(*named)
-    dataset = session.execute(query.with_for_update(read=True) if lock else query).first()
+    values = {"id": dataset_id_in(uri), "project": project.name}
+    dataset = session.execute(_DATASET_LOCKED if lock else _DATASET, values).first()
     if dataset is None:
         message = f"There is no dataset {uri!r}. Upload it with POST /v1/datasets."
         raise BoostyardError("dataset_not_found", message)

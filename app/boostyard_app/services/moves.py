@@ -4,7 +4,7 @@ import functools
 from datetime import datetime, timedelta
 
 import structlog
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from boostyard.views import JobState, Notice
@@ -13,6 +13,13 @@ from boostyard_app.db import acting_key, after_commit
 from boostyard_app.refusals import NotFound
 from boostyard_app.rules.lifecycle import check_move
 from boostyard_app.tables import Event, Job
+
+_LOCKED_JOB = (
+    select(Job)
+    .where(Job.id == bindparam("job_id"))
+    .with_for_update()
+    .execution_options(populate_existing=True)
+)
 
 log = structlog.get_logger()
 
@@ -23,8 +30,7 @@ def no_such_job(job_id: str) -> NotFound:
 
 def try_lock_job(session: Session, job_id: str) -> Job | None:
     """Lock a job's row. That also guards its attempts, ranks, scores and checkpoints."""
-    query = select(Job).where(Job.id == job_id).with_for_update()
-    return session.scalar(query.execution_options(populate_existing=True))
+    return session.scalar(_LOCKED_JOB, {"job_id": job_id})
 
 
 def lock_job(session: Session, job_id: str) -> Job:

@@ -1,6 +1,6 @@
 """Projects: their quotas, data roots and usage."""
 
-from sqlalchemy import func, select
+from sqlalchemy import bindparam, func, select
 from sqlalchemy.orm import Session
 
 from boostyard import views
@@ -15,14 +15,16 @@ from boostyard_app.services.callers import Caller
 from boostyard_app.services.paging import Window, page
 from boostyard_app.tables import Attempt, Job, Project, Rank
 
+_NAMED = select(Project).where(Project.name == bindparam("name"))
+
 
 def named(session: Session, name: str) -> Project:
-    return session.scalars(select(Project).where(Project.name == name)).one()
+    return session.scalars(_NAMED, {"name": name}).one()
 
 
 def find_or_add(session: Session, name: str) -> Project:
     """The caller holds the cluster lock."""
-    project = session.scalar(select(Project).where(Project.name == name)) or Project(name=name)
+    project = session.scalar(_NAMED, {"name": name}) or Project(name=name)
     session.add(project)
     session.flush()
     return project
@@ -30,7 +32,7 @@ def find_or_add(session: Session, name: str) -> Project:
 
 def get(db: Database, caller: Caller, name: str) -> views.Project:
     with db.read() as session:
-        project = session.scalar(select(Project).where(Project.name == name))
+        project = session.scalar(_NAMED, {"name": name})
         if project is None or not caller.may_see(name):
             raise NotFound("project_not_found", f"There is no project {name!r}.")
         return _view(session, project)

@@ -15,7 +15,7 @@ from sqlalchemy.orm import Session
 from boostyard.spelling import counted
 from boostyard.views import JobState, Notice, Resources
 from boostyard_app import meters
-from boostyard_app.db import Database, after_commit, lock_cluster, now
+from boostyard_app.db import AnyRow, Database, after_commit, lock_cluster, now
 from boostyard_app.messages import Phase
 from boostyard_app.rules import placement, sizing
 from boostyard_app.rules.capacity import ENDLESS, Node, Room
@@ -23,7 +23,7 @@ from boostyard_app.rules.fair_share import FairShare
 from boostyard_app.rules.placement import Gang, Start
 from boostyard_app.rules.vacancy import Holding, Vacancy
 from boostyard_app.services import attempts, moves, waiting_jobs
-from boostyard_app.services.waiting_jobs import JobRow, backs_off
+from boostyard_app.services.waiting_jobs import backs_off
 from boostyard_app.services.workers import offer_of
 from boostyard_app.tables import Attempt, Checkpoint, Job, Project, Rank, Worker, WorkerState
 
@@ -104,7 +104,7 @@ def _or_endless(quota: int | None) -> int:
     return ENDLESS if quota is None else quota
 
 
-def _gangs(held: Sequence[JobRow]) -> list[Gang]:
+def _gangs(held: Sequence[AnyRow]) -> list[Gang]:
     rooms: dict[int, dict[str, Room]] = {}
     gangs = []
     for row in held:
@@ -132,7 +132,7 @@ class _Pass:
         # After the snapshot, so that no attempt starts before the room it takes was released.
         self.at: datetime = now(session)
 
-    def place_unprepared(self) -> Sequence[JobRow]:
+    def place_unprepared(self) -> Sequence[AnyRow]:
         """Return those that were looked at."""
         spare = Counter({name: worker.prepare_slots for name, worker in self._workers.items()})
         shares = FairShare(Room(cpus=spare.total()), self._last_started)
@@ -158,7 +158,7 @@ class _Pass:
             waiting_jobs.explain(self._session, jobs, JobState.PREPARING, reasons)
         return jobs
 
-    def place_queued(self, jobs: Sequence[JobRow]) -> None:
+    def place_queued(self, jobs: Sequence[AnyRow]) -> None:
         idle = _idle(self._workers.values(), self._projects)
         queue = list(waiting_jobs.with_shapes(jobs, idle, self.at))
         decision = placement.place(idle, _gangs(self._held), queue, self._last_started)

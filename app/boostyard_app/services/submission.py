@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy import exc, insert, literal, select
+from sqlalchemy import bindparam, exc, insert, literal, select
 from sqlalchemy.orm import Session
 
 from boostyard import views
@@ -18,7 +18,7 @@ from boostyard_app import db as database
 from boostyard_app.db import Database
 from boostyard_app.messages import Inputs, StoredBooster, StoredObject
 from boostyard_app.refusals import Conflict, Invalid, NotFound, Unavailable
-from boostyard_app.services import folders, inputs, job_views, moves, projects
+from boostyard_app.services import folders, inputs, job_outputs, job_views, moves, projects
 from boostyard_app.services.callers import Caller
 from boostyard_app.settings import Settings
 from boostyard_app.storage import DamagedObject, Storage
@@ -26,6 +26,10 @@ from boostyard_app.tables import Checkpoint, Job, JobDataset, JobLabel, RoundSco
 
 COMMIT_DOUBT_SECONDS = 20
 CHECKPOINTS_INHERITED = 2
+
+_WITH_KEY = select(Job.id, Job.request_sha256).where(
+    Job.project == bindparam("project"), Job.idempotency_key == bindparam("key")
+)
 
 
 @dataclass(frozen=True)
@@ -104,7 +108,7 @@ class Submission:
         """A copy, so that the other job can be deleted, or can prune that checkpoint."""
         try:
             job_views.check_belongs(self.db, reference[1], self.caller.project)
-            stored = job_views.model(self.db, reference[1], "ubj", int(reference[2] or 0) or None)
+            stored = job_outputs.model(self.db, reference[1], "ubj", int(reference[2] or 0) or None)
         except (NotFound, Conflict) as refusal:
             field = inputs.MODEL_FIELDS[spec.kind]
             raise Invalid.field(refusal.code, field, refusal.message) from None
@@ -131,15 +135,13 @@ class Submission:
                         project=self.caller.project,
                         idempotency_key=self.idempotency_key,
                         request_sha256=_hash(request),
-                        attempts=[],
-                        sweep=None,
                     )
                     create(session, job, database.now(session))
                     session.add_all(
                         JobDataset(job_id=job_id, dataset_id=inputs.dataset_id_in(uri))
                         for uri in job.inputs.uploads
                     )
-                    accepted = job_views.view_of(session, job)
+                    accepted = job_views.read(session, job_id)
                     reached_commit = True
                 return accepted
             except exc.IntegrityError:
@@ -161,8 +163,8 @@ class Submission:
     def _seen_before(self, session: Session, request: str) -> views.Job | None:
         if self.idempotency_key is None:
             return None
-        same_key = Job.project == self.caller.project, Job.idempotency_key == self.idempotency_key
-        original = session.execute(select(Job.id, Job.request_sha256).where(*same_key)).first()
+        values = {"project": self.caller.project, "key": self.idempotency_key}
+        original = session.execute(_WITH_KEY, values).first()
         if original and original.request_sha256 != _hash(request):
             raise Conflict(
                 "idempotency_conflict",

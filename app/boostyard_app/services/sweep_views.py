@@ -17,14 +17,14 @@ from boostyard_app.db import Database, now
 from boostyard_app.rules import sweeps
 from boostyard_app.rules.lifecycle import UNFINISHED
 from boostyard_app.rules.trials import TrialRecord, rungs_of
-from boostyard_app.services import job_views, scheduling
+from boostyard_app.services import job_outputs, scheduling
 from boostyard_app.services.paging import Window, page
 from boostyard_app.tables import Job, RoundScores, Sweep, Trial
 
 
 def list_trials(db: Database, job_id: str, window: Window) -> views.Page[views.Trial]:
     with db.read() as session:
-        job_views.require(session, job_id)
+        job_outputs.require(session, job_id)
         query = select(Trial).where(Trial.job_id == job_id)
         return page(session, query, Trial.number, window, lambda trial: trial.record.view())
 

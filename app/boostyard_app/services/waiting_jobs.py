@@ -7,10 +7,11 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Row, Text, cast, exists, func, select, update
+from sqlalchemy import Text, cast, exists, func, select, update
 from sqlalchemy.orm import Session
 
 from boostyard.views import JobState, Notice, Resources
+from boostyard_app.db import AnyRow
 from boostyard_app.rules import sizing
 from boostyard_app.rules.capacity import Node, Room, Shape
 from boostyard_app.rules.placement import Waiting
@@ -21,8 +22,6 @@ DELIVERY = Shape(ranks=1, min_ranks=1, cpus=0, gpus=0, own_memory=0)
 """A stopped job only turns its checkpoint into a model, and need not queue for that."""
 
 MOST_IDS_IN_A_STATEMENT = 10_000
-
-JobRow = Row[*tuple[Any, ...]]
 
 _HAS_ATTEMPT = exists().where(Attempt.job_id == Job.id, Attempt.ended_at.is_(None))
 _UNPREPARED = Job.state == JobState.PREPARING, ~_HAS_ATTEMPT
@@ -42,7 +41,7 @@ _QUEUED = select(
 ).where(Job.state == JobState.QUEUED, Job.kind != "tune")
 
 
-def queued(session: Session) -> Sequence[JobRow]:
+def queued(session: Session) -> Sequence[AnyRow]:
     return session.execute(_QUEUED).all()
 
 
@@ -50,7 +49,7 @@ def is_any_unprepared(session: Session) -> bool:
     return bool(session.scalar(select(exists().where(*_UNPREPARED))))
 
 
-def first_unprepared(session: Session, count: int, at: datetime) -> Sequence[JobRow]:
+def first_unprepared(session: Session, count: int, at: datetime) -> Sequence[AnyRow]:
     """Each project's next few, after which come those that are backing off."""
     backs_off = func.coalesce(Job.not_before > at, False)
     order = backs_off, Job.priority.desc(), Job.seq
@@ -60,11 +59,11 @@ def first_unprepared(session: Session, count: int, at: datetime) -> Sequence[Job
     return session.execute(select(lines).where(lines.c.place <= count)).all()
 
 
-def backs_off(job: JobRow, at: datetime) -> bool:
+def backs_off(job: AnyRow, at: datetime) -> bool:
     return job.not_before is not None and job.not_before > at
 
 
-def with_shapes(jobs: Sequence[JobRow], idle: Vacancy, at: datetime) -> Iterator[Waiting]:
+def with_shapes(jobs: Sequence[AnyRow], idle: Vacancy, at: datetime) -> Iterator[Waiting]:
     shape_of = _shapes_on(tuple(idle.nodes))
     for job in jobs:
         demand = None if job.only_delivers else job.demand
@@ -73,7 +72,7 @@ def with_shapes(jobs: Sequence[JobRow], idle: Vacancy, at: datetime) -> Iterator
 
 
 def explain(
-    session: Session, jobs: Sequence[JobRow], state: JobState, reasons: Mapping[str, Notice]
+    session: Session, jobs: Sequence[AnyRow], state: JobState, reasons: Mapping[str, Notice]
 ) -> None:
     changed: dict[tuple[str, str], list[str]] = defaultdict(list)
     for job in jobs:
