@@ -80,5 +80,6 @@ def test_the_examples_run_as_they_are_written(embedded, tmp_path):
     assert "'stop_reason': 'early_stopping'" in run("bash", "-eo", "pipefail", "-c", curl)
     scoring = blocks("docs/jobs.md", "python")[0] + "print(len(chances), classes)"
     assert run(sys.executable, "-c", scoring) == "2000 ['No', 'Yes']\n"
-    run(sys.executable, "-c", blocks("docs/clients.md", "python")[0])
+    training = blocks("README.md", "python")[0].replace("http://127.0.0.1:8000", embedded.url)
+    run(sys.executable, "-c", training)
     assert (tmp_path / "model.ubj").exists()

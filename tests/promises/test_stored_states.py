@@ -61,10 +61,6 @@ def old(request, archive, tmp_path_factory):
         yield cluster
 
 
-def assert_scores_as_before(old, job):
-    np.testing.assert_allclose(predict(booster_of(old, job), old.rows), old.chances, atol=1e-6)
-
-
 def test_its_records_are_all_there(old):
     client, trained = old.client, old.jobs["trained"]
     assert (trained.state, trained.metadata) == ("succeeded", {"owner": "risk"})
@@ -81,15 +77,29 @@ def test_its_models_predict_as_they_did(old):
     (dataset,) = old.client.datasets()
     again = scored(old, old.jobs["trained"], dataset.uri)
     np.testing.assert_allclose(again["probability_Yes"], old.chances, atol=1e-6)
-    assert_scores_as_before(old, old.jobs["trained"])
+    stock = predict(booster_of(old, old.jobs["trained"]), old.rows)
+    np.testing.assert_allclose(stock, old.chances, atol=1e-6)
     assert set(scored(old, old.jobs["tuned"], dataset.uri)["prediction"]) == {"Yes", "No"}
 
 
 def test_its_cancelled_job_resumes_from_the_checkpoint(old):
     job = old.client.wait(old.client.resume(old.jobs["cancelled"].id).id)
     assert (job.attempts[0].start_round, job.result.rounds) == (CANCELLED_AFTER, ROUNDS)
-    assert_scores_as_before(old, job)
+    resumed, unbroken = (booster_of(old, each) for each in (job, old.jobs["trained"]))
+    # Another version of XGBoost grows other trees from there on.
+    is_same_version = (
+        job.result.versions["xgboost"] == old.jobs["trained"].result.versions["xgboost"]
+    )
+    rounds = ROUNDS if is_same_version else CANCELLED_AFTER
+    np.testing.assert_array_equal(
+        predict(resumed[:rounds], old.rows), predict(unbroken[:rounds], old.rows)
+    )
+    assert ("restart_not_exact" in {each.code for each in job.warnings}) != is_same_version
 
 
 def test_its_queued_job_trains_from_the_stored_plan(old):
-    assert_scores_as_before(old, old.client.wait(old.jobs["queued"].id))
+    stored = old.client.wait(old.jobs["queued"].id)
+    fresh = old.train(stored.spec)
+    np.testing.assert_array_equal(
+        *(predict(booster_of(old, job), old.rows) for job in (stored, fresh))
+    )
