@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import logging
 import operator
 import os
 import time
@@ -61,6 +62,7 @@ class Dask:
             dashboard_address=None,
             scheduler_kwargs={"dashboard": False},
             memory_limit=0,
+            silence_logs=logging.ERROR,
         )
         self._client = distributed.Client(cluster)
         self._client.run(_import_what_a_job_needs)

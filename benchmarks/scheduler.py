@@ -11,7 +11,7 @@ from sqlalchemy import func, select
 
 from boostyard import TrainSpec
 from boostyard.views import JobState, Notice
-from boostyard_app import schema
+from boostyard_app import collector, schema
 from boostyard_app.db import Database, now
 from boostyard_app.logs import configure_logging
 from boostyard_app.messages import DataSize, Inputs
@@ -100,6 +100,7 @@ def simulate(db, worker_count, job_count):
 def main():
     random.seed(0)
     configure_logging("warning")
+    collector.settle()  # As in an API replica.
     with Postgres() as postgres:
         for worker_count, job_count in ((32, 2 * 31), (320, 320 + 10_000)):
             db = Database(Settings(database_url=postgres.new_database()).database_url)

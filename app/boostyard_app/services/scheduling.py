@@ -180,7 +180,7 @@ class _Pass:
 
     def _start(self, job: Job, start: Start) -> None:
         attempt = self._open(job, Phase.RUN, start)
-        if job.kind == "train":
+        if job.kind == "train" and job.done != attempt.start_round:
             attempts.rewind(self._session, job, attempt.start_round)
         if start.rank_room.cpus:  # A delivery reserves nothing, and says nothing of the job's size.
             job.xgboost_version = self._workers[start.workers[0]].xgboost_version
