@@ -23,15 +23,24 @@ def report(title, seconds, job):
     print(f"{title}: {seconds:.1f} s, best logloss {best.score:.5f}, {states}", flush=True)
 
 
+def prune_with(pruner):
+    with embedded() as cluster:
+        report(pruner, *post_to_model(cluster, sweep_spec(cluster.data_root, pruner=pruner)))
+
+
+def one_wide_trial():
+    with embedded(cpus=32) as cluster:
+        spec = sweep_spec(cluster.data_root, rows=5000, trials=1)
+        spec["train"]["resources"]["ranks"] = 32
+        report("One trial of 32 ranks on 5,000 rows", *post_to_model(cluster, spec))
+
+
 def main(*chosen):
-    for pruner in chosen or ("none", "asha", "median"):
-        with embedded() as cluster:
-            report(pruner, *post_to_model(cluster, sweep_spec(cluster.data_root, pruner=pruner)))
-    if not chosen:
-        with embedded(cpus=32) as cluster:
-            spec = sweep_spec(cluster.data_root, rows=5000, trials=1)
-            spec["train"]["resources"]["ranks"] = 32
-            report("One trial of 32 ranks on 5,000 rows", *post_to_model(cluster, spec))
+    for name in chosen or ("none", "asha", "median", "wide"):
+        if name == "wide":
+            one_wide_trial()
+        else:
+            prune_with(name)
 
 
 if __name__ == "__main__":
