@@ -2,12 +2,13 @@
 
 import sys
 
-from benchmarks.common import MIB, PeakMemory, embedded, process_tree, spec_for, write_data
+from benchmarks.common import MIB, WIDTH, PeakMemory, embedded, process_tree, spec_for, write_data
 from tests.support.jobs import wait_for_reason
 
 CASES = [
-    # Rows, eval rows, tree method, external memory.
+    # Rows, eval rows, tree method, external memory, and columns if not the usual.
     (10_000, 0, "hist", False),
+    (200_000, 0, "hist", False, 1000),
     (2_000_000, 0, "hist", False),
     (2_000_000, 1_000_000, "hist", False),
     (2_000_000, 0, "approx", False),
@@ -19,11 +20,11 @@ ROWS_PER_FILE = 250_000
 ROUNDS = 5
 
 
-def measure(cluster, rows, eval_rows, tree_method, external_memory):
+def measure(cluster, rows, eval_rows, tree_method, external_memory, width=WIDTH):
     def data(count, seed):
         folder = cluster.data_root / f"{count}-{seed}"
         if not folder.exists():
-            write_data(folder, count, max(1, count // ROWS_PER_FILE), seed)
+            write_data(folder, count, max(1, count // ROWS_PER_FILE), seed, width)
         return folder.as_uri()
 
     evals = {"valid": data(eval_rows, 1)} if eval_rows else {}
@@ -43,7 +44,8 @@ def measure(cluster, rows, eval_rows, tree_method, external_memory):
     cluster.wait_until_idle()
     reserved = job.resources.ranks * job.resources.memory_per_rank
     print(
-        f"{rows:>10,} + {eval_rows:>9,} rows, {tree_method:6}, external {external_memory!s:5}: "
+        f"{rows:>10,} + {eval_rows:>9,} rows of {width:5,}, {tree_method:6}, "
+        f"external {external_memory!s:5}: "
         f"preparing {preparing.bytes / MIB:5.0f} MiB in {job.result.timings['prepare']:4.1f} s, "
         f"whole job {whole.bytes / MIB:5.0f} MiB, reserved {reserved / MIB:5.0f} MiB",
         flush=True,

@@ -14,7 +14,8 @@ PARAMS = {"max_bin": 64}
 def cuts_of(features, columns, weights=None):
     schema = Schema(features=columns, roles={})
     sample = Rows(features, {} if weights is None else {"weight": weights[:, None]})
-    edges = MatrixMaker(schema, PARAMS, threads=1).bin_edges(bins.edge_rows(sample, schema, PARAMS))
+    edge_rows = bins.edge_rows(sample, ROWS, schema, PARAMS)
+    edges = MatrixMaker(schema, PARAMS, threads=1).bin_edges(edge_rows)
     starts, cuts = edges.get_quantile_cut()
     return np.split(cuts, starts[1:-1].astype(int))
 
@@ -36,6 +37,13 @@ def test_bins_hold_equal_weight_and_span_every_value(is_weighted):
     assert cuts[0][-1] > smooth.max()
     assert len(cuts[1]) > 55
     assert cuts[2][1:-1].tolist() == [0.5, 7]
+
+
+@pytest.mark.parametrize(("train_rows", "sketched"), [(5000, 5000), (20_000, 64)])
+def test_a_small_sample_is_sketched_only_if_it_is_every_row(train_rows, sketched):
+    sample = Rows(np.arange(5000, dtype=np.float32)[:, None], {})
+    schema = Schema(features=[Column(name="a", kind=Kind.NUMBER)], roles={})
+    assert len(bins.edge_rows(sample, train_rows, schema, PARAMS)) == sketched
 
 
 def test_sparse_rows_keep_their_absent_entries_out_of_the_bins():

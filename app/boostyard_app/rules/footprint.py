@@ -10,6 +10,11 @@ PAGING_BYTES = 256 * MIB
 CUDA_BYTES = 1024 * MIB
 """What CUDA, NCCL and the histograms take: on the host, and as much again on the GPU."""
 
+COLUMN_BYTES = MIB
+"""A column's histograms, and the buffers of its reader. Every rank has them all."""
+COLUMN_BYTES_PER_ROW = 512
+"""Few rows make few bins and small pages."""
+
 BINNED_CELL_BYTES = 5
 PLAIN_CELL_BYTES = 24
 EVAL_CELL_BYTES = 16
@@ -42,7 +47,8 @@ def footprint_of(
     cell_bytes = BINNED_CELL_BYTES if is_binned else PLAIN_CELL_BYTES
     for_cells = size.row_cells * (size.train_rows * cell_bytes + size.eval_rows * EVAL_CELL_BYTES)
     for_rows = (size.train_rows + size.eval_rows) * size.outputs * ROW_OUTPUT_BYTES
-    own = RANK_BYTES + (PAGING_BYTES if external_memory else 0)
+    for_columns = size.row_cells * min(COLUMN_BYTES, size.train_rows * COLUMN_BYTES_PER_ROW)
+    own = RANK_BYTES + for_columns + (PAGING_BYTES if external_memory else 0)
     resident = for_rows if external_memory else for_rows + for_cells
     if on_gpu:  # Its pages stay in host memory, external or not.
         return Footprint(own=own + CUDA_BYTES, shared=for_rows + for_cells, shared_on_gpu=resident)

@@ -61,7 +61,7 @@ def plan_training(spec: TrainSpec, material: Material, at: Workplace) -> tuple[P
         raise BoostyardError("invalid_params", f"Two metrics are named {spec.plugins.metric!r}.")
     bin_edges = None
     if spec.shares_bins():
-        edge_rows = bins.edge_rows(sample, data.columns, params)
+        edge_rows = bins.edge_rows(sample, data.sets[TRAIN_SET].rows, data.columns, params)
         bin_edges = at.sources.store.put(f"{at.prefix}/bin-edges.npz", edge_rows.dump())
     stopping = spec.early_stopping
     plan = Plan(
