@@ -74,6 +74,10 @@ class DataSize(BaseModel):
     row_cells: int
     """How many values a row holds: fewer than there are features, for sparse data."""
     outputs: int
+    file_columns: int = 0
+    """A vector counts as one, and so does a LIBSVM row."""
+    part_rows: int = 0
+    """The most rows that a reader has open at once."""
 
 
 class Goal(BaseModel):

@@ -138,7 +138,7 @@ def test_an_eval_set_cannot_bring_a_new_class_or_no_rows(lake):
     assert "In e, data row 1, column 'y' has 'yes'" in lake.refusal(
         train, evals={"e": lake.write("e", "a,y\n1,yes\n")}
     )
-    assert "empty_set: The set 'e'" in lake.refusal(train, evals={"e": lake.write("e", "a,y\n")})
+    assert "empty_set: e has no rows" in lake.refusal(train, evals={"e": lake.write("e", "a,y\n")})
 
 
 def test_what_is_dropped_on_request_is_counted(lake):

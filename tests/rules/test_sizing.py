@@ -45,8 +45,9 @@ def test_auto_picks_few_fat_ranks_that_hold_the_data(rows, nodes, spec, ranks_cp
 
 def test_wide_rows_reserve_more_on_every_rank_than_as_many_cells_in_long_ones():
     def reserved(rows, width):
-        size = DataSize(train_rows=rows, eval_rows=0, features=width, row_cells=width, outputs=1)
+        widths = dict.fromkeys(["features", "row_cells", "file_columns"], width)
+        size = DataSize(train_rows=rows, part_rows=rows, eval_rows=0, outputs=1, **widths)
         demand = demand_of(TrainSpec(data={"train": "file:///a", "label": "y"}), size)
         return demand.in_memory.per_rank(ranks=32)
 
-    assert reserved(200_000, 1000) > reserved(2_000_000, 100) + GIB / 2
+    assert reserved(200_000, 1000) > reserved(2_000_000, 100) + 2 * GIB

@@ -10,10 +10,9 @@ PAGING_BYTES = 256 * MIB
 CUDA_BYTES = 1024 * MIB
 """What CUDA, NCCL and the histograms take: on the host, and as much again on the GPU."""
 
-COLUMN_BYTES = MIB
-"""A column's histograms, and the buffers of its reader. Every rank has them all."""
-COLUMN_BYTES_PER_ROW = 512
-"""Few rows make few bins and small pages."""
+HISTOGRAM_COLUMN_BYTES, HISTOGRAM_CELL_BYTES = 3 * MIB // 8, 512
+READER_COLUMN_BYTES, READER_CELL_BYTES = 2 * MIB, 12
+"""Every rank holds histograms and Parquet pages for every column. Few rows make them smaller."""
 
 BINNED_CELL_BYTES = 5
 PLAIN_CELL_BYTES = 24
@@ -38,7 +37,8 @@ class Footprint(BaseModel):
 def footprint_of_predicting(size: DataSize, *, on_gpu: bool) -> Footprint:
     """It streams. Only for metrics does one rank gather a few values of every row."""
     for_metrics = size.eval_rows * size.outputs * ROW_OUTPUT_BYTES
-    return Footprint(own=RANK_BYTES + PAGING_BYTES + CUDA_BYTES * on_gpu + for_metrics, shared=0)
+    own = RANK_BYTES + PAGING_BYTES + _reader_bytes(size) + CUDA_BYTES * on_gpu
+    return Footprint(own=own + for_metrics, shared=0)
 
 
 def footprint_of(
@@ -47,9 +47,14 @@ def footprint_of(
     cell_bytes = BINNED_CELL_BYTES if is_binned else PLAIN_CELL_BYTES
     for_cells = size.row_cells * (size.train_rows * cell_bytes + size.eval_rows * EVAL_CELL_BYTES)
     for_rows = (size.train_rows + size.eval_rows) * size.outputs * ROW_OUTPUT_BYTES
-    for_columns = size.row_cells * min(COLUMN_BYTES, size.train_rows * COLUMN_BYTES_PER_ROW)
-    own = RANK_BYTES + for_columns + (PAGING_BYTES if external_memory else 0)
+    histograms = min(HISTOGRAM_COLUMN_BYTES, size.train_rows * HISTOGRAM_CELL_BYTES)
+    own = RANK_BYTES + _reader_bytes(size) + size.row_cells * histograms
+    own += PAGING_BYTES if external_memory else 0
     resident = for_rows if external_memory else for_rows + for_cells
     if on_gpu:  # Its pages stay in host memory, external or not.
         return Footprint(own=own + CUDA_BYTES, shared=for_rows + for_cells, shared_on_gpu=resident)
     return Footprint(own=own, shared=resident)
+
+
+def _reader_bytes(size: DataSize) -> int:
+    return size.file_columns * min(READER_COLUMN_BYTES, size.part_rows * READER_CELL_BYTES)

@@ -32,13 +32,17 @@ def follow(client: Client, job: Job, *, as_json: bool, timeout: float | None = N
             parts.append(leaderboard(job, list(client.trials(job.id))))
         live.update(Group(*parts))
 
+    console = progress_bar.console()
     try:
-        with Live(bar, console=progress_bar.console()) as live:
+        with Live(bar, console=console) as live:
             job = client.wait(job.id, timeout=timeout, on_progress=show)
     except JobFailed as failure:
         if as_json:
             say_json(failure.job)
         raise
+    finally:
+        if not console.is_terminal:  # In a file or a pipe, Live leaves its last line open.
+            console.line()
     if as_json:
         say_json(job)
     return job

@@ -53,6 +53,8 @@ def plan_predicting(
         features=schema.width,
         row_cells=schema.width,
         outputs=len(model.output_names),
+        file_columns=len(schema.features),
+        part_rows=max(size for table in tables for size in table.row_group_sizes),
     )
 
 

@@ -78,6 +78,8 @@ def plan_training(spec: TrainSpec, material: Material, at: Workplace) -> tuple[P
         features=data.columns.width,
         row_cells=max(1, sample.cells // len(sample)),
         outputs=outputs,
+        file_columns=len(data.columns.features),
+        part_rows=max(part.rows for source in data.sources.values() for part in source.parts),
     )
 
 

@@ -86,7 +86,8 @@ def open_tables(
             print(f"{name}: {counted(table.rows, 'row')} in {table.file.name}")
         tables[name] = [table for table in opened if table.rows]
         if not tables[name]:
-            raise DataError("empty_set", f"The set {name!r} has no rows, in {files[name][0].name}.")
+            others = ", nor has any other file of its set" if len(files[name]) > 1 else ""
+            raise DataError("empty_set", f"{files[name][0].name} has no rows{others}.")
     is_any_csv = any(table.is_csv for each in tables.values() for table in each)
     if data.csv != CsvSpec() and not is_any_csv:
         at.warn("unused_params", "data.csv has no effect, since no file is CSV.")
