@@ -85,4 +85,4 @@ def test_schemathesis_finds_no_server_error_or_breach_of_the_schema(target, tmp_
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{target.url}/openapi.json"]
     run = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout[-6000:] + run.stderr
-    assert "Traceback" not in target.log("serve")
+    assert [line for line in target.log("serve").splitlines() if "Traceback" in line] == []

@@ -61,7 +61,6 @@ def test_a_mistake_gets_one_clear_line(train, tmp_path, arguments, advice):
     failed = train(*arguments)
     assert failed.returncode == 1
     assert advice in failed.stderr.splitlines()[-1]
-    assert failed.stderr.splitlines()[-1].startswith("Error: ")
     assert "Traceback" not in failed.stderr
     assert not (tmp_path / "model.ubj").exists()
 

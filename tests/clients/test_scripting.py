@@ -51,6 +51,7 @@ def test_the_exit_code_follows_the_outcome(team):
     wrong = json.dumps(team.small_spec(label="absent"), indent="\t")
     failed = team.run("submit", "-", "--wait", "--json", input=wrong)
     assert (failed.returncode, json.loads(failed.stdout)["state"]) == (1, "failed")
+    assert failed.stderr.splitlines()[-1].startswith("Error: ")
 
     endless = json.dumps(team.small_spec(rounds=ENDLESS))
     job = team.client.job(team.run("submit", "-", input=endless).stdout.strip())

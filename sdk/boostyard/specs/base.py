@@ -16,7 +16,6 @@ from pydantic import (
     ValidationError,
     ValidatorFunctionWrapHandler,
     WrapValidator,
-    field_validator,
     model_validator,
 )
 from pydantic_core import InitErrorDetails, PydanticCustomError
@@ -27,7 +26,7 @@ MAX_ROUNDS = 100_000
 MAX_RANKS = 1024
 MAX_LIST_LENGTH = 100_000
 MAX_LABELS = 128
-MAX_METADATA_BYTES = 1 << 20
+MAX_FREE_JSON_BYTES = 1 << 20
 YEAR_SECONDS = 365 * 24 * 3600
 TRAIN_SET = "train"
 HOLDOUT_SET = "valid"
@@ -78,6 +77,17 @@ def _check_model_reference(reference: str) -> str:
     return reference
 
 
+def _check_free_json(value: JsonValue) -> JsonValue:
+    try:
+        encoded = json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
+    except ValueError:
+        raise ValueError("Input should be JSON: finite numbers and valid Unicode") from None
+    if len(encoded) > MAX_FREE_JSON_BYTES:
+        raise ValueError(f"Input should be at most {MAX_FREE_JSON_BYTES >> 20} MiB of JSON")
+    return value
+
+
+FreeJson = Annotated[JsonValue, AfterValidator(_check_free_json)]
 Text = Annotated[str, StringConstraints(max_length=256), AfterValidator(_without_nul)]
 LabelKey = Annotated[str, StringConstraints(pattern=r"^[^:\x00]+$", max_length=128)]
 Column = Annotated[str, StringConstraints(min_length=1, max_length=1024)]
@@ -150,7 +160,7 @@ class JobSpec(Spec):
     name: Text | None = None
     labels: Annotated[dict[LabelKey, Text], Field(max_length=MAX_LABELS)] = {}
     """Text to text, for filtering the list of jobs. A key holds no colon."""
-    metadata: JsonValue = None
+    metadata: FreeJson = None
     """Any JSON. It is returned unchanged, and kept with every checkpoint."""
     priority: Priority = 0
     """A higher priority goes first, and pre-empts a lower one."""
@@ -160,14 +170,3 @@ class JobSpec(Spec):
     """A limit on running time, over all attempts."""
     queue_timeout_seconds: Seconds | None = None
     """A limit on each wait for workers."""
-
-    @field_validator("metadata")
-    @classmethod
-    def _check_metadata(cls, metadata: JsonValue) -> JsonValue:
-        try:
-            encoded = json.dumps(metadata, allow_nan=False, ensure_ascii=False).encode()
-        except ValueError:
-            raise ValueError("Input should be JSON: finite numbers and valid Unicode") from None
-        if len(encoded) > MAX_METADATA_BYTES:
-            raise ValueError(f"Input should be at most {MAX_METADATA_BYTES >> 20} MiB of JSON")
-        return metadata

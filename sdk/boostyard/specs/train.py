@@ -13,6 +13,7 @@ from boostyard import params as xgboost_params
 from boostyard.specs.base import (
     MAX_ROUNDS,
     TRAIN_SET,
+    FreeJson,
     JobSpec,
     ModelReference,
     ResourcesSpec,
@@ -52,7 +53,7 @@ class PluginsSpec(Spec):
     metric: Text | None = None
     callbacks: list[Text] = []
     train_loop: Text | None = None
-    config: JsonValue = None
+    config: FreeJson = None
     """Any JSON. Each plugin is handed it."""
 
     @model_validator(mode="after")
