@@ -27,8 +27,10 @@ def main(role: Role, errand_json: str, link_socket: socket.socket, output: socke
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("800")
     # Or a rank that its peer wakes takes that peer's core, and each round is a tenth longer.
-    with suppress(OSError):
-        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    # Other children have no peers, and on a busy machine would wait a turn for every S3 answer.
+    if role == "train":
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     run = importlib.import_module(f"boostyard_workers.children.{role}").run
 
     if isinstance(errand, Probe):
