@@ -16,6 +16,7 @@ from boostyard_app.storage import Storage, filesystem_of, read_chunks
 from boostyard_workers.data.cache import Cache
 
 RETRY_SECONDS = 1
+REFUSALS_FORGIVEN = 2
 PASSING = re.compile(
     r"AWS Error (NETWORK_CONNECTION|SERVICE_UNAVAILABLE|INTERNAL_FAILURE|SLOW_DOWN|THROTTLING"
     r"|REQUEST_TIMEOUT|UNKNOWN \(HTTP status (5\d\d|429)\))"
@@ -91,6 +92,13 @@ class Store:
                 print()
 
     def _own(self, call: Callable[[], Result]) -> Result:
+        # A job should outlive one odd answer, and a store's passing errors have no fixed list.
+        for _ in range(REFUSALS_FORGIVEN):
+            try:
+                return self.patiently(call)
+            except OSError as error:
+                print(f"Storage refused; trying again. {error}")
+                time.sleep(RETRY_SECONDS)
         try:
             return self.patiently(call)
         except OSError as error:
