@@ -64,6 +64,7 @@ def plan_training(spec: TrainSpec, material: Material, at: Workplace) -> tuple[P
         edge_rows = bins.edge_rows(sample, data.sets[TRAIN_SET].rows, data.columns, params)
         bin_edges = at.sources.store.put(f"{at.prefix}/bin-edges.npz", edge_rows.dump())
     stopping = spec.early_stopping
+    parts = [part for source in data.sources.values() for part in source.parts]
     plan = Plan(
         data=data,
         params=params,
@@ -79,7 +80,7 @@ def plan_training(spec: TrainSpec, material: Material, at: Workplace) -> tuple[P
         row_cells=max(1, sample.cells // len(sample)),
         outputs=outputs,
         file_columns=len(data.columns.features),
-        part_rows=max(part.rows for source in data.sources.values() for part in source.parts),
+        part_rows=max(part.group_rows or part.rows for part in parts),
     )
 
 

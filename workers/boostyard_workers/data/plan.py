@@ -127,6 +127,8 @@ class Part(BaseModel):
     rows: int
     file: SourceFile | None = None
     block: StoredObject | None = None
+    group_rows: int = 0
+    """Of the file's longest row group, which sets what a reader holds in memory."""
 
 
 class Source(BaseModel):

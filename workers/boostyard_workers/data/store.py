@@ -93,14 +93,14 @@ class Store:
 
     def _own(self, call: Callable[[], Result]) -> Result:
         # A job should outlive one odd answer, and a store's passing errors have no fixed list.
-        for _ in range(REFUSALS_FORGIVEN):
+        refusals = 0
+        while True:
             try:
                 return self.patiently(call)
             except OSError as error:
+                refusals += 1
+                if refusals > REFUSALS_FORGIVEN:
+                    message = f"The worker cannot use BOOSTYARD_STORAGE_URL: {error}"
+                    raise BoostyardError("storage_failed", message) from error
                 print(f"Storage refused; trying again. {error}")
                 time.sleep(RETRY_SECONDS)
-        try:
-            return self.patiently(call)
-        except OSError as error:
-            message = f"The worker cannot use BOOSTYARD_STORAGE_URL: {error}"
-            raise BoostyardError("storage_failed", message) from error

@@ -59,7 +59,8 @@ class Survey:
                     parts.append(writer.write(rows))
                 position += batch.rows
             if not is_copied:
-                parts.append(Part(rows=table.rows, file=table.file))
+                group_rows = max(table.row_group_sizes)
+                parts.append(Part(rows=table.rows, file=table.file, group_rows=group_rows))
         if sorter:
             parts = sorter.finish(writer)
             self._members[destinations] = self._members.copy()
