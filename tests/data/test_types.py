@@ -91,6 +91,12 @@ def test_integer_categories_are_named_or_marked_by_pandas(lake):
     assert "In 'e', 2 values that the model has not seen" in prepared.warnings["unseen_category"]
 
 
+def test_a_feature_that_an_eval_set_never_fills_is_named(lake):
+    evals = {"e": [lake.write("e1", "a,b,y\n,,1\n"), lake.write("e2", "a,b,y\n,7,2\n")]}
+    prepared = lake.prepare(lake.write("t", {"a": [1.5, 2], "b": [3, 9], "y": Y}), evals=evals)
+    assert prepared.warnings == {"empty_column": "In 'e', every value is missing in 'a'."}
+
+
 @pytest.mark.parametrize(
     ("columns", "options", "advice"),
     [

@@ -100,6 +100,15 @@ def test_an_unseen_category_is_missing_and_counted(embedded, model):
     assert warnings_of(job)["unseen_category"].startswith("160 values")
 
 
+def test_a_feature_that_is_missing_in_every_row_is_named(embedded, model):
+    files = [
+        put(embedded, NEW.assign(x1=np.nan, x2=np.nan)),
+        put(embedded, NEW.assign(x1=None), "csv"),
+    ]
+    job = embedded.train(predict_spec(model, files))
+    assert warnings_of(job) == {"empty_column": "Every value is missing in 'x1'."}
+
+
 @pytest.mark.parametrize(
     ("frame", "data", "code", "advice"),
     [

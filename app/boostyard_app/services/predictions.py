@@ -47,7 +47,8 @@ def warnings(session: Session, job: Job) -> list[Notice]:
     for part in parts_of(session, job.id):
         for code, by_column in part.counts.items():
             totals[code] += Counter(by_column)
-    return [
+    blank = [name for name, rows in totals.pop("empty_column", {}).items() if rows == job.done]
+    notices = [
         Notice(
             code=code,
             message=f"{counted(total.total(), 'value')} {COUNTED[code]}, in {listing(total)}.",
@@ -55,6 +56,10 @@ def warnings(session: Session, job: Job) -> list[Notice]:
         for code, total in totals.items()
         if total
     ]
+    if blank:
+        message = f"Every value is missing in {listing(blank)}."
+        notices.append(Notice(code="empty_column", message=message))
+    return notices
 
 
 def output_of(db: Database, job_id: str) -> list[StoredObject]:

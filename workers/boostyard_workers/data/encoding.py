@@ -29,6 +29,8 @@ class Encoder:
         self.unseen: Counter[str] = Counter()
         """By column: values that the training data lacks, which count as missing."""
         self.infinite: Counter[str] = Counter()
+        self.blank: Counter[str] = Counter()
+        """By column: the rows of the batches in which it was missing throughout."""
 
     def encode(self, batch: Batch) -> Rows:
         roles: dict[str, Array] = {}
@@ -41,9 +43,10 @@ class Encoder:
         counts = {
             "unseen_category": dict(+self.unseen),
             "infinite_as_missing": dict(+self.infinite),
+            "empty_column": dict(self.blank),
         }
-        self.unseen.clear()
-        self.infinite.clear()
+        for counter in (self.unseen, self.infinite, self.blank):
+            counter.clear()
         return counts
 
     def _features(self, batch: Batch) -> Any:
@@ -56,7 +59,10 @@ class Encoder:
                     return self._sparse(array, column)
                 if by_feature is None:
                     by_feature = np.empty((self._schema.width, batch.rows), np.float32)
-                by_feature[at : at + column.width] = self._dense(array, column).T
+                values = by_feature[at : at + column.width]
+                values[:] = self._dense(array, column).T
+            if column.kind is not Kind.EMPTY and _is_all_missing(values):
+                self.blank[column.name] += batch.rows
             at += column.width
         assert by_feature is not None
         return np.ascontiguousarray(by_feature.T)
@@ -116,6 +122,11 @@ class Encoder:
             refuse_any(is_infinite, "infinite_value", lambda _: f"is infinite. {advice}")
         self.infinite[column.name] += int(is_infinite.sum())
         return np.where(is_infinite, np.float32("nan"), narrowed)
+
+
+def _is_all_missing(values: Array) -> bool:
+    first_row = values[:, :1]  # It mostly has a value, which spares the scan.
+    return bool(np.isnan(first_row).all() and np.isnan(values).all())
 
 
 def _dated(days: Array) -> Array:

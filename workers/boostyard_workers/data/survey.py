@@ -77,6 +77,9 @@ class Survey:
     def warn_of_changes(self, name: str, warn: Warn) -> None:
         if dropped := self.counts[Member.DROPPED]:
             warn("labels_dropped", f"Left {counted(dropped, 'row')} with no label out of {name!r}.")
+        blank = [each for each, rows in self._encoder.blank.items() if rows == len(self._members)]
+        if blank and not self._sampler:  # The sampler speaks for the training rows.
+            warn("empty_column", f"In {name!r}, every value is missing in {listing(blank)}.")
         changes = {
             "unseen_category": (+self._encoder.unseen, "that the model has not seen"),
             "infinite_as_missing": (+self._encoder.infinite, "of infinite size"),
