@@ -1,3 +1,4 @@
+import itertools
 import os
 import statistics
 import tempfile
@@ -11,6 +12,7 @@ import numpy as np
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pyarrow.fs import LocalFileSystem, copy_files
 
 from tests.support.clusters import Embedded, Production
 from tests.support.servers import S3, Postgres, Redis
@@ -19,6 +21,8 @@ WIDTH = 28
 FEATURES = [f"x{at}" for at in range(WIDTH)]
 PARAMS = {"objective": "binary:logistic", "tree_method": "hist", "max_depth": 6, "eta": 0.1}
 MIB = 2**20
+
+_copies = itertools.count()
 
 
 def write_data(folder, rows, files=1, seed=0, width=WIDTH):
@@ -59,6 +63,18 @@ def production(**options):
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         servers = [stack.enter_context(kind()) for kind in (Postgres, Redis, S3)]
         yield stack.enter_context(Production(folder, *servers, **{"cpus": 1, **options}))
+
+
+def uri_on(cluster, folder):
+    if not hasattr(cluster, "s3"):
+        return folder.as_uri()
+    target = f"{cluster.s3_root}/{next(_copies)}"
+    systems = {
+        "source_filesystem": LocalFileSystem(),
+        "destination_filesystem": cluster.s3.filesystem,
+    }
+    copy_files(str(folder), target, **systems)
+    return f"s3://{target}"
 
 
 def post_to_model(cluster, spec, meanwhile=None):

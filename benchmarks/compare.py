@@ -4,14 +4,11 @@ Give the names of rows to run only those: small, large, sweep, start.
 """
 
 import functools
-import itertools
 import statistics
 import sys
 import time
 from collections import defaultdict
 from contextlib import contextmanager
-
-from pyarrow.fs import LocalFileSystem, copy_files
 
 from benchmarks import sweep
 from benchmarks.common import (
@@ -24,6 +21,7 @@ from benchmarks.common import (
     production,
     spec_for,
     spread,
+    uri_on,
     write_data,
 )
 from benchmarks.peers import Dask, Peer, Plain
@@ -32,26 +30,12 @@ AUTO = {"resources": {}}
 SWEEP_TRIALS = 4
 IDLE_SECONDS = 20
 
-_copies = itertools.count()
-
 
 def data_in(folder, rows, files, eval_rows, seed=0):
     return {
         "train": write_data(folder / f"train-{seed}", rows, files, 2 * seed),
         "valid": write_data(folder / f"valid-{seed}", eval_rows, 2, 2 * seed + 1),
     }
-
-
-def uri_on(cluster, folder):
-    if not hasattr(cluster, "s3"):
-        return folder.as_uri()
-    target = f"{cluster.s3_root}/{next(_copies)}"
-    systems = {
-        "source_filesystem": LocalFileSystem(),
-        "destination_filesystem": cluster.s3.filesystem,
-    }
-    copy_files(str(folder), target, **systems)
-    return f"s3://{target}"
 
 
 def ours(cluster, rounds, folders, **changes):

@@ -8,7 +8,9 @@ from benchmarks.common import (
     embedded,
     post_to_model,
     process_tree,
+    production,
     spec_for,
+    uri_on,
     write_data,
 )
 
@@ -29,11 +31,20 @@ def measure(cluster, size):
     return seconds, peak.bytes
 
 
+def files_on_s3():
+    with production() as cluster:
+        for size in PAIRS[-1]:
+            folder = write_data(cluster.folder / f"files-{size['files']}", **size)
+            seconds, job = post_to_model(cluster, spec_for(uri_on(cluster, folder), 10))
+            print(f"{size} on S3: {seconds:.1f} s, {job.result.timings}", flush=True)
+
+
 def main():
     with embedded() as cluster:
         for pair in PAIRS:
             before, after = (measure(cluster, size) for size in pair)
             print(f"  time x {after[0] / before[0]:.1f}, memory x {after[1] / before[1]:.1f}")
+    files_on_s3()
 
 
 if __name__ == "__main__":

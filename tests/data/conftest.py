@@ -85,7 +85,9 @@ class Lake:
 
         own = self._folder / secrets.token_hex(4)
         store = Store((own / "objects").as_uri(), outage_seconds=0)
-        sources = Sources(store, Inputs(data_roots=[self.root.as_uri()], uploads={}))
+        sources = Sources(
+            store, Inputs(data_roots=[self.root.as_uri()], uploads={}), own / "sources"
+        )
         data = DataSpec(**{"train": train, "label": "y", **options})
         plan, _ = plan_data(data, params or {}, Workplace(sources, "plan", own / "scratch", warn))
         return Prepared(DataPlan.model_validate_json(plan.model_dump_json()), sources, warnings)

@@ -42,7 +42,8 @@ def listed(monkeypatch, tmp_path):
         for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_REGION"):
             monkeypatch.setenv(name, "test")
         root = f"s3://{secrets.token_hex(8)}/lake"
-        sources = Sources(Store(tmp_path.as_uri(), 1), Inputs(data_roots=[root], uploads={}))
+        inputs = Inputs(data_roots=[root], uploads={})
+        sources = Sources(Store(tmp_path.as_uri(), 1), inputs, tmp_path)
         try:
             yield sources, sources.list_files([root])
         finally:

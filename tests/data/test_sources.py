@@ -108,16 +108,12 @@ def test_a_paged_listing_on_s3(production):
         pq.write_table(pa.table(part(number)), sink)
         production.s3.write(f"{production.s3_root}/paged/k={number % 3}/{number}", sink.getvalue())
 
-    def write_marker(number):
-        production.s3.write(f"{production.s3_root}/paged/k=1/_marker-{number}", b"")
-
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(write, range(990, 1020)))
-        list(pool.map(write_marker, range(1000)))  # They fill a page, so k=2 is on the next.
+        list(pool.map(write, range(1010)))
     folder = f"s3://{production.s3_root}/paged"
 
     result = production.train(spec_for(f"{folder}/", "y", rounds=1, data={"exclude": []})).result
-    assert (result.files, result.rows) == ({"train": 30}, {"train": 30})
+    assert (result.files, result.rows) == ({"train": 1010}, {"train": 1010})
     assert [each.name for each in result.features] == ["a", "k"]
     some = production.train(spec_for(f"{folder}/k=*/100?", "y", rounds=1, data={"exclude": []}))
     assert some.result.rows == {"train": 10}

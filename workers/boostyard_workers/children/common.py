@@ -7,6 +7,7 @@ import xgboost
 from boostyard.errors import BoostyardError
 from boostyard_workers.children.errand import Errand
 from boostyard_workers.data.cache import Cache
+from boostyard_workers.data.sources import Sources
 from boostyard_workers.data.store import Store
 
 VERSIONS = {"boostyard": version("boostyard"), "xgboost": xgboost.__version__}
@@ -18,6 +19,10 @@ def store_for(errand: Errand) -> Store:
     is_of_sweep = assignment.spec.kind == "tune" or assignment.inputs.sweep_plan is not None
     cache = Cache(errand.cache_folder, errand.cache_bytes) if is_of_sweep else None
     return Store(errand.storage_url, errand.outage_seconds, cache)
+
+
+def sources_for(errand: Errand, store: Store) -> Sources:
+    return Sources(store, errand.assignment.inputs, errand.scratch / "sources")
 
 
 def require_gpu(device: str, errand: Errand) -> None:

@@ -21,7 +21,6 @@ from boostyard_workers.children.link import Link
 from boostyard_workers.data import pieces
 from boostyard_workers.data.encoding import Encoder
 from boostyard_workers.data.plan import load_plan
-from boostyard_workers.data.sources import Sources
 from boostyard_workers.engine import given_models, predicting
 from boostyard_workers.engine.devices import device_of, try_gpu
 
@@ -41,7 +40,7 @@ class _Predicting:
         self._spec = spec
         self._link = link
         self._store = store = common.store_for(errand)
-        self._sources = Sources(store, assignment.inputs)
+        self._sources = common.sources_for(errand, store)
         assert assignment.plan is not None
         self._plan = plan = load_plan(pieces.PredictPlan, store.get(assignment.plan))
         self._copied = pa.ipc.read_schema(pa.py_buffer(store.get(plan.copied_schema)))
@@ -70,6 +69,8 @@ class _Predicting:
             device=f"cuda:{gpu.number}" if gpu else "cpu",
         )
         self._link.send(messages.Loaded(ranks=[loaded]))
+        files = (self._plan.pieces[number].file for number in mine)
+        self._sources.fetch_small(filter(None, files))
         for number in mine:
             self._link.send(messages.PartDone(part=self._score(number)))
         if assignment.rank == 0:

@@ -11,7 +11,7 @@ from boostyard_workers.children.errand import Errand
 from boostyard_workers.children.link import Link
 from boostyard_workers.data.plan import StoredPlan, SweepPlan, load_plan
 from boostyard_workers.data.planning import Workplace
-from boostyard_workers.data.sources import Sources, reading
+from boostyard_workers.data.sources import reading
 from boostyard_workers.engine import given_models
 from boostyard_workers.engine.given_models import GivenModel
 
@@ -21,7 +21,7 @@ def run(errand: Errand, link: Link) -> None:
     link.send(Joined())
     pyarrow.set_cpu_count(1)  # Preparing reserves no CPUs, so it takes as few as it can.
     assignment, store = errand.assignment, common.store_for(errand)
-    at = Workplace(Sources(store, assignment.inputs), assignment.prefix, errand.scratch, link.warn)
+    at = Workplace(common.sources_for(errand, store), assignment.prefix, errand.scratch, link.warn)
 
     plan, size, goal = _plan(assignment, at)
     plan.seconds = time.monotonic() - started

@@ -26,7 +26,6 @@ from boostyard_workers.children.errand import Errand
 from boostyard_workers.children.failures import GroupError
 from boostyard_workers.children.link import Link
 from boostyard_workers.data.plan import Plan, load_plan
-from boostyard_workers.data.sources import Sources
 from boostyard_workers.data.store import Store
 from boostyard_workers.engine import checkpoints, given_models, repeatability
 from boostyard_workers.engine.boosting import BinEdges, Boosting, bin_edges_of
@@ -102,7 +101,7 @@ class _Training:
         self._group = group
         self._store = store
         self._plan = plan
-        self._sources = Sources(store, assignment.inputs)
+        self._sources = common.sources_for(errand, store)
         self._conditions = repeatability.Conditions(
             ranks=group.size, xgboost_version=xgboost.__version__, on_gpu=assignment.gpu is not None
         )

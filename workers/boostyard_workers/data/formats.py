@@ -4,7 +4,6 @@ import codecs
 import io
 import itertools
 import re
-import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -64,6 +63,7 @@ class Stager:
         by_name = {file.name: file for file in files}
         query_files = {name + QUERY_ENDING for name in by_name}
         tables = []
+        self._sources.fetch_small(files)
         for file in files:
             if file.name not in query_files:
                 with reading(file.name):
@@ -77,7 +77,7 @@ class Stager:
         if format == "parquet":
             return Table(self._sources, file)
         if format == "arrow":
-            with pa.memory_map(str(self._download(file))) as local:
+            with pa.memory_map(str(self._sources.download(file))) as local:
                 return self._stage(file, *_read_arrow(local, head))
 
         with self._text(file) as text:
@@ -101,25 +101,15 @@ class Stager:
     def _stage(
         self, file: SourceFile, schema: Any, batches: Iterable[Any], *, is_csv: bool = False
     ) -> Table:
-        path = self._new_path()
+        path = self._scratch / uuid.uuid4().hex
         with pq.ParquetWriter(path, schema, use_dictionary=False) as writer:
             for batch in batches:
                 writer.write_batch(batch)
         return Table(self._sources, file, staged=path, is_csv=is_csv)
 
-    def _download(self, file: SourceFile) -> Path:
-        path = self._new_path()
-
-        def copy() -> None:
-            with self._sources.open(file) as source, path.open("wb") as target:
-                shutil.copyfileobj(source, target, 8 << 20)
-
-        self._sources.store.patiently(copy)
-        return path
-
     @contextmanager
     def _text(self, file: SourceFile) -> Iterator[TextIO]:
-        raw, encoding = self._download(file), self._data.csv.encoding
+        raw, encoding = self._sources.download(file), self._data.csv.encoding
         decoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
         try:
             with io.TextIOWrapper(decompressed(raw, file.name), decoding) as text:
@@ -131,9 +121,6 @@ class Stager:
                 "writes 'cp1252' on Western Windows, and 'utf-16' for Unicode text.",
             ) from None
         raw.unlink()
-
-    def _new_path(self) -> Path:
-        return self._scratch / uuid.uuid4().hex
 
 
 def label_needed() -> DataError:

@@ -120,6 +120,11 @@ class SourceFile(BaseModel):
     def is_upload(self) -> bool:
         return self.uri.startswith(DATASET_SCHEME)
 
+    @property
+    def version(self) -> str:
+        """It names the content: a changed file has another."""
+        return f"{self.uri} {self.bytes} {self.modified_ns}"
+
 
 class Part(BaseModel):
     """A run of rows: a Parquet file that ranks read in place, or a block of encoded rows."""

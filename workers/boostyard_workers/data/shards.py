@@ -38,18 +38,26 @@ class Shard:
     def __iter__(self) -> Iterator[Rows]:
         if not self.rows:
             return
-        start = self._source_row(self.first)
-        stop = self._source_row(self.first + self.rows - 1) + 1
-        part_start = 0
-        for part in self._parts:
-            low, high = max(0, start - part_start), min(part.rows, stop - part_start)
+        spans = list(self._spans())
+        self._sources.fetch_small(part.file for part, *_ in spans if part.file)
+        for part, part_start, low, high in spans:
             position = part_start + low
-            for rows in self._read(part, low, high) if low < high else ():
+            for rows in self._read(part, low, high):
                 here = slice(position, position + len(rows))
                 position += len(rows)
                 chosen = rows if self._is_member is None else rows[self._is_member[here]]
                 if len(chosen):
                     yield chosen
+
+    def _spans(self) -> Iterator[tuple[Part, int, int, int]]:
+        """Each part with rows of this shard: where it starts, and the range to read within it."""
+        start = self._source_row(self.first)
+        stop = self._source_row(self.first + self.rows - 1) + 1
+        part_start = 0
+        for part in self._parts:
+            low, high = max(0, start - part_start), min(part.rows, stop - part_start)
+            if low < high:
+                yield part, part_start, low, high
             part_start += part.rows
 
     def _read(self, part: Part, start: int, stop: int) -> Iterator[Rows]:

@@ -3,9 +3,12 @@
 import fnmatch
 import functools
 import re
-from collections.abc import Iterator, Sequence
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import unquote
 
@@ -21,15 +24,22 @@ from boostyard_workers.data.plan import SourceFile
 from boostyard_workers.data.store import Store
 
 MAX_FILES = 100_000
+COPY_BYTES = 8 << 20
+SMALL_FILE_BYTES = 8 << 20
+MOST_FETCHED_BYTES = 1 << 30
+FETCHERS = 8
 WILDCARD = re.compile(r"[*?\[]")
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 TABLE_MARKERS = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
 
 
 class Sources:
-    def __init__(self, store: Store, inputs: Inputs) -> None:
+    def __init__(self, store: Store, inputs: Inputs, scratch: Path) -> None:
         self.store = store
         self._inputs = inputs
+        self._scratch = scratch
+        self._fetched: dict[str, Path] = {}
+        self._room_to_fetch = MOST_FETCHED_BYTES
 
     def list_files(self, uris: Sequence[str]) -> list[SourceFile]:
         files = []
@@ -60,7 +70,40 @@ class Sources:
             return self.store.locate(self._inputs.uploads[file.uri].key)
         return self._confine(file.uri)
 
+    def fetch_small(self, files: Iterable[SourceFile]) -> None:
+        """Copy small S3 files side by side. In place, each takes a dozen requests in turn."""
+        chosen = {}
+        for file in files:
+            is_new = file.version not in chosen and file.version not in self._fetched
+            fits = file.bytes <= min(SMALL_FILE_BYTES, self._room_to_fetch)
+            if is_new and fits and self.locate(file).scheme == "s3":
+                chosen[file.version] = file
+                self._room_to_fetch -= file.bytes
+
+        def fetch(file: SourceFile) -> Path:
+            with reading(file.name):
+                return self.download(file)
+
+        with ThreadPoolExecutor(FETCHERS, "fetch") as pool:
+            paths = list(pool.map(fetch, chosen.values()))
+        self._fetched.update(zip(chosen, paths, strict=True))
+
+    def download(self, file: SourceFile) -> Path:
+        """A new copy in scratch, which is the caller's to remove."""
+        self._scratch.mkdir(parents=True, exist_ok=True)
+        path = self._scratch / uuid.uuid4().hex
+
+        def copy() -> None:
+            with self.open(file) as source, path.open("wb") as target:
+                shutil.copyfileobj(source, target, COPY_BYTES)
+
+        self.store.patiently(copy)
+        self.check_unchanged(file)  # It may have been replaced while it was read.
+        return path
+
     def open(self, file: SourceFile) -> Any:
+        if path := self._fetched.get(file.version):
+            return pa.OSFile(str(path))
         location = self.check_unchanged(file)
         at_source = functools.partial(filesystem_of(location).open_input_file, location.path)
         cache = self.store.cache
@@ -71,11 +114,12 @@ class Sources:
             self.check_unchanged(file)
             print(f"Fetched {file.name} into the worker's cache.")
 
-        identity = f"{location.uri} {file.bytes} {file.modified_ns}"
-        return self.store.patiently(lambda: cache.open(identity, at_source, check))
+        return self.store.patiently(lambda: cache.open(file.version, at_source, check))
 
     def check_unchanged(self, file: SourceFile) -> Location:
         location = self.locate(file)
+        if file.version in self._fetched:
+            return location
         info = self._info(location)
         if info.type != FileType.File:
             change = "has been removed"
