@@ -85,6 +85,8 @@ class Goal(BaseModel):
     """As trials report it."""
     maximize: bool
     inherited_rounds: int
+    usual_metric: str | None = None
+    """The objective's own, where that is what early stopping watches."""
 
 
 class Assignment(BaseModel):

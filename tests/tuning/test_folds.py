@@ -70,6 +70,21 @@ def test_fold_scores_equal_those_of_stock_xgboost(embedded, metric):
     assert job.result.best.job_id == trial.job_ids[0]
 
 
+@pytest.mark.parametrize("named", [{}, {"metric": "logloss"}])
+def test_the_sweeps_metric_does_not_change_where_a_trial_stops(embedded, named):
+    stopping = {"rounds": 3, **named}
+    train = spec_for(put(embedded, numbers(600)), params={"eta": 0.05}, early_stopping=stopping)
+    train["num_boost_round"] = 200
+
+    def stops(**options):
+        job = embedded.train(tune_spec(train, space={}, folds=2, refit=False, **options))
+        return job.goal.metric, [child.result.best_round for child in children_of(embedded, job)]
+
+    usual, alone = stops()
+    assert usual == "logloss"
+    assert stops(metric="accuracy") == ("accuracy", alone)
+
+
 def test_the_refit_takes_the_rounds_that_the_folds_stopped_at(embedded):
     frame = numbers(600).assign(shop=np.arange(600) % 17)
     uri = put(embedded, frame, "csv")

@@ -169,7 +169,7 @@ def _launch(sweep: Snapshot, search: Search, new_id: Callable[[], str], step: St
         step.trials[trial.number] = trial
         fold = len(trial.job_ids) + 1
         try:
-            child = spec.trial(trial.params, fold)
+            child = spec.trial(trial.params, fold, sweep.goal.usual_metric)
         except ValidationError as error:  # Its values are allowed, but not together.
             cause = error.errors()[0]["msg"]
             trial.state, trial.error = "failed", Notice(code="invalid_params", message=cause)

@@ -202,9 +202,14 @@ class TuneSpec(JobSpec):
         rounds = self.space.get(ROUNDS)
         return max(rounds.telling_values()) if rounds else self.train.num_boost_round
 
-    def trial(self, values: Mapping[str, Any], fold: int = 1) -> TrainSpec:
-        """The spec of a trial with these values, or of one of its folds."""
-        spec = self._with(values)
+    def trial(
+        self, values: Mapping[str, Any], fold: int = 1, usual_metric: str | None = None
+    ) -> TrainSpec:
+        """The spec of a trial with these values, or of one of its folds.
+
+        `usual_metric` is the objective's own, which is known once the data has been read.
+        """
+        spec = self._with(values, self._named_watched_metric() or usual_metric)
         if self.folds:
             spec["data"]["fold"] = {"number": fold, "of": self.folds, "by": self.fold_by}
             spec["data"]["seed"] = (self.train.data.seed + self.seed) % 2**63
@@ -219,12 +224,25 @@ class TuneSpec(JobSpec):
             spec["data"]["exclude"].append(self.fold_by)
         return TrainSpec.model_validate(spec)
 
-    def _with(self, values: Mapping[str, Any]) -> dict[str, Any]:
+    def stops_on_usual_metric(self) -> bool:
+        """Whether early stopping watches the objective's own metric, beside that of the sweep."""
+        train = self.train
+        if train.early_stopping is None or self.metric in (None, train.plugins.metric):
+            return False
+        named = train.early_stopping.metric, train.plugins.metric, train.params.get("eval_metric")
+        return not any(named)
+
+    def _named_watched_metric(self) -> str | None:
+        metric = self.train.early_stopping.metric if self.train.early_stopping else None
+        return None if metric == self.train.plugins.metric else metric
+
+    def _with(self, values: Mapping[str, Any], watched: str | None = None) -> dict[str, Any]:
         spec = self.train.model_dump(mode="json")
         spec["params"] |= values
         spec[ROUNDS] = spec["params"].pop(ROUNDS, spec[ROUNDS])
         metrics = xgboost_params.canonical(self.train.params).get("eval_metric", [])
         if self.metric not in (None, self.train.plugins.metric, *metrics):
             # First, so that early stopping still watches the metric that it would have.
-            spec["params"]["eval_metric"] = [self.metric, *metrics]
+            others = metrics or ([watched] if watched not in (None, self.metric) else [])
+            spec["params"]["eval_metric"] = [self.metric, *others]
         return spec

@@ -99,6 +99,9 @@ def plan_sweep(
         maximize=spec.direction == "maximize" if spec.direction else is_better_higher,
         inherited_rounds=model.booster.num_boosted_rounds() if model else 0,
     )
+    if spec.stops_on_usual_metric():
+        rows = sampling.rows_of(material.sample, plan.data.sets[TRAIN_SET])
+        goal.usual_metric = rehearsal.usual_metric(plan.params, plan.data.columns, rows, model)
     sample = at.sources.store.put(f"{at.prefix}/sample.npz", material.sample.dump())
     return SweepPlan(data=material.data, sample=sample, init_model=stored_model), size, goal
 

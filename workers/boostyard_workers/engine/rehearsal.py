@@ -86,6 +86,17 @@ def settle_params(
     return params, outputs
 
 
+def usual_metric(
+    settled: Mapping[str, Any], schema: Schema, sample: Rows, model: GivenModel | None
+) -> str:
+    """What XGBoost reports for this objective when no metric is asked for."""
+    with warnings.catch_warnings(action="ignore"):
+        metrics, _ = _tiny_fit(
+            {**settled, "eval_metric": []}, schema, sample[:TINY_FIT_ROWS], model
+        )
+    return metrics[-1]
+
+
 def require_classes(metrics: list[str], classes: list[Any] | None) -> None:
     if not classes and of_xgboost(metrics) != metrics:
         raise BoostyardError("invalid_params", "The metrics f1 and accuracy need a classifier.")
