@@ -100,6 +100,25 @@ def test_an_unseen_category_is_missing_and_counted(embedded, model):
     assert warnings_of(job)["unseen_category"].startswith("160 values")
 
 
+def test_a_csv_row_with_no_cell_filled_is_counted(embedded, model):
+    gapped = NEW.reset_index(drop=True).reindex([0, -1, 1]).astype({"shop": "Int64"})
+    job = embedded.train(predict_spec(model, put(embedded, gapped, "csv")))
+    assert job.result.rows == 2
+    assert "1 row with every cell empty" in warnings_of(job)["empty_rows"]
+
+
+def test_a_csv_file_of_one_column_is_scored(embedded):
+    frame = NEW[["x1"]]
+    model = embedded.train(
+        spec_for(put(embedded, frame.assign(y=frame.x1)), "y", data={"exclude": []})
+    )
+    from_csv, from_parquet = (
+        scored(embedded, model, put(embedded, frame, kind)) for kind in ("csv", "parquet")
+    )
+    assert list(from_csv.prediction) == list(from_parquet.prediction)
+    assert from_csv.prediction.nunique() > 1
+
+
 def test_a_feature_that_is_missing_in_every_row_is_named(embedded, model):
     files = [
         put(embedded, NEW.assign(x1=np.nan, x2=np.nan)),

@@ -48,8 +48,11 @@ class CsvReader:
         verbatim: set[str],
         scratch: Path,
         warn: Warn,
+        *,
+        reports_empty_rows: bool,
     ) -> None:
         """`null_values` do not touch the `verbatim` columns."""
+        self._reports_empty_rows = reports_empty_rows
         self._verbatim = verbatim
         self._options = options
         self._anchors = anchors
@@ -113,7 +116,15 @@ class CsvReader:
                     if any(_filled(row) >= len(cells) for _, row in _rows(head[:start], delimiter)):
                         raise self._no_header(head, name)
                     return _Header(delimiter, cells, start, start + length)
-        raise self._no_header(head, name)
+        return self._header_of_one_column(head, name)
+
+    def _header_of_one_column(self, head: list[str], name: str) -> _Header:
+        delimiter = self._delimiter(head)
+        rows = [(end, cells) for end, cells in _rows(head, delimiter) if cells]
+        end, names = rows[0]
+        if names[0] not in self._anchors or any(len(cells) > 1 for _, cells in rows):
+            raise self._no_header(head, name)
+        return _Header(delimiter, names, 0, end)
 
     def _delimiter(self, lines: list[str]) -> str:
         if self._options.delimiter:
@@ -158,20 +169,46 @@ class CsvReader:
         arguments = {"path": str(body), "delimiter": header.delimiter, "columns": columns}
         blank = pa.array(["", *(value.strip() for value in self._options.null_values)])
         blanks = [blank[:1] if column in self._verbatim else blank for column in schema.names]
+        rows = empty_rows = 0
         try:
             relation: Any = self._duckdb.sql(query, params=arguments)
             for batch in relation.to_arrow_reader(max(1, BATCH_CELLS // len(schema))):
                 cells = [_unpadded(column) for column in batch.columns]
                 has_text = [pc.fill_null(pc.not_equal(column, ""), False) for column in cells]
+                filled = pa.record_batch(cells, schema).filter(functools.reduce(pc.or_, has_text))
+                _refuse_repeated_header(filled, header, name, rows)
+                rows += len(filled)
+                empty_rows += len(batch) - len(filled)
                 cells = [
                     pc.if_else(pc.is_in(each, missing), None, each)
-                    for each, missing in zip(cells, blanks, strict=True)
+                    for each, missing in zip(filled.columns, blanks, strict=True)
                 ]
-                yield pa.record_batch(cells, schema).filter(functools.reduce(pc.or_, has_text))
+                yield pa.record_batch(cells, schema)
         except (duckdb.InvalidInputException, OSError) as error:
             lines_above = (self._options.skip_rows or 0) + header.end
             raise _malformed(name, header.delimiter, lines_above, error) from None
         body.unlink()
+        if empty_rows and self._reports_empty_rows:
+            self._warn(
+                "empty_rows",
+                f"{name} has {counted(empty_rows, 'row')} with every cell empty, which got no "
+                "prediction. To match the others with their rows, name an id in data.keep.",
+            )
+
+
+def _refuse_repeated_header(batch: Any, header: _Header, name: str, rows_above: int) -> None:
+    """Joined files repeat it. Where every column is text, it would pass for a row."""
+    headed = [(at, heading) for at, heading in enumerate(header.names) if heading]
+    if len(headed) < 2:
+        return
+    is_header = pa.repeat(True, len(batch))
+    for at, heading in headed:
+        is_header = pc.and_(is_header, pc.equal(batch.column(at), heading))
+        if not is_header.true_count:
+            return
+    row = rows_above + pc.index(is_header, True).as_py() + 1
+    message = f"{name} repeats its header, as data row {row:,}. Remove it, or keep the files apart."
+    raise DataError("malformed_csv", message)
 
 
 def _unpadded(cells: Any) -> Any:

@@ -47,16 +47,19 @@ class Stager:
         expected: Sequence[str],
         scratch: Path,
         warn: Warn,
-        kept: Sequence[str] = (),
+        kept: Sequence[str] | None = None,
     ) -> None:
-        """`expected` are a model's features, and `kept` the columns to copy to its output."""
+        """`expected` are a model's features. Predicting gives `kept`, the columns it copies."""
         self._sources = sources
         self._data = data
         self._scratch = scratch
         roles = [name for names in data.roles().values() for name in names]
         used = [*roles, *(data.features or []), *expected]
-        self._anchors = [*used, *kept]
-        self._csv = CsvReader(data.csv, self._anchors, set(kept) - set(used), scratch, warn)
+        self._anchors = [*used, *(kept or [])]
+        verbatim = set(self._anchors) - set(used)
+        self._csv = CsvReader(
+            data.csv, self._anchors, verbatim, scratch, warn, reports_empty_rows=kept is not None
+        )
         scratch.mkdir(parents=True, exist_ok=True)
 
     def open_all(self, files: Sequence[SourceFile]) -> list[Table]:

@@ -74,7 +74,7 @@ def plan_data(
 
 
 def open_tables(
-    data: DataSpec, at: Workplace, known: KnownColumns | None, kept: Sequence[str] = ()
+    data: DataSpec, at: Workplace, known: KnownColumns | None, kept: Sequence[str] | None = None
 ) -> dict[str, list[Table]]:
     read_as, features = (known.csv.applied_to(data), known.names()) if known else (data, [])
     stager = Stager(at.sources, read_as, features, at.scratch / "staged", at.warn, kept)
