@@ -136,6 +136,16 @@ def with_a_tree_that_crashes(booster):
     return booster.save_raw("json").replace(b'"left_children":[1,', b'"left_children":[2000000000,')
 
 
+def with_features_renamed(booster):
+    booster.feature_names = booster.feature_names[::-1]
+    return booster.save_raw()
+
+
+def with_another_attribute(booster):
+    booster.set_attr(boostyard="hello")
+    return booster.save_raw()
+
+
 @pytest.mark.parametrize(
     ("spoil", "advice"),
     [
@@ -144,6 +154,8 @@ def with_a_tree_that_crashes(booster):
         (lambda booster: booster.save_raw()[:900] + b"}", "is damaged"),
         (lambda booster: booster.save_raw("json")[:900] + b"}", "is damaged"),
         (with_a_tree_that_crashes, "is damaged"),
+        (with_features_renamed, "no longer describes its features"),
+        (with_another_attribute, "no longer describes its features"),
         (lambda booster: b'{"a": 1}', "not an XGBoost model"),
         (lambda booster: b"a,b\n1,2\n", "not an XGBoost model"),
     ],

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import xgboost
+from pydantic import BaseModel, ValidationError
 from xgboost.core import XGBoostError
 
 from boostyard import params as xgboost_params
@@ -40,6 +41,24 @@ class GivenModel:
     """Where stock XGBoost's early stopping found its best. It keeps the later rounds too."""
 
 
+class _DescribedColumn(BaseModel):
+    name: str
+    holds: Kind
+    width: int
+
+
+class _Description(BaseModel):
+    """What is read back from the attribute that `model_files` writes."""
+
+    columns: list[_DescribedColumn]
+    roles: dict[str, list[str]]
+    classes: list[Any] | None
+    csv: CsvHabits
+
+    def features(self) -> list[Column]:
+        return [Column(name=each.name, kind=each.holds, width=each.width) for each in self.columns]
+
+
 def read_foreign(content: bytes, name: str) -> GivenModel:
     """A damaged file can crash or hang XGBoost, so a disposable process tries it first."""
     with warnings.catch_warnings(action="ignore"):  # Of other threads, which it does not use.
@@ -60,21 +79,18 @@ def read(content: bytes, name: str) -> GivenModel:
     stock = _load(content, name)
     model_json = bytes(stock.save_raw("json"))
     learner = json.loads(stock.save_config())["learner"]
-    description = {}
-    if attribute := stock.attr(model_files.ATTRIBUTE):
-        check_format(attribute, model_files.MODEL_FORMAT, "model")
-        description = json.loads(attribute)
+    description = _description(stock, name)
 
     params = _own_params(learner)
     sizes = learner["learner_model_param"]
     outputs = max(int(sizes["num_class"]), int(sizes["num_target"]))
-    classes = description.get("classes")
+    classes = description.classes if description else None
     if not description and params["objective"] in xgboost_params.MULTI_CLASS_OBJECTIVES:
         classes = list(range(outputs))
     elif not description and params["objective"] in xgboost_params.BINARY_OBJECTIVES:
         classes = [0, 1] if outputs == 1 else None
 
-    roles = description.get("roles", {})
+    roles = description.roles if description else {}
     alphas = json.loads(params.get("quantile_alpha", params.get("expectile_alpha", "[]")))
     alphas = [f"{each:.6g}" for each in (alphas if isinstance(alphas, list) else [alphas])]
     choices = (classes or [], alphas, roles.get("label", []), range(outputs))
@@ -87,9 +103,26 @@ def read(content: bytes, name: str) -> GivenModel:
     best_round = int(stock.attr("best_iteration") or -1) + 1 or None
     booster = model_files.for_training(model_json)
     booster.set_attr(**dict.fromkeys(booster.attributes()))
-    habits = CsvHabits.model_validate(description.get("csv", {}))
+    habits = description.csv if description else CsvHabits()
     known = KnownColumns(columns, stock.num_features(), classes, habits)
     return GivenModel(booster, known, params, output_names, roles, best_round)
+
+
+def _description(stock: xgboost.Booster, name: str) -> _Description | None:
+    attribute = stock.attr(model_files.ATTRIBUTE)
+    if not attribute:
+        return None
+    with suppress(ValidationError):
+        check_format(attribute, model_files.MODEL_FORMAT, "model")
+        description = _Description.model_validate_json(attribute)
+        names = [each for column in description.features() for each in column.feature_names()]
+        if stock.feature_names in (None, names):
+            return description
+    raise BoostyardError(
+        "bad_model",
+        f"{name} has an attribute 'boostyard' that no longer describes its features. To use it as "
+        "a stock model, save it after booster.set_attr(boostyard=None).",
+    )
 
 
 def _load(content: bytes, name: str) -> xgboost.Booster:
@@ -125,7 +158,7 @@ def _own_params(learner: dict[str, Any]) -> dict[str, Any]:
 def _columns(
     stock: xgboost.Booster,
     model_json: bytes,
-    description: dict[str, Any],
+    description: _Description | None,
     name: str,
     is_trusted: bool,
 ) -> list[Column]:
@@ -133,10 +166,7 @@ def _columns(
     encodings = model_files.encodings_in(model_json) or [{"values": []}] * len(names)
     columns = [Column(name=each, kind=Kind.NUMBER) for each in names]
     if description:
-        columns = [
-            Column(name=each["name"], kind=each["holds"], width=each["width"])
-            for each in description["columns"]
-        ]
+        columns = description.features()
     starts = itertools.accumulate((column.width for column in columns), initial=0)
     for column, at in zip(columns, starts, strict=False):
         if stock.feature_types and stock.feature_types[at] == "c":
