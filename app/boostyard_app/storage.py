@@ -40,7 +40,8 @@ def filesystem_of(location: Location) -> Any:
 @functools.cache
 def _bucket_filesystem(bucket: str) -> Any:
     # from_uri reads AWS_ENDPOINT_URL, and otherwise looks up the bucket's region.
-    filesystem, _ = pyarrow.fs.FileSystem.from_uri(f"s3://{bucket}")
+    # With a delayed open, a small object takes one request and not a multipart upload's three.
+    filesystem, _ = pyarrow.fs.FileSystem.from_uri(f"s3://{bucket}?allow_delayed_open=true")
     return filesystem
 
 

@@ -167,6 +167,7 @@ class S3(Server):
             region="us-east-1",
             endpoint_override=self.environment["AWS_ENDPOINT_URL"],
             allow_bucket_creation=True,
+            allow_delayed_open=True,  # SeaweedFS can lose a multipart upload as it begins.
         )
 
     @property
