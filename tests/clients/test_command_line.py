@@ -1,4 +1,5 @@
 import re
+from importlib.metadata import version
 
 import pandas as pd
 import pytest
@@ -54,6 +55,7 @@ def test_options_reach_the_job(train, embedded, tmp_path):
     [
         (["churn.csv", "--label", "churn"], "Did you mean 'Churn'?"),
         (["churn.csv", "--label", "Churn", "-p", "etta=1"], "Did you mean 'eta'?"),
+        (["churn.csv"], "Set data.label"),
         (["absent.csv", "--label", "Churn"], "absent.csv"),
     ],
 )
@@ -83,6 +85,16 @@ def test_predict_saves_scores_and_show_explains(train, embedded, tmp_path):
     assert list(chances) == pytest.approx(list(scores.probability_Yes), abs=1e-6)
     shown = train(job.id, command="show").stdout
     assert re.search(r"train logloss 0\.\d+\nTop features:\n +\d+\.\d%  region\n", shown)
+
+
+def test_libsvm_needs_no_label(train, tmp_path):
+    (tmp_path / "rows.txt").write_text("0 1:0.5\n1 2:3\n" * 20)
+    done = train("rows.txt", "--rounds", "2")
+    assert done.stdout.startswith("Trained 2 rounds"), done.stderr
+
+
+def test_it_says_its_version(train):
+    assert train(command="--version").stdout == f"{version('boostyard')}\n"
 
 
 def test_with_no_service_it_says_how_to_start_one(train):

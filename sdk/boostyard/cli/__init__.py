@@ -1,6 +1,8 @@
 """The `boostyard` command. Its modules say `boostyard.Client`, so that it loads only when used."""
 
 import sys
+from importlib import metadata
+from typing import Annotated
 
 import typer
 
@@ -16,9 +18,23 @@ COMMANDS = (
 )
 
 
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(metadata.version("boostyard"))
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Train XGBoost models across machines."""
+
+
 def create_app() -> typer.Typer:
     app = typer.Typer(
-        help="Train XGBoost models across machines.",
+        callback=_options,
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,

@@ -11,8 +11,10 @@ from boostyard.cli import common, following
 
 
 def train(
-    data: Annotated[str, typer.Argument(help="A CSV or Parquet file to upload, or a URI.")],
-    label: Annotated[str, typer.Option(help="The column to predict.")],
+    data: Annotated[str, typer.Argument(help="A data file to upload, or a URI.")],
+    label: Annotated[
+        str | None, typer.Option(help="The column to predict. Only LIBSVM needs none.")
+    ] = None,
     output: Annotated[
         Path, typer.Option("--output", "-o", dir_okay=False, help="Where to save the model.")
     ] = Path("model.ubj"),
