@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
@@ -19,6 +19,8 @@ class View(BaseModel):
 
 
 class JobState(StrEnum):
+    """No later version adds one."""
+
     PREPARING = "preparing"
     QUEUED = "queued"
     RUNNING = "running"
@@ -228,6 +230,15 @@ class TuneResult(View):
     seconds: float
 
 
+class OtherResult(View):
+    """That of a kind of job which a later version adds."""
+
+
+AnyResult = Annotated[
+    TrainResult | PredictResult | TuneResult | OtherResult, Field(union_mode="left_to_right")
+]
+
+
 class Job(View):
     id: str
     kind: str
@@ -251,7 +262,7 @@ class Job(View):
     attempts: list[Attempt]
     goal: Goal | None = None
     """A sweep's, once it is prepared."""
-    result: TrainResult | PredictResult | TuneResult | None
+    result: AnyResult | None
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None

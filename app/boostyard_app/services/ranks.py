@@ -2,9 +2,11 @@
 
 from collections.abc import Collection
 
+from pydantic import ValidationError
 from sqlalchemy import select
 
 from boostyard.specs import ANY_SPEC
+from boostyard.views import Notice
 from boostyard_app.db import Database, now
 from boostyard_app.messages import Assignment, Orders, SavedCheckpoint
 from boostyard_app.services import attempts, folders, predictions
@@ -28,6 +30,11 @@ def claim(db: Database, incarnation: str, rank_id: int) -> Assignment | None:
         if attempt.ended_at:
             attempts.release(session, rank, now(session))
             return None
+        try:
+            spec = ANY_SPEC.validate_python(job.spec)
+        except ValidationError as error:
+            attempts.abandon(session, attempt, _too_new(rank, error), now(session))
+            return None
         rank.claimed_at = rank.claimed_at or now(session)
         kept = select(Checkpoint).where(Checkpoint.job_id == job.id)
         return Assignment(
@@ -40,7 +47,7 @@ def claim(db: Database, incarnation: str, rank_id: int) -> Assignment | None:
             cpus=rank.cpus,
             gpu=rank.gpu,
             external_memory=bool(job.resources and job.resources.external_memory),
-            spec=ANY_SPEC.validate_python(job.spec),
+            spec=spec,
             inputs=job.inputs,
             plan=job.plan,
             checkpoints=[
@@ -52,6 +59,13 @@ def claim(db: Database, incarnation: str, rank_id: int) -> Assignment | None:
             stop_requested=job.stop_requested,
             prefix=folders.of_attempt(cluster_id, attempt),
         )
+
+
+def _too_new(rank: Rank, error: ValidationError) -> Notice:
+    """The API took this spec, so it is the worker that is behind."""
+    field = ".".join(map(str, error.errors()[0]["loc"][1:])) or "kind"
+    message = f"Worker {rank.worker!r} is too old for this job's {field}. Upgrade the workers."
+    return Notice(code="format_newer", message=message)
 
 
 def orders(db: Database, rank_ids: Collection[int]) -> dict[int, Orders | None]:

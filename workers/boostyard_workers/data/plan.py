@@ -18,7 +18,7 @@ Role = Literal["label", "weight", "qid", "base_margin", "label_lower_bound", "la
 
 
 class Kind(StrEnum):
-    """What a column holds. The values read well after "holds" in a message."""
+    """What a column holds. Plans and models store these values, so they are never reworded."""
 
     EMPTY = "nothing"
     BOOLEAN = "booleans"
