@@ -18,7 +18,8 @@ pytestmark = [pytest.mark.install, pytest.mark.timeout(900)]
 @pytest.fixture(params=["wheel", "git"])
 def package(request, tmp_path):
     if request.param == "git":
-        return f"git+{ROOT.as_uri()}"
+        # The pip that Python 3.11 bundles refuses `name @ git+file:///path`: it wants a host.
+        return ROOT.as_uri().replace("file://", "git+file://localhost", 1)
     building = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path / "dist"]
     subprocess.run(building, cwd=ROOT, check=True)
     return next((tmp_path / "dist").glob("*.whl")).as_uri()

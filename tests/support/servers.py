@@ -26,8 +26,9 @@ TOOLS = Path(__file__).parents[2] / ".tools" / "bin"
 
 def find_program(name, how_to_get):
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+    # The project's own come first: on PATH, a pyenv shim may stand for a Python that is not active.
     path = os.pathsep.join(
-        [os.environ["PATH"], str(Path(sys.executable).parent), str(TOOLS), *map(str, debian)]
+        [str(Path(sys.executable).parent), str(TOOLS), os.environ["PATH"], *map(str, debian)]
     )
     if found := shutil.which(name, path=path):
         return found
