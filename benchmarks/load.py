@@ -15,7 +15,7 @@ import psutil
 from sqlalchemy import text
 
 from benchmarks.common import production, spec_for, write_data
-from boostyard_app.tables import Base
+from boostyard_app.db.tables import Base
 from tests.support.jobs import ENDLESS, wait_for_round
 from tests.support.ledger import database_of
 from tests.support.teams import FIRST_KEY

@@ -11,14 +11,18 @@ from sqlalchemy import func, select
 
 from boostyard import TrainSpec
 from boostyard.views import JobState, Notice
-from boostyard_app import collector, schema
-from boostyard_app.db import Database, now
-from boostyard_app.logs import configure_logging
-from boostyard_app.messages import DataSize, Inputs
-from boostyard_app.rules.sizing import demand_of
-from boostyard_app.services import attempts, folders, moves, scheduling, workers
-from boostyard_app.settings import Settings
-from boostyard_app.tables import DEFAULT_PROJECT, Job, Rank
+from boostyard_app.cluster import workers
+from boostyard_app.common import gc_tuning
+from boostyard_app.common.logs import configure_logging
+from boostyard_app.common.messages import DataSize, Inputs
+from boostyard_app.common.settings import Settings
+from boostyard_app.db import schema
+from boostyard_app.db.database import Database, now
+from boostyard_app.db.tables import DEFAULT_PROJECT, Job, Rank
+from boostyard_app.execution import attempts, transitions
+from boostyard_app.scheduling import scheduler
+from boostyard_app.scheduling.sizing import demand_of
+from boostyard_app.storage import folders
 from tests.support.servers import Postgres
 
 RANKS = CPUS_PER_WORKER = 32
@@ -49,14 +53,14 @@ def queue_jobs(db, count):
                 inputs=Inputs(data_roots=[], uploads={}),
                 demand=demand_of(SPEC, size),
             )
-            moves.move(session, job, JobState.QUEUED, SIMULATED, at)
+            transitions.move(session, job, JobState.QUEUED, SIMULATED, at)
 
 
 def end_job(db, job_id):
     with db.write() as session:
-        job, at = moves.lock_job(session, job_id), now(session)
+        job, at = transitions.lock_job(session, job_id), now(session)
         attempts.close(session, attempts.open_attempt(session, job), "succeeded", at)
-        moves.move(session, job, JobState.SUCCEEDED, SIMULATED, at)
+        transitions.move(session, job, JobState.SUCCEEDED, SIMULATED, at)
 
 
 def simulate(db, worker_count, job_count):
@@ -71,7 +75,7 @@ def simulate(db, worker_count, job_count):
     began = None
     while began is None or time.monotonic() < began + SECONDS:
         started = time.monotonic()
-        scheduling.schedule(db)
+        scheduler.schedule(db)
         passes.append(time.monotonic() - started)
         at = time.monotonic()
         began = began or at
@@ -100,7 +104,7 @@ def simulate(db, worker_count, job_count):
 def main():
     random.seed(0)
     configure_logging("warning")
-    collector.settle()  # As in an API replica.
+    gc_tuning.settle()  # As in an API replica.
     with Postgres() as postgres:
         for worker_count, job_count in ((32, 2 * 31), (320, 320 + 10_000)):
             db = Database(Settings(database_url=postgres.new_database()).database_url)

@@ -6,7 +6,7 @@ import pytest
 import boostyard
 from boostyard.specs import ANY_SPEC
 from boostyard.views import Job, Metrics
-from boostyard_app.api import examples
+from boostyard_app.jobs import examples
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from boostyard import DataSpec
-from boostyard_app.messages import Inputs
+from boostyard_app.common.messages import Inputs
 from boostyard_workers.data.errors import DataError
 from boostyard_workers.data.plan import DataPlan
 from boostyard_workers.data.planning import Workplace, plan_data

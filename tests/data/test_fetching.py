@@ -4,7 +4,7 @@ import secrets
 
 import pytest
 
-from boostyard_app.messages import Inputs
+from boostyard_app.common.messages import Inputs
 from boostyard_workers.data import sources as sources_module
 from boostyard_workers.data.errors import DataError
 from boostyard_workers.data.sources import Sources

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from boostyard import DataSpec
-from boostyard_app.messages import Inputs
+from boostyard_app.common.messages import Inputs
 from boostyard_workers.data.errors import DataError
 from boostyard_workers.data.formats import Stager
 from boostyard_workers.data.sources import Sources

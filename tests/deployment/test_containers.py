@@ -19,7 +19,7 @@ import httpx
 import pytest
 
 from boostyard import Client
-from boostyard_app.settings import Settings
+from boostyard_app.common.settings import Settings
 from tests.support.clusters import Cluster
 from tests.support.networks import Network
 from tests.support.servers import find_program

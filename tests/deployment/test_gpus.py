@@ -7,7 +7,7 @@ import pytest
 from xgboost.core import XGBoostError
 
 from boostyard.errors import BoostyardError
-from boostyard_app.messages import Gpu
+from boostyard_app.common.messages import Gpu
 from boostyard_workers import gpus
 from boostyard_workers.children import failures
 from tests.support.clusters import Embedded

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import boostyard
-from boostyard_app.settings import Settings
+from boostyard_app.common.settings import Settings
 
 ROOT = Path(__file__).parents[2]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]

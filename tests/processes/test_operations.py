@@ -5,7 +5,7 @@ import ssl
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from boostyard_app.queue import make_celery
+from boostyard_app.broker.celery_app import make_celery
 from tests.support.clusters import Embedded
 from tests.support.jobs import ENDLESS, wait_for_reason, wait_for_round
 from tests.support.tables import numbers, put, spec_for

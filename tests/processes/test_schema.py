@@ -5,7 +5,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import text
 
-from boostyard_app.tables import Base
+from boostyard_app.db.tables import Base
 from tests.support.clusters import Cluster
 from tests.support.ledger import database_of
 

@@ -8,8 +8,8 @@ import typer
 
 import boostyard
 from boostyard import cli
-from boostyard_app.api.app import create_app
-from boostyard_app.settings import PREFIX, Settings
+from boostyard_app.common.settings import PREFIX, Settings
+from boostyard_app.server.app import create_app
 
 OPENAPI_FILE = Path(__file__).parents[2] / "docs" / "openapi.json"
 NAMES_FILE = Path(__file__).with_name("names.txt")

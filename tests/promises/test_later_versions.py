@@ -4,7 +4,7 @@ import pytest
 from sqlalchemy import update
 
 from boostyard import Job, JobFailed, TrainResult
-from boostyard_app.tables import Job as JobRow
+from boostyard_app.db.tables import Job as JobRow
 from tests.support.jobs import busy, wait_for_reason
 from tests.support.ledger import database_of
 from tests.support.tables import numbers, put, spec_for

@@ -8,7 +8,7 @@ import pytest
 from alembic import command
 from sqlalchemy import MetaData, create_engine, text
 
-from boostyard_app import schema
+from boostyard_app.db import schema
 from tests.promises.stored_state import ARCHIVES, CANCELLED_AFTER, KEY, ROUNDS
 from tests.support.clusters import Embedded
 from tests.support.ledger import database_of

@@ -3,8 +3,8 @@ import time
 from redis import Redis
 from sqlalchemy import select
 
-from boostyard_app import queue
-from boostyard_app.tables import Attempt, Rank
+from boostyard_app.broker import celery_app
+from boostyard_app.db.tables import Attempt, Rank
 from tests.recovery.conftest import LEASE_SECONDS
 from tests.support.faults import assert_ends_as, down, frozen, kill
 from tests.support.jobs import busy, wait_for, wait_for_reason
@@ -82,10 +82,10 @@ def test_a_message_is_delivered_twice(cluster, start, twin):
     with database_of(cluster).read() as session:
         query = select(Rank.incarnation, Rank.id).join(Attempt).where(Attempt.job_id == job.id)
         messages = session.execute(query).all()
-    celery = queue.make_celery(cluster.redis.url)
+    celery = celery_app.make_celery(cluster.redis.url)
     for incarnation, _ in messages:
         for _, rank_id in messages:  # The finished preparation's too, and other workers' ranks.
-            queue.send_rank(celery, incarnation, rank_id)
+            celery_app.send_rank(celery, incarnation, rank_id)
 
     assert_ends_as(cluster, job, twin, ["succeeded"])
     loads = [line for line in cluster.client.logs(job.id) if "rows of 'train'" in line.message]

@@ -6,9 +6,9 @@ from dataclasses import replace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from boostyard_app.rules.capacity import ENDLESS, Node, Room, Shape
-from boostyard_app.rules.placement import Gang, Waiting, place
-from boostyard_app.rules.vacancy import Holding, Vacancy
+from boostyard_app.scheduling.capacity import ENDLESS, Node, Room, Shape
+from boostyard_app.scheduling.free_resources import Holding, Vacancy
+from boostyard_app.scheduling.placement import Gang, Waiting, place
 
 rooms = st.builds(Room, st.integers(1, 6), st.integers(0, 2), st.integers(4, 16))
 clusters = st.lists(st.tuples(rooms, st.sampled_from(["3.2", "3.4"])), min_size=1, max_size=4).map(

@@ -1,9 +1,9 @@
 import pytest
 
 from boostyard import TrainSpec
-from boostyard_app.messages import DataSize
-from boostyard_app.rules.capacity import Node, Room
-from boostyard_app.rules.sizing import demand_of, shape_for
+from boostyard_app.common.messages import DataSize
+from boostyard_app.scheduling.capacity import Node, Room
+from boostyard_app.scheduling.sizing import demand_of, shape_for
 
 GIB = 2**30
 

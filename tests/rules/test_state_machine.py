@@ -10,15 +10,19 @@ from sqlalchemy import select, update
 
 from boostyard import TrainSpec
 from boostyard.views import JobState, Notice
-from boostyard_app import messages, schema
-from boostyard_app.db import Database
-from boostyard_app.refusals import Conflict
-from boostyard_app.rules.lifecycle import LEGAL_MOVES
-from boostyard_app.services import jobs, ranks, reports, scheduling, workers
-from boostyard_app.services.callers import OWNER
-from boostyard_app.services.submission import Submission
-from boostyard_app.settings import Settings
-from boostyard_app.tables import Attempt, Event, Job, Rank, RoundScores
+from boostyard_app.access.callers import OWNER
+from boostyard_app.cluster import workers
+from boostyard_app.common import messages
+from boostyard_app.common.errors import Conflict
+from boostyard_app.common.settings import Settings
+from boostyard_app.db import schema
+from boostyard_app.db.database import Database
+from boostyard_app.db.tables import Attempt, Event, Job, Rank, RoundScores
+from boostyard_app.execution import ranks, reports
+from boostyard_app.execution.lifecycle import LEGAL_MOVES
+from boostyard_app.jobs import job_actions
+from boostyard_app.jobs.submission import Submission
+from boostyard_app.scheduling import scheduler
 
 STEPS = 250
 OBJECT = messages.StoredObject(key="a/b", bytes=1, sha256="0")
@@ -51,7 +55,9 @@ class Walk:
 
     def steer(self):
         with suppress(Conflict):
-            self.random.choice([jobs.cancel, jobs.stop])(self.db, self.random.choice(self.job_ids))
+            self.random.choice([job_actions.cancel, job_actions.stop])(
+                self.db, self.random.choice(self.job_ids)
+            )
 
     def upset_worker(self):
         at = self.random.randrange(len(self.offers))
@@ -64,7 +70,7 @@ class Walk:
     def schedule(self):
         with self.db.write() as session:
             session.execute(update(Job).values(not_before=None))
-        scheduling.schedule(self.db)
+        scheduler.schedule(self.db)
         with self.db.read() as session:
             sent = session.execute(
                 select(Rank.incarnation, Rank.id).where(Rank.released_at.is_(None))

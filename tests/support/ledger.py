@@ -4,9 +4,9 @@ from collections import defaultdict
 
 from sqlalchemy import select
 
-from boostyard_app.db import Database
-from boostyard_app.settings import Settings
-from boostyard_app.tables import Attempt, Rank, Worker
+from boostyard_app.common.settings import Settings
+from boostyard_app.db.database import Database
+from boostyard_app.db.tables import Attempt, Rank, Worker
 
 
 def database_of(cluster):

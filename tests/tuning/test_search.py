@@ -7,10 +7,10 @@ import math
 import pytest
 
 from boostyard import JobState, TuneSpec
-from boostyard_app.messages import Goal
-from boostyard_app.rules import sweeps
-from boostyard_app.rules.trials import TrialRecord, rungs_of
-from boostyard_app.search import OptunaSearch
+from boostyard_app.common.messages import Goal
+from boostyard_app.tuning import sweeps
+from boostyard_app.tuning.search import OptunaSearch
+from boostyard_app.tuning.trials import TrialRecord, rungs_of
 
 TRAIN = {"data": {"train": "dataset://d", "label": "y", "evals": {"e": "dataset://e"}}}
 SPACE = {"eta": {"loguniform": [1e-4, 1]}, "max_depth": {"int": [1, 9]}}

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import psutil
 
-from boostyard_app.messages import Activity
+from boostyard_app.common.messages import Activity
 
 NOTICEABLE_CPU_SECONDS = 0.1
 SUSPENDED = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)

@@ -3,23 +3,23 @@
 import threading
 from collections.abc import Callable
 
-from boostyard_app import queue
+from boostyard_app.broker import celery_app
 
 
 def consume(broker_url: str, incarnation: str, offer: Callable[[int], None]) -> threading.Thread:
     """Start consuming this worker's own queue, on a thread that lasts as long as the process."""
-    celery = queue.make_celery(broker_url)
+    celery = celery_app.make_celery(broker_url)
 
     def start_rank(rank_id: int) -> None:
         offer(rank_id)
 
-    celery.task(name=queue.START_RANK)(start_rank)
+    celery.task(name=celery_app.START_RANK)(start_rank)
 
     def run() -> None:
         celery.set_current()
         celery.WorkController(
             hostname=f"boostyard@{incarnation}",
-            queues=[queue.queue_name(incarnation)],
+            queues=[celery_app.queue_name(incarnation)],
             pool_cls="solo",
             concurrency=1,
             without_mingle=True,

@@ -8,7 +8,7 @@ import pynvml
 import structlog
 
 from boostyard.errors import BoostyardError
-from boostyard_app.messages import Gpu
+from boostyard_app.common.messages import Gpu
 
 NO_DRIVER = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
 DEVICE_NAME = re.compile(r"\d|GPU-|MIG-")

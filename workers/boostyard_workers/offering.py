@@ -13,7 +13,7 @@ import psutil
 from sqlalchemy import URL
 
 from boostyard.errors import BoostyardError
-from boostyard_app.services.workers import Offer
+from boostyard_app.cluster.workers import Offer
 from boostyard_workers import gpus, probing
 
 CGROUP = Path("/sys/fs/cgroup")

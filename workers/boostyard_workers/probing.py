@@ -5,7 +5,7 @@ from multiprocessing.connection import wait
 import structlog
 
 from boostyard.errors import BoostyardError
-from boostyard_app.messages import Gpu
+from boostyard_app.common.messages import Gpu
 from boostyard_workers import exits
 from boostyard_workers.children.errand import Findings, Probe
 from boostyard_workers.processes import Child

@@ -7,11 +7,11 @@ from collections.abc import Callable
 import structlog
 
 from boostyard.views import Notice
-from boostyard_app import messages
-from boostyard_app.db import OUTAGES, Database
-from boostyard_app.loop import Loop
-from boostyard_app.messages import Assignment, Report
-from boostyard_app.services import ranks, reports
+from boostyard_app.common import messages
+from boostyard_app.common.messages import Assignment, Report
+from boostyard_app.db.database import OUTAGES, Database
+from boostyard_app.db.loop import Loop
+from boostyard_app.execution import ranks, reports
 
 BATCH_SECONDS = 0.2
 MAX_BATCH = 1000

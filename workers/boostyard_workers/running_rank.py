@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from boostyard.views import Notice
-from boostyard_app.messages import (
+from boostyard_app.common.messages import (
     REPORT,
     Exited,
     GroupBroke,

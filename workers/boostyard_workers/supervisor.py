@@ -12,7 +12,7 @@ from contextlib import suppress
 from multiprocessing.connection import wait
 
 from boostyard.views import Notice
-from boostyard_app.messages import Activity, Assignment, Exited, Orders, Report
+from boostyard_app.common.messages import Activity, Assignment, Exited, Orders, Report
 from boostyard_workers.children.errand import Errand
 from boostyard_workers.exits import OomWatch
 from boostyard_workers.running_rank import RunningRank

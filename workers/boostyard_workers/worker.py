@@ -18,12 +18,14 @@ import structlog
 
 from boostyard.errors import BoostyardError
 from boostyard.views import Notice
-from boostyard_app import collector, schema, signals
-from boostyard_app.db import OUTAGES, Database
-from boostyard_app.loop import Loop
-from boostyard_app.messages import Assignment, Report
-from boostyard_app.services import ranks, workers
-from boostyard_app.settings import Settings, load_settings
+from boostyard_app.cluster import workers
+from boostyard_app.common import gc_tuning
+from boostyard_app.common.messages import Assignment, Report
+from boostyard_app.common.settings import Settings, load_settings
+from boostyard_app.db import notifications, schema
+from boostyard_app.db.database import OUTAGES, Database
+from boostyard_app.db.loop import Loop
+from boostyard_app.execution import ranks
 from boostyard_workers import consumer, offering
 from boostyard_workers.children.errand import Errand
 from boostyard_workers.data.cache import Cache
@@ -49,7 +51,7 @@ def run(**given: Any) -> None:
         signal.signal(each, lambda *_: worker.ask_to_leave())
     if options.share:
         threading.Thread(target=_leave_with_parent, args=[worker], daemon=True).start()
-    collector.settle()
+    gc_tuning.settle()
     worker.run()
 
 
@@ -81,7 +83,7 @@ class Worker:
         celery = consumer.consume(
             self._settings.broker_url, offer.incarnation, self._reporter.offer
         )
-        signals.listen(self._db, self._on_signal)
+        notifications.listen(self._db, self._on_signal)
         workers.register(self._db, offer)
         for loop in (self._reporter.loop, self._heartbeat, self._orders, self._cache_expiry()):
             loop.start()
@@ -174,7 +176,7 @@ class Worker:
                 workers.register(self._db, self._offer)
 
     def _on_signal(self, topic: str) -> None:
-        if topic == signals.orders_changed(self._offer.incarnation):
+        if topic == notifications.orders_changed(self._offer.incarnation):
             self._orders.wake()
 
     def _read_orders(self) -> None:

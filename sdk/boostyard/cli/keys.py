@@ -66,4 +66,4 @@ def _keeper(url: str | None, state_dir: Path | None) -> Any:
     names_database = state_dir or is_set("DATABASE_URL", "STATE_DIR")
     if url or (is_set("URL", "API_KEY") and not names_database):
         return boostyard.Client(url)
-    return common.server_module("boostyard_app.local_keys").LocalKeys(state_dir)
+    return common.server_module("boostyard_app.server.local_keys").LocalKeys(state_dir)

@@ -36,19 +36,19 @@ def serve(
     ] = None,
 ) -> None:
     """Run the API, its migrations and local workers in one command."""
-    server_module("boostyard_app.commands").serve(
+    server_module("boostyard_app.server.commands").serve(
         host, port, state_dir, workers, cpus, data_root or []
     )
 
 
 def api(host: Host = "127.0.0.1", port: Port = 8000) -> None:
     """Run one API replica, with the scheduler inside it."""
-    server_module("boostyard_app.commands").api(host, port)
+    server_module("boostyard_app.server.commands").api(host, port)
 
 
 def migrate() -> None:
     """Bring the database to the current schema."""
-    server_module("boostyard_app.commands").migrate()
+    server_module("boostyard_app.server.commands").migrate()
 
 
 def worker(

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from boostyard_app.messages import Assignment, Gpu, Phase
+from boostyard_app.common.messages import Assignment, Gpu, Phase
 
 
 class Errand(BaseModel):

@@ -5,7 +5,7 @@ import traceback
 
 from boostyard.errors import BoostyardError
 from boostyard.views import Notice
-from boostyard_app.messages import Failed, GroupBroke, Logged, Report
+from boostyard_app.common.messages import Failed, GroupBroke, Logged, Report
 from boostyard_workers.engine.errors import is_from_group, is_from_xgboost, xgboost_text
 
 MAX_MESSAGE_LENGTH = 2000

@@ -12,7 +12,7 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from boostyard.views import Notice
-from boostyard_app.messages import Orders, Warned
+from boostyard_app.common.messages import Orders, Warned
 
 Given = TypeVar("Given")
 

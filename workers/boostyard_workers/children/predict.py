@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from boostyard import views
 from boostyard.specs import PredictSpec
-from boostyard_app import messages
+from boostyard_app.common import messages
 from boostyard_workers.children import common
 from boostyard_workers.children.errand import Errand
 from boostyard_workers.children.link import Link

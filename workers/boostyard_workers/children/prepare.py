@@ -5,7 +5,7 @@ import time
 import pyarrow
 
 from boostyard.errors import BoostyardError
-from boostyard_app.messages import Assignment, DataSize, Goal, Joined, Prepared, StoredObject
+from boostyard_app.common.messages import Assignment, DataSize, Goal, Joined, Prepared, StoredObject
 from boostyard_workers.children import common, prepare_predicting, prepare_training
 from boostyard_workers.children.errand import Errand
 from boostyard_workers.children.link import Link

@@ -9,7 +9,7 @@ from xgboost.core import XGBoostError
 from boostyard import params as xgboost_params
 from boostyard.errors import BoostyardError
 from boostyard.specs import TRAIN_SET, PredictSpec
-from boostyard_app.messages import DataSize, StoredObject
+from boostyard_app.common.messages import DataSize, StoredObject
 from boostyard_workers.data import pieces, planning
 from boostyard_workers.data.model_schemas import schema_for_model
 from boostyard_workers.data.plan import Schema

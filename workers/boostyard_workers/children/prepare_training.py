@@ -8,7 +8,7 @@ import xgboost
 from boostyard import params as xgboost_params
 from boostyard.errors import BoostyardError
 from boostyard.specs import TRAIN_SET, TrainSpec, TuneSpec
-from boostyard_app.messages import DataSize, Goal, StoredObject
+from boostyard_app.common.messages import DataSize, Goal, StoredObject
 from boostyard_workers.data import planning, sampling
 from boostyard_workers.data.errors import Warn
 from boostyard_workers.data.plan import DataPlan, Plan, Schema, SweepPlan

@@ -7,7 +7,7 @@ from xgboost.core import XGBoostError
 from xgboost.tracker import RabitTracker
 
 from boostyard.errors import BoostyardError
-from boostyard_app.messages import TrackerAddress, TrackerReady
+from boostyard_app.common.messages import TrackerAddress, TrackerReady
 from boostyard_workers.children.errand import Errand
 from boostyard_workers.children.link import Link
 

@@ -20,7 +20,7 @@ from xgboost.core import XGBoostError
 from boostyard import views
 from boostyard.errors import BoostyardError
 from boostyard.specs import TRAIN_SET
-from boostyard_app import messages
+from boostyard_app.common import messages
 from boostyard_workers.children import common
 from boostyard_workers.children.errand import Errand
 from boostyard_workers.children.failures import GroupError

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel
 
-from boostyard_app.messages import StoredObject
+from boostyard_app.common.messages import StoredObject
 from boostyard_workers.data.cell_shapes import fits
 from boostyard_workers.data.encoding import Encoder
 from boostyard_workers.data.errors import DataError

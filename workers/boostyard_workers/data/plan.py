@@ -8,8 +8,8 @@ from pydantic import BaseModel
 
 from boostyard.errors import BoostyardError
 from boostyard.specs import HOLDOUT_SET, TRAIN_SET, DataSpec
-from boostyard_app.locations import DATASET_SCHEME
-from boostyard_app.messages import StoredObject
+from boostyard_app.common.locations import DATASET_SCHEME
+from boostyard_app.common.messages import StoredObject
 
 PLAN_FORMAT = 1
 

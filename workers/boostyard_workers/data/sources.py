@@ -15,10 +15,10 @@ from urllib.parse import unquote
 import pyarrow as pa
 from pyarrow.fs import FileSelector, FileType
 
-from boostyard_app import locations
-from boostyard_app.locations import Location
-from boostyard_app.messages import Inputs
-from boostyard_app.storage import filesystem_of
+from boostyard_app.common import locations
+from boostyard_app.common.locations import Location
+from boostyard_app.common.messages import Inputs
+from boostyard_app.storage.objects import filesystem_of
 from boostyard_workers.data.errors import DataError
 from boostyard_workers.data.plan import SourceFile
 from boostyard_workers.data.store import Store

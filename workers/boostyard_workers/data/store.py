@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from boostyard.errors import BoostyardError
-from boostyard_app.locations import Location
-from boostyard_app.messages import StoredObject
-from boostyard_app.storage import Storage, filesystem_of, read_chunks
+from boostyard_app.common.locations import Location
+from boostyard_app.common.messages import StoredObject
+from boostyard_app.storage.objects import Storage, filesystem_of, read_chunks
 from boostyard_workers.data.cache import Cache
 
 RETRY_SECONDS = 1

@@ -9,8 +9,8 @@ from typing import Any
 import xgboost
 from pydantic import BaseModel
 
-from boostyard_app.messages import SavedCheckpoint, StoredBooster
-from boostyard_app.storage import DamagedObject
+from boostyard_app.common.messages import SavedCheckpoint, StoredBooster
+from boostyard_app.storage.objects import DamagedObject
 from boostyard_workers.data.errors import Warn
 from boostyard_workers.data.plan import Schema, check_format
 from boostyard_workers.data.store import Store

@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 from xgboost import collective
 
-from boostyard_app.messages import TrackerAddress
+from boostyard_app.common.messages import TrackerAddress
 from boostyard_workers.data.rows import Array
 
 NEVER_SECONDS = 20 * 24 * 3600

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import xgboost
 
-from boostyard_app.messages import ModelFormat
+from boostyard_app.common.messages import ModelFormat
 from boostyard_workers.data.plan import TIME_UNITS, Column, Kind, Schema
 from boostyard_workers.engine.matrices import feature_types
 

@@ -1,0 +1,101 @@
+"""API keys: making and revoking them, and finding out whose a secret is."""
+
+import hashlib
+import secrets
+
+import structlog
+from sqlalchemy import bindparam, select
+from sqlalchemy.orm import Session
+
+from boostyard import views
+from boostyard.specs import KeySpec
+from boostyard.views import Role
+from boostyard_app.access import projects
+from boostyard_app.access.callers import Caller
+from boostyard_app.common.errors import Forbidden, NotFound, Unauthorized
+from boostyard_app.db.database import Database, lock_cluster, now
+from boostyard_app.db.paging import Window, page
+from boostyard_app.db.tables import DEFAULT_PROJECT, Key
+from boostyard_app.storage import folders
+
+_ANY_KEY = select(Key.seq).limit(1)
+_HOLDER = select(Key.project, Key.role, Key.id).where(
+    Key.sha256 == bindparam("sha256"), Key.revoked_at.is_(None)
+)
+
+log = structlog.get_logger()
+
+
+def was_any_made(db: Database) -> bool:
+    return bool(db.glance(_ANY_KEY))
+
+
+def holder_of(db: Database, secret: str) -> Caller:
+    """Looked up for each request, so that revoking works at once on every replica."""
+    found = db.glance(_HOLDER, sha256=_hash(secret))
+    if not found:
+        raise Unauthorized("invalid_key", "This API key is unknown, or has been revoked.")
+    return Caller(found[0].project, found[0].role, found[0].id)
+
+
+def create(db: Database, caller: Caller, spec: KeySpec) -> views.NewKey:
+    project = spec.project or caller.project
+    if not caller.may_see(project) or not caller.role.includes(spec.role):
+        message = "An admin makes keys for their own project only, and no operator's key."
+        raise Forbidden("role_too_low", message)
+    secret = f"byk_{secrets.token_urlsafe(32)}"
+    with db.write() as session:
+        lock_cluster(session)
+        key = _add(session, secret, project, spec.role, spec.name)
+    log.info("key made", made=key.id, project=project, role=spec.role)
+    return views.NewKey(**_view(key).model_dump(), secret=secret)
+
+
+def create_first(db: Database, secret: str) -> None:
+    """Only while none was ever made, so that revoking it holds when the service restarts."""
+    with db.write() as session:
+        lock_cluster(session)
+        if not session.scalar(_ANY_KEY):
+            _add(session, secret, DEFAULT_PROJECT, Role.OPERATOR, "BOOSTYARD_FIRST_KEY")
+
+
+def list_keys(db: Database, caller: Caller, window: Window) -> views.Page[views.Key]:
+    query = select(Key)
+    if caller.role is not Role.OPERATOR:
+        query = query.where(Key.project == caller.project)
+    with db.read() as session:
+        return page(session, query, Key.seq, window, _view, newest_first=True)
+
+
+def revoke(db: Database, caller: Caller, key_id: str) -> None:
+    with db.write() as session:
+        key = session.scalar(select(Key).where(Key.id == key_id))
+        if key is None or not caller.may_see(key.project):
+            # The id is not repeated: people give the secret by mistake.
+            raise NotFound("key_not_found", "There is no such key. Give its id, as in key_1a2b.")
+        if not caller.role.includes(key.role):
+            raise Forbidden("role_too_low", "Only an operator revokes an operator's key.")
+        key.revoked_at = key.revoked_at or now(session)
+    log.info("key revoked", revoked=key.id)
+
+
+def _add(session: Session, secret: str, project: str, role: Role, name: str | None) -> Key:
+    key = Key(
+        id=folders.new_id("key"),
+        sha256=_hash(secret),
+        name=name,
+        project=projects.find_or_add(session, project).name,
+        role=role,
+        created_at=now(session),
+    )
+    session.add(key)
+    return key
+
+
+def _hash(secret: str) -> str:
+    """A secret is random, so a slow hash would add nothing."""
+    return hashlib.sha256(secret.encode()).hexdigest()
+
+
+def _view(key: Key) -> views.Key:
+    return views.Key.model_validate(key, from_attributes=True)

@@ -1,0 +1,1 @@
+"""The Celery broker, through which the API tells a worker to start a rank."""

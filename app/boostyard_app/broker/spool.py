@@ -1,0 +1,52 @@
+"""A folder as Celery's broker, for the embedded service.
+
+kombu's own `filesystem://` writes messages in place, and a half-written one kills the consumer.
+Here a message is written under another name and then renamed. Each queue has one consumer.
+"""
+
+import functools
+import time
+import uuid
+from pathlib import Path
+from queue import Empty
+from typing import Any
+
+from kombu.transport import virtual
+from kombu.utils.json import dumps, loads
+
+from boostyard_app.common.file_watcher import Bell
+
+
+class Channel(virtual.Channel):  # type: ignore[misc]
+    @property
+    def _folder(self) -> str:
+        folder: str = self.connection.client.transport_options["folder"]
+        return folder
+
+    @functools.cached_property
+    def _bell(self) -> Bell:
+        return Bell(Path(self._folder))
+
+    def _new_queue(self, queue: str, **_: Any) -> None:
+        Path(self._folder).mkdir(parents=True, exist_ok=True)
+
+    def _put(self, queue: str, message: Any, **_: Any) -> None:
+        draft = Path(self._folder, f"draft.{uuid.uuid4().hex}")
+        draft.write_text(dumps(message))
+        draft.rename(draft.with_name(f"{queue}.{time.time_ns()}{draft.suffix}"))
+
+    def _get(self, queue: str, timeout: float | None = None) -> Any:
+        bell = self._bell  # Before looking, to miss nothing.
+        oldest = min(Path(self._folder).glob(f"{queue}.*"), default=None)
+        if oldest is None:
+            bell.wait()
+            raise Empty
+        message = oldest.read_text()
+        oldest.unlink()
+        return loads(message)
+
+
+class Transport(virtual.Transport):  # type: ignore[misc]
+    Channel = Channel
+    driver_type = "spool"
+    driver_name = "spool"

@@ -1,0 +1,69 @@
+"""Figures of the whole cluster, for Prometheus. Every replica gives the same ones."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from typing import Any
+
+from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from boostyard.views import JobState
+from boostyard_app.cluster.workers import offer_of, rooms_held
+from boostyard_app.db.database import Database, now
+from boostyard_app.db.tables import Attempt, Cluster, Job, Worker, WorkerState
+from boostyard_app.execution import retry
+from boostyard_app.execution.lifecycle import WAITING
+from boostyard_app.scheduling.capacity import Room
+
+
+class ClusterMeters(Collector):
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def collect(self) -> list[Metric]:
+        with self._db.read() as session:
+            return [*_of_jobs(session), _restarts(session), *_of_workers(session)]
+
+
+def _of_jobs(session: Session) -> Iterator[Metric]:
+    counted = session.execute(select(Job.state, func.count()).group_by(Job.state))
+    jobs = dict.fromkeys(JobState, 0) | dict(counted.tuples().all())
+    yield _gauge("boostyard_jobs", "Jobs that are kept.", "state", jobs)
+    depth = sum(jobs[state] for state in WAITING)
+    yield GaugeMetricFamily("boostyard_queue_depth", "Jobs that are preparing or queued.", depth)
+    since = session.scalar(select(func.min(Job.waiting_since)).where(Job.state.in_(WAITING)))
+    longest = (now(session) - since).total_seconds() if since else 0
+    yield GaugeMetricFamily("boostyard_queue_oldest_seconds", "The longest wait now.", longest)
+
+
+def _restarts(session: Session) -> Metric:
+    totals = Counter(dict.fromkeys(retry.GAVE_WAY | retry.MISHAPS, 0))
+    totals.update(session.scalar(select(Cluster.retired_restarts)))
+    restarted = select(Attempt.outcome, func.count()).where(Attempt.restarted_at.is_not(None))
+    for outcome, count in session.execute(restarted.group_by(Attempt.outcome)):
+        totals[str(outcome)] += count
+    family = CounterMetricFamily("boostyard_restarts", "Restarts of jobs.", labels=["cause"])
+    for cause, count in sorted(totals.items()):
+        family.add_metric([cause], count)
+    return family
+
+
+def _of_workers(session: Session) -> Iterator[Metric]:
+    workers = session.scalars(select(Worker)).all()
+    states = dict.fromkeys(WorkerState, 0) | Counter(worker.state for worker in workers)
+    yield _gauge("boostyard_workers", "Workers that are listed.", "state", states)
+    alive = [worker for worker in workers if worker.state is WorkerState.ALIVE]
+    offered = sum(map(offer_of, alive), Room())
+    yield _gauge("boostyard_capacity", "What live workers offer.", "resource", asdict(offered))
+    reserved = sum(rooms_held(session).values(), Room())
+    yield _gauge("boostyard_reserved", "What ranks hold.", "resource", asdict(reserved))
+
+
+def _gauge(name: str, meaning: str, label: str, values: Mapping[Any, int]) -> Metric:
+    family = GaugeMetricFamily(name, meaning, labels=[label])
+    for key, value in values.items():
+        family.add_metric([str(key)], value)
+    return family

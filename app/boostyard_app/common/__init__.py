@@ -1,0 +1,1 @@
+"""Settings, errors, logging and shared data types. Nothing here uses the database."""

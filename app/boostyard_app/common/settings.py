@@ -1,0 +1,144 @@
+"""Settings, from `BOOSTYARD_*` variables. docs/settings.md describes each."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import structlog
+from pydantic import (
+    ByteSize,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from boostyard.errors import BoostyardError
+from boostyard.spelling import suggest
+from boostyard_app.common import locations
+from boostyard_app.common.logs import configure_logging
+
+PREFIX = "BOOSTYARD_"
+CLIENT_VARIABLES = ("BOOSTYARD_URL", "BOOSTYARD_API_KEY")
+HEARTBEATS_PER_LEASE = 5
+SHORTEST_KEY = 16
+
+Days = Annotated[float, Field(gt=0, le=36_500)]
+
+log = structlog.get_logger()
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True)
+
+    state_dir: Path = Path(".boostyard")
+    database_url: str = ""
+    broker_url: str = ""
+    storage_url: str = ""
+    data_roots: Annotated[list[str], NoDecode] = []
+    first_key: SecretStr | None = None
+    log_level: Literal["debug", "info", "warning"] = "info"
+
+    max_upload_size: ByteSize = ByteSize(90 << 30)
+    """pyarrow writes parts of 10 MiB, and S3 takes 10,000 of them."""
+    keep_jobs_days: Days | None = None
+    keep_cache_days: Days = 7
+    keep_orphans_days: Days = 1
+
+    prepare_slots: PositiveInt = 2
+    cache_size: ByteSize = ByteSize(10 << 30)
+    heartbeat_timeout_seconds: PositiveFloat = 10
+    join_timeout_seconds: PositiveFloat = 60
+    progress_timeout_seconds: PositiveFloat = 120
+    step_timeout_seconds: PositiveFloat = 6 * 3600
+    yield_timeout_seconds: PositiveFloat = 100
+    outage_timeout_seconds: PositiveFloat = 300
+
+    @property
+    def heartbeat_seconds(self) -> float:
+        return min(2.0, self.heartbeat_timeout_seconds / HEARTBEATS_PER_LEASE)
+
+    @property
+    def scratch_dir(self) -> Path:
+        return self.state_dir / "scratch"
+
+    @property
+    def cache_dir(self) -> Path:
+        return self.state_dir / "cache"
+
+    def off_limits(self, cluster_id: str, data_roots: list[str]) -> list[str]:
+        """What no job may read, although a data root may hold it."""
+        places = [f"{self.storage_url}/{cluster_id}", str(self.scratch_dir), str(self.cache_dir)]
+        if self.database_url.startswith("sqlite"):
+            file = self.database_url.partition(":///")[2]
+            places += [file, f"{file}-wal", f"{file}-shm"]
+        if self.broker_url.startswith("spool://"):
+            places.append(self.broker_url.removeprefix("spool://"))
+        roots = [locations.parse(root).resolved() for root in data_roots]
+        for whole in (self.storage_url, locations.as_uri(str(self.state_dir))):
+            # An operator may keep data beside the service's own, by naming a root there.
+            if not any(locations.lies_within(root, [whole]) for root in roots):
+                places.append(whole)
+        return [locations.as_uri(place) for place in places]
+
+    @field_validator("first_key")
+    @classmethod
+    def _check_first_key(cls, key: SecretStr | None) -> SecretStr | None:
+        if key and not re.fullmatch(rf"[!-~]{{{SHORTEST_KEY},}}", key.get_secret_value()):
+            raise ValueError(f"use {SHORTEST_KEY} or more random ASCII characters, with no space")
+        return key
+
+    @field_validator("data_roots", mode="before")
+    @classmethod
+    def _parse_roots(cls, roots: str | list[str]) -> list[str]:
+        given = roots.split(",") if isinstance(roots, str) else roots
+        return [locations.as_uri(root.strip()) for root in given if root.strip()]
+
+    @field_validator("database_url")
+    @classmethod
+    def _check_database(cls, url: str) -> str:
+        scheme, _, rest = url.partition("://")
+        if scheme in ("postgresql", "postgres", "postgresql+psycopg"):
+            return f"postgresql+psycopg://{rest}"
+        if url and scheme != "sqlite":
+            raise ValueError("use postgresql://USER:PASSWORD@HOST/NAME, or sqlite:///PATH")
+        return url
+
+    @field_validator("broker_url")
+    @classmethod
+    def _check_broker(cls, url: str) -> str:
+        if url and not url.startswith(("redis://", "rediss://", "spool://")):
+            raise ValueError("use redis://HOST:PORT/0, or spool:///FOLDER")
+        return url
+
+    @model_validator(mode="after")
+    def _default_to_state_dir(self) -> Self:
+        self.state_dir = self.state_dir.expanduser().resolve()
+        self.database_url = self.database_url or f"sqlite:///{self.state_dir / 'boostyard.db'}"
+        self.broker_url = self.broker_url or f"spool://{self.state_dir / 'spool'}"
+        self.storage_url = locations.as_uri(self.storage_url or str(self.state_dir / "objects"))
+        return self
+
+
+def load_settings(**overrides: Any) -> Settings:
+    """Read the settings, and set up the log by them. Command-line `overrides` win."""
+    configure_logging("info")
+    known = [*(PREFIX + name.upper() for name in Settings.model_fields), *CLIENT_VARIABLES]
+    for name in os.environ:
+        if name.startswith(PREFIX) and name not in known:
+            log.warning(f"{name} is not a setting. {suggest(name, known)}")
+    try:
+        settings = Settings(**{name: value for name, value in overrides.items() if value})
+    except ValidationError as error:
+        # Not str(error): it would repeat the value, and a URL can hold a password.
+        problem = error.errors()[0]
+        variable = "".join(f"{PREFIX}{name}: ".upper() for name in problem["loc"])
+        message = variable + problem["msg"].removeprefix("Value error, ")
+        raise BoostyardError("invalid_setting", message) from None
+    configure_logging(settings.log_level)
+    return settings

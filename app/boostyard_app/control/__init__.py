@@ -1,1 +1,0 @@
-"""Thin loops that every API replica runs."""

@@ -1,0 +1,110 @@
+"""Routes for uploaded files."""
+
+from collections.abc import AsyncIterator, Iterator
+from typing import Annotated
+
+import anyio.from_thread
+from fastapi import APIRouter, Query, Request, Response
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import UploadFile
+
+from boostyard.views import Dataset, Page
+from boostyard_app.access.guard import GuardedRoute
+from boostyard_app.common.errors import Invalid
+from boostyard_app.datasets import uploads
+from boostyard_app.storage.objects import read_chunks
+from boostyard_app.web.dependencies import (
+    NO_NUL,
+    CallerDep,
+    IdempotencyKey,
+    PathText,
+    ServiceDep,
+    WindowDep,
+)
+from boostyard_app.web.problems import documented
+from boostyard_app.web.request_checks import limited
+
+UNNAMED = "upload"
+MAX_NAME_LENGTH = 256
+
+router = APIRouter(prefix="/v1/datasets", tags=["datasets"], route_class=GuardedRoute)
+
+_FILE = {"type": "string", "format": "binary"}
+_UPLOAD_BODY = {
+    "required": True,
+    "content": {
+        "application/octet-stream": {"schema": _FILE},
+        "multipart/form-data": {"schema": {"type": "object", "properties": {"file": _FILE}}},
+    },
+}
+
+
+@router.post(
+    "",
+    status_code=201,
+    openapi_extra={"requestBody": _UPLOAD_BODY},
+    responses=documented(400, 409, 413),
+)
+async def upload_dataset(
+    request: Request,
+    response: Response,
+    service: ServiceDep,
+    caller: CallerDep,
+    name: Annotated[
+        str | None, Query(max_length=MAX_NAME_LENGTH, pattern=NO_NUL, examples=["churn.csv"])
+    ] = None,
+    idempotency_key: IdempotencyKey = None,
+) -> Dataset:
+    """Store a file of data, or a model. The body is the file itself, or a form with one file."""
+    advice = "Split the file, or put it in a data root."
+    request = limited(request, service.settings.max_upload_size, advice)
+
+    async def store(name: str, chunks: Iterator[bytes]) -> Dataset:
+        dataset = await run_in_threadpool(
+            uploads.upload,
+            service.db,
+            service.storage,
+            caller.project,
+            name,
+            chunks,
+            idempotency_key,
+        )
+        response.headers["Location"] = f"{router.prefix}/{dataset.id}"
+        return dataset
+
+    if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        return await store(name or UNNAMED, _from_worker_thread(request.stream()))
+
+    async with request.form() as form:  # Starlette spools a form's files to disk.
+        parts = [part for _, part in form.multi_items()]
+        if len(parts) != 1 or not isinstance(parts[0], UploadFile):
+            message = "Send one file and no other field, as in curl -F file=@churn.csv."
+            raise Invalid.field("invalid_upload", "body", message)
+        filename = (parts[0].filename or "").replace("\0", "")[:MAX_NAME_LENGTH]
+        return await store(name or filename or UNNAMED, read_chunks(parts[0].file))
+
+
+def _from_worker_thread(body: AsyncIterator[bytes]) -> Iterator[bytes]:
+    async def next_chunk() -> bytes | None:
+        return await anext(body, None)
+
+    while (chunk := anyio.from_thread.run(next_chunk)) is not None:
+        yield chunk
+
+
+@router.get("")
+def list_datasets(service: ServiceDep, caller: CallerDep, window: WindowDep) -> Page[Dataset]:
+    """List datasets, newest first."""
+    return uploads.list_datasets(service.db, caller.project, window)
+
+
+@router.get("/{dataset_id}", responses=documented(404))
+def get_dataset(dataset_id: PathText, service: ServiceDep, caller: CallerDep) -> Dataset:
+    """Describe one dataset."""
+    return uploads.get(service.db, caller.project, dataset_id)
+
+
+@router.delete("/{dataset_id}", status_code=204, responses=documented(404, 409))
+def delete_dataset(dataset_id: PathText, service: ServiceDep, caller: CallerDep) -> None:
+    """Remove a dataset that no unfinished job needs."""
+    uploads.delete(service.db, caller.project, dataset_id)

@@ -1,0 +1,1 @@
+"""The database: tables, transactions, schema checks and notifications between processes."""

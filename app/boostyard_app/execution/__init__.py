@@ -1,0 +1,1 @@
+"""A job's states and attempts, and the reports of its ranks."""

@@ -1,0 +1,98 @@
+"""What a worker asks of the database about its ranks."""
+
+from collections.abc import Collection
+
+from pydantic import ValidationError
+from sqlalchemy import select
+
+from boostyard.specs import ANY_SPEC
+from boostyard.views import Notice
+from boostyard_app.common.messages import Assignment, Orders, SavedCheckpoint
+from boostyard_app.db.database import Database, now
+from boostyard_app.db.tables import Attempt, Checkpoint, Job, Rank
+from boostyard_app.execution import attempts
+from boostyard_app.predictions import output_parts
+from boostyard_app.storage import folders
+
+
+def claim(db: Database, incarnation: str, rank_id: int) -> Assignment | None:
+    """Claim a rank, unless it is another worker's or its attempt is over.
+
+    Claiming twice gives the same answer, so a worker that never heard the first can ask again.
+    It is the worker that knows whether it has started the rank.
+    """
+    cluster_id = db.cluster_id
+    with db.write() as session:
+        mine = Rank.id == rank_id, Rank.incarnation == incarnation
+        job_id = session.scalar(select(Attempt.job_id).join(Rank).where(*mine))
+        rank = attempts.lock_rank(session, job_id, rank_id) if job_id else None
+        if rank is None:
+            return None
+        attempt, job = rank.attempt, rank.attempt.job
+        if attempt.ended_at:
+            attempts.release(session, rank, now(session))
+            return None
+        try:
+            spec = ANY_SPEC.validate_python(job.spec)
+        except ValidationError as error:
+            attempts.abandon(session, attempt, _too_new(rank, error), now(session))
+            return None
+        rank.claimed_at = rank.claimed_at or now(session)
+        kept = select(Checkpoint).where(Checkpoint.job_id == job.id)
+        return Assignment(
+            rank_id=rank.id,
+            job_id=job.id,
+            phase=attempt.phase,
+            attempt=attempt.number,
+            rank=rank.number,
+            ranks=len(attempt.ranks),
+            cpus=rank.cpus,
+            gpu=rank.gpu,
+            external_memory=bool(job.resources and job.resources.external_memory),
+            spec=spec,
+            inputs=job.inputs,
+            plan=job.plan,
+            checkpoints=[
+                SavedCheckpoint(round=checkpoint.round, booster=checkpoint.booster)
+                for checkpoint in session.scalars(kept.order_by(Checkpoint.round.desc()))
+            ],
+            parts_done=output_parts.parts_of(session, job.id, before_attempt=attempt.number),
+            is_restart=attempt.number > 1 or job.resumed_from is not None,
+            stop_requested=job.stop_requested,
+            prefix=folders.of_attempt(cluster_id, attempt),
+        )
+
+
+def _too_new(rank: Rank, error: ValidationError) -> Notice:
+    """The API took this spec, so it is the worker that is behind."""
+    field = ".".join(map(str, error.errors()[0]["loc"][1:])) or "kind"
+    message = f"Worker {rank.worker!r} is too old for this job's {field}. Upgrade the workers."
+    return Notice(code="format_newer", message=message)
+
+
+def orders(db: Database, rank_ids: Collection[int]) -> dict[int, Orders | None]:
+    """What each of these ranks should do. None means that its attempt is over."""
+    columns = select(
+        Rank.id,
+        Attempt.tracker,
+        Attempt.give_way,
+        Job.stop_requested,
+        Job.kind,
+        Job.done,
+        Job.demand,
+    )
+    query = columns.join(Rank.attempt).join(Attempt.job)
+    with db.read() as session:
+        rows = session.execute(query.where(Rank.id.in_(rank_ids), Attempt.ended_at.is_(None)))
+        going_on = {
+            row.id: Orders(
+                tracker=row.tracker,
+                stop=row.stop_requested,
+                give_way=row.give_way is not None,
+                all_parts_done=row.kind == "predict"
+                and row.demand is not None
+                and row.done == row.demand.rows,
+            )
+            for row in rows
+        }
+    return {rank_id: going_on.get(rank_id) for rank_id in rank_ids}

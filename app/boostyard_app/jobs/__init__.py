@@ -1,0 +1,1 @@
+"""Submitting, reading, stopping and deleting jobs."""

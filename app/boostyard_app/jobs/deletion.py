@@ -1,0 +1,59 @@
+"""Removing ended jobs, when a client asks or when they have been kept for long enough."""
+
+from collections import Counter
+from contextlib import suppress
+from datetime import timedelta
+
+from sqlalchemy import ColumnElement, delete, exists, func, select
+from sqlalchemy.orm import Session
+
+from boostyard_app.access import projects
+from boostyard_app.common.errors import Conflict, NotFound
+from boostyard_app.db import notifications
+from boostyard_app.db.database import Database, lock_cluster, now
+from boostyard_app.db.tables import Attempt, Cluster, Job
+from boostyard_app.execution import transitions
+from boostyard_app.storage import folders, garbage
+
+MOST_EXPIRED_AT_ONCE = 500
+
+
+def delete_job(db: Database, job_id: str) -> None:
+    cluster_id = db.cluster_id
+    with db.write() as session:
+        lock_cluster(session)  # Or two jobs that share a plan could each leave it to the other.
+        job = transitions.lock_job(session, job_id)
+        if job.parent_id:
+            raise Conflict("job_has_parent", f"It goes when its sweep {job.parent_id} is deleted.")
+        if not job.state.is_final:
+            raise Conflict("job_not_ended", f"The job is {job.state}. Cancel it first.")
+        family = (Job.id == job.id) | (Job.parent_id == job.id)
+        _keep_totals(session, job.project, family)
+        gone = session.scalars(delete(Job).where(family).returning(Job.id)).all()
+        prefixes = [folders.of_job(cluster_id, each) for each in gone]
+        if not session.scalar(select(exists().where(Job.plan_owner == job.plan_owner))):
+            prefixes.append(folders.of_plan(cluster_id, job.plan_owner))
+        garbage.discard(session, prefixes, now(session), may_still_be_written=True)
+        notifications.send(session, notifications.SCHEDULE)
+
+
+def delete_expired(db: Database, kept_for: timedelta) -> None:
+    with db.read() as session:
+        expired = Job.finished_at < now(session) - kept_for, Job.parent_id.is_(None)
+        job_ids = session.scalars(select(Job.id).where(*expired).limit(MOST_EXPIRED_AT_ONCE)).all()
+    for job_id in job_ids:
+        with suppress(NotFound):  # A client or another replica was first.
+            delete_job(db, job_id)
+
+
+def _keep_totals(session: Session, project_name: str, jobs: ColumnElement[bool]) -> None:
+    project = projects.named(session, project_name)
+    spent = select(func.sum(Job.cpu_seconds), func.sum(Job.gpu_seconds)).where(jobs)
+    cpu_seconds, gpu_seconds = session.execute(spent).one()
+    project.retired_cpu_seconds += cpu_seconds
+    project.retired_gpu_seconds += gpu_seconds
+
+    cluster = session.scalars(select(Cluster)).one()
+    restarts = select(Attempt.outcome).join(Job).where(jobs, Attempt.restarted_at.is_not(None))
+    causes = Counter(map(str, session.scalars(restarts)))
+    cluster.retired_restarts = dict(Counter(cluster.retired_restarts) + causes)

@@ -1,0 +1,101 @@
+"""What can be done to a job that exists: cancel, stop or prune it."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from sqlalchemy import exists, select
+from sqlalchemy.orm import Session
+
+from boostyard.views import JobState, Notice
+from boostyard_app.common.errors import Conflict
+from boostyard_app.db import notifications
+from boostyard_app.db.database import Database, lock_cluster, now
+from boostyard_app.db.tables import Checkpoint, Job, Sweep, Trial
+from boostyard_app.execution import attempts, transitions
+from boostyard_app.execution.lifecycle import UNFINISHED
+
+CANCELLED = Notice(code="cancelled", message="A client cancelled the job.")
+SWEEP_OVER = Notice(code="cancelled", message="Its sweep has ended.")
+PRUNED = Notice(code="pruned", message="Other trials of its sweep did better.")
+STOP_REQUESTED = Notice(code="stop_requested", message="A client asked for the model so far.")
+
+
+def cancel(db: Database, job_id: str, key_id: str | None = None) -> None:
+    with db.write(key_id) as session:
+        lock_cluster(session)  # A sweep's children end with it.
+        job = transitions.lock_job(session, job_id)
+        if job.state in (JobState.SUCCEEDED, JobState.FAILED):
+            raise _already_ended(job)
+        end(session, job, JobState.CANCELLED, CANCELLED, now(session))
+
+
+def end(session: Session, job: Job, state: JobState, why: Notice, at: datetime) -> None:
+    """End a job now, if it has not ended. The caller holds the cluster lock, and the job's."""
+    if job.state.is_final:
+        return
+    number = None
+    if attempt := attempts.open_attempt(session, job):
+        attempts.close(session, attempt, "cancelled", at)
+        number = attempts.public_number(attempt)
+    if job.kind == "tune":
+        _end_trials(session, job, at)
+    transitions.move(session, job, state, why, at, number)
+    notifications.send(session, notifications.SCHEDULE)  # Room may have been held for it.
+
+
+def _end_trials(session: Session, job: Job, at: datetime) -> None:
+    unfinished = select(Job.id).where(Job.parent_id == job.id, Job.state.in_(UNFINISHED))
+    for child_id in session.scalars(unfinished).all():
+        end(session, transitions.lock_job(session, child_id), JobState.CANCELLED, SWEEP_OVER, at)
+    for trial in _trials(session, job):
+        if trial.record.state == "running":
+            trial.record = trial.record.model_copy(update={"state": "cancelled"})
+
+
+def stop(db: Database, job_id: str, key_id: str | None = None) -> None:
+    with db.write(key_id) as session:
+        job = transitions.lock_job(session, job_id)
+        if job.stop_requested and job.state not in (JobState.FAILED, JobState.CANCELLED):
+            return
+        if job.state.is_final:
+            raise _already_ended(job)
+        if job.kind == "predict":
+            raise Conflict("job_not_stoppable", "Predicting cannot stop early. Cancel the job.")
+        if not _has_model_to_keep(session, job):
+            message = f"The job is {job.state}, and has no model to keep yet. Cancel it instead."
+            raise Conflict("job_not_started", message)
+        _ask_to_stop(session, job, STOP_REQUESTED, now(session))
+        if sweep := session.get(Sweep, job.id):
+            sweep.revision += 1
+            notifications.send(session, notifications.TUNE)
+
+
+def prune(session: Session, job: Job, at: datetime) -> None:
+    if job.state is JobState.RUNNING:
+        job.pruned = True
+        _ask_to_stop(session, job, PRUNED, at)
+    else:
+        end(session, job, JobState.CANCELLED, PRUNED, at)
+
+
+def _has_model_to_keep(session: Session, job: Job) -> bool:
+    if job.kind == "tune":
+        return any(trial.record.state == "succeeded" for trial in _trials(session, job))
+    has_checkpoint = session.scalar(select(exists().where(Checkpoint.job_id == job.id)))
+    return job.state is JobState.RUNNING or bool(has_checkpoint)
+
+
+def _ask_to_stop(session: Session, job: Job, why: Notice, at: datetime) -> None:
+    job.stop_requested = True
+    transitions.note(session, job, why, at)
+    if attempt := attempts.open_attempt(session, job):
+        attempts.tell_workers(session, attempt)
+    notifications.send(session, notifications.SCHEDULE)
+
+
+def _trials(session: Session, job: Job) -> Sequence[Trial]:
+    return session.scalars(select(Trial).where(Trial.job_id == job.id)).all()
+
+
+def _already_ended(job: Job) -> Conflict:
+    return Conflict("job_ended", f"The job has already ended: it is {job.state}.")

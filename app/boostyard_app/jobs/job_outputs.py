@@ -1,0 +1,100 @@
+"""Reading what a job has produced: scores, events, logs, checkpoints and the model."""
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from boostyard import views
+from boostyard.spelling import listing
+from boostyard.views import Page
+from boostyard_app.common.errors import Conflict, NotFound
+from boostyard_app.common.messages import ModelFormat, Phase, StoredObject
+from boostyard_app.db.database import Database
+from boostyard_app.db.paging import Window, page
+from boostyard_app.db.tables import Attempt, Checkpoint, Event, Job, LogLine, RoundScores
+from boostyard_app.execution.transitions import no_such_job
+
+
+def metrics(db: Database, job_id: str, after: int) -> views.Metrics:
+    with db.read() as session:
+        require(session, job_id)
+        trainings = Attempt.job_id == job_id, Attempt.phase == Phase.RUN
+        attempt = session.scalar(select(func.max(Attempt.number)).where(*trainings))
+        later = RoundScores.job_id == job_id, RoundScores.round > after
+        query = select(RoundScores.round, RoundScores.scores).where(*later)
+        rows = session.execute(query.order_by(RoundScores.round)).all()
+    series: dict[str, dict[str, list[float | None]]] = {}
+    for at, row in enumerate(rows):
+        for name, scores in row.scores.items():
+            for metric, value in scores.items():
+                if metric not in series.setdefault(name, {}):  # A plugin's may skip rounds.
+                    series[name][metric] = [None] * len(rows)
+                series[name][metric][at] = value
+    return views.Metrics(attempt=attempt or 0, rounds=[row.round for row in rows], metrics=series)
+
+
+def events(db: Database, job_id: str, window: Window) -> Page[views.Event]:
+    def view(event: Event) -> views.Event:
+        return views.Event(
+            at=event.at,
+            code=event.notice.code,
+            message=event.notice.message,
+            from_state=event.from_state,
+            state=event.state,
+            attempt=event.attempt,
+            key_id=event.key_id,
+        )
+
+    with db.read() as session:
+        require(session, job_id)
+        return page(session, select(Event).where(Event.job_id == job_id), Event.id, window, view)
+
+
+def logs(db: Database, job_id: str, rank: int | None, window: Window) -> Page[views.LogLine]:
+    def view(line: LogLine) -> views.LogLine:
+        return views.LogLine(at=line.at, attempt=line.attempt, rank=line.rank, message=line.message)
+
+    query = select(LogLine).where(LogLine.job_id == job_id)
+    if rank is not None:
+        query = query.where(LogLine.rank == rank)
+    with db.read() as session:
+        require(session, job_id)
+        return page(session, query, LogLine.id, window, view)
+
+
+def checkpoints(db: Database, job_id: str, window: Window) -> Page[views.Checkpoint]:
+    def view(checkpoint: Checkpoint) -> views.Checkpoint:
+        return views.Checkpoint(
+            round=checkpoint.round,
+            attempt=checkpoint.attempt,
+            bytes=checkpoint.booster["ubj"].bytes,
+            sha256=checkpoint.booster["ubj"].sha256,
+            created_at=checkpoint.created_at,
+        )
+
+    with db.read() as session:
+        require(session, job_id)
+        query = select(Checkpoint).where(Checkpoint.job_id == job_id)
+        return page(session, query, Checkpoint.round, window, view)
+
+
+def model(db: Database, job_id: str, format: ModelFormat, round: int | None) -> StoredObject:
+    with db.read() as session:
+        job = require(session, job_id)
+        if round is None and job.booster:
+            return job.booster[format]
+        if round is not None and (checkpoint := session.get(Checkpoint, (job_id, round))):
+            return checkpoint.booster[format]
+        kept = sorted(session.scalars(select(Checkpoint.round).where(Checkpoint.job_id == job_id)))
+    hint = f"?round= can pick {listing(kept)}." if kept else "It has no checkpoints."
+    if round is None:
+        raise Conflict(
+            "model_not_ready", f"This {job.kind} job is {job.state}, so it has no model. {hint}"
+        )
+    raise NotFound("checkpoint_not_found", f"The job has no checkpoint of round {round}. {hint}")
+
+
+def require(session: Session, job_id: str) -> Job:
+    job = session.scalar(select(Job).where(Job.id == job_id))
+    if job is None:
+        raise no_such_job(job_id)
+    return job

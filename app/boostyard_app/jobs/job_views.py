@@ -1,0 +1,209 @@
+"""Reading jobs. These are the busiest routes, so they read rows and not the ORM's objects."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from sqlalchemy import Text, bindparam, cast, exists, func, select
+from sqlalchemy.orm import Session
+
+from boostyard import views
+from boostyard.views import JobState, Page
+from boostyard_app.common.messages import Phase
+from boostyard_app.db.database import AnyRow, Database
+from boostyard_app.db.paging import Window, cut, within
+from boostyard_app.db.tables import Attempt, Job, JobLabel, Rank, Sweep
+from boostyard_app.execution.lifecycle import UNFINISHED
+from boostyard_app.execution.transitions import no_such_job
+
+_SHOWN_AS_STORED = (
+    Job.id,
+    Job.kind,
+    Job.project,
+    Job.parent_id,
+    Job.resumed_from,
+    Job.state,
+    Job.reason,
+    Job.error,
+    Job.warnings,
+    Job.spec,
+    Job.resources,
+    Job.created_at,
+    Job.started_at,
+    Job.finished_at,
+)
+_JOBS = select(
+    *_SHOWN_AS_STORED,
+    Job.seq,
+    Job.done,
+    Job.demand,
+    Job.cpu_seconds,
+    Job.gpu_seconds,
+    cast(Job.result, Text).label("result"),
+    Sweep.goal,
+).outerjoin(Sweep)
+_JOB = _JOBS.where(Job.id == bindparam("job_id"))
+_RANKS = (
+    select(
+        Attempt.job_id,
+        Attempt.number,
+        Attempt.start_round,
+        Attempt.outcome,
+        Attempt.tracker_pid,
+        Attempt.started_at,
+        Attempt.training_since,
+        Attempt.stepped_at,
+        Attempt.ended_at,
+        Rank.number.label("rank"),
+        Rank.worker,
+        Rank.pid,
+        Rank.device,
+        Rank.rows,
+        Rank.cpus,
+        Rank.gpu,
+    )
+    .join(Rank)
+    .where(Attempt.job_id.in_(bindparam("job_ids")), Attempt.phase == Phase.RUN)
+    .order_by(Attempt.number, Rank.number)
+)
+_PROJECT_OF = select(Job.project).where(Job.id == bindparam("job_id"))
+_RESULTS: dict[str, type[views.View]] = {
+    "train": views.TrainResult,
+    "predict": views.PredictResult,
+    "tune": views.TuneResult,
+}
+
+AttemptRows = list[AnyRow]
+"""One for each rank. All have the attempt's own columns."""
+
+
+def check_belongs(db: Database, job_id: str, project: str) -> None:
+    """Another project's job looks like one that does not exist."""
+    if "\0" in job_id or db.glance(_PROJECT_OF, job_id=job_id) != [(project,)]:
+        raise no_such_job(job_id)
+
+
+def unfinished_among(db: Database, job_ids: Collection[str]) -> set[str]:
+    query = select(Job.id).where(Job.id.in_(job_ids), Job.state.in_(UNFINISHED))
+    return {row.id for row in db.glance(query)}
+
+
+def get(db: Database, job_id: str) -> views.Job:
+    with db.read() as session:
+        return read(session, job_id)
+
+
+def read(session: Session, job_id: str) -> views.Job:
+    job = session.execute(_JOB, {"job_id": job_id}).first()
+    if job is None:
+        raise no_such_job(job_id)
+    return _views(session, [job])[0]
+
+
+def list_jobs(
+    db: Database,
+    project: str,
+    window: Window,
+    *,
+    states: Sequence[JobState],
+    kind: str | None,
+    parent_id: str | None,
+    top_level: bool,
+    labels: Sequence[tuple[str, str]],
+) -> Page[views.Job]:
+    query = _JOBS.where(Job.project == project)
+    if top_level:
+        query = query.where(Job.parent_id.is_(None))
+    if states:
+        query = query.where(Job.state.in_(states))
+    if kind:
+        query = query.where(Job.kind == kind)
+    if parent_id:
+        query = query.where(Job.parent_id == parent_id)
+    for key, value in labels:
+        label = JobLabel.job_id == Job.id, JobLabel.key == key, JobLabel.value == value
+        query = query.where(exists().where(*label))
+    with db.read() as session:
+        rows = session.execute(within(query, Job.seq, window, newest_first=True)).all()
+        shown, next_cursor = cut(rows, Job.seq, window)
+        return Page(items=_views(session, shown), next_cursor=next_cursor)
+
+
+def _views(session: Session, jobs: Sequence[AnyRow]) -> list[views.Job]:
+    attempts: dict[str, dict[int, AttemptRows]] = defaultdict(lambda: defaultdict(list))
+    if started := [job.id for job in jobs if job.started_at]:
+        for rank in session.execute(_RANKS, {"job_ids": started}):
+            attempts[rank.job_id][rank.number].append(rank)
+    return [_view(session, job, list(attempts[job.id].values())) for job in jobs]
+
+
+def _view(session: Session, job: AnyRow, attempts: list[AttemptRows]) -> views.Job:
+    total, unit = _extent(job)
+    eta = _eta(attempts[-1][0], job.done, total) if attempts else None
+    fields = {column.key: value for column, value in zip(_SHOWN_AS_STORED, job, strict=False)}
+    fields |= {
+        "name": job.spec["name"],
+        "labels": job.spec["labels"],
+        "metadata": job.spec["metadata"],
+        "resources": job.resources or {},
+        "progress": {"done": job.done, "total": total, "unit": unit, "eta_seconds": eta},
+        "usage": _usage(session, job, attempts),
+        "attempts": [_attempt(ranks) for ranks in attempts],
+        "result": job.result and _RESULTS[job.kind].model_validate_json(job.result),
+    }
+    if job.goal:
+        direction = "maximize" if job.goal.maximize else "minimize"
+        fields["goal"] = {"metric": job.goal.metric, "direction": direction}
+    return views.Job.model_validate(fields)
+
+
+def _usage(session: Session, job: AnyRow, attempts: list[AttemptRows]) -> dict[str, float]:
+    cpu_seconds, gpu_seconds = job.cpu_seconds, job.gpu_seconds
+    if job.goal:
+        spent = select(func.sum(Job.cpu_seconds), func.sum(Job.gpu_seconds))
+        family = (Job.id == job.id) | (Job.parent_id == job.id)
+        cpu_seconds, gpu_seconds = session.execute(spent.where(family)).one()
+    for rank in attempts[-1] if attempts else ():
+        if rank.ended_at is None and rank.stepped_at:
+            seconds = max(0.0, (rank.stepped_at - rank.started_at).total_seconds())
+            cpu_seconds += seconds * rank.cpus
+            gpu_seconds += seconds * (rank.gpu is not None)
+    return {"cpu_seconds": round(cpu_seconds, 3), "gpu_seconds": round(gpu_seconds, 3)}
+
+
+def _extent(job: AnyRow) -> tuple[int, str]:
+    if job.kind == "predict":
+        return job.demand.rows if job.demand else 0, "rows"
+    if job.kind == "tune":
+        return job.spec["trials"], "trials"
+    return job.spec["num_boost_round"], "rounds"
+
+
+def _eta(attempt: AnyRow, done: int, total: int) -> float | None:
+    trained = done - attempt.start_round
+    if attempt.ended_at or not (attempt.training_since and attempt.stepped_at and trained > 0):
+        return None
+    elapsed = (attempt.stepped_at - attempt.training_since).total_seconds()
+    return float(round(elapsed / trained * (total - done), 1))
+
+
+def _attempt(ranks: AttemptRows) -> dict[str, Any]:
+    first = ranks[0]
+    return {
+        "number": first.number,
+        "start_round": first.start_round,
+        "outcome": first.outcome,
+        "started_at": first.started_at,
+        "ended_at": first.ended_at,
+        "ranks": [
+            {
+                "rank": each.rank,
+                "worker": each.worker,
+                "pid": each.pid,
+                "device": each.device,
+                "rows": each.rows,
+            }
+            for each in ranks
+        ],
+        "tracker": first.tracker_pid and {"worker": first.worker, "pid": first.tracker_pid},
+    }

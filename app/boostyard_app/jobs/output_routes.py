@@ -1,0 +1,106 @@
+"""Routes for what a job produces."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query
+from fastapi.responses import StreamingResponse
+
+from boostyard.specs import MAX_RANKS, MAX_ROUNDS
+from boostyard.views import Checkpoint, Event, LogLine, Metrics, Page, Trial
+from boostyard_app.access.guard import GuardedRoute
+from boostyard_app.common.messages import ModelFormat
+from boostyard_app.jobs import examples, job_outputs
+from boostyard_app.predictions import download, output_parts
+from boostyard_app.tuning import sweep_views
+from boostyard_app.web.dependencies import PathText, ServiceDep, WindowDep
+from boostyard_app.web.problems import documented
+
+MEDIA_TYPES = {"ubj": "application/octet-stream", "json": "application/json"}
+
+router = APIRouter(
+    prefix="/v1/jobs/{job_id}",
+    tags=["outputs"],
+    responses=documented(404),
+    route_class=GuardedRoute,
+)
+
+
+@router.get("/metrics", responses=examples.METRICS_RESPONSE)
+def get_metrics(
+    job_id: PathText,
+    service: ServiceDep,
+    after: Annotated[int, Query(ge=0, le=MAX_ROUNDS, description="Only later rounds.")] = 0,
+) -> Metrics:
+    """Every round's scores so far. Rounds count from 1."""
+    return job_outputs.metrics(service.db, job_id, after)
+
+
+@router.get("/events")
+def list_events(job_id: PathText, service: ServiceDep, window: WindowDep) -> Page[Event]:
+    """Every move of the job and its cause, oldest first."""
+    return job_outputs.events(service.db, job_id, window)
+
+
+@router.get("/logs")
+def list_logs(
+    job_id: PathText,
+    service: ServiceDep,
+    window: WindowDep,
+    rank: Annotated[int | None, Query(ge=0, lt=MAX_RANKS)] = None,
+) -> Page[LogLine]:
+    """What the job's processes printed, oldest first."""
+    return job_outputs.logs(service.db, job_id, rank, window)
+
+
+@router.get("/checkpoints")
+def list_checkpoints(job_id: PathText, service: ServiceDep, window: WindowDep) -> Page[Checkpoint]:
+    """The checkpoints that are kept, oldest first."""
+    return job_outputs.checkpoints(service.db, job_id, window)
+
+
+@router.get("/trials")
+def list_trials(job_id: PathText, service: ServiceDep, window: WindowDep) -> Page[Trial]:
+    """A sweep's trials so far, by number."""
+    return sweep_views.list_trials(service.db, job_id, window)
+
+
+@router.get(
+    "/model",
+    response_class=StreamingResponse,
+    responses={200: {"content": {kind: {} for kind in MEDIA_TYPES.values()}}, **documented(409)},
+)
+def download_model(
+    job_id: PathText,
+    service: ServiceDep,
+    format: ModelFormat = "ubj",
+    round: Annotated[int | None, Query(ge=1, le=MAX_ROUNDS, description="A checkpoint.")] = None,
+) -> StreamingResponse:
+    """A file that stock `xgboost.Booster` loads. `Boostyard-Sha256` carries its checksum."""
+    stored = job_outputs.model(service.db, job_id, format, round)
+    headers = {
+        "Content-Length": str(stored.bytes),
+        "Content-Disposition": f'attachment; filename="{job_id}.{format}"',
+        "Boostyard-Sha256": stored.sha256,
+    }
+    chunks = service.storage.stream(stored)
+    return StreamingResponse(chunks, headers=headers, media_type=MEDIA_TYPES[format])
+
+
+@router.get(
+    "/predictions",
+    response_class=StreamingResponse,
+    responses={
+        200: {"content": {kind: {} for kind in download.MEDIA_TYPES.values()}},
+        **documented(409),
+    },
+)
+def download_predictions(
+    job_id: PathText, service: ServiceDep, format: Literal["parquet", "csv"] = "parquet"
+) -> StreamingResponse:
+    """A predict job's output as one file, in input order. The CSV is safe in a spreadsheet."""
+    parts = output_parts.output_of(service.db, job_id)
+    return StreamingResponse(
+        download.joined(service.storage, parts, format),
+        headers={"Content-Disposition": f'attachment; filename="{job_id}.{format}"'},
+        media_type=download.MEDIA_TYPES[format],
+    )

@@ -1,0 +1,118 @@
+"""Routes that make, find and steer jobs."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Body, Query, Request, Response
+from pydantic import StringConstraints
+
+from boostyard.specs import AnySpec
+from boostyard.views import Job, JobState, Page
+from boostyard_app.access.guard import GuardedRoute
+from boostyard_app.jobs import deletion, examples, job_actions, job_views
+from boostyard_app.jobs.submission import Submission
+from boostyard_app.web.dependencies import (
+    NO_NUL,
+    CallerDep,
+    IdempotencyKey,
+    PathText,
+    ServiceDep,
+    WindowDep,
+)
+from boostyard_app.web.problems import documented
+
+MAX_WAIT_SECONDS = 60
+MOST_LABEL_FILTERS = 32
+
+LabelFilter = Annotated[str, StringConstraints(pattern=r"^[^:\x00]+:[^\x00]*$")]
+
+router = APIRouter(prefix="/v1/jobs", tags=["jobs"], route_class=GuardedRoute)
+
+
+@router.post("", status_code=202, responses=documented(409, 413, 415, 429))
+def submit_job(
+    spec: Annotated[AnySpec, Body(openapi_examples=examples.SPECS)],
+    response: Response,
+    service: ServiceDep,
+    caller: CallerDep,
+    idempotency_key: IdempotencyKey = None,
+) -> Job:
+    """Accept a job. Whatever needs its data to check is checked next, while it is `preparing`."""
+    submission = Submission(service.db, service.storage, service.settings, caller, idempotency_key)
+    job = submission.submit(spec)
+    response.headers["Location"] = f"{router.prefix}/{job.id}"
+    return job
+
+
+@router.get("")
+def list_jobs(
+    service: ServiceDep,
+    caller: CallerDep,
+    window: WindowDep,
+    state: Annotated[list[JobState] | None, Query(description="Any of these.")] = None,
+    kind: Literal["train", "predict", "tune"] | None = None,
+    parent_id: Annotated[str | None, Query(pattern=NO_NUL)] = None,
+    top_level: Annotated[bool, Query(description="Leave out the jobs of sweeps.")] = False,
+    label: Annotated[
+        list[LabelFilter] | None,
+        Query(max_length=MOST_LABEL_FILTERS, description="`key:value`. All must match."),
+    ] = None,
+) -> Page[Job]:
+    """List jobs, newest first."""
+    labels = [(key, value) for key, _, value in (each.partition(":") for each in label or [])]
+    return job_views.list_jobs(
+        service.db,
+        caller.project,
+        window,
+        states=state or [],
+        kind=kind,
+        parent_id=parent_id,
+        top_level=top_level,
+        labels=labels,
+    )
+
+
+@router.get("/{job_id}", responses=documented(404) | examples.JOB_RESPONSE)
+async def get_job(
+    job_id: PathText,
+    request: Request,
+    service: ServiceDep,
+    wait: Annotated[float, Query(ge=0, le=MAX_WAIT_SECONDS, description="Seconds.")] = 0,
+) -> Job:
+    """Get a job. With `wait`, as soon as it ends or the time is up."""
+    request.state.waits = wait > 0  # Its time then says nothing of the service's speed.
+    return await service.long_polls.wait(job_id, wait)
+
+
+@router.post("/{job_id}/cancel", responses=documented(404, 409))
+def cancel_job(job_id: PathText, service: ServiceDep, caller: CallerDep) -> Job:
+    """End a job now, and free its resources. Its checkpoints stay."""
+    job_actions.cancel(service.db, job_id, caller.key_id)
+    return job_views.get(service.db, job_id)
+
+
+@router.post("/{job_id}/stop", responses=documented(404, 409))
+def stop_job(job_id: PathText, service: ServiceDep, caller: CallerDep) -> Job:
+    """Finish after the current round, and succeed with the model so far."""
+    job_actions.stop(service.db, job_id, caller.key_id)
+    return job_views.get(service.db, job_id)
+
+
+@router.post("/{job_id}/resume", status_code=202, responses=documented(404, 409, 429))
+def resume_job(
+    job_id: PathText,
+    response: Response,
+    service: ServiceDep,
+    caller: CallerDep,
+    idempotency_key: IdempotencyKey = None,
+) -> Job:
+    """Make a new job that goes on from a failed or cancelled one's last checkpoint."""
+    submission = Submission(service.db, service.storage, service.settings, caller, idempotency_key)
+    job = submission.resume(job_id)
+    response.headers["Location"] = f"{router.prefix}/{job.id}"
+    return job
+
+
+@router.delete("/{job_id}", status_code=204, responses=documented(404, 409))
+def delete_job(job_id: PathText, service: ServiceDep) -> None:
+    """Remove an ended job and its stored objects."""
+    deletion.delete_job(service.db, job_id)

@@ -1,0 +1,57 @@
+"""Telling workers of their ranks. The broker may lose a message, so unclaimed ones go again."""
+
+from collections.abc import Callable
+from datetime import timedelta
+
+import structlog
+from sqlalchemy import or_, select
+
+from boostyard.views import Notice
+from boostyard_app.broker.celery_app import BrokerDown
+from boostyard_app.db.database import Database, now
+from boostyard_app.db.tables import Attempt, Rank
+from boostyard_app.execution import attempts, transitions
+
+RESEND_AFTER = timedelta(seconds=2)
+BROKER_DOWN = Notice(
+    code="broker_unavailable", message="The broker is down. The job starts when it is back."
+)
+
+log = structlog.get_logger()
+
+
+def dispatch(db: Database, send: Callable[[str, int], None]) -> None:
+    with db.read() as session:
+        stale = or_(Rank.sent_at.is_(None), Rank.sent_at < now(session) - RESEND_AFTER)
+        unclaimed = Rank.released_at.is_(None), Rank.claimed_at.is_(None), stale
+        query = select(Rank.id, Rank.incarnation, Attempt.job_id).join(Attempt).where(*unclaimed)
+        due = session.execute(query.order_by(Rank.id)).all()
+
+    sent = set()
+    try:
+        for rank in due:
+            send(rank.incarnation, rank.id)
+            sent.add(rank.id)
+    except BrokerDown as error:
+        log.warning("broker unavailable", cause=str(error))
+
+    unsent = {rank.id for rank in due} - sent
+    for job_id in {rank.job_id for rank in due}:
+        _record(db, job_id, sent, unsent)
+
+
+def _record(db: Database, job_id: str, sent: set[int], unsent: set[int]) -> None:
+    with db.write() as session:
+        job = transitions.try_lock_job(session, job_id)
+        attempt = attempts.open_attempt(session, job) if job else None
+        if job is None or attempt is None:
+            return
+        at = now(session)
+        for rank in attempt.ranks:
+            if rank.id in sent:
+                rank.sent_at = at
+        if any(rank.id in unsent for rank in attempt.ranks):
+            # The join deadline does not run meanwhile: a restart would need the broker too.
+            attempt.dispatched_at, job.reason = None, BROKER_DOWN
+        else:
+            attempt.dispatched_at, job.reason = attempt.dispatched_at or at, None

@@ -1,0 +1,117 @@
+"""What `"auto"` comes to: few, fat ranks, and no more CPUs than the data can keep busy."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pydantic import BaseModel
+
+from boostyard import params as xgboost_params
+from boostyard.specs import AnySpec
+from boostyard_app.common.messages import DataSize
+from boostyard_app.kinds.footprint import Footprint, footprint_of, footprint_of_predicting
+from boostyard_app.scheduling.capacity import NO_QUOTA, Node, Room, Shape, pack
+
+CELLS_PER_CPU = 200_000
+ROWS_PER_RANK = 1_000_000
+"""Below this many rows each, talking between ranks costs more than another rank saves."""
+
+
+class Demand(BaseModel):
+    """What the scheduler needs to know of a prepared job. None stands for `"auto"`."""
+
+    ranks: int | None
+    min_ranks: int | None
+    cpus: int | None
+    gpus: int
+    memory: int | None
+    external_memory: bool | None
+    in_memory: Footprint
+    on_disk: Footprint
+    rows: int
+    row_cells: int
+
+
+def demand_of(spec: AnySpec, size: DataSize) -> Demand:
+    if spec.kind == "tune":
+        return demand_of(spec.trial({}), size)
+    resources, on_gpu = spec.resources, spec.resources.gpus_per_rank > 0
+    ranks = None if resources.ranks == "auto" else resources.ranks
+    external_memory = None if resources.external_memory == "auto" else resources.external_memory
+    if spec.kind == "predict":
+        in_memory = on_disk = footprint_of_predicting(size, on_gpu=on_gpu)
+        external_memory = False
+    else:
+        in_memory, on_disk = (
+            footprint_of(size, is_binned=spec.shares_bins(), on_gpu=on_gpu, external_memory=each)
+            for each in (False, True)
+        )
+        if spec.single_rank_cause():
+            ranks = 1
+        if not xgboost_params.can_page(xgboost_params.canonical(spec.params)):
+            external_memory = False
+    return Demand(
+        ranks=ranks,
+        min_ranks=resources.min_ranks,
+        cpus=None if resources.cpus_per_rank == "auto" else resources.cpus_per_rank,
+        gpus=resources.gpus_per_rank,
+        memory=resources.memory_per_rank,
+        external_memory=external_memory,
+        in_memory=in_memory,
+        on_disk=on_disk,
+        rows=size.train_rows,
+        row_cells=size.row_cells,
+    )
+
+
+def shape_for(
+    demand: Demand, nodes: Sequence[Node], quota: Room = NO_QUOTA, earlier_ranks: int | None = None
+) -> Shape:
+    """Size the gang by the quota and the workers present, busy or not: load does not change it."""
+    totals = {node.name: node.total for node in nodes}
+    useful_cpus = math.ceil(demand.rows * demand.row_cells / CELLS_PER_CPU)
+    largest_worker = max((node.total.cpus for node in nodes), default=1)
+    smallest_gpu = min((node.gpu_memory for node in nodes if node.total.gpus), default=0)
+
+    def fits(shape: Shape) -> bool:
+        return shape.within(quota) is not None and pack(shape, nodes, totals) is not None
+
+    def holds_its_data(shape: Shape) -> bool:
+        need = demand.on_disk if shape.external_memory else demand.in_memory
+        if demand.gpus and need.on_gpu_per_rank(shape.ranks) > smallest_gpu:
+            return False
+        return demand.memory is None or need.per_rank(shape.ranks) <= demand.memory
+
+    ideal = min(math.ceil(useful_cpus / largest_worker), demand.rows // ROWS_PER_RANK)
+    counts = _rank_choices(demand, nodes, 1 if demand.gpus else ideal, earlier_ranks)
+    storages = [False, True] if demand.external_memory is None else [demand.external_memory]
+    choices = [_gang(demand, ranks, external) for external in storages for ranks in counts]
+    fitting = [shape for shape in choices if fits(shape)]
+    # Where nothing seems to hold the data, it is tried anyway: the estimate may be too high.
+    shape = next(filter(holds_its_data, fitting), (fitting or choices)[0])
+
+    if demand.cpus is None:
+        most = min(math.ceil(useful_cpus / shape.ranks), largest_worker)
+        fatter = (replace(shape, cpus=cpus) for cpus in range(most, 1, -1))
+        shape = next(filter(fits, fatter), shape)
+    return replace(shape, min_ranks=demand.min_ranks or shape.ranks)
+
+
+def _gang(demand: Demand, ranks: int, external_memory: bool) -> Shape:
+    need = demand.on_disk if external_memory else demand.in_memory
+    own, shared = (demand.memory, 0) if demand.memory else (need.own, need.shared)
+    return Shape(ranks, ranks, demand.cpus or 1, demand.gpus, own, shared, external_memory)
+
+
+def _rank_choices(
+    demand: Demand, nodes: Sequence[Node], ideal: int, earlier_ranks: int | None
+) -> list[int]:
+    """Rank counts, best first. More than the ideal are there for data that needs the memory."""
+    if demand.ranks:
+        return [demand.ranks]
+    fewest = demand.min_ranks or 1
+    most = max(fewest, sum(node.total.gpus for node in nodes) if demand.gpus else len(nodes))
+    ideal = max(fewest, min(ideal, most))
+    choices = [*range(ideal, most + 1), *range(ideal - 1, fewest - 1, -1)]
+    # A restart keeps its rank count where it can, since that keeps every kind of model the same.
+    return [max(earlier_ranks, fewest), *choices] if earlier_ranks else choices

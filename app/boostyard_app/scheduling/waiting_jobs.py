@@ -1,0 +1,119 @@
+"""The scheduler's view of the queue, read cheaply enough for many thousands of jobs."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Text, cast, exists, func, select, update
+from sqlalchemy.orm import Session
+
+from boostyard.views import JobState, Notice, Resources
+from boostyard_app.db.database import AnyRow
+from boostyard_app.db.tables import Attempt, Checkpoint, Job
+from boostyard_app.scheduling import sizing
+from boostyard_app.scheduling.capacity import Node, Room, Shape
+from boostyard_app.scheduling.free_resources import Vacancy
+from boostyard_app.scheduling.placement import Waiting
+
+DELIVERY = Shape(ranks=1, min_ranks=1, cpus=0, gpus=0, own_memory=0)
+"""A stopped job only turns its checkpoint into a model, and need not queue for that."""
+
+MOST_IDS_IN_A_STATEMENT = 10_000
+
+_HAS_ATTEMPT = exists().where(Attempt.job_id == Job.id, Attempt.ended_at.is_(None))
+_UNPREPARED = Job.state == JobState.PREPARING, ~_HAS_ATTEMPT
+# JSON comes as text, so that each distinct value is parsed only once.
+_REASON = cast(Job.reason, Text).label("reason")
+_QUEUED = select(
+    Job.id,
+    Job.project,
+    Job.priority,
+    Job.seq,
+    Job.not_before,
+    Job.xgboost_version,
+    _REASON,
+    cast(Job.demand, Text).label("demand"),
+    cast(Job.resources, Text).label("resources"),
+    (Job.stop_requested & exists().where(Checkpoint.job_id == Job.id)).label("only_delivers"),
+).where(Job.state == JobState.QUEUED, Job.kind != "tune")
+
+
+def queued(session: Session) -> Sequence[AnyRow]:
+    return session.execute(_QUEUED).all()
+
+
+def is_any_unprepared(session: Session) -> bool:
+    return bool(session.scalar(select(exists().where(*_UNPREPARED))))
+
+
+def first_unprepared(session: Session, count: int, at: datetime) -> Sequence[AnyRow]:
+    """Each project's next few, after which come those that are backing off."""
+    backs_off = func.coalesce(Job.not_before > at, False)
+    order = backs_off, Job.priority.desc(), Job.seq
+    place = func.row_number().over(partition_by=Job.project, order_by=order).label("place")
+    columns = select(Job.id, Job.project, Job.priority, Job.seq, Job.not_before, _REASON, place)
+    lines = columns.where(*_UNPREPARED).subquery()
+    return session.execute(select(lines).where(lines.c.place <= count)).all()
+
+
+def backs_off(job: AnyRow, at: datetime) -> bool:
+    return job.not_before is not None and job.not_before > at
+
+
+def with_shapes(jobs: Sequence[AnyRow], idle: Vacancy, at: datetime) -> Iterator[Waiting]:
+    shape_of = _shapes_on(tuple(idle.nodes))
+    for job in jobs:
+        demand = None if job.only_delivers else job.demand
+        shape = shape_of(demand, job.resources, job.xgboost_version, idle.quota_of(job.project))
+        yield Waiting(job.id, job.project, job.priority, job.seq, shape, backs_off(job, at))
+
+
+def explain(
+    session: Session, jobs: Sequence[AnyRow], state: JobState, reasons: Mapping[str, Notice]
+) -> None:
+    changed: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for job in jobs:
+        reason = reasons.get(job.id)
+        if reason and (reason.code, reason.message) != _parsed_reason(job.reason):
+            changed[reason.code, reason.message].append(job.id)
+    for (code, message), job_ids in changed.items():
+        for first in range(0, len(job_ids), MOST_IDS_IN_A_STATEMENT):
+            unmoved = Job.id.in_(job_ids[first:][:MOST_IDS_IN_A_STATEMENT]), Job.state == state
+            _set_reason(session, Notice(code=code, message=message), *unmoved)
+
+
+def explain_unprepared(session: Session, reason: Notice) -> None:
+    differs = func.coalesce(cast(Job.reason, Text), "").not_like(f'%"{reason.code}"%')
+    _set_reason(session, reason, *_UNPREPARED, differs)
+
+
+def _set_reason(session: Session, reason: Notice, *which: Any) -> None:
+    statement = update(Job).where(*which).values(reason=reason)
+    session.execute(statement.execution_options(synchronize_session=False))
+
+
+@functools.lru_cache(maxsize=1024)
+def _parsed_reason(text: str | None) -> tuple[str, str] | None:
+    if text is None:
+        return None
+    reason = Notice.model_validate_json(text)
+    return reason.code, reason.message
+
+
+@functools.lru_cache(maxsize=1)
+def _shapes_on(nodes: tuple[Node, ...]) -> Callable[..., Shape]:
+    """Shapes hold for as long as the workers stay the same."""
+
+    @functools.lru_cache(maxsize=1 << 15)
+    def shape_of(demand: str | None, given: str | None, version: str | None, quota: Room) -> Shape:
+        shape = DELIVERY
+        if demand:
+            earlier_ranks = Resources.model_validate_json(given).ranks if given else None
+            wanted = sizing.Demand.model_validate_json(demand)
+            shape = sizing.shape_for(wanted, nodes, quota, earlier_ranks)
+        return replace(shape, preferred_version=version)
+
+    return shape_of

@@ -1,0 +1,1 @@
+"""Starting the service's processes, and assembling the FastAPI application."""

@@ -1,0 +1,57 @@
+"""The FastAPI application."""
+
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import Depends, FastAPI
+
+from boostyard.views import Problem
+from boostyard_app.access import guard
+from boostyard_app.access import routes as access_routes
+from boostyard_app.cluster import health_routes
+from boostyard_app.cluster import routes as cluster_routes
+from boostyard_app.datasets import routes as dataset_routes
+from boostyard_app.jobs import output_routes
+from boostyard_app.jobs import routes as job_routes
+from boostyard_app.server import dashboard
+from boostyard_app.web import problems
+from boostyard_app.web.dependencies import Service
+from boostyard_app.web.request_checks import refuse_stray_parameters
+
+ROUTE_MODULES = (
+    job_routes,
+    output_routes,
+    dataset_routes,
+    access_routes,
+    cluster_routes,
+    health_routes,
+)
+
+
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        # FastAPI would list a model under application/json alone, so routes refer to it by name.
+        document = super().openapi()
+        problem = Problem.model_json_schema(ref_template="#/components/schemas/{model}")
+        document["components"]["schemas"] |= {**problem.pop("$defs"), "Problem": problem}
+        document["components"]["securitySchemes"] = guard.SECURITY_SCHEMES
+        return document
+
+
+def create_app(service: Service) -> FastAPI:
+    app = _App(
+        title="Boostyard",
+        summary="Train XGBoost models across machines.",
+        version=version("boostyard"),
+        docs_url=None,  # FastAPI's own page loads from a CDN.
+        redoc_url=None,
+        dependencies=[Depends(refuse_stray_parameters)],
+        responses=problems.documented(422, 503),
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.service = service
+    problems.install(app)
+    for module in ROUTE_MODULES:
+        app.include_router(module.router)
+    dashboard.install(app)
+    return app

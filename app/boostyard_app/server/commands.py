@@ -1,0 +1,94 @@
+"""`boostyard serve`, `boostyard api` and `boostyard migrate`."""
+
+import fcntl
+import ipaddress
+import signal
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import structlog
+
+from boostyard.errors import BoostyardError
+from boostyard_app.access import keys
+from boostyard_app.common import gc_tuning
+from boostyard_app.common.settings import Settings, load_settings
+from boostyard_app.db import schema
+from boostyard_app.db.database import Database
+from boostyard_app.server.local_workers import LocalWorkers
+from boostyard_app.server.replica import Replica
+
+log = structlog.get_logger()
+
+
+def migrate() -> None:
+    db = Database(load_settings().database_url)
+    schema.upgrade(db)
+    print(f"The database at {db.url} is up to date.")
+
+
+def api(host: str, port: int) -> None:
+    settings = load_settings()
+    db = Database(settings.database_url)
+    schema.check(db)
+    with _listen(host, port) as listener:
+        _run(settings, db, listener)
+
+
+def serve(
+    host: str,
+    port: int,
+    state_dir: Path | None,
+    workers: int,
+    cpus: int | None,
+    data_roots: list[str],
+) -> None:
+    settings = load_settings(state_dir=state_dir, data_roots=data_roots)
+    with _listen(host, port) as listener, _sole_user_of(settings.state_dir):
+        db = Database(settings.database_url)
+        schema.upgrade(db)
+        with LocalWorkers(settings, workers, cpus):
+            _run(settings, db, listener)
+
+
+def _run(settings: Settings, db: Database, listener: socket.socket) -> None:
+    host, port = listener.getsockname()[:2]
+    on_loopback = ipaddress.ip_address(host).is_loopback
+    if settings.first_key:
+        keys.create_first(db, settings.first_key.get_secret_value())
+    if not on_loopback and not keys.was_any_made(db):
+        log.warning("off loopback every request needs a key: run `boostyard keys create`")
+    replica = Replica(settings, db, on_loopback=on_loopback)
+    gc_tuning.settle()
+    print(f"Boostyard is listening on http://{f'[{host}]' if ':' in host else host}:{port}")
+    sys.stdout.flush()
+    # uvicorn raises the signal again once it has shut down, and the callers have more to close.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        replica.run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        message = f"Cannot listen: {error.strerror}. Choose another --host or --port."
+        raise BoostyardError("cannot_listen", message) from None
+    # Connections inherit it. Without it, an answer on a kept connection is held back for 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+@contextmanager
+def _sole_user_of(state_dir: Path) -> Iterator[None]:
+    state_dir.mkdir(parents=True, exist_ok=True)
+    with (state_dir / "serve.lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            message = f"Another `boostyard serve` is using {state_dir}. Choose another --state-dir."
+            raise BoostyardError("state_dir_in_use", message) from None
+        yield

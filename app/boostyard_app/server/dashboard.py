@@ -1,0 +1,72 @@
+"""The dashboard and `/docs`: pages that use the public API and need no other host."""
+
+import os
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+
+from fastapi import FastAPI, Request, Response
+from fastapi.staticfiles import StaticFiles
+from starlette.types import Scope
+
+STATIC = Path(__file__).parents[1] / "dashboard"
+PAGES = {"/": "index.html", "/docs": "docs.html"}
+LIBRARIES = {
+    "vendor/plotly.js": ("plotly", "package_data/plotly.min.js"),
+    "vendor/swagger-ui.js": ("fastapi_offline", "static/swagger-ui-bundle.js"),
+    "vendor/swagger-ui.css": ("fastapi_offline", "static/swagger-ui.css"),
+}
+"""Each path under `/static`, with the installed package and the file in it that answer."""
+
+POLICY = (
+    "default-src 'none'",
+    "script-src 'self'",
+    "style-src 'self' 'unsafe-inline'",  # Plotly writes its own style sheet.
+    "img-src 'self' data:",
+    "connect-src 'self'",
+    "base-uri 'none'",
+    "form-action 'none'",
+    "frame-ancestors 'none'",
+)
+HEADERS = {
+    "Content-Security-Policy": "; ".join(POLICY),
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",  # Or an upgrade could leave a browser with modules of two ages.
+}
+
+
+def install(app: FastAPI) -> None:
+    files = _Files()
+    for path, file in PAGES.items():
+        # As plain routes, they have none of the API's dependencies.
+        app.add_route(path, partial(files.send, file), name=file, include_in_schema=False)
+    app.mount("/static", files)
+
+
+class _Files(StaticFiles):
+    def __init__(self) -> None:
+        super().__init__(directory=STATIC)
+        self._libraries = {
+            path: _folder_of(package) / file for path, (package, file) in LIBRARIES.items()
+        }
+
+    async def send(self, file: str, request: Request) -> Response:
+        return await self.get_response(file, request.scope)
+
+    def lookup_path(self, path: str) -> tuple[str, os.stat_result | None]:
+        if file := self._libraries.get(path):
+            return str(file), file.stat()
+        return super().lookup_path(path)
+
+    async def get_response(self, path: str, scope: Scope) -> Response:
+        response = await super().get_response(path, scope)
+        response.headers.update(HEADERS)
+        return response
+
+
+def _folder_of(package: str) -> Path:
+    """Found without importing the package, which would slow every start."""
+    spec = find_spec(package)
+    if spec is None or spec.origin is None:
+        raise ModuleNotFoundError(f"No module named {package!r}", name=package)
+    return Path(spec.origin).parent

@@ -1,0 +1,58 @@
+"""One API replica: uvicorn, with the control loops beside it."""
+
+import asyncio
+import socket
+from contextlib import suppress
+
+import uvicorn
+
+from boostyard_app.cluster.readiness import Readiness
+from boostyard_app.common.settings import Settings
+from boostyard_app.db import notifications
+from boostyard_app.db.database import Database
+from boostyard_app.jobs.long_poll import LongPolls
+from boostyard_app.server.app import create_app
+from boostyard_app.server.control_loops import ControlLoops
+from boostyard_app.storage.objects import Storage
+from boostyard_app.web.dependencies import Service
+from boostyard_app.web.request_logging import Traced
+
+SHUTDOWN_GRACE_SECONDS = 10
+KEEP_ALIVE_SECONDS = 75
+"""Longer than clients and load balancers keep a connection, so that they close it first."""
+
+
+class Replica(uvicorn.Server):
+    def __init__(self, settings: Settings, db: Database, *, on_loopback: bool) -> None:
+        storage = Storage(settings.storage_url)
+        readiness = Readiness(db, settings.broker_url, storage)
+        self._service = Service(settings, db, storage, LongPolls(db), readiness, on_loopback)
+        self._control = ControlLoops(settings, db, storage)
+        config = uvicorn.Config(
+            Traced(create_app(self._service)),
+            ws="none",
+            log_config=None,
+            access_log=False,
+            lifespan="off",
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=SHUTDOWN_GRACE_SECONDS,
+        )
+        super().__init__(config)
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        event_loop = asyncio.get_running_loop()
+
+        def on_signal(topic: str) -> None:
+            self._control.on_signal(topic)
+            with suppress(RuntimeError):  # The loop has closed.
+                event_loop.call_soon_threadsafe(self._service.long_polls.on_signal, topic)
+
+        notifications.listen(self._service.db, on_signal)
+        self._control.start()
+        self._rechecks = asyncio.create_task(self._service.long_polls.make_up_for_lost_signals())
+        await super().startup(sockets)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._service.long_polls.close()
+        await super().shutdown(sockets)
+        self._control.stop()

@@ -1,1 +1,0 @@
-"""Transactions. Every change to a job locks its row first; see docs/architecture.md."""

@@ -1,0 +1,1 @@
+"""Object storage: reading and writing objects, naming their folders, and deleting them."""

@@ -1,0 +1,30 @@
+"""Where objects go in storage, and the ids that name them."""
+
+import secrets
+
+from boostyard_app.common.messages import Phase
+from boostyard_app.db.tables import Attempt
+
+
+def new_id(kind: str) -> str:
+    return f"{kind}_{secrets.token_hex(10)}"
+
+
+def of_dataset(cluster_id: str, dataset_id: str) -> str:
+    return f"{cluster_id}/datasets/{dataset_id}"
+
+
+def of_job(cluster_id: str, job_id: str) -> str:
+    return f"{cluster_id}/jobs/{job_id}"
+
+
+def of_plan(cluster_id: str, job_id: str) -> str:
+    """Apart from the job's folder, since a resumed job can outlive its original."""
+    return f"{cluster_id}/plans/{job_id}"
+
+
+def of_attempt(cluster_id: str, attempt: Attempt) -> str:
+    job, parent = attempt.job, of_job(cluster_id, attempt.job_id)
+    if attempt.phase is Phase.PREPARE:
+        parent = f"{of_plan(cluster_id, job.plan_owner)}/{job.id}"
+    return f"{parent}/attempt-{attempt.number}"

@@ -1,0 +1,135 @@
+"""Objects in a local folder or on S3.
+
+An object is written whole, under a key that is new, and only then recorded with its checksum.
+So a half-written object is never one that a row names.
+"""
+
+import functools
+import hashlib
+import os
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import pyarrow.fs
+
+from boostyard.errors import BoostyardError
+from boostyard_app.common import locations
+from boostyard_app.common.locations import Location
+from boostyard_app.common.messages import StoredObject
+
+CHUNK_BYTES = 1 << 20
+MOST_BYTES_IN_FLIGHT = 32 << 20
+"""pyarrow queues S3 parts in memory without limit when they come faster than they go."""
+
+
+class DamagedObject(BoostyardError):
+    def __init__(self, key: str, what: str) -> None:
+        super().__init__("damaged_object", f"The stored object {key} {what}.")
+
+
+def filesystem_of(location: Location) -> Any:
+    if location.scheme == "file":
+        return pyarrow.fs.LocalFileSystem()
+    return _bucket_filesystem(location.path.partition("/")[0])
+
+
+@functools.cache
+def _bucket_filesystem(bucket: str) -> Any:
+    # from_uri reads AWS_ENDPOINT_URL, and otherwise looks up the bucket's region.
+    # With a delayed open, a small object takes one request and not a multipart upload's three.
+    filesystem, _ = pyarrow.fs.FileSystem.from_uri(f"s3://{bucket}?allow_delayed_open=true")
+    return filesystem
+
+
+def read_chunks(stream: Any) -> Iterator[bytes]:
+    with stream:
+        while chunk := stream.read(CHUNK_BYTES):
+            yield chunk
+
+
+class Storage:
+    def __init__(self, url: str) -> None:
+        self._root = locations.parse(url)
+
+    def locate(self, key: str) -> Location:
+        return Location(self._root.scheme, f"{self._root.path}/{key}")
+
+    def write(self, key: str, chunks: Iterable[bytes]) -> StoredObject:
+        digest, size, flushed = hashlib.sha256(), 0, 0
+        with self._create(key) as stream:
+            for chunk in chunks:
+                stream.write(chunk)
+                digest.update(chunk)
+                size += len(chunk)
+                if size - flushed >= MOST_BYTES_IN_FLIGHT:
+                    stream.flush()
+                    flushed = size
+        return StoredObject(key=key, bytes=size, sha256=digest.hexdigest())
+
+    def read(self, stored: StoredObject) -> bytes:
+        """Return an object's bytes, or raise `DamagedObject` if they are not those written."""
+        content = b"".join(self.stream(stored))
+        if hashlib.sha256(content).hexdigest() != stored.sha256:
+            raise DamagedObject(stored.key, "does not match its checksum")
+        return content
+
+    def stream(self, stored: StoredObject) -> Iterator[bytes]:
+        try:
+            stream = self._filesystem.open_input_file(self.locate(stored.key).path)
+        except FileNotFoundError:
+            raise DamagedObject(stored.key, "is missing") from None
+        if stream.size() != stored.bytes:
+            raise DamagedObject(stored.key, f"has {stream.size():,} of {stored.bytes:,} bytes")
+        return read_chunks(stream)
+
+    def delete_folder(self, prefix: str) -> None:
+        with suppress(FileNotFoundError):
+            self._filesystem.delete_dir(self.locate(prefix).path)
+
+    def names_in(self, prefix: str) -> set[str]:
+        return {info.base_name for info in self._list(prefix, recursive=False)}
+
+    def last_written(self, prefix: str) -> datetime | None:
+        files = [info for info in self._list(prefix, recursive=True) if info.is_file]
+        return max((info.mtime for info in files), default=None)
+
+    def check_reachable(self, prefix: str) -> None:
+        self._filesystem.get_file_info(self.locate(prefix).path)
+
+    def check_writable(self, prefix: str) -> None:
+        probe = self.write(f"{prefix}/probe-{secrets.token_hex(8)}", [b"probe"])
+        self._filesystem.delete_file(self.locate(probe.key).path)
+
+    def _list(self, prefix: str, *, recursive: bool) -> Any:
+        path = self.locate(prefix).path
+        selector = pyarrow.fs.FileSelector(path, allow_not_found=True, recursive=recursive)
+        return self._filesystem.get_file_info(selector)
+
+    @property
+    def _filesystem(self) -> Any:
+        return filesystem_of(self._root)
+
+    @contextmanager
+    def _create(self, key: str) -> Iterator[Any]:
+        path = self.locate(key).path
+        is_local = self._root.scheme == "file"
+        if is_local:
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
+            stream = Path(path).open("wb")  # noqa: SIM115
+        else:
+            stream = self._filesystem.open_output_stream(path, compression=None)
+        try:
+            with stream:
+                yield stream
+                if is_local:
+                    stream.flush()
+                    os.fsync(stream.fileno())
+        except BaseException:
+            # pyarrow commits a partial S3 object when an exception closes the stream.
+            with suppress(OSError):
+                self._filesystem.delete_file(path)
+            raise

@@ -1,0 +1,1 @@
+"""Sweeps: choosing trials, launching them as child jobs, and pruning them."""

@@ -1,0 +1,1 @@
+"""What all routes share: FastAPI dependencies, error responses, request checks and logging."""

@@ -1,0 +1,55 @@
+"""What routes are handed: the service's parts, and parameters that several routes share."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Depends, Header, Path, Query, Request
+
+from boostyard_app.access.callers import Caller
+from boostyard_app.cluster.readiness import Readiness
+from boostyard_app.common.settings import Settings
+from boostyard_app.db.database import Database
+from boostyard_app.db.paging import Window
+from boostyard_app.jobs.long_poll import LongPolls
+from boostyard_app.storage.objects import Storage
+
+NO_NUL = r"^[^\x00]*$"  # PostgreSQL refuses NUL in text.
+
+
+@dataclass(frozen=True)
+class Service:
+    settings: Settings
+    db: Database
+    storage: Storage
+    long_polls: LongPolls
+    readiness: Readiness
+    on_loopback: bool
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+async def _caller(request: Request) -> Caller:
+    caller: Caller = request.state.caller
+    return caller
+
+
+async def _window(
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+    cursor: Annotated[
+        str | None, Query(pattern=r"^[0-9]{1,18}$", description="A page's `next_cursor`.")
+    ] = None,
+) -> Window:
+    return Window(limit, cursor)
+
+
+ServiceDep = Annotated[Service, Depends(_service)]
+CallerDep = Annotated[Caller, Depends(_caller)]
+WindowDep = Annotated[Window, Depends(_window)]
+PathText = Annotated[str, Path(pattern=NO_NUL)]
+IdempotencyKey = Annotated[
+    str | None,
+    Header(min_length=1, max_length=256, description="With a key seen before: the original."),
+]

@@ -1,0 +1,115 @@
+"""The one place where errors become RFC 9457 answers."""
+
+from collections.abc import Mapping, Sequence
+from http import HTTPStatus
+from typing import Any
+
+import structlog
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from boostyard.specs import KINDS
+from boostyard.views import FieldError, Problem
+from boostyard_app.common.errors import Invalid, Refusal
+from boostyard_app.db import database
+from boostyard_app.storage.objects import DamagedObject
+
+MEDIA_TYPE = "application/problem+json"
+RETRY_AFTER_SECONDS = 2
+MOST_ERRORS_LISTED = 100
+
+MEANINGS = {
+    400: "The request is malformed, or was cut short.",
+    401: "The API key is missing, unknown or revoked.",
+    403: "The key's role is too low, or a foreign web page sent the request.",
+    404: "There is no such thing.",
+    409: "Not in its present state.",
+    413: "The body is too large.",
+    415: "The body is not marked as JSON.",
+    422: "A field or parameter is wrong; `errors` names each.",
+    429: "The project has too many jobs waiting. Try again after `Retry-After`.",
+    503: "The database or storage is down. Try again after `Retry-After`.",
+}
+
+log = structlog.get_logger()
+
+
+def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+    return {status: {"description": MEANINGS[status], "content": content} for status in statuses}
+
+
+def install(app: FastAPI) -> None:
+    expected = (Refusal, RequestValidationError, HTTPException, ClientDisconnect, DamagedObject)
+    for kind in (*expected, *database.OUTAGES, OSError, Exception):
+        app.add_exception_handler(kind, _answer)
+
+
+async def _answer(request: Request, error: Exception) -> JSONResponse:
+    if isinstance(error, RequestValidationError):
+        error = _as_refusal(error.errors())
+    if isinstance(error, Refusal):
+        return _problem(error.status, error.code, error.message, error.errors)
+    if isinstance(error, HTTPException):
+        code = HTTPStatus(error.status_code).name.lower()
+        detail = f"{request.method} {request.url.path}: {error.detail}. /docs lists the routes."
+        return _problem(error.status_code, code, detail, headers=error.headers)
+    if isinstance(error, ClientDisconnect):
+        return _problem(400, "request_cut_short", "The connection closed before the body ended.")
+    if isinstance(error, DamagedObject):
+        return _problem(500, error.code, error.message)
+    if isinstance(error, database.OUTAGES):
+        log.warning("database unavailable", cause=database.describe(error))
+        return _problem(503, "database_unavailable", "The database is down or busy. Try again.")
+    if isinstance(error, OSError):
+        log.warning("storage unavailable", cause=str(error))
+        return _problem(503, "storage_unavailable", "Storage failed; the service's log says why.")
+    log.error("request failed", exc_info=error)
+    return _problem(500, "internal_error", "This is a bug in Boostyard; its log has the details.")
+
+
+def _as_refusal(errors: Sequence[Mapping[str, Any]]) -> Invalid:
+    first = errors[0]
+    fields = [
+        FieldError(
+            field=_printable(_field_of(error["loc"])),
+            message=_printable(_as_sentence(error["msg"].removeprefix("Value error, "))),
+        )
+        for error in errors[:MOST_ERRORS_LISTED]
+    ]
+    return Invalid("invalid_spec" if first["loc"][0] == "body" else "invalid_parameter", fields)
+
+
+def _field_of(location: Sequence[Any]) -> str:
+    source, *path = location
+    if source == "body" and path[:1] and path[0] in KINDS:  # pydantic names the union's branch.
+        path = path[1:]
+    return ".".join(map(str, path)) or str(source)
+
+
+def _as_sentence(text: str) -> str:
+    return text if text.endswith((".", "?")) else f"{text}."
+
+
+def _printable(text: str) -> str:
+    """JSON can spell half a surrogate pair, which UTF-8 cannot."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _problem(
+    status: int,
+    code: str,
+    detail: str,
+    errors: Sequence[FieldError] = (),
+    headers: Mapping[str, str] | None = None,
+) -> JSONResponse:
+    title = HTTPStatus(status).phrase
+    problem = Problem(title=title, status=status, code=code, detail=detail, errors=list(errors))
+    if status in (429, 503):
+        headers = {"Retry-After": str(RETRY_AFTER_SECONDS)}
+    elif status == 401:
+        headers = {"WWW-Authenticate": "Bearer"}
+    return JSONResponse(problem.model_dump(), status, headers, MEDIA_TYPE)
