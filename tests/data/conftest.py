@@ -13,11 +13,11 @@ from boostyard import DataSpec
 from boostyard_app.common.messages import Inputs
 from boostyard_workers.data.errors import DataError
 from boostyard_workers.data.plan import DataPlan
-from boostyard_workers.data.planning import Workplace, plan_data
+from boostyard_workers.data.planning.planner import Workplace, plan_data
+from boostyard_workers.data.planning.shards import Shard
 from boostyard_workers.data.rows import Rows
-from boostyard_workers.data.shards import Shard
-from boostyard_workers.data.sources import Sources
-from boostyard_workers.data.store import Store
+from boostyard_workers.data.sources.source_files import Sources
+from boostyard_workers.data.sources.store import Store
 
 
 @dataclass

@@ -3,7 +3,7 @@ import os
 import pyarrow as pa
 import pytest
 
-from boostyard_workers.data.cache import Cache
+from boostyard_workers.data.sources.cache import Cache
 
 
 def test_it_fetches_once_and_drops_what_was_used_longest_ago(tmp_path):

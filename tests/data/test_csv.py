@@ -5,7 +5,7 @@ import gzip
 import pyarrow as pa
 import pytest
 
-from boostyard_workers.data import decompression
+from boostyard_workers.data.formats import decompression
 
 CLEAN = """\
 size,town,day,y

@@ -5,10 +5,10 @@ import secrets
 import pytest
 
 from boostyard_app.common.messages import Inputs
-from boostyard_workers.data import sources as sources_module
 from boostyard_workers.data.errors import DataError
-from boostyard_workers.data.sources import Sources
-from boostyard_workers.data.store import Store
+from boostyard_workers.data.sources import source_files as sources_module
+from boostyard_workers.data.sources.source_files import Sources
+from boostyard_workers.data.sources.store import Store
 
 
 @pytest.fixture

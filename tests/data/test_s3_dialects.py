@@ -9,9 +9,9 @@ import pytest
 from boostyard import DataSpec
 from boostyard_app.common.messages import Inputs
 from boostyard_workers.data.errors import DataError
-from boostyard_workers.data.formats import Stager
-from boostyard_workers.data.sources import Sources
-from boostyard_workers.data.store import Store
+from boostyard_workers.data.formats.staging import Stager
+from boostyard_workers.data.sources.source_files import Sources
+from boostyard_workers.data.sources.store import Store
 
 LISTING = b"""<ListBucketResult><KeyCount>1</KeyCount><Contents><Key>lake/a.csv</Key>
 <LastModified>2024-10-01T10:00:00.345Z</LastModified><Size>9000</Size></Contents></ListBucketResult>"""

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from boostyard_workers.data import tables
+from boostyard_workers.data.formats import tables
 
 ROWS = 3001
 FRAME = pd.DataFrame(

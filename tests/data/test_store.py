@@ -1,8 +1,8 @@
 import pytest
 
 from boostyard.errors import BoostyardError
-from boostyard_workers.data import store as store_module
-from boostyard_workers.data.store import Store
+from boostyard_workers.data.sources import store as store_module
+from boostyard_workers.data.sources.store import Store
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pynvml
 from boostyard.cli import main
 
 if __name__ == "__main__":
-    from boostyard_workers import probing
+    from boostyard_workers.agent import probing
 
     pynvml.nvmlInit = pynvml.nvmlShutdown = lambda: None
     pynvml.nvmlDeviceGetCount = lambda: 3

@@ -8,8 +8,8 @@ from xgboost.core import XGBoostError
 
 from boostyard.errors import BoostyardError
 from boostyard_app.common.messages import Gpu
-from boostyard_workers import gpus
-from boostyard_workers.children import failures
+from boostyard_workers.agent import gpus
+from boostyard_workers.ipc import failures
 from tests.support.clusters import Embedded
 from tests.support.jobs import failure_of, outcomes, wait_for_reason
 from tests.support.tables import numbers, put, spec_for

@@ -4,7 +4,7 @@ import signal
 import psutil
 import pytest
 
-from boostyard_workers.exits import OomWatch
+from boostyard_workers.supervisor.exits import OomWatch
 from tests.support.clusters import Embedded, Production
 from tests.support.faults import down, frozen
 from tests.support.jobs import (

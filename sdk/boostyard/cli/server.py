@@ -79,7 +79,7 @@ def worker(
 ) -> None:
     """Run one worker."""
     # XGBoost takes a while to import, so the fork server starts on it before anything else.
-    server_module("boostyard_workers.fork_server").start()
-    server_module("boostyard_workers.worker").run(
+    server_module("boostyard_workers.supervisor.fork_server").start()
+    server_module("boostyard_workers.agent.worker").run(
         name=name, cpus=cpus, gpus=gpus, memory=memory, advertise_host=advertise_host, share=share
     )

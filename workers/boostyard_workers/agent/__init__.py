@@ -1,0 +1,1 @@
+"""The worker's own process, which talks to the broker and the database."""

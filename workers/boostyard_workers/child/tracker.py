@@ -1,0 +1,32 @@
+"""The rabit tracker of one attempt. It has its own process, since a dying rank can abort it."""
+
+import os
+import time
+
+from xgboost.core import XGBoostError
+from xgboost.tracker import RabitTracker
+
+from boostyard.errors import BoostyardError
+from boostyard_app.common.messages import TrackerAddress, TrackerReady
+from boostyard_workers.ipc.child_config import Errand
+from boostyard_workers.ipc.worker_channel import Link
+
+LISTENING_AFTER_SECONDS = 0.003
+"""Asked for its address any sooner, the tracker falls into a poll of 100 ms."""
+
+
+def run(errand: Errand, link: Link) -> None:
+    try:
+        tracker = RabitTracker(errand.assignment.ranks, errand.host, sortby="task")
+        tracker.start()
+    except (OSError, XGBoostError) as error:
+        raise BoostyardError(
+            "tracker_lost",
+            f"Worker {errand.worker!r} cannot listen on its advertised address {errand.host}. "
+            "Give it one of its own addresses with --advertise-host.",
+        ) from error
+    time.sleep(LISTENING_AFTER_SECONDS)
+    port = int(tracker.worker_args()["dmlc_tracker_port"])
+    address = TrackerAddress(worker=errand.worker, host=errand.host, port=port)
+    link.send(TrackerReady(address=address, pid=os.getpid()))
+    link.wait_to_be_ended()  # While `tracker` is still referred to.

@@ -1,1 +1,0 @@
-"""What runs in a worker's child processes. They hold no database or broker connection."""

@@ -1,0 +1,1 @@
+"""Parsing single values: numbers, dates and booleans in text cells, and Arrow arrays."""

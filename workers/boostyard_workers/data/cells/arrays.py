@@ -1,0 +1,115 @@
+"""One Arrow column as numbers, category values, or a matrix."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
+
+from boostyard_workers.data.cells.date_cells import DAY_SECONDS
+from boostyard_workers.data.errors import BadCell, refuse_any, shown
+from boostyard_workers.data.plan import Kind
+from boostyard_workers.data.rows import Array
+
+TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+VALUE_TYPES = {Kind.TEXT: pa.string(), Kind.BOOLEAN: pa.bool_()}
+SPARK_SPARSE = 0
+
+
+def as_numbers(array: Any) -> Array:
+    """Floats, with NaN for null."""
+    if array.null_count == len(array):
+        return np.full(len(array), np.nan, np.float32)
+    if types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    if types.is_date(array.type):
+        array = array.cast(pa.timestamp("ms"))
+    if types.is_temporal(array.type):
+        ticks = array.view(pa.int32() if array.type.bit_width == 32 else pa.int64())
+        unit_seconds = DAY_SECONDS if types.is_timestamp(array.type) else 1
+        return as_numbers(ticks) / (TICKS_PER_SECOND[array.type.unit] * unit_seconds)
+    if array.type != pa.float32():
+        array = array.cast(pa.float64(), safe=False)
+    numbers: Array = array.to_numpy(zero_copy_only=False)
+    return numbers
+
+
+def as_values(array: Any, kind: Kind) -> Any:
+    """Text, booleans or 64-bit whole numbers: what categories, classes and queries are made of."""
+    value_type = VALUE_TYPES.get(kind, pa.int64())
+    if array.null_count == len(array):
+        return pa.nulls(len(array), value_type)
+    if types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    if types.is_floating(array.type):
+        array = pa.array(as_numbers(array), from_pandas=True)
+    with suppress(pa.ArrowInvalid):
+        return array.cast(value_type)
+    at = _first_that_fails(array, value_type)
+    if kind is Kind.TEXT:
+        complaint = "has bytes that are not UTF-8 text. Leave the column out with data.exclude."
+        raise BadCell("unusable_column", at, complaint)
+    value = shown(array[at].as_py())
+    raise BadCell("bad_cell", at, f"has {value}. Classes and categories are text or whole numbers.")
+
+
+def _first_that_fails(array: Any, value_type: Any) -> int:
+    low, high = 0, len(array)
+    while high - low > 1:
+        middle = (low + high) // 2
+        try:
+            array[low:middle].cast(value_type)
+            low = middle
+        except pa.ArrowInvalid:
+            high = middle
+    return low
+
+
+def vector_lengths(array: Any) -> Array:
+    """NaN for a null vector."""
+    if array.null_count == len(array):
+        return as_numbers(array)
+    if not types.is_struct(array.type):
+        return as_numbers(pc.list_value_length(array))
+    storage, size, _, values = array.flatten()
+    is_sparse = as_numbers(storage) == SPARK_SPARSE
+    return np.where(is_sparse, as_numbers(size), vector_lengths(values))
+
+
+def as_matrix(array: Any, width: int) -> Array:
+    """A vector column. As in Spark, what a sparse vector leaves out is zero, not missing."""
+    lengths = vector_lengths(array)
+    is_null = np.isnan(lengths)
+    refuse_any(
+        ~is_null & (lengths != width),
+        "bad_cell",
+        lambda at: f"has a vector of length {lengths[at]:.0f}, where the first has {width}.",
+    )
+    matrix = np.full((len(array), width), np.nan)
+    if is_null.all():
+        return matrix
+    if not types.is_struct(array.type):
+        matrix[~is_null] = as_numbers(array.flatten()).reshape(-1, width)
+        return matrix
+
+    storage, _, indices, values = array.flatten()
+    is_sparse = as_numbers(storage) == SPARK_SPARSE
+    is_dense = ~is_null & ~is_sparse
+    matrix[is_dense] = as_numbers(values.filter(is_dense).flatten()).reshape(-1, width)
+    matrix[is_sparse] = 0
+    if is_sparse.any():
+        _fill_sparse(matrix, is_sparse, indices, values)
+    return matrix
+
+
+def _fill_sparse(matrix: Array, is_sparse: Array, indices: Any, values: Any) -> None:
+    damaged = "has a sparse vector whose indices do not fit its values or its size."
+    counts = vector_lengths(indices)
+    refuse_any(is_sparse & (counts != vector_lengths(values)), "bad_cell", lambda _: damaged)
+    rows = np.repeat(np.flatnonzero(is_sparse), counts[is_sparse].astype(int))
+    places = as_numbers(indices.filter(is_sparse).flatten())
+    if (outside := ~((places >= 0) & (places < matrix.shape[1]))).any():
+        raise BadCell("bad_cell", int(rows[outside][0]), damaged)
+    matrix[rows, places.astype(int)] = as_numbers(values.filter(is_sparse).flatten())

@@ -1,0 +1,1 @@
+"""File readers. Each format is converted to Parquet, which later steps read."""

@@ -1,0 +1,153 @@
+"""Tells a file's format from its first bytes, and brings every format to Parquet in scratch."""
+
+import codecs
+import io
+import itertools
+import re
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TextIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from boostyard.specs import DataSpec
+from boostyard_workers.data.errors import DataError, Warn
+from boostyard_workers.data.formats import libsvm_files
+from boostyard_workers.data.formats.csv_files import HEAD_LINES, CsvReader
+from boostyard_workers.data.formats.decompression import decompressed
+from boostyard_workers.data.formats.tables import Table
+from boostyard_workers.data.plan import SourceFile
+from boostyard_workers.data.sources.source_files import Sources, reading
+
+HEAD_BYTES = 4096
+"""With less room than its text needs, pyarrow reports S3's refusal as a passing failure."""
+
+QUERY_ENDING = ".query"
+ARROW_FILE, ARROW_STREAM = b"ARROW1", b"\xff\xff\xff\xff"
+FOREIGN_FORMATS = {
+    rb"PK\x03\x04": "a zip archive or an Excel workbook",
+    rb"\xd0\xcf\x11\xe0": "an Excel workbook",
+    rb"Obj\x01": "an Avro file",
+    rb"ORC[\x00-\x1f]": "an ORC file",
+    rb"\x80[\x02-\x05]": "a pickle",
+    rb"BZh\d1AY|\xfd7zXZ": "compressed with neither gzip nor zstd",
+    rb"\s*(\[\s*)?\{\s*\"": "JSON",
+    rb"version https://git-lfs": "a Git LFS pointer",
+}
+
+
+class Stager:
+    def __init__(
+        self,
+        sources: Sources,
+        data: DataSpec,
+        expected: Sequence[str],
+        scratch: Path,
+        warn: Warn,
+        kept: Sequence[str] | None = None,
+    ) -> None:
+        """`expected` are a model's features. Predicting gives `kept`, the columns it copies."""
+        self._sources = sources
+        self._data = data
+        self._scratch = scratch
+        roles = [name for names in data.roles().values() for name in names]
+        used = [*roles, *(data.features or []), *expected]
+        self._anchors = [*used, *(kept or [])]
+        verbatim = set(self._anchors) - set(used)
+        self._csv = CsvReader(
+            data.csv, self._anchors, verbatim, scratch, warn, reports_empty_rows=kept is not None
+        )
+        scratch.mkdir(parents=True, exist_ok=True)
+
+    def open_all(self, files: Sequence[SourceFile]) -> list[Table]:
+        by_name = {file.name: file for file in files}
+        query_files = {name + QUERY_ENDING for name in by_name}
+        tables = []
+        self._sources.fetch_small(files)
+        for file in files:
+            if file.name not in query_files:
+                with reading(file.name):
+                    tables.append(self._open(file, by_name.get(file.name + QUERY_ENDING)))
+        return tables
+
+    def _open(self, file: SourceFile, query_file: SourceFile | None) -> Table:
+        with self._sources.open(file) as stream:
+            head = self._sources.store.patiently(lambda: stream.read_at(HEAD_BYTES, 0))
+        format = self._data.format or _binary_format(file, head)
+        if format == "parquet":
+            return Table(self._sources, file)
+        if format == "arrow":
+            with pa.memory_map(str(self._sources.download(file))) as local:
+                return self._stage(file, *_read_arrow(local, head))
+
+        with self._text(file) as text:
+            skipped = self._data.csv.skip_rows or 0
+            lines = list(itertools.islice(text, skipped, skipped + HEAD_LINES))
+            if not any(line.strip() for line in lines):
+                raise DataError("empty_set", f"{file.name} has no rows.")
+            if format == "libsvm" or (format is None and libsvm_files.looks_like_one(lines)):
+                sizes = self._query_sizes(query_file or self._sources.beside(file, QUERY_ENDING))
+                return self._stage(file, *libsvm_files.read(text, lines, sizes, file.name))
+            if not self._anchors:
+                raise label_needed()
+            return self._stage(file, *self._csv.read(text, lines, file.name), is_csv=True)
+
+    def _query_sizes(self, query_file: SourceFile | None) -> str | None:
+        if query_file is None:
+            return None
+        with self._text(query_file) as text:
+            return text.read()
+
+    def _stage(
+        self, file: SourceFile, schema: Any, batches: Iterable[Any], *, is_csv: bool = False
+    ) -> Table:
+        path = self._scratch / uuid.uuid4().hex
+        with pq.ParquetWriter(path, schema, use_dictionary=False) as writer:
+            for batch in batches:
+                writer.write_batch(batch)
+        return Table(self._sources, file, staged=path, is_csv=is_csv)
+
+    @contextmanager
+    def _text(self, file: SourceFile) -> Iterator[TextIO]:
+        raw, encoding = self._sources.download(file), self._data.csv.encoding
+        decoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+        try:
+            with io.TextIOWrapper(decompressed(raw, file.name), decoding) as text:
+                yield text
+        except UnicodeError as error:
+            raise DataError(
+                "wrong_encoding",
+                f"{file.name} is not {encoding} text ({error}). Set data.csv.encoding: Excel "
+                "writes 'cp1252' on Western Windows, and 'utf-16' for Unicode text.",
+            ) from None
+        raw.unlink()
+
+
+def label_needed() -> DataError:
+    message = (
+        "Set data.label to the column to predict: only LIBSVM files bring their own. To score CSV "
+        "with a model whose features have no names, name any other column in data.keep."
+    )
+    return DataError("label_needed", message)
+
+
+def _binary_format(file: SourceFile, head: bytes) -> str | None:
+    if head.startswith((ARROW_FILE, ARROW_STREAM)):
+        return "arrow"
+    for pattern, what in FOREIGN_FORMATS.items():
+        if re.match(pattern, head):
+            message = f"{file.name} is {what}. Save it as CSV, Parquet, Arrow IPC or LIBSVM."
+            raise DataError("unsupported_format", message)
+    is_parquet = re.match(rb"PAR1[\x00-\x1f]", head) or file.name.endswith(".parquet")
+    return "parquet" if is_parquet else None
+
+
+def _read_arrow(source: Any, head: bytes) -> tuple[Any, Iterable[Any]]:
+    if not head.startswith(ARROW_FILE):
+        stream = pa.ipc.open_stream(source)
+        return stream.schema, stream
+    reader = pa.ipc.open_file(source)
+    return reader.schema, map(reader.get_batch, range(reader.num_record_batches))

@@ -1,0 +1,121 @@
+"""Reads all of a job's data once, and fixes what every rank must agree on."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from boostyard.specs import HOLDOUT_SET, TRAIN_SET, CsvSpec, DataSpec
+from boostyard.spelling import counted
+from boostyard_workers.data.errors import DataError, Warn
+from boostyard_workers.data.formats.staging import Stager, label_needed
+from boostyard_workers.data.formats.tables import Table
+from boostyard_workers.data.plan import DataPlan, Member, Schema
+from boostyard_workers.data.planning.encoding_pass import Survey
+from boostyard_workers.data.rows import Rows
+from boostyard_workers.data.schema import column_stats, labels
+from boostyard_workers.data.schema.inference import find_schema
+from boostyard_workers.data.schema.model_schemas import (
+    KnownColumns,
+    check_choices,
+    schema_for_model,
+)
+from boostyard_workers.data.sources.source_files import Sources
+from boostyard_workers.data.splits.fold_assignment import split_for
+from boostyard_workers.data.splits.queries import Queries
+from boostyard_workers.data.splits.sampling import Sampler
+
+
+@dataclass(frozen=True)
+class Workplace:
+    sources: Sources
+    prefix: str
+    scratch: Path
+    warn: Warn
+
+
+def plan_data(
+    data: DataSpec, params: Mapping[str, Any], at: Workplace, known: KnownColumns | None = None
+) -> tuple[DataPlan, Rows]:
+    """Return the plan, and a sample of the training rows, with those that are held out."""
+    if data.fold and data.fold.by and not data.names(data.fold.by):
+        data = data.model_copy(update={"exclude": [*data.exclude, data.fold.by]})
+    tables = open_tables(data, at, known)
+    train = tables[TRAIN_SET]
+    evals = [table for name in tables if name != TRAIN_SET for table in tables[name]]
+    if known is None:
+        schema = find_schema(data, train, evals, labels.may_be_classes(params))
+    else:
+        schema = schema_for_model(data, known, [*train, *evals], [], at.warn)
+        if not schema.roles.keys() & {"label", "label_lower_bound"}:
+            raise label_needed()
+        check_choices(data, schema, train[0], at.warn)
+    label_census = column_stats.take(schema, train, data.categorical, at.warn)
+    objective = params["objective"] if known else labels.settle(schema, label_census, data, params)
+    labels.require_roles(schema, objective)
+    labels.warn_of_doubtful_classes(schema, at.warn)
+    checks = labels.RoleChecks(schema, objective, data, params)
+
+    class_sizes = [label_census.values[each] for each in schema.classes or []]
+    sampler = Sampler(schema, sum(table.rows for table in train))
+
+    sources = {}
+    for number, name in enumerate(tables):
+        queries = Queries(tables[name], schema.roles["qid"][0]) if "qid" in schema.roles else None
+        if name == TRAIN_SET:
+            split = split_for(data, train, class_sizes or [label_census.labelled_rows], queries)
+            survey = Survey(train, schema, checks, queries, split, sampler)
+        else:
+            survey = Survey(tables[name], schema, checks, queries)
+        folder = f"source-{number}"  # A set's name is the user's text, so it stays out of keys.
+        sources[name] = survey.run(at.sources.store, f"{at.prefix}/{folder}", at.scratch / folder)
+        survey.warn_of_changes(name, at.warn)
+        for title, member in _sets_in(name, data).items():
+            _check_set(title, member, survey, schema, at.warn)
+
+    plan = DataPlan(columns=schema, objective=objective, sources=sources)
+    return plan.with_sets(data), sampler.finish(at.warn)
+
+
+def open_tables(
+    data: DataSpec, at: Workplace, known: KnownColumns | None, kept: Sequence[str] | None = None
+) -> dict[str, list[Table]]:
+    read_as, features = (known.csv.applied_to(data), known.names()) if known else (data, [])
+    stager = Stager(at.sources, read_as, features, at.scratch / "staged", at.warn, kept)
+    files = {name: at.sources.list_files(uris) for name, uris in data.uris().items()}
+    tables = {}
+    for name in files:
+        opened = stager.open_all(files[name])
+        for table in opened:
+            print(f"{name}: {counted(table.rows, 'row')} in {table.file.name}")
+        tables[name] = [table for table in opened if table.rows]
+        if not tables[name]:
+            others = ", nor has any other file of its set" if len(files[name]) > 1 else ""
+            raise DataError("empty_set", f"{files[name][0].name} has no rows{others}.")
+    is_any_csv = any(table.is_csv for each in tables.values() for table in each)
+    if data.csv != CsvSpec() and not is_any_csv:
+        at.warn("unused_params", "data.csv has no effect, since no file is CSV.")
+    return tables
+
+
+def _sets_in(source: str, data: DataSpec) -> dict[str, int]:
+    """The parts of a source that must not be empty, by their titles in messages."""
+    if source == TRAIN_SET and data.fold:
+        folds = range(data.fold.of)
+        return {f"Fold {at + 1} of {len(folds)}": Member.FIRST_FOLD + at for at in folds}
+    sets: dict[str, int] = {f"The set {source!r}": Member.MAIN}
+    if source == TRAIN_SET and data.validation_fraction:
+        sets[f"The set {HOLDOUT_SET!r}"] = Member.FIRST_FOLD
+    return sets
+
+
+def _check_set(title: str, member: int, survey: Survey, schema: Schema, warn: Warn) -> None:
+    if not survey.counts[member]:
+        cause = "no row has a label"
+        if survey.counts.total() > survey.counts[Member.DROPPED]:
+            cause = "there are too few rows or groups for data.validation_fraction, or the folds"
+        raise DataError("empty_set", f"{title} is empty: {cause}.")
+    if not survey.weighted_counts[member]:
+        raise DataError("bad_weight", f"{title} has weight 0 in every row.")
+    if schema.classes and len(survey.classes_seen[member]) == 1:
+        warn("one_class", f"{title} has one class only, so some metrics are undefined.")

@@ -1,0 +1,1 @@
+"""Finding and fetching a job's input files, and reading and writing object storage."""

@@ -1,0 +1,1 @@
+"""Assigning rows to folds, ranking queries and samples, reproducibly."""

@@ -1,0 +1,1 @@
+"""Evaluation metrics, computed over the rows of all ranks."""

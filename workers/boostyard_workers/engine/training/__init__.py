@@ -1,0 +1,1 @@
+"""The boosting loop, its checkpoints, and the checks that run before it."""

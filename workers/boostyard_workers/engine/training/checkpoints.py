@@ -1,0 +1,121 @@
+"""A checkpoint is a stock model file that also carries what training needs to go on."""
+
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import xgboost
+from pydantic import BaseModel
+
+from boostyard_app.common.messages import SavedCheckpoint, StoredBooster
+from boostyard_app.storage.objects import DamagedObject
+from boostyard_workers.data.errors import Warn
+from boostyard_workers.data.plan import Schema, check_format
+from boostyard_workers.data.sources.store import Store
+from boostyard_workers.engine.group import Group
+from boostyard_workers.engine.models import model_files
+from boostyard_workers.engine.training.history import History
+from boostyard_workers.engine.training.reproducibility import Conditions
+
+CHECKPOINT_FORMAT = 1
+ATTRIBUTE = "boostyard_checkpoint"
+MOST_WRITES_PENDING = 2
+
+
+class TrainingState(BaseModel):
+    format: int = CHECKPOINT_FORMAT
+    history: History
+    conditions: Conditions
+
+
+@dataclass(frozen=True)
+class Restored:
+    booster: xgboost.Booster
+    state: TrainingState
+
+
+def restore(
+    newest_first: Sequence[SavedCheckpoint], store: Store, group: Group, warn: Warn
+) -> Restored | None:
+    """The newest checkpoint that every rank reads whole."""
+    for checkpoint in newest_first:
+        try:
+            files = {format: store.get(stored) for format, stored in checkpoint.booster.items()}
+        except DamagedObject as damage:
+            files = {}
+            print(damage.message)
+        if not group.highest(int(not files)):
+            booster = model_files.for_training(files["json"])
+            state = booster.attr(ATTRIBUTE) or ""
+            check_format(state, CHECKPOINT_FORMAT, "checkpoint")
+            booster.set_attr(**{ATTRIBUTE: None, model_files.ATTRIBUTE: None})
+            return Restored(booster, TrainingState.model_validate_json(state))
+        warn(
+            "checkpoint_damaged",
+            f"The checkpoint of round {checkpoint.round} was damaged or missing, so training went "
+            "on from an earlier round.",
+        )
+    return None
+
+
+class Archivist:
+    """Writes checkpoints and the model, in order, off the training thread."""
+
+    def __init__(
+        self,
+        store: Store,
+        prefix: str,
+        schema: Schema,
+        metadata: Any,
+        on_saved: Callable[[SavedCheckpoint], None],
+    ) -> None:
+        self._store = store
+        self._prefix = prefix
+        self._schema = schema
+        self._metadata = metadata
+        self._on_saved = on_saved
+        self._writer = ThreadPoolExecutor(1, "archivist")
+        self._pending: deque[Future[None]] = deque()
+
+    def checkpoint(self, booster: xgboost.Booster, state: TrainingState) -> None:
+        self.settle(at_most=MOST_WRITES_PENDING - 1)
+        raw, round, state_json = booster.save_raw(), state.history.rounds, state.model_dump_json()
+
+        def write() -> None:
+            stored = self._write(model_files.load(raw), f"round-{round}", {ATTRIBUTE: state_json})
+            self._on_saved(SavedCheckpoint(round=round, booster=stored))
+
+        self._pending.append(self._writer.submit(write))
+
+    def deliver(
+        self, booster: xgboost.Booster, rounds: int, params: Mapping[str, Any]
+    ) -> tuple[StoredBooster, dict[str, float]]:
+        """Store the model as it was after `rounds`. Return it with its features' importance."""
+        raw = booster.save_raw()
+
+        def write() -> tuple[StoredBooster, dict[str, float]]:
+            model = model_files.load(raw)
+            if rounds < model.num_boosted_rounds():
+                model = model[:rounds]
+            importance = model_files.importance(model, self._schema, params)
+            return self._write(model, "final", {}), importance
+
+        delivered = self._writer.submit(write)
+        self.settle()
+        return delivered.result()
+
+    def settle(self, at_most: int = 0) -> None:
+        """Wait until no more than that many writes are pending, and raise any that failed."""
+        while self._pending and (len(self._pending) > at_most or self._pending[0].done()):
+            self._pending.popleft().result()
+
+    def _write(
+        self, booster: xgboost.Booster, folder: str, attributes: Mapping[str, str]
+    ) -> StoredBooster:
+        files = model_files.for_users(booster, self._schema, self._metadata, attributes)
+        return {
+            format: self._store.put(f"{self._prefix}/{folder}/model.{format}", content)
+            for format, content in files.items()
+        }

@@ -1,0 +1,1 @@
+"""What a worker and its child processes send each other."""

@@ -1,0 +1,173 @@
+"""One rank of a predict job. Ranks need no group: each scores its share of the pieces.
+
+Rank 0 then waits until the database has every part, and finishes the job.
+"""
+
+import os
+import time
+from pathlib import PurePosixPath
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from boostyard import views
+from boostyard.specs import PredictSpec
+from boostyard_app.common import messages
+from boostyard_workers.data.plan import load_plan
+from boostyard_workers.data.planning import pieces
+from boostyard_workers.data.schema.encoding import Encoder
+from boostyard_workers.engine.devices import device_of, try_gpu
+from boostyard_workers.engine.models import input_models, predicting
+from boostyard_workers.ipc.child_config import Errand
+from boostyard_workers.ipc.worker_channel import Link
+from boostyard_workers.kinds import common
+
+
+def run(errand: Errand, link: Link) -> None:
+    link.send(messages.Joined())
+    pa.set_cpu_count(errand.threads)
+    assert errand.assignment.spec.kind == "predict"
+    _Predicting(errand, errand.assignment.spec, link).run()
+
+
+class _Predicting:
+    def __init__(self, errand: Errand, spec: PredictSpec, link: Link) -> None:
+        self._started = time.monotonic()
+        self._errand = errand
+        self._assignment = assignment = errand.assignment
+        self._spec = spec
+        self._link = link
+        self._store = store = common.store_for(errand)
+        self._sources = common.sources_for(errand, store)
+        assert assignment.plan is not None
+        self._plan = plan = load_plan(pieces.PredictPlan, store.get(assignment.plan))
+        self._copied = pa.ipc.read_schema(pa.py_buffer(store.get(plan.copied_schema)))
+        self._model = input_models.read(store.get(plan.model), spec.model)
+        self._encoder = Encoder(plan.columns)
+        self._predictor = predicting.Predictor(
+            self._model, plan.columns, spec.output, errand.threads, errand.gpu is not None
+        )
+
+    def run(self) -> None:
+        assignment, gpu = self._assignment, self._errand.gpu
+        if gpu:
+            common.require_gpu(try_gpu(), self._errand)
+            common.require_gpu(device_of(self._predictor.booster), self._errand)
+        if assignment.is_restart and assignment.rank == 0:
+            for file in self._plan.files:
+                self._sources.check_unchanged(file)
+
+        done = {part.number for part in assignment.parts_done}
+        pending = [number for number in range(len(self._plan.pieces)) if number not in done]
+        mine = pending[assignment.rank :: assignment.ranks]
+        loaded = messages.LoadedRank(
+            number=assignment.rank,
+            pid=os.getpid(),
+            rows=sum(self._plan.pieces[number].rows for number in mine),
+            device=f"cuda:{gpu.number}" if gpu else "cpu",
+        )
+        self._link.send(messages.Loaded(ranks=[loaded]))
+        files = (self._plan.pieces[number].file for number in mine)
+        self._sources.fetch_small(filter(None, files))
+        for number in mine:
+            self._link.send(messages.PartDone(part=self._score(number)))
+        if assignment.rank == 0:
+            self._link.wait_for(lambda orders: orders.all_parts_done)
+            self._finish()
+
+    def _score(self, number: int) -> messages.OutputPart:
+        piece = self._plan.pieces[number]
+        batches, copied = pieces.read(piece, self._encoder, self._copied, self._sources)
+        self._errand.scratch.mkdir(parents=True, exist_ok=True)
+        path, writer, position = self._errand.scratch / "part", None, 0
+        facts, step = [], self._predictor.batch_rows
+        for batch in batches:
+            for rows in (batch[start : start + step] for start in range(0, len(batch), step)):
+                kept = {
+                    name: copied[name][position : position + len(rows)]
+                    for name in self._spec.data.keep
+                }
+                table = pa.table(kept | self._predictor.columns(rows))
+                writer = writer or pq.ParquetWriter(
+                    path,
+                    table.schema,
+                    use_dictionary=["prediction"] if self._model.known.classes else False,
+                )
+                writer.write_table(table)
+                position += len(rows)
+                if self._spec.data.label:
+                    facts.append(self._predictor.facts(rows))
+        assert writer is not None
+        writer.close()
+        if piece.file:  # It may have been replaced while it was read.
+            self._sources.check_unchanged(piece.file)
+
+        key = self._part_key(number)
+        counts = piece.counts or self._encoder.take_counts()
+        if self._spec.data.label:
+            counts |= self._store_facts(key, facts, copied)
+        content = self._store.put_file(key, path)
+        return messages.OutputPart(number=number, rows=piece.rows, content=content, counts=counts)
+
+    def _store_facts(
+        self, part_key: str, batches: list[dict[str, Any]], copied: Any
+    ) -> pieces.Counts:
+        """What rank 0 needs of this part for the metrics."""
+        roles = self._plan.columns.roles
+        facts = {name: np.concatenate([each[name] for each in batches]) for name in batches[0]}
+        columns = {
+            name: pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
+            for name, values in facts.items()
+        }
+        if "qid" in roles:
+            columns["qid"] = copied[roles["qid"][0].name]
+        sink = pa.BufferOutputStream()
+        pq.write_table(pa.table(columns), sink, write_page_checksum=True)
+        self._store.put(_facts_key(part_key), sink.getvalue().to_pybytes())
+        unlabelled = int(np.isnan(facts["label"]).any(axis=1).sum())
+        return {"labels_dropped": {roles["label"][0].name: unlabelled} if unlabelled else {}}
+
+    def _finish(self) -> None:
+        keys = [self._part_key(number) for number in range(len(self._plan.pieces))]
+        for part in self._assignment.parts_done:  # The result is one folder, with all the parts.
+            self._store.put(keys[part.number], self._store.get(part.content))
+            keys[part.number] = part.content.key
+        metrics = self._metrics(keys) if self._spec.data.label else None
+        folder = f"{self._assignment.prefix}/predictions"
+        self._store.put(f"{folder}/_SUCCESS", b"")
+        result = views.PredictResult(
+            rows=sum(piece.rows for piece in self._plan.pieces),
+            uri=self._store.locate(folder).uri,
+            metrics=metrics,
+            files=len(self._plan.files),
+            timings={
+                "prepare": round(self._plan.seconds, 3),
+                "predict": round(time.monotonic() - self._started, 3),
+            },
+            versions=common.VERSIONS,
+        )
+        self._link.send(messages.Finished(booster=None, result=result.model_dump(mode="json")))
+
+    def _metrics(self, part_keys: list[str]) -> dict[str, float | None]:
+        contents = (self._store.get_unrecorded(_facts_key(key)) for key in part_keys)
+        table = pa.concat_tables(
+            pq.read_table(pa.BufferReader(each), page_checksum_verification=True)
+            for each in contents
+        )
+        facts = {
+            name: table[name].combine_chunks().flatten().to_numpy().reshape(len(table), -1)
+            for name in table.column_names
+            if name != "qid"
+        }
+        queries = table["qid"] if "qid" in table.column_names else None
+        return predicting.metrics_of(self._model, self._spec.eval_metric, facts, queries)
+
+    def _part_key(self, number: int) -> str:
+        return f"{self._assignment.prefix}/predictions/part-{number:06}.parquet"
+
+
+def _facts_key(part_key: str) -> str:
+    part = PurePosixPath(part_key)
+    return str(part.parent.with_name("facts") / part.name)

@@ -1,0 +1,87 @@
+"""Makes the plan of a predict job."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from xgboost.core import XGBoostError
+
+from boostyard import params as xgboost_params
+from boostyard.errors import BoostyardError
+from boostyard.specs import TRAIN_SET, PredictSpec
+from boostyard_app.common.messages import DataSize, StoredObject
+from boostyard_workers.data.plan import Schema
+from boostyard_workers.data.planning import pieces, planner
+from boostyard_workers.data.planning.planner import Workplace
+from boostyard_workers.data.rows import Rows
+from boostyard_workers.data.schema.inference import is_libsvm
+from boostyard_workers.data.schema.model_schemas import schema_for_model
+from boostyard_workers.engine.errors import xgboost_text
+from boostyard_workers.engine.models import predicting
+from boostyard_workers.engine.models.input_models import GivenModel
+from boostyard_workers.engine.training import dry_run
+
+
+def plan_predicting(
+    spec: PredictSpec, model: GivenModel, stored_model: StoredObject, at: Workplace
+) -> tuple[pieces.PredictPlan, DataSize]:
+    data, keep, store = spec.data_spec, spec.data.keep, at.sources.store
+    tables = planner.open_tables(data, at, model.known, keep)[TRAIN_SET]
+    if is_libsvm(tables[0]):  # It always has labels, and `data.label` only asks for the metrics.
+        data = data.model_copy(update={"label": None, "qid": None})
+    schema = schema_for_model(data, model.known, tables, keep, at.warn)
+    if not spec.data.label:
+        schema.roles = {role: each for role, each in schema.roles.items() if role == "base_margin"}
+    if "base_margin" in model.roles and "base_margin" not in schema.roles:
+        at.warn("no_base_margin", "The model was trained on a base margin. Set data.base_margin.")
+    if spec.data.label and "weight" in model.roles and not spec.data.weight:
+        at.warn("no_weight", "The model was trained on weights. To weigh metrics, set data.weight.")
+    _try_predicting(spec, model, schema)
+
+    query = [each.name for each in schema.roles.get("qid", [])]
+    copied = pieces.copied_schema(tables, list(dict.fromkeys([*keep, *query])))
+    plan = pieces.PredictPlan(
+        model=stored_model,
+        columns=schema,
+        copied_schema=store.put(f"{at.prefix}/copied.arrow", copied.serialize().to_pybytes()),
+        files=[table.file for table in tables],
+        pieces=pieces.cut(tables, schema, copied, store, at.prefix),
+    )
+    rows = sum(table.rows for table in tables)
+    return plan, DataSize(
+        train_rows=rows,
+        eval_rows=rows if spec.data.label else 0,
+        features=schema.width,
+        row_cells=schema.width,
+        outputs=len(model.output_names),
+        file_columns=len(schema.features),
+        part_rows=max(size for table in tables for size in table.row_group_sizes),
+    )
+
+
+def _try_predicting(spec: PredictSpec, model: GivenModel, schema: Schema) -> None:
+    """Score two made-up rows, to find a clash of names or a metric that does not suit."""
+    if (
+        spec.data.label
+        and model.params["objective"] in xgboost_params.RANKING_OBJECTIVES
+        and "qid" not in schema.roles
+    ):
+        raise BoostyardError("qid_needed", "A ranking model's metrics need data.qid.")
+    dry_run.require_classes(spec.eval_metric or [], model.known.classes)
+    nothing = Rows.none(schema)
+    roles: dict[str, Any] = {
+        role: np.ones((2, each.shape[1])) for role, each in nothing.roles.items()
+    }
+    rows = Rows(np.zeros((2, schema.width), np.float32), roles)
+    predictor = predicting.Predictor(model, schema, spec.output, threads=1, on_gpu=False)
+    try:
+        names = list(predictor.columns(rows))
+        if spec.data.label:
+            predicting.metrics_of(model, spec.eval_metric, predictor.facts(rows), None)
+    except XGBoostError as error:
+        message = f"XGBoost cannot give this output or metric for the model: {xgboost_text(error)}"
+        raise BoostyardError("invalid_params", message) from error
+    name, count = Counter([*spec.data.keep, *names]).most_common(1)[0]
+    if count > 1:
+        message = f"The output has a column {name!r} of its own, so data.keep cannot name one."
+        raise BoostyardError("duplicate_column", message)

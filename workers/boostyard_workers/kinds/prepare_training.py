@@ -1,0 +1,126 @@
+"""Makes the plan of a train job, and the one that the jobs of a sweep share."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import xgboost
+
+from boostyard import params as xgboost_params
+from boostyard.errors import BoostyardError
+from boostyard.specs import TRAIN_SET, TrainSpec, TuneSpec
+from boostyard_app.common.messages import DataSize, Goal, StoredObject
+from boostyard_workers.data.errors import Warn
+from boostyard_workers.data.plan import DataPlan, Plan, Schema, SweepPlan
+from boostyard_workers.data.planning import planner
+from boostyard_workers.data.planning.planner import Workplace
+from boostyard_workers.data.rows import Rows
+from boostyard_workers.data.sources.store import Store
+from boostyard_workers.data.splits import sampling
+from boostyard_workers.engine import bins
+from boostyard_workers.engine.models import input_models
+from boostyard_workers.engine.models.input_models import GivenModel
+from boostyard_workers.engine.plugins import Plugins
+from boostyard_workers.engine.training import dry_run
+
+FIRST_TO_READ_NON_ASCII = (3, 3)
+
+
+@dataclass(frozen=True)
+class Material:
+    """What a plan is made from."""
+
+    data: DataPlan
+    sample: Rows
+    model: GivenModel | None
+    stored_model: StoredObject | None
+
+
+def read_material(
+    spec: TrainSpec, model: GivenModel | None, stored_model: StoredObject | None, at: Workplace
+) -> Material:
+    Plugins(spec.plugins)  # An unknown one fails the job before its data is read.
+    known = model.known if model else None
+    data, sample = planner.plan_data(spec.data, _given_params(spec, model), at, known)
+    _warn_of_non_ascii(data.columns, at.warn)
+    return Material(data, sample, model, stored_model)
+
+
+def material_of_sweep(spec: TrainSpec, shared: SweepPlan, store: Store) -> Material:
+    model = None
+    if shared.init_model:
+        model = input_models.read(store.get(shared.init_model), "init_model")
+    sample = Rows.load(store.get(shared.sample))
+    return Material(shared.data.with_sets(spec.data), sample, model, shared.init_model)
+
+
+def plan_training(spec: TrainSpec, material: Material, at: Workplace) -> tuple[Plan, DataSize]:
+    data, model = material.data, material.model
+    sample = sampling.rows_of(material.sample, data.sets[TRAIN_SET])
+    if not len(sample):
+        raise BoostyardError("empty_set", "So few rows are left to train on that none was sampled.")
+    given = _given_params(spec, model)
+    params, outputs = dry_run.settle_params(given, data, sample, model, at.warn)
+    if spec.plugins.metric in params["eval_metric"]:
+        raise BoostyardError("invalid_params", f"Two metrics are named {spec.plugins.metric!r}.")
+    bin_edges = None
+    if spec.shares_bins():
+        edge_rows = bins.edge_rows(sample, data.sets[TRAIN_SET].rows, data.columns, params)
+        bin_edges = at.sources.store.put(f"{at.prefix}/bin-edges.npz", edge_rows.dump())
+    stopping = spec.early_stopping
+    parts = [part for source in data.sources.values() for part in source.parts]
+    plan = Plan(
+        data=data,
+        params=params,
+        init_model=material.stored_model,
+        bin_edges=bin_edges,
+        outputs=outputs,
+        watched_metric=dry_run.as_reported(stopping.metric, spec, params) if stopping else None,
+    )
+    return plan, DataSize(
+        train_rows=data.sets[TRAIN_SET].rows,
+        eval_rows=sum(each.rows for name, each in data.sets.items() if name != TRAIN_SET),
+        features=data.columns.width,
+        row_cells=max(1, sample.cells // len(sample)),
+        outputs=outputs,
+        file_columns=len(data.columns.features),
+        part_rows=max(part.group_rows or part.rows for part in parts),
+    )
+
+
+def plan_sweep(
+    spec: TuneSpec, model: GivenModel | None, stored_model: StoredObject | None, at: Workplace
+) -> tuple[SweepPlan, DataSize, Goal]:
+    """It also plans a trial with no values from the space, to fail early on what all would."""
+    trial = spec.trial({"num_boost_round": spec.most_rounds})
+    material = read_material(trial, model, stored_model, at)
+    # What goes unused without the space's values may well be used with them.
+    plan, size = plan_training(trial, material, replace(at, warn=lambda code, message: None))
+    metric = dry_run.as_reported(spec.metric, trial, plan.params)
+    is_better_higher = Plugins(trial.plugins).maximizes(metric)
+    goal = Goal(
+        metric=metric,
+        maximize=spec.direction == "maximize" if spec.direction else is_better_higher,
+        inherited_rounds=model.booster.num_boosted_rounds() if model else 0,
+    )
+    if spec.stops_on_usual_metric():
+        rows = sampling.rows_of(material.sample, plan.data.sets[TRAIN_SET])
+        goal.usual_metric = dry_run.usual_metric(plan.params, plan.data.columns, rows, model)
+    sample = at.sources.store.put(f"{at.prefix}/sample.npz", material.sample.dump())
+    return SweepPlan(data=material.data, sample=sample, init_model=stored_model), size, goal
+
+
+def _given_params(spec: TrainSpec, model: GivenModel | None) -> dict[str, Any]:
+    given = xgboost_params.canonical(spec.params)
+    return dry_run.continuing(given, model, spec) if model else given
+
+
+def _warn_of_non_ascii(schema: Schema, warn: Warn) -> None:
+    if tuple(map(int, xgboost.__version__.split(".")[:2])) >= FIRST_TO_READ_NON_ASCII:
+        return
+    for column in schema.features:
+        if not all(str(category).isascii() for category in column.categories or []):
+            warn(
+                "non_ascii_categories",
+                f"Column {column.name!r} has non-ASCII categories. The model is right, but stock "
+                "XGBoost 3.2 misreads them in a pandas frame: score an Arrow table, or use 3.4.",
+            )

@@ -1,0 +1,1 @@
+"""Starting, watching and killing a worker's child processes."""

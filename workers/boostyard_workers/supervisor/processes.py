@@ -1,0 +1,82 @@
+"""One child process, as its worker sees it. Used from the supervisor's thread alone."""
+
+import os
+import signal
+import socket
+from contextlib import suppress
+from typing import Any
+
+from pydantic import BaseModel
+
+from boostyard_workers.child import entry
+from boostyard_workers.supervisor import fork_server
+
+READ_BYTES = 1 << 18
+
+
+class LineReader:
+    """Whole lines from a socket, without ever blocking: a child can freeze halfway through one."""
+
+    def __init__(self, source: socket.socket, longest_line: int | None = None) -> None:
+        source.setblocking(False)
+        self.source = source
+        self.is_open = True
+        self.unfinished = b""
+        self._longest_line = longest_line
+
+    def read(self) -> list[bytes]:
+        try:
+            received = self.source.recv(READ_BYTES)
+        except BlockingIOError:
+            return []
+        except ConnectionError:
+            received = b""
+        self.is_open = bool(received)
+        *lines, unfinished = (self.unfinished + received).split(b"\n")
+        self.unfinished = unfinished[: self._longest_line]
+        return [line[: self._longest_line] for line in lines]
+
+
+class Child:
+    def __init__(self, role: entry.Role, errand: BaseModel, longest_output_line: int) -> None:
+        link, their_link = socket.socketpair()
+        output, their_output = socket.socketpair()
+        self._link = LineReader(link)
+        self._output = LineReader(output, longest_output_line)
+        with their_link, their_output:
+            arguments = role, errand.model_dump_json(), their_link, their_output
+            self._process = fork_server.CONTEXT.Process(target=entry.main, args=arguments)
+            self._process.start()
+        assert self._process.pid is not None
+        self.pid = self._process.pid
+        self.exit_code: int | None = None
+
+    def waitables(self) -> list[Any]:
+        readers = [reader.source for reader in (self._link, self._output) if reader.is_open]
+        return [self._process.sentinel, *readers] if self.exit_code is None else []
+
+    def poll(self) -> tuple[list[bytes], list[bytes]]:
+        """Return its new messages and its new output. Once it has exited, all that is left."""
+        if self.exit_code is not None:
+            return [], []
+        exit_code = self._process.exitcode
+        messages, output = self._link.read(), self._output.read()
+        if exit_code is not None:
+            # If it was the fork server that died, closing the link is what ends the child.
+            for reader, lines in ((self._link, messages), (self._output, output)):
+                while more := reader.read():
+                    lines += more
+                reader.source.close()
+            output += [self._output.unfinished] if self._output.unfinished else []
+            self._process.close()
+            self.exit_code = exit_code
+        return messages, output
+
+    def send(self, message: BaseModel) -> None:
+        with suppress(OSError):  # It has died, which `poll` will find.
+            self._link.source.sendall(message.model_dump_json().encode() + b"\n")
+
+    def kill(self) -> None:
+        if self.exit_code is None and self._process.exitcode is None:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGKILL)

@@ -1,0 +1,103 @@
+"""A rank's processes on this worker: the rank itself and, for rank 0 of a group, the tracker."""
+
+import shutil
+from collections.abc import Callable
+from typing import Any
+
+from boostyard.views import Notice
+from boostyard_app.common.messages import (
+    REPORT,
+    Exited,
+    GroupBroke,
+    Logged,
+    Orders,
+    Phase,
+    Report,
+    Started,
+)
+from boostyard_workers.child.entry import Role
+from boostyard_workers.ipc.child_config import Errand
+from boostyard_workers.supervisor import exits
+from boostyard_workers.supervisor.activity import ActivityMeter
+from boostyard_workers.supervisor.processes import Child
+
+MAX_LOG_LINES = 5_000
+MAX_LOG_LINE_BYTES = 4_000
+
+
+class RunningRank:
+    def __init__(
+        self, errand: Errand, report: Callable[[Report], None], oom_watch: exits.OomWatch
+    ) -> None:
+        self._errand = errand
+        self._report = report
+        self._oom_watch = oom_watch
+        self._orders = Orders()
+        self._cause: Notice | None = None
+        self._lines_logged = 0
+        self._tracker: Child | None = None
+
+        assignment = errand.assignment
+        role: Role = "prepare"
+        if assignment.phase is Phase.RUN:
+            role = "predict" if assignment.spec.kind == "predict" else "train"
+        if role == "train" and assignment.rank == 0 and assignment.ranks > 1:
+            self._tracker = Child("tracker", errand, MAX_LOG_LINE_BYTES)
+        try:
+            self._main = Child(role, errand, MAX_LOG_LINE_BYTES)
+        except BaseException:
+            if self._tracker:
+                self._tracker.kill()
+            raise
+        self._children = [self._main, *([self._tracker] if self._tracker else [])]
+        self.meter = ActivityMeter(self._main.pid)
+        report(Started(pid=self._main.pid))
+
+    def waitables(self) -> list[Any]:
+        return [waitable for child in self._children for waitable in child.waitables()]
+
+    def obey(self, orders: Orders) -> None:
+        if orders != self._orders:
+            self._orders = orders
+            self._main.send(orders)
+
+    def end(self, cause: Notice) -> None:
+        self._cause = self._cause or cause
+        for child in self._children:
+            child.kill()
+
+    def poll(self) -> bool:
+        """Pass on what the processes have said. Return whether any is still there."""
+        for child in self._children:
+            was_running = child.exit_code is None
+            messages, output = child.poll()
+            if messages or output:
+                self.meter.heard_from()
+            for line in filter(None, output):
+                self._log(line.decode(errors="replace"))
+            for message in messages:
+                self._report(REPORT.validate_json(message))
+            if was_running and child.exit_code is not None and self._cause is None:
+                self._died(child, child.exit_code)
+
+        if any(child.exit_code is None for child in self._children):
+            return True
+        assert self._cause is not None
+        shutil.rmtree(self._errand.scratch, ignore_errors=True)
+        self._report(Exited(cause=self._cause))
+        return False
+
+    def _died(self, child: Child, exit_code: int) -> None:
+        if child is self._main:
+            self.end(self._oom_watch.cause_of(exit_code, self._errand.title))
+        else:
+            # A rank that dies while the group forms takes the tracker with it.
+            message = f"The tracker on worker {self._errand.worker!r} {exits.describe(exit_code)}."
+            self._report(GroupBroke(error=Notice(code="tracker_lost", message=message)))
+
+    def _log(self, line: str) -> None:
+        self._lines_logged += 1
+        if self._lines_logged <= MAX_LOG_LINES:
+            self._report(Logged(line=line))
+        elif self._lines_logged == MAX_LOG_LINES + 1:
+            self._report(Logged(line=f"Output after {MAX_LOG_LINES:,} lines is not kept."))
