@@ -26,7 +26,7 @@ test: $(INSTALLED)
 
 # The tests whose outcome can depend on the version of XGBoost.
 test-engine: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -k 'not production' tests/training tests/predicting tests/promises/test_stored_states.py
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -k 'not production' tests/workers/engine tests/workers/kinds tests/promises/test_stored_states.py
 
 test-gpu: $(INSTALLED)
 	$(BIN)/pytest -m gpu
