@@ -16,7 +16,7 @@ NAMES_FILE = Path(__file__).with_name("names.txt")
 
 
 def openapi_document():
-    return create_app(service=None).openapi()
+    return create_app(service=None, long_polls=None, readiness=None).openapi()
 
 
 def names():

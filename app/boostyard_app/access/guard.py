@@ -2,24 +2,31 @@
 
 import ipaddress
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 import structlog
-from fastapi import Request, Response
+from fastapi import Depends, Request, Response
 from fastapi.routing import APIRoute
 from starlette.concurrency import run_in_threadpool
 
 from boostyard.views import Role
-from boostyard_app.access import keys
+from boostyard_app.access import keys, projects
 from boostyard_app.access.callers import OWNER, Caller
 from boostyard_app.common.errors import Forbidden, Unauthorized
-from boostyard_app.jobs import job_views
 from boostyard_app.web import problems, request_checks
 from boostyard_app.web.dependencies import Service
 
 ROLE = "x-role"
 SECURITY_SCHEMES = {"key": {"type": "http", "scheme": "bearer"}}
+
+
+async def _caller(request: Request) -> Caller:
+    caller: Caller = request.state.caller
+    return caller
+
+
+CallerDep = Annotated[Caller, Depends(_caller)]
 
 
 def needs(role: Role) -> dict[str, Any]:
@@ -59,7 +66,7 @@ def _admit(request: Request, role: Role) -> Caller:
         raise Forbidden("role_too_low", message)
     # Here, and not in each route, so that no route about a job can forget it.
     if job_id := request.path_params.get("job_id"):
-        job_views.check_belongs(service.db, job_id, caller.project)
+        projects.check_owns_job(service.db, job_id, caller.project)
     return caller
 
 

@@ -9,13 +9,14 @@ from boostyard.specs import ProjectSpec
 from boostyard.spelling import counted
 from boostyard_app.access.callers import Caller
 from boostyard_app.common import locations
-from boostyard_app.common.errors import Invalid, NotFound, OverQuota
+from boostyard_app.common.errors import Invalid, NotFound, OverQuota, no_such_job
+from boostyard_app.common.records import WAITING
 from boostyard_app.db import notifications
 from boostyard_app.db.database import Database, lock_cluster
 from boostyard_app.db.paging import Window, page
 from boostyard_app.db.tables import Attempt, Job, Project, Rank
-from boostyard_app.execution.lifecycle import WAITING
 
+_PROJECT_OF = select(Job.project).where(Job.id == bindparam("job_id"))
 _NAMED = select(Project).where(Project.name == bindparam("name"))
 
 
@@ -57,6 +58,12 @@ def put(db: Database, name: str, spec: ProjectSpec) -> views.Project:
             setattr(project, quota, value)
         notifications.send(session, notifications.SCHEDULE)
         return _view(session, project)
+
+
+def check_owns_job(db: Database, job_id: str, project: str) -> None:
+    """Another project's job looks like one that does not exist."""
+    if "\0" in job_id or db.glance(_PROJECT_OF, job_id=job_id) != [(project,)]:
+        raise no_such_job(job_id)
 
 
 def check_takes_job(session: Session, project: Project, priority: int) -> None:

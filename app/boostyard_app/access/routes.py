@@ -7,8 +7,8 @@ from fastapi import APIRouter, Path
 from boostyard.specs import PROJECT_PATTERN, KeySpec, ProjectSpec
 from boostyard.views import Key, NewKey, Page, Project, Role
 from boostyard_app.access import keys, projects
-from boostyard_app.access.guard import GuardedRoute, needs
-from boostyard_app.web.dependencies import CallerDep, PathText, ServiceDep, WindowDep
+from boostyard_app.access.guard import CallerDep, GuardedRoute, needs
+from boostyard_app.web.dependencies import PathText, ServiceDep, WindowDep
 from boostyard_app.web.problems import documented
 
 router = APIRouter(prefix="/v1", tags=["access"], route_class=GuardedRoute)

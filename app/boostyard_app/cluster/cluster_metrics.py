@@ -11,12 +11,13 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from boostyard.views import JobState
-from boostyard_app.cluster.workers import offer_of, rooms_held
+from boostyard_app.cluster.workers import rooms_held
+from boostyard_app.common.records import WAITING
 from boostyard_app.db.database import Database, now
 from boostyard_app.db.tables import Attempt, Cluster, Job, Worker, WorkerState
 from boostyard_app.execution import retry
-from boostyard_app.execution.lifecycle import WAITING
 from boostyard_app.scheduling.capacity import Room
+from boostyard_app.scheduling.scheduler import offer_of
 
 
 class ClusterMeters(Collector):

@@ -3,8 +3,8 @@
 from fastapi import APIRouter
 
 from boostyard.views import Health
+from boostyard_app.cluster.readiness import ReadinessDep
 from boostyard_app.common.errors import Unavailable
-from boostyard_app.web.dependencies import ServiceDep
 
 router = APIRouter(tags=["cluster"])
 
@@ -16,9 +16,9 @@ async def check_alive() -> Health:
 
 
 @router.get("/readyz")
-async def check_ready(service: ServiceDep) -> Health:
+async def check_ready(readiness: ReadinessDep) -> Health:
     """The database, the broker and storage all answer. Otherwise a 503 names those that do not."""
-    if down := await service.readiness.parts_down():
+    if down := await readiness.parts_down():
         message = f"Down: {', '.join(down)}. The service's log says why."
         raise Unavailable(f"{down[0]}_unavailable", message)
     return Health(status="ready")

@@ -3,8 +3,10 @@
 import asyncio
 import time
 from collections.abc import Callable
+from typing import Annotated
 
 import structlog
+from fastapi import Depends, Request
 from sqlalchemy import select
 
 from boostyard_app.broker import celery_app
@@ -55,3 +57,11 @@ class Readiness:
             log.warning(f"{part} unavailable", cause=describe(error))
             return False
         return True
+
+
+async def _readiness(request: Request) -> Readiness:
+    readiness: Readiness = request.app.state.readiness
+    return readiness
+
+
+ReadinessDep = Annotated[Readiness, Depends(_readiness)]

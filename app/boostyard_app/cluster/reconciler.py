@@ -9,11 +9,11 @@ from sqlalchemy.orm import Session, joinedload, selectinload
 from boostyard.views import JobState, Notice
 from boostyard_app.cluster import deadlines, workers
 from boostyard_app.common.messages import Activity, Phase
+from boostyard_app.common.records import WAITING
 from boostyard_app.common.settings import Settings
 from boostyard_app.db.database import Database, lock_cluster, now
 from boostyard_app.db.tables import Attempt, Cluster, Job, Worker, WorkerState
 from boostyard_app.execution import attempts, transitions
-from boostyard_app.execution.lifecycle import WAITING
 
 BUSY = Activity(idle_seconds=0, suspended_seconds=0)
 

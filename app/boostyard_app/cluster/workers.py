@@ -20,6 +20,7 @@ from boostyard_app.db.paging import Window, page
 from boostyard_app.db.tables import Attempt, Rank, Worker, WorkerState
 from boostyard_app.execution import attempts
 from boostyard_app.scheduling.capacity import Room
+from boostyard_app.scheduling.scheduler import offer_of
 
 
 @dataclass(frozen=True)
@@ -41,10 +42,6 @@ class Standing(Enum):
     """Its ranks were taken back. Once they are gone, it may register again."""
     REPLACED = auto()
     """Another process has registered under its name."""
-
-
-def offer_of(worker: Worker) -> Room:
-    return Room(worker.cpus, len(worker.gpus), worker.memory_bytes)
 
 
 def room_of(rank: Rank) -> Room:

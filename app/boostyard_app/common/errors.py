@@ -53,3 +53,7 @@ class OverQuota(Refusal):
 
 class Unavailable(Refusal):
     status = 503
+
+
+def no_such_job(job_id: str) -> NotFound:
+    return NotFound("job_not_found", f"There is no job {job_id!r}.")

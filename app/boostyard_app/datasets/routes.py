@@ -9,18 +9,11 @@ from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import UploadFile
 
 from boostyard.views import Dataset, Page
-from boostyard_app.access.guard import GuardedRoute
+from boostyard_app.access.guard import CallerDep, GuardedRoute
 from boostyard_app.common.errors import Invalid
 from boostyard_app.datasets import uploads
 from boostyard_app.storage.objects import read_chunks
-from boostyard_app.web.dependencies import (
-    NO_NUL,
-    CallerDep,
-    IdempotencyKey,
-    PathText,
-    ServiceDep,
-    WindowDep,
-)
+from boostyard_app.web.dependencies import NO_NUL, IdempotencyKey, PathText, ServiceDep, WindowDep
 from boostyard_app.web.problems import documented
 from boostyard_app.web.request_checks import limited
 

@@ -9,10 +9,10 @@ from sqlalchemy.orm import Session
 from boostyard import views
 from boostyard_app.common.errors import Conflict, Invalid, NotFound
 from boostyard_app.common.locations import DATASET_SCHEME
+from boostyard_app.common.records import UNFINISHED
 from boostyard_app.db.database import Database, now
 from boostyard_app.db.paging import Window, page
 from boostyard_app.db.tables import Dataset, Job, JobDataset
-from boostyard_app.execution.lifecycle import UNFINISHED
 from boostyard_app.storage import folders, garbage
 from boostyard_app.storage.objects import Storage
 

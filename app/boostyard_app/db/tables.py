@@ -35,8 +35,7 @@ from boostyard_app.common.messages import (
     StoredObject,
     TrackerAddress,
 )
-from boostyard_app.scheduling.sizing import Demand
-from boostyard_app.tuning.trials import TrialRecord
+from boostyard_app.common.records import Demand, TrialRecord
 
 DEFAULT_PROJECT = "default"
 

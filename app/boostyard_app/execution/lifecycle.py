@@ -15,9 +15,6 @@ LEGAL_MOVES: dict[JobState | None, frozenset[JobState]] = {
     JobState.CANCELLED: frozenset(),
 }
 
-WAITING = (JobState.PREPARING, JobState.QUEUED)
-UNFINISHED = tuple(state for state in JobState if not state.is_final)
-
 
 class IllegalMove(AssertionError):
     """A bug: whoever moves a job holds its lock, and has seen its state."""

@@ -8,7 +8,7 @@ from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from boostyard.views import JobState, Notice
-from boostyard_app.common.errors import NotFound
+from boostyard_app.common.errors import no_such_job
 from boostyard_app.db import notifications
 from boostyard_app.db.database import acting_key, after_commit
 from boostyard_app.db.tables import Event, Job
@@ -22,10 +22,6 @@ _LOCKED_JOB = (
 )
 
 log = structlog.get_logger()
-
-
-def no_such_job(job_id: str) -> NotFound:
-    return NotFound("job_not_found", f"There is no job {job_id!r}.")
 
 
 def try_lock_job(session: Session, job_id: str) -> Job | None:

@@ -8,11 +8,11 @@ from sqlalchemy.orm import Session
 
 from boostyard.views import JobState, Notice
 from boostyard_app.common.errors import Conflict
+from boostyard_app.common.records import UNFINISHED
 from boostyard_app.db import notifications
 from boostyard_app.db.database import Database, lock_cluster, now
 from boostyard_app.db.tables import Checkpoint, Job, Sweep, Trial
 from boostyard_app.execution import attempts, transitions
-from boostyard_app.execution.lifecycle import UNFINISHED
 
 CANCELLED = Notice(code="cancelled", message="A client cancelled the job.")
 SWEEP_OVER = Notice(code="cancelled", message="Its sweep has ended.")

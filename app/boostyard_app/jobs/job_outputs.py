@@ -6,12 +6,11 @@ from sqlalchemy.orm import Session
 from boostyard import views
 from boostyard.spelling import listing
 from boostyard.views import Page
-from boostyard_app.common.errors import Conflict, NotFound
+from boostyard_app.common.errors import Conflict, NotFound, no_such_job
 from boostyard_app.common.messages import ModelFormat, Phase, StoredObject
 from boostyard_app.db.database import Database
 from boostyard_app.db.paging import Window, page
 from boostyard_app.db.tables import Attempt, Checkpoint, Event, Job, LogLine, RoundScores
-from boostyard_app.execution.transitions import no_such_job
 
 
 def metrics(db: Database, job_id: str, after: int) -> views.Metrics:

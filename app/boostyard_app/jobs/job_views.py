@@ -9,12 +9,12 @@ from sqlalchemy.orm import Session
 
 from boostyard import views
 from boostyard.views import JobState, Page
+from boostyard_app.common.errors import no_such_job
 from boostyard_app.common.messages import Phase
+from boostyard_app.common.records import UNFINISHED
 from boostyard_app.db.database import AnyRow, Database
 from boostyard_app.db.paging import Window, cut, within
 from boostyard_app.db.tables import Attempt, Job, JobLabel, Rank, Sweep
-from boostyard_app.execution.lifecycle import UNFINISHED
-from boostyard_app.execution.transitions import no_such_job
 
 _SHOWN_AS_STORED = (
     Job.id,
@@ -66,7 +66,6 @@ _RANKS = (
     .where(Attempt.job_id.in_(bindparam("job_ids")), Attempt.phase == Phase.RUN)
     .order_by(Attempt.number, Rank.number)
 )
-_PROJECT_OF = select(Job.project).where(Job.id == bindparam("job_id"))
 _RESULTS: dict[str, type[views.View]] = {
     "train": views.TrainResult,
     "predict": views.PredictResult,
@@ -75,12 +74,6 @@ _RESULTS: dict[str, type[views.View]] = {
 
 AttemptRows = list[AnyRow]
 """One for each rank. All have the attempt's own columns."""
-
-
-def check_belongs(db: Database, job_id: str, project: str) -> None:
-    """Another project's job looks like one that does not exist."""
-    if "\0" in job_id or db.glance(_PROJECT_OF, job_id=job_id) != [(project,)]:
-        raise no_such_job(job_id)
 
 
 def unfinished_among(db: Database, job_ids: Collection[str]) -> set[str]:

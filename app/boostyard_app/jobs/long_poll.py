@@ -2,7 +2,9 @@
 
 import asyncio
 from contextlib import suppress
+from typing import Annotated
 
+from fastapi import Depends, Request
 from starlette.concurrency import run_in_threadpool
 
 from boostyard.views import Job
@@ -63,3 +65,11 @@ class LongPolls:
     def _wake(self, job_id: str) -> None:
         for event in self._waiting.get(job_id, ()):
             event.set()
+
+
+async def _long_polls(request: Request) -> LongPolls:
+    long_polls: LongPolls = request.app.state.long_polls
+    return long_polls
+
+
+LongPollsDep = Annotated[LongPolls, Depends(_long_polls)]

@@ -1,17 +1,15 @@
 """Routes for what a job produces."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from fastapi import APIRouter, Query
 from fastapi.responses import StreamingResponse
 
 from boostyard.specs import MAX_RANKS, MAX_ROUNDS
-from boostyard.views import Checkpoint, Event, LogLine, Metrics, Page, Trial
+from boostyard.views import Checkpoint, Event, LogLine, Metrics, Page
 from boostyard_app.access.guard import GuardedRoute
 from boostyard_app.common.messages import ModelFormat
 from boostyard_app.jobs import examples, job_outputs
-from boostyard_app.predictions import download, output_parts
-from boostyard_app.tuning import sweep_views
 from boostyard_app.web.dependencies import PathText, ServiceDep, WindowDep
 from boostyard_app.web.problems import documented
 
@@ -58,12 +56,6 @@ def list_checkpoints(job_id: PathText, service: ServiceDep, window: WindowDep) -
     return job_outputs.checkpoints(service.db, job_id, window)
 
 
-@router.get("/trials")
-def list_trials(job_id: PathText, service: ServiceDep, window: WindowDep) -> Page[Trial]:
-    """A sweep's trials so far, by number."""
-    return sweep_views.list_trials(service.db, job_id, window)
-
-
 @router.get(
     "/model",
     response_class=StreamingResponse,
@@ -84,23 +76,3 @@ def download_model(
     }
     chunks = service.storage.stream(stored)
     return StreamingResponse(chunks, headers=headers, media_type=MEDIA_TYPES[format])
-
-
-@router.get(
-    "/predictions",
-    response_class=StreamingResponse,
-    responses={
-        200: {"content": {kind: {} for kind in download.MEDIA_TYPES.values()}},
-        **documented(409),
-    },
-)
-def download_predictions(
-    job_id: PathText, service: ServiceDep, format: Literal["parquet", "csv"] = "parquet"
-) -> StreamingResponse:
-    """A predict job's output as one file, in input order. The CSV is safe in a spreadsheet."""
-    parts = output_parts.output_of(service.db, job_id)
-    return StreamingResponse(
-        download.joined(service.storage, parts, format),
-        headers={"Content-Disposition": f'attachment; filename="{job_id}.{format}"'},
-        media_type=download.MEDIA_TYPES[format],
-    )

@@ -7,17 +7,11 @@ from pydantic import StringConstraints
 
 from boostyard.specs import AnySpec
 from boostyard.views import Job, JobState, Page
-from boostyard_app.access.guard import GuardedRoute
+from boostyard_app.access.guard import CallerDep, GuardedRoute
 from boostyard_app.jobs import deletion, examples, job_actions, job_views
+from boostyard_app.jobs.long_poll import LongPollsDep
 from boostyard_app.jobs.submission import Submission
-from boostyard_app.web.dependencies import (
-    NO_NUL,
-    CallerDep,
-    IdempotencyKey,
-    PathText,
-    ServiceDep,
-    WindowDep,
-)
+from boostyard_app.web.dependencies import NO_NUL, IdempotencyKey, PathText, ServiceDep, WindowDep
 from boostyard_app.web.problems import documented
 
 MAX_WAIT_SECONDS = 60
@@ -75,12 +69,12 @@ def list_jobs(
 async def get_job(
     job_id: PathText,
     request: Request,
-    service: ServiceDep,
+    long_polls: LongPollsDep,
     wait: Annotated[float, Query(ge=0, le=MAX_WAIT_SECONDS, description="Seconds.")] = 0,
 ) -> Job:
     """Get a job. With `wait`, as soon as it ends or the time is up."""
     request.state.waits = wait > 0  # Its time then says nothing of the service's speed.
-    return await service.long_polls.wait(job_id, wait)
+    return await long_polls.wait(job_id, wait)
 
 
 @router.post("/{job_id}/cancel", responses=documented(404, 409))

@@ -16,7 +16,7 @@ from boostyard.specs import ANY_SPEC, JOB_REFERENCE, AnySpec
 from boostyard.views import JobState, Notice
 from boostyard_app.access import projects
 from boostyard_app.access.callers import Caller
-from boostyard_app.common.errors import Conflict, Invalid, NotFound, Unavailable
+from boostyard_app.common.errors import Conflict, Invalid, NotFound, Unavailable, no_such_job
 from boostyard_app.common.messages import Inputs, StoredBooster, StoredObject
 from boostyard_app.common.settings import Settings
 from boostyard_app.db import database
@@ -110,7 +110,7 @@ class Submission:
     def _copy_model(self, spec: AnySpec, reference: re.Match[str], folder: str) -> StoredObject:
         """A copy, so that the other job can be deleted, or can prune that checkpoint."""
         try:
-            job_views.check_belongs(self.db, reference[1], self.caller.project)
+            projects.check_owns_job(self.db, reference[1], self.caller.project)
             stored = job_outputs.model(self.db, reference[1], "ubj", int(reference[2] or 0) or None)
         except (NotFound, Conflict) as refusal:
             field = inputs.MODEL_FIELDS[spec.kind]
@@ -206,7 +206,7 @@ def _store(
 def _checkpoints_to_resume(session: Session, job_id: str) -> Sequence[Checkpoint]:
     found = session.execute(select(Job.kind, Job.state).where(Job.id == job_id)).first()
     if found is None:
-        raise transitions.no_such_job(job_id)
+        raise no_such_job(job_id)
     kind, state = found
     if kind != "train":
         message = f"Only a train job can be resumed. Submit this {kind} job again."

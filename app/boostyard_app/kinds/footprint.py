@@ -1,8 +1,7 @@
 """How much memory a job's ranks will need. `make bench-memory` holds this to measured peaks."""
 
-from pydantic import BaseModel
-
 from boostyard_app.common.messages import DataSize
+from boostyard_app.common.records import Footprint
 
 MIB = 2**20
 RANK_BYTES = 256 * MIB
@@ -18,20 +17,6 @@ BINNED_CELL_BYTES = 5
 PLAIN_CELL_BYTES = 24
 EVAL_CELL_BYTES = 16
 ROW_OUTPUT_BYTES = 40
-
-
-class Footprint(BaseModel):
-    own: int
-    """What each rank needs, however many there are."""
-    shared: int
-    """What is divided between the ranks."""
-    shared_on_gpu: int = 0
-
-    def per_rank(self, ranks: int) -> int:
-        return self.own + self.shared // ranks
-
-    def on_gpu_per_rank(self, ranks: int) -> int:
-        return CUDA_BYTES + self.shared_on_gpu // ranks
 
 
 def footprint_of_predicting(size: DataSize, *, on_gpu: bool) -> Footprint:
@@ -54,6 +39,10 @@ def footprint_of(
     if on_gpu:  # Its pages stay in host memory, external or not.
         return Footprint(own=own + CUDA_BYTES, shared=for_rows + for_cells, shared_on_gpu=resident)
     return Footprint(own=own, shared=resident)
+
+
+def gpu_bytes_per_rank(footprint: Footprint, ranks: int) -> int:
+    return CUDA_BYTES + footprint.shared_on_gpu // ranks
 
 
 def _reader_bytes(size: DataSize) -> int:

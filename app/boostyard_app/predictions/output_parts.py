@@ -8,12 +8,11 @@ from sqlalchemy.orm import Session
 
 from boostyard.spelling import counted, listing
 from boostyard.views import JobState, Notice
-from boostyard_app.common.errors import Conflict
+from boostyard_app.common.errors import Conflict, no_such_job
 from boostyard_app.common.messages import OutputPart, StoredObject
 from boostyard_app.db import notifications
 from boostyard_app.db.database import Database
 from boostyard_app.db.tables import Attempt, Job, PredictionPart
-from boostyard_app.execution.transitions import no_such_job
 
 COUNTED = {
     "unseen_category": "that the model has not seen counted as missing",

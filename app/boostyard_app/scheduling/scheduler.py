@@ -14,9 +14,9 @@ from sqlalchemy.orm import Session
 
 from boostyard.spelling import counted
 from boostyard.views import JobState, Notice, Resources
-from boostyard_app.cluster.workers import offer_of
 from boostyard_app.common import prometheus
 from boostyard_app.common.messages import Phase
+from boostyard_app.common.records import Demand
 from boostyard_app.db.database import AnyRow, Database, after_commit, lock_cluster, now
 from boostyard_app.db.tables import Attempt, Checkpoint, Job, Project, Rank, Worker, WorkerState
 from boostyard_app.execution import attempts, transitions
@@ -67,7 +67,7 @@ def schedule(db: Database) -> float | None:
     return (min(ends) - this_pass.at).total_seconds() if ends else None
 
 
-def free_gangs(session: Session, project: str, demand: sizing.Demand) -> int:
+def free_gangs(session: Session, project: str, demand: Demand) -> int:
     """How many gangs of that size would fit in the room that is free now."""
     idle = _idle(_willing_workers(session), session.scalars(select(Project)))
     free = idle.without(gang.holding for gang in _gangs(session.execute(_HELD).all()))
@@ -75,6 +75,10 @@ def free_gangs(session: Session, project: str, demand: sizing.Demand) -> int:
     rank = shape.rank_room(shape.ranks)
     on_workers = sum(room.holds(rank, ENDLESS) for room in free.on_workers.values())
     return free.quota_of(project).holds(rank, on_workers) // shape.ranks
+
+
+def offer_of(worker: Worker) -> Room:
+    return Room(worker.cpus, len(worker.gpus), worker.memory_bytes)
 
 
 def _willing_workers(session: Session) -> Sequence[Worker]:

@@ -4,32 +4,16 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pydantic import BaseModel
-
 from boostyard import params as xgboost_params
 from boostyard.specs import AnySpec
 from boostyard_app.common.messages import DataSize
-from boostyard_app.kinds.footprint import Footprint, footprint_of, footprint_of_predicting
+from boostyard_app.common.records import Demand
+from boostyard_app.kinds.footprint import footprint_of, footprint_of_predicting, gpu_bytes_per_rank
 from boostyard_app.scheduling.capacity import NO_QUOTA, Node, Room, Shape, pack
 
 CELLS_PER_CPU = 200_000
 ROWS_PER_RANK = 1_000_000
 """Below this many rows each, talking between ranks costs more than another rank saves."""
-
-
-class Demand(BaseModel):
-    """What the scheduler needs to know of a prepared job. None stands for `"auto"`."""
-
-    ranks: int | None
-    min_ranks: int | None
-    cpus: int | None
-    gpus: int
-    memory: int | None
-    external_memory: bool | None
-    in_memory: Footprint
-    on_disk: Footprint
-    rows: int
-    row_cells: int
 
 
 def demand_of(spec: AnySpec, size: DataSize) -> Demand:
@@ -78,7 +62,7 @@ def shape_for(
 
     def holds_its_data(shape: Shape) -> bool:
         need = demand.on_disk if shape.external_memory else demand.in_memory
-        if demand.gpus and need.on_gpu_per_rank(shape.ranks) > smallest_gpu:
+        if demand.gpus and gpu_bytes_per_rank(need, shape.ranks) > smallest_gpu:
             return False
         return demand.memory is None or need.per_rank(shape.ranks) <= demand.memory
 

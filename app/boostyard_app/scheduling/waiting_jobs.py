@@ -11,6 +11,7 @@ from sqlalchemy import Text, cast, exists, func, select, update
 from sqlalchemy.orm import Session
 
 from boostyard.views import JobState, Notice, Resources
+from boostyard_app.common.records import Demand
 from boostyard_app.db.database import AnyRow
 from boostyard_app.db.tables import Attempt, Checkpoint, Job
 from boostyard_app.scheduling import sizing
@@ -112,7 +113,7 @@ def _shapes_on(nodes: tuple[Node, ...]) -> Callable[..., Shape]:
         shape = DELIVERY
         if demand:
             earlier_ranks = Resources.model_validate_json(given).ranks if given else None
-            wanted = sizing.Demand.model_validate_json(demand)
+            wanted = Demand.model_validate_json(demand)
             shape = sizing.shape_for(wanted, nodes, quota, earlier_ranks)
         return replace(shape, preferred_version=version)
 

@@ -10,10 +10,14 @@ from boostyard_app.access import guard
 from boostyard_app.access import routes as access_routes
 from boostyard_app.cluster import health_routes
 from boostyard_app.cluster import routes as cluster_routes
+from boostyard_app.cluster.readiness import Readiness
 from boostyard_app.datasets import routes as dataset_routes
 from boostyard_app.jobs import output_routes
 from boostyard_app.jobs import routes as job_routes
+from boostyard_app.jobs.long_poll import LongPolls
+from boostyard_app.predictions import routes as prediction_routes
 from boostyard_app.server import dashboard
+from boostyard_app.tuning import routes as tuning_routes
 from boostyard_app.web import problems
 from boostyard_app.web.dependencies import Service
 from boostyard_app.web.request_checks import refuse_stray_parameters
@@ -21,6 +25,8 @@ from boostyard_app.web.request_checks import refuse_stray_parameters
 ROUTE_MODULES = (
     job_routes,
     output_routes,
+    tuning_routes,
+    prediction_routes,
     dataset_routes,
     access_routes,
     cluster_routes,
@@ -38,7 +44,7 @@ class _App(FastAPI):
         return document
 
 
-def create_app(service: Service) -> FastAPI:
+def create_app(service: Service, long_polls: LongPolls, readiness: Readiness) -> FastAPI:
     app = _App(
         title="Boostyard",
         summary="Train XGBoost models across machines.",
@@ -50,6 +56,8 @@ def create_app(service: Service) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service = service
+    app.state.long_polls = long_polls
+    app.state.readiness = readiness
     problems.install(app)
     for module in ROUTE_MODULES:
         app.include_router(module.router)

@@ -26,10 +26,11 @@ class Replica(uvicorn.Server):
     def __init__(self, settings: Settings, db: Database, *, on_loopback: bool) -> None:
         storage = Storage(settings.storage_url)
         readiness = Readiness(db, settings.broker_url, storage)
-        self._service = Service(settings, db, storage, LongPolls(db), readiness, on_loopback)
+        self._service = Service(settings, db, storage, on_loopback)
+        self._long_polls = LongPolls(db)
         self._control = ControlLoops(settings, db, storage)
         config = uvicorn.Config(
-            Traced(create_app(self._service)),
+            Traced(create_app(self._service, self._long_polls, readiness)),
             ws="none",
             log_config=None,
             access_log=False,
@@ -45,14 +46,14 @@ class Replica(uvicorn.Server):
         def on_signal(topic: str) -> None:
             self._control.on_signal(topic)
             with suppress(RuntimeError):  # The loop has closed.
-                event_loop.call_soon_threadsafe(self._service.long_polls.on_signal, topic)
+                event_loop.call_soon_threadsafe(self._long_polls.on_signal, topic)
 
         notifications.listen(self._service.db, on_signal)
         self._control.start()
-        self._rechecks = asyncio.create_task(self._service.long_polls.make_up_for_lost_signals())
+        self._rechecks = asyncio.create_task(self._long_polls.make_up_for_lost_signals())
         await super().startup(sockets)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._service.long_polls.close()
+        self._long_polls.close()
         await super().shutdown(sockets)
         self._control.stop()

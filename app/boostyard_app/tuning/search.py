@@ -11,7 +11,8 @@ from optuna import distributions, pruners, samplers
 from optuna.trial import TrialState
 
 from boostyard.specs import DimensionSpec, TuneSpec
-from boostyard_app.tuning.trials import ASHA_FACTOR, TrialRecord, first_rung
+from boostyard_app.common.records import TrialRecord
+from boostyard_app.tuning.trials import ASHA_FACTOR, first_rung
 
 STATES = {
     "running": TrialState.RUNNING,

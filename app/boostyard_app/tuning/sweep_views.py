@@ -13,14 +13,14 @@ from sqlalchemy.orm import Session
 from boostyard import views
 from boostyard.specs import TuneSpec
 from boostyard.views import Scores
+from boostyard_app.common.records import UNFINISHED, TrialRecord
 from boostyard_app.db.database import Database, now
 from boostyard_app.db.paging import Window, page
 from boostyard_app.db.tables import Job, RoundScores, Sweep, Trial
-from boostyard_app.execution.lifecycle import UNFINISHED
 from boostyard_app.jobs import job_outputs
 from boostyard_app.scheduling import scheduler
 from boostyard_app.tuning import sweeps
-from boostyard_app.tuning.trials import TrialRecord, rungs_of
+from boostyard_app.tuning.trials import rungs_of
 
 
 def list_trials(db: Database, job_id: str, window: Window) -> views.Page[views.Trial]:

@@ -18,7 +18,8 @@ from boostyard.specs import TrainSpec, TuneSpec
 from boostyard.spelling import counted
 from boostyard.views import JobState, Notice
 from boostyard_app.common.messages import Goal
-from boostyard_app.tuning.trials import TrialRecord, rungs_of
+from boostyard_app.common.records import TrialRecord
+from boostyard_app.tuning.trials import rungs_of
 
 MOST_LAUNCHES = 64
 """In one step, so that its transaction stays short."""

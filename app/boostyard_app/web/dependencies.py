@@ -5,12 +5,9 @@ from typing import Annotated
 
 from fastapi import Depends, Header, Path, Query, Request
 
-from boostyard_app.access.callers import Caller
-from boostyard_app.cluster.readiness import Readiness
 from boostyard_app.common.settings import Settings
 from boostyard_app.db.database import Database
 from boostyard_app.db.paging import Window
-from boostyard_app.jobs.long_poll import LongPolls
 from boostyard_app.storage.objects import Storage
 
 NO_NUL = r"^[^\x00]*$"  # PostgreSQL refuses NUL in text.
@@ -21,19 +18,12 @@ class Service:
     settings: Settings
     db: Database
     storage: Storage
-    long_polls: LongPolls
-    readiness: Readiness
     on_loopback: bool
 
 
 async def _service(request: Request) -> Service:
     service: Service = request.app.state.service
     return service
-
-
-async def _caller(request: Request) -> Caller:
-    caller: Caller = request.state.caller
-    return caller
 
 
 async def _window(
@@ -46,7 +36,6 @@ async def _window(
 
 
 ServiceDep = Annotated[Service, Depends(_service)]
-CallerDep = Annotated[Caller, Depends(_caller)]
 WindowDep = Annotated[Window, Depends(_window)]
 PathText = Annotated[str, Path(pattern=NO_NUL)]
 IdempotencyKey = Annotated[

@@ -8,9 +8,10 @@ import pytest
 
 from boostyard import JobState, TuneSpec
 from boostyard_app.common.messages import Goal
+from boostyard_app.common.records import TrialRecord
 from boostyard_app.tuning import sweeps
 from boostyard_app.tuning.search import OptunaSearch
-from boostyard_app.tuning.trials import TrialRecord, rungs_of
+from boostyard_app.tuning.trials import rungs_of
 
 TRAIN = {"data": {"train": "dataset://d", "label": "y", "evals": {"e": "dataset://e"}}}
 SPACE = {"eta": {"loguniform": [1e-4, 1]}, "max_depth": {"int": [1, 9]}}

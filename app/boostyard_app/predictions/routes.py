@@ -1,0 +1,38 @@
+"""The route that downloads a predict job's output."""
+
+from typing import Literal
+
+from fastapi import APIRouter
+from fastapi.responses import StreamingResponse
+
+from boostyard_app.access.guard import GuardedRoute
+from boostyard_app.predictions import download, output_parts
+from boostyard_app.web.dependencies import PathText, ServiceDep
+from boostyard_app.web.problems import documented
+
+router = APIRouter(
+    prefix="/v1/jobs/{job_id}",
+    tags=["outputs"],
+    responses=documented(404),
+    route_class=GuardedRoute,
+)
+
+
+@router.get(
+    "/predictions",
+    response_class=StreamingResponse,
+    responses={
+        200: {"content": {kind: {} for kind in download.MEDIA_TYPES.values()}},
+        **documented(409),
+    },
+)
+def download_predictions(
+    job_id: PathText, service: ServiceDep, format: Literal["parquet", "csv"] = "parquet"
+) -> StreamingResponse:
+    """A predict job's output as one file, in input order. The CSV is safe in a spreadsheet."""
+    parts = output_parts.output_of(service.db, job_id)
+    return StreamingResponse(
+        download.joined(service.storage, parts, format),
+        headers={"Content-Disposition": f'attachment; filename="{job_id}.{format}"'},
+        media_type=download.MEDIA_TYPES[format],
+    )
