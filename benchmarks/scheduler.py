@@ -20,8 +20,8 @@ from boostyard_app.db import schema
 from boostyard_app.db.database import Database, now
 from boostyard_app.db.tables import DEFAULT_PROJECT, Job, Rank
 from boostyard_app.execution import attempts, transitions
+from boostyard_app.kinds.train import TrainKind
 from boostyard_app.scheduling import scheduler
-from boostyard_app.scheduling.sizing import demand_of
 from boostyard_app.storage import folders
 from tests.support.servers import Postgres
 
@@ -51,7 +51,7 @@ def queue_jobs(db, count):
                 spec=SPEC.model_dump(mode="json"),
                 created_at=at,
                 inputs=Inputs(data_roots=[], uploads={}),
-                demand=demand_of(SPEC, size),
+                demand=TrainKind().demand(SPEC, size),
             )
             transitions.move(session, job, JobState.QUEUED, SIMULATED, at)
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from boostyard.errors import BoostyardError
-from boostyard.views import FieldError
+from boostyard.views import FieldError, JobState
 
 
 class Refusal(BoostyardError):
@@ -57,3 +57,8 @@ class Unavailable(Refusal):
 
 def no_such_job(job_id: str) -> NotFound:
     return NotFound("job_not_found", f"There is no job {job_id!r}.")
+
+
+def no_model_yet(state: JobState) -> Conflict:
+    message = f"The job is {state}, and has no model to keep yet. Cancel it instead."
+    return Conflict("job_not_started", message)

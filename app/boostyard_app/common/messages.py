@@ -98,6 +98,8 @@ class Assignment(BaseModel):
     attempt: int
     rank: int
     ranks: int
+    needs_tracker: bool
+    """Whether the ranks form a rabit group. If so, rank 0's worker starts their tracker."""
     cpus: int
     gpu: str | None
     """Its UUID."""

@@ -11,6 +11,7 @@ from boostyard_app.common.messages import Phase
 from boostyard_app.db import notifications
 from boostyard_app.db.tables import Attempt, Job, Rank, RoundScores
 from boostyard_app.execution import retry, transitions
+from boostyard_app.kinds.handlers import handler_for
 
 _ATTEMPTS = (
     select(Attempt)
@@ -110,7 +111,7 @@ def abandon(
 
 def ask_to_give_way(session: Session, attempt: Attempt, cause: Notice, at: datetime) -> None:
     """Have an attempt checkpoint after its round, and end. One with no round to lose ends now."""
-    if attempt.training_since is None or attempt.job.kind == "predict":
+    if attempt.training_since is None or not handler_for(attempt.job.kind).has_checkpoints:
         abandon(session, attempt, cause, at)
     elif attempt.give_way is None:
         attempt.give_way = cause

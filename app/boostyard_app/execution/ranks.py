@@ -7,10 +7,11 @@ from sqlalchemy import select
 
 from boostyard.specs import ANY_SPEC
 from boostyard.views import Notice
-from boostyard_app.common.messages import Assignment, Orders, SavedCheckpoint
+from boostyard_app.common.messages import Assignment, Orders, Phase, SavedCheckpoint
 from boostyard_app.db.database import Database, now
 from boostyard_app.db.tables import Attempt, Checkpoint, Job, Rank
 from boostyard_app.execution import attempts
+from boostyard_app.kinds.handlers import handler_for
 from boostyard_app.predictions import output_parts
 from boostyard_app.storage import folders
 
@@ -46,6 +47,7 @@ def claim(db: Database, incarnation: str, rank_id: int) -> Assignment | None:
             attempt=attempt.number,
             rank=rank.number,
             ranks=len(attempt.ranks),
+            needs_tracker=attempt.phase is Phase.RUN and handler_for(job.kind).needs_tracker,
             cpus=rank.cpus,
             gpu=rank.gpu,
             external_memory=bool(job.resources and job.resources.external_memory),
@@ -89,9 +91,7 @@ def orders(db: Database, rank_ids: Collection[int]) -> dict[int, Orders | None]:
                 tracker=row.tracker,
                 stop=row.stop_requested,
                 give_way=row.give_way is not None,
-                all_parts_done=row.kind == "predict"
-                and row.demand is not None
-                and row.done == row.demand.rows,
+                all_parts_done=handler_for(row.kind).all_parts_done(row),
             )
             for row in rows
         }

@@ -7,7 +7,6 @@ apply twice (a log line is then repeated).
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import PurePosixPath
-from typing import Any
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -17,10 +16,10 @@ from boostyard.views import JobState, Notice
 from boostyard_app.common import messages
 from boostyard_app.db import notifications
 from boostyard_app.db.database import Database, now
-from boostyard_app.db.tables import Checkpoint, LogLine, Rank, RoundScores, Sweep
+from boostyard_app.db.tables import Checkpoint, LogLine, Rank, RoundScores
 from boostyard_app.execution import attempts, transitions
+from boostyard_app.kinds.handlers import handler_for
 from boostyard_app.predictions import output_parts
-from boostyard_app.scheduling.sizing import demand_of
 from boostyard_app.storage import garbage
 
 
@@ -48,6 +47,7 @@ class _Recorder:
         self.rank = rank
         self.attempt = rank.attempt
         self.job = rank.attempt.job
+        self.handler = handler_for(self.job.kind)
         self.at = at
 
     def apply(self, report: messages.Report) -> None:
@@ -150,26 +150,17 @@ class _Recorder:
     def _prepared(self, report: messages.Prepared) -> None:
         size = report.size
         self.job.plan = report.plan
-        self.job.demand = demand_of(ANY_SPEC.validate_python(self.job.spec), size)
-        if report.goal:
-            self.session.add(Sweep(job_id=self.job.id, goal=report.goal))
+        self.job.demand = self.handler.demand(ANY_SPEC.validate_python(self.job.spec), size)
+        self.handler.on_prepared(self.session, self.job, report)
         attempts.close(self.session, self.attempt, "succeeded", self.at)
         message = f"Found {size.train_rows:,} rows and {size.features:,} features."
         why = Notice(code="prepared", message=message)
         transitions.move(self.session, self.job, JobState.QUEUED, why, self.at)
 
     def _finished(self, report: messages.Finished) -> None:
-        result: dict[str, Any] = report.result
-        if self.job.pruned and result["stop_reason"] == "stopped":
-            result = result | {"stop_reason": "pruned"}
-        self.job.booster, self.job.result = report.booster, result
+        self.job.booster = report.booster
+        why = self.handler.on_finished(self.session, self.job, report.result)
         attempts.close(self.session, self.attempt, "succeeded", self.at)
-        if self.job.kind == "predict":
-            self.job.warnings = [*self.job.warnings, *output_parts.warnings(self.session, self.job)]
-            why = Notice(code="completed", message=f"It scored {result['rows']:,} rows.")
-        else:
-            message = f"The model has {result['rounds']} rounds."
-            why = Notice(code=result["stop_reason"], message=message)
         transitions.move(
             self.session, self.job, JobState.SUCCEEDED, why, self.at, self.attempt.number
         )

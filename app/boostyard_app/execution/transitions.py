@@ -13,6 +13,7 @@ from boostyard_app.db import notifications
 from boostyard_app.db.database import acting_key, after_commit
 from boostyard_app.db.tables import Event, Job
 from boostyard_app.execution.lifecycle import check_move
+from boostyard_app.kinds.handlers import handler_for
 
 _LOCKED_JOB = (
     select(Job)
@@ -58,7 +59,7 @@ def move(
         notifications.send(session, notifications.job_ended(job.id))
     else:
         start_waiting(session, job, at)
-    if job.parent_id or job.kind == "tune":
+    if job.parent_id or not handler_for(job.kind).runs_ranks:
         notifications.send(session, notifications.TUNE)
     if source is None:
         session.add(job)

@@ -10,9 +10,7 @@ from boostyard_app.common.errors import Invalid
 from boostyard_app.common.messages import Inputs, Upload
 from boostyard_app.common.settings import Settings
 from boostyard_app.db.tables import Dataset, Project
-
-ROWS_FIELDS = {"train": "data.train", "predict": "data.input", "tune": "train.data.train"}
-MODEL_FIELDS = {"train": "init_model", "predict": "model", "tune": "train.init_model"}
+from boostyard_app.kinds.handlers import handler_for
 
 _DATASET = select(Dataset.name, Dataset.content).where(
     Dataset.id == bindparam("id"), Dataset.project == bindparam("project")
@@ -56,11 +54,12 @@ def _upload(session: Session, project: Project, uri: str, lock: bool) -> Upload:
 
 
 def _uris_by_field(spec: AnySpec) -> dict[str, list[str]]:
-    main = ROWS_FIELDS[spec.kind]
+    handler = handler_for(spec.kind)
+    main = handler.data_field
     fields = {
         main if name == TRAIN_SET else f"{main.rpartition('.')[0]}.evals.{name}": uris
         for name, uris in spec.data_spec.uris().items()
     }
     if spec.model_reference and "://" in spec.model_reference:
-        fields[MODEL_FIELDS[spec.kind]] = [spec.model_reference]
+        fields[handler.model_field] = [spec.model_reference]
     return fields

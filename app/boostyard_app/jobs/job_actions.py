@@ -1,9 +1,8 @@
 """What can be done to a job that exists: cancel, stop or prune it."""
 
-from collections.abc import Sequence
 from datetime import datetime
 
-from sqlalchemy import exists, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from boostyard.views import JobState, Notice
@@ -11,8 +10,9 @@ from boostyard_app.common.errors import Conflict
 from boostyard_app.common.records import UNFINISHED
 from boostyard_app.db import notifications
 from boostyard_app.db.database import Database, lock_cluster, now
-from boostyard_app.db.tables import Checkpoint, Job, Sweep, Trial
+from boostyard_app.db.tables import Job
 from boostyard_app.execution import attempts, transitions
+from boostyard_app.kinds.handlers import handler_for
 
 CANCELLED = Notice(code="cancelled", message="A client cancelled the job.")
 SWEEP_OVER = Notice(code="cancelled", message="Its sweep has ended.")
@@ -37,19 +37,16 @@ def end(session: Session, job: Job, state: JobState, why: Notice, at: datetime) 
     if attempt := attempts.open_attempt(session, job):
         attempts.close(session, attempt, "cancelled", at)
         number = attempts.public_number(attempt)
-    if job.kind == "tune":
-        _end_trials(session, job, at)
+    _cancel_children(session, job, at)
+    handler_for(job.kind).on_aborted(session, job)
     transitions.move(session, job, state, why, at, number)
     notifications.send(session, notifications.SCHEDULE)  # Room may have been held for it.
 
 
-def _end_trials(session: Session, job: Job, at: datetime) -> None:
+def _cancel_children(session: Session, job: Job, at: datetime) -> None:
     unfinished = select(Job.id).where(Job.parent_id == job.id, Job.state.in_(UNFINISHED))
     for child_id in session.scalars(unfinished).all():
         end(session, transitions.lock_job(session, child_id), JobState.CANCELLED, SWEEP_OVER, at)
-    for trial in _trials(session, job):
-        if trial.record.state == "running":
-            trial.record = trial.record.model_copy(update={"state": "cancelled"})
 
 
 def stop(db: Database, job_id: str, key_id: str | None = None) -> None:
@@ -59,15 +56,10 @@ def stop(db: Database, job_id: str, key_id: str | None = None) -> None:
             return
         if job.state.is_final:
             raise _already_ended(job)
-        if job.kind == "predict":
-            raise Conflict("job_not_stoppable", "Predicting cannot stop early. Cancel the job.")
-        if not _has_model_to_keep(session, job):
-            message = f"The job is {job.state}, and has no model to keep yet. Cancel it instead."
-            raise Conflict("job_not_started", message)
+        handler = handler_for(job.kind)
+        handler.check_can_stop(session, job)
         _ask_to_stop(session, job, STOP_REQUESTED, now(session))
-        if sweep := session.get(Sweep, job.id):
-            sweep.revision += 1
-            notifications.send(session, notifications.TUNE)
+        handler.on_stop_requested(session, job)
 
 
 def prune(session: Session, job: Job, at: datetime) -> None:
@@ -78,23 +70,12 @@ def prune(session: Session, job: Job, at: datetime) -> None:
         end(session, job, JobState.CANCELLED, PRUNED, at)
 
 
-def _has_model_to_keep(session: Session, job: Job) -> bool:
-    if job.kind == "tune":
-        return any(trial.record.state == "succeeded" for trial in _trials(session, job))
-    has_checkpoint = session.scalar(select(exists().where(Checkpoint.job_id == job.id)))
-    return job.state is JobState.RUNNING or bool(has_checkpoint)
-
-
 def _ask_to_stop(session: Session, job: Job, why: Notice, at: datetime) -> None:
     job.stop_requested = True
     transitions.note(session, job, why, at)
     if attempt := attempts.open_attempt(session, job):
         attempts.tell_workers(session, attempt)
     notifications.send(session, notifications.SCHEDULE)
-
-
-def _trials(session: Session, job: Job) -> Sequence[Trial]:
-    return session.scalars(select(Trial).where(Trial.job_id == job.id)).all()
 
 
 def _already_ended(job: Job) -> Conflict:

@@ -15,6 +15,7 @@ from boostyard_app.common.records import UNFINISHED
 from boostyard_app.db.database import AnyRow, Database
 from boostyard_app.db.paging import Window, cut, within
 from boostyard_app.db.tables import Attempt, Job, JobLabel, Rank, Sweep
+from boostyard_app.kinds.handlers import handler_for
 
 _SHOWN_AS_STORED = (
     Job.id,
@@ -66,11 +67,6 @@ _RANKS = (
     .where(Attempt.job_id.in_(bindparam("job_ids")), Attempt.phase == Phase.RUN)
     .order_by(Attempt.number, Rank.number)
 )
-_RESULTS: dict[str, type[views.View]] = {
-    "train": views.TrainResult,
-    "predict": views.PredictResult,
-    "tune": views.TuneResult,
-}
 
 AttemptRows = list[AnyRow]
 """One for each rank. All have the attempt's own columns."""
@@ -131,7 +127,8 @@ def _views(session: Session, jobs: Sequence[AnyRow]) -> list[views.Job]:
 
 
 def _view(session: Session, job: AnyRow, attempts: list[AttemptRows]) -> views.Job:
-    total, unit = _extent(job)
+    handler = handler_for(job.kind)
+    total, unit = handler.progress_total(job)
     eta = _eta(attempts[-1][0], job.done, total) if attempts else None
     fields = {column.key: value for column, value in zip(_SHOWN_AS_STORED, job, strict=False)}
     fields |= {
@@ -142,7 +139,7 @@ def _view(session: Session, job: AnyRow, attempts: list[AttemptRows]) -> views.J
         "progress": {"done": job.done, "total": total, "unit": unit, "eta_seconds": eta},
         "usage": _usage(session, job, attempts),
         "attempts": [_attempt(ranks) for ranks in attempts],
-        "result": job.result and _RESULTS[job.kind].model_validate_json(job.result),
+        "result": job.result and handler.result_type.model_validate_json(job.result),
     }
     if job.goal:
         direction = "maximize" if job.goal.maximize else "minimize"
@@ -162,14 +159,6 @@ def _usage(session: Session, job: AnyRow, attempts: list[AttemptRows]) -> dict[s
             cpu_seconds += seconds * rank.cpus
             gpu_seconds += seconds * (rank.gpu is not None)
     return {"cpu_seconds": round(cpu_seconds, 3), "gpu_seconds": round(gpu_seconds, 3)}
-
-
-def _extent(job: AnyRow) -> tuple[int, str]:
-    if job.kind == "predict":
-        return job.demand.rows if job.demand else 0, "rows"
-    if job.kind == "tune":
-        return job.spec["trials"], "trials"
-    return job.spec["num_boost_round"], "rounds"
 
 
 def _eta(attempt: AnyRow, done: int, total: int) -> float | None:

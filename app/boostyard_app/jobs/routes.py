@@ -1,11 +1,11 @@
 """Routes that make, find and steer jobs."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from fastapi import APIRouter, Body, Query, Request, Response
 from pydantic import StringConstraints
 
-from boostyard.specs import AnySpec
+from boostyard.specs import AnySpec, KindName
 from boostyard.views import Job, JobState, Page
 from boostyard_app.access.guard import CallerDep, GuardedRoute
 from boostyard_app.jobs import deletion, examples, job_actions, job_views
@@ -43,7 +43,7 @@ def list_jobs(
     caller: CallerDep,
     window: WindowDep,
     state: Annotated[list[JobState] | None, Query(description="Any of these.")] = None,
-    kind: Literal["train", "predict", "tune"] | None = None,
+    kind: KindName | None = None,
     parent_id: Annotated[str | None, Query(pattern=NO_NUL)] = None,
     top_level: Annotated[bool, Query(description="Leave out the jobs of sweeps.")] = False,
     label: Annotated[

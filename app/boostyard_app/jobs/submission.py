@@ -24,6 +24,7 @@ from boostyard_app.db.database import Database
 from boostyard_app.db.tables import Checkpoint, Job, JobDataset, JobLabel, RoundScores
 from boostyard_app.execution import transitions
 from boostyard_app.jobs import inputs, job_outputs, job_views
+from boostyard_app.kinds.handlers import handler_for
 from boostyard_app.storage import folders
 from boostyard_app.storage.objects import DamagedObject, Storage
 
@@ -113,7 +114,7 @@ class Submission:
             projects.check_owns_job(self.db, reference[1], self.caller.project)
             stored = job_outputs.model(self.db, reference[1], "ubj", int(reference[2] or 0) or None)
         except (NotFound, Conflict) as refusal:
-            field = inputs.MODEL_FIELDS[spec.kind]
+            field = handler_for(spec.kind).model_field
             raise Invalid.field(refusal.code, field, refusal.message) from None
         copy = self.storage.write(f"{folder}/given-model.ubj", self.storage.stream(stored))
         if copy.sha256 != stored.sha256:
@@ -208,7 +209,7 @@ def _checkpoints_to_resume(session: Session, job_id: str) -> Sequence[Checkpoint
     if found is None:
         raise no_such_job(job_id)
     kind, state = found
-    if kind != "train":
+    if not handler_for(kind).has_checkpoints:
         message = f"Only a train job can be resumed. Submit this {kind} job again."
         raise Conflict("job_not_resumable", message)
     if state not in (JobState.FAILED, JobState.CANCELLED):

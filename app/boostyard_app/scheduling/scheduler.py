@@ -20,6 +20,7 @@ from boostyard_app.common.records import Demand
 from boostyard_app.db.database import AnyRow, Database, after_commit, lock_cluster, now
 from boostyard_app.db.tables import Attempt, Checkpoint, Job, Project, Rank, Worker, WorkerState
 from boostyard_app.execution import attempts, transitions
+from boostyard_app.kinds.handlers import handler_for
 from boostyard_app.scheduling import placement, sizing, waiting_jobs
 from boostyard_app.scheduling.capacity import ENDLESS, Node, Room
 from boostyard_app.scheduling.fair_share import FairShare
@@ -184,7 +185,7 @@ class _Pass:
 
     def _start(self, job: Job, start: Start) -> None:
         attempt = self._open(job, Phase.RUN, start)
-        if job.kind == "train" and job.done != attempt.start_round:
+        if handler_for(job.kind).has_checkpoints and job.done != attempt.start_round:
             attempts.rewind(self._session, job, attempt.start_round)
         if start.rank_room.cpus:  # A delivery reserves nothing, and says nothing of the job's size.
             job.xgboost_version = self._workers[start.workers[0]].xgboost_version

@@ -4,48 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from boostyard import params as xgboost_params
-from boostyard.specs import AnySpec
-from boostyard_app.common.messages import DataSize
 from boostyard_app.common.records import Demand
-from boostyard_app.kinds.footprint import footprint_of, footprint_of_predicting, gpu_bytes_per_rank
+from boostyard_app.kinds.footprint import gpu_bytes_per_rank
 from boostyard_app.scheduling.capacity import NO_QUOTA, Node, Room, Shape, pack
 
 CELLS_PER_CPU = 200_000
 ROWS_PER_RANK = 1_000_000
 """Below this many rows each, talking between ranks costs more than another rank saves."""
-
-
-def demand_of(spec: AnySpec, size: DataSize) -> Demand:
-    if spec.kind == "tune":
-        return demand_of(spec.trial({}), size)
-    resources, on_gpu = spec.resources, spec.resources.gpus_per_rank > 0
-    ranks = None if resources.ranks == "auto" else resources.ranks
-    external_memory = None if resources.external_memory == "auto" else resources.external_memory
-    if spec.kind == "predict":
-        in_memory = on_disk = footprint_of_predicting(size, on_gpu=on_gpu)
-        external_memory = False
-    else:
-        in_memory, on_disk = (
-            footprint_of(size, is_binned=spec.shares_bins(), on_gpu=on_gpu, external_memory=each)
-            for each in (False, True)
-        )
-        if spec.single_rank_cause():
-            ranks = 1
-        if not xgboost_params.can_page(xgboost_params.canonical(spec.params)):
-            external_memory = False
-    return Demand(
-        ranks=ranks,
-        min_ranks=resources.min_ranks,
-        cpus=None if resources.cpus_per_rank == "auto" else resources.cpus_per_rank,
-        gpus=resources.gpus_per_rank,
-        memory=resources.memory_per_rank,
-        external_memory=external_memory,
-        in_memory=in_memory,
-        on_disk=on_disk,
-        rows=size.train_rows,
-        row_cells=size.row_cells,
-    )
 
 
 def shape_for(

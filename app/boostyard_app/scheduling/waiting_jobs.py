@@ -14,6 +14,7 @@ from boostyard.views import JobState, Notice, Resources
 from boostyard_app.common.records import Demand
 from boostyard_app.db.database import AnyRow
 from boostyard_app.db.tables import Attempt, Checkpoint, Job
+from boostyard_app.kinds.handlers import HANDLERS
 from boostyard_app.scheduling import sizing
 from boostyard_app.scheduling.capacity import Node, Room, Shape
 from boostyard_app.scheduling.free_resources import Vacancy
@@ -24,6 +25,7 @@ DELIVERY = Shape(ranks=1, min_ranks=1, cpus=0, gpus=0, own_memory=0)
 
 MOST_IDS_IN_A_STATEMENT = 10_000
 
+_KINDS_WITHOUT_RANKS = [kind for kind, handler in HANDLERS.items() if not handler.runs_ranks]
 _HAS_ATTEMPT = exists().where(Attempt.job_id == Job.id, Attempt.ended_at.is_(None))
 _UNPREPARED = Job.state == JobState.PREPARING, ~_HAS_ATTEMPT
 # JSON comes as text, so that each distinct value is parsed only once.
@@ -39,7 +41,7 @@ _QUEUED = select(
     cast(Job.demand, Text).label("demand"),
     cast(Job.resources, Text).label("resources"),
     (Job.stop_requested & exists().where(Checkpoint.job_id == Job.id)).label("only_delivers"),
-).where(Job.state == JobState.QUEUED, Job.kind != "tune")
+).where(Job.state == JobState.QUEUED, Job.kind.not_in(_KINDS_WITHOUT_RANKS))
 
 
 def queued(session: Session) -> Sequence[AnyRow]:

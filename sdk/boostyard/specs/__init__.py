@@ -1,6 +1,6 @@
 """What a client may ask for. The service checks requests with these same models."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Discriminator, Tag, TypeAdapter
 
@@ -35,6 +35,7 @@ __all__ = [
     "EarlyStoppingSpec",
     "FoldSpec",
     "KeySpec",
+    "KindName",
     "PluginsSpec",
     "PredictDataSpec",
     "PredictSpec",
@@ -45,7 +46,8 @@ __all__ = [
     "TuneSpec",
 ]
 
-KINDS = ("train", "predict", "tune")
+KindName = Literal["train", "predict", "tune"]
+KINDS: tuple[KindName, ...] = get_args(KindName)
 
 
 def _kind_of(spec: Any) -> str:

@@ -2,8 +2,9 @@ import pytest
 
 from boostyard import TrainSpec
 from boostyard_app.common.messages import DataSize
+from boostyard_app.kinds.train import TrainKind
 from boostyard_app.scheduling.capacity import Node, Room
-from boostyard_app.scheduling.sizing import demand_of, shape_for
+from boostyard_app.scheduling.sizing import shape_for
 
 GIB = 2**30
 
@@ -38,7 +39,7 @@ def workers(count, cpus=16, memory_gib=64, gpus=0):
 )
 def test_auto_picks_few_fat_ranks_that_hold_the_data(rows, nodes, spec, ranks_cpus_external):
     size = DataSize(train_rows=rows, eval_rows=0, features=28, row_cells=28, outputs=1)
-    demand = demand_of(TrainSpec(data={"train": "file:///a", "label": "y"}, **spec), size)
+    demand = TrainKind().demand(TrainSpec(data={"train": "file:///a", "label": "y"}, **spec), size)
     shape = shape_for(demand, nodes)
     assert (shape.ranks, shape.cpus, shape.external_memory) == ranks_cpus_external
 
@@ -47,7 +48,7 @@ def test_wide_rows_reserve_more_on_every_rank_than_as_many_cells_in_long_ones():
     def reserved(rows, width):
         widths = dict.fromkeys(["features", "row_cells", "file_columns"], width)
         size = DataSize(train_rows=rows, part_rows=rows, eval_rows=0, outputs=1, **widths)
-        demand = demand_of(TrainSpec(data={"train": "file:///a", "label": "y"}), size)
+        demand = TrainKind().demand(TrainSpec(data={"train": "file:///a", "label": "y"}), size)
         return demand.in_memory.per_rank(ranks=32)
 
     assert reserved(200_000, 1000) > reserved(2_000_000, 100) + 2 * GIB

@@ -12,7 +12,7 @@ from boostyard_workers.ipc import failures
 from boostyard_workers.ipc.child_config import Errand, Probe
 from boostyard_workers.ipc.worker_channel import Link
 
-Role = Literal["probe", "predict", "prepare", "tracker", "train"]
+Role = Literal["probe", "prepare", "rank", "tracker"]
 
 
 def main(role: Role, errand_json: str, link_socket: socket.socket, output: socket.socket) -> None:
@@ -28,11 +28,10 @@ def main(role: Role, errand_json: str, link_socket: socket.socket, output: socke
         Path("/proc/self/oom_score_adj").write_text("800")
     # Or a rank that its peer wakes takes that peer's core, and each round is a tenth longer.
     # Other children have no peers, and on a busy machine would wait a turn for every S3 answer.
-    if role == "train":
+    if role == "rank" and isinstance(errand, Errand) and errand.assignment.needs_tracker:
         with suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    folder = "kinds" if role in ("predict", "train") else "child"
-    run = importlib.import_module(f"boostyard_workers.{folder}.{role}").run
+    run = importlib.import_module(f"boostyard_workers.child.{role}").run
 
     if isinstance(errand, Probe):
         importlib.import_module("boostyard_workers.child.prepare")  # Fails if DuckDB is absent.

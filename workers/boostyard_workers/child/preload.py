@@ -19,9 +19,8 @@ with suppress(ImportError):
 import boostyard_workers.child.entry  # noqa: E402
 import boostyard_workers.child.prepare  # noqa: E402
 import boostyard_workers.child.probe  # noqa: E402
-import boostyard_workers.child.tracker  # noqa: E402
-import boostyard_workers.kinds.predict  # noqa: E402
-import boostyard_workers.kinds.train  # noqa: E402, F401
+import boostyard_workers.child.rank  # noqa: E402
+import boostyard_workers.child.tracker  # noqa: E402, F401
 
 # A collection in a child would otherwise touch, and so copy, every page of these modules.
 gc.freeze()

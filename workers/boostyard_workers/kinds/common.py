@@ -1,24 +1,23 @@
-"""What children of every kind share."""
+"""Helpers that the runners of several job kinds share."""
 
 from importlib.metadata import version
 
 import xgboost
 
 from boostyard.errors import BoostyardError
-from boostyard_workers.data.sources.cache import Cache
-from boostyard_workers.data.sources.source_files import Sources
+from boostyard_app.common.messages import Assignment, DataSize, Goal, StoredObject
+from boostyard_workers.data.plan import StoredPlan
+from boostyard_workers.data.planning.planner import Workplace
+from boostyard_workers.data.sources.source_files import Sources, reading
 from boostyard_workers.data.sources.store import Store
+from boostyard_workers.engine.models import input_models
+from boostyard_workers.engine.models.input_models import GivenModel
 from boostyard_workers.ipc.child_config import Errand
 
+Preparation = tuple[StoredPlan, DataSize, Goal | None]
+"""What preparing gives: the plan, the data's size, and for a sweep the metric to optimise."""
+
 VERSIONS = {"boostyard": version("boostyard"), "xgboost": xgboost.__version__}
-
-
-def store_for(errand: Errand) -> Store:
-    """Only a sweep reads a file often enough to be worth fetching whole."""
-    assignment = errand.assignment
-    is_of_sweep = assignment.spec.kind == "tune" or assignment.inputs.sweep_plan is not None
-    cache = Cache(errand.cache_folder, errand.cache_bytes) if is_of_sweep else None
-    return Store(errand.storage_url, errand.outage_seconds, cache)
 
 
 def sources_for(errand: Errand, store: Store) -> Sources:
@@ -32,3 +31,27 @@ def require_gpu(device: str, errand: Errand) -> None:
             f"XGBoost could not use the GPU of {errand.title}, and would have run on {device}. "
             "Check that worker's driver, and that it has the [server] extra.",
         )
+
+
+def load_input_model(
+    assignment: Assignment, at: Workplace
+) -> tuple[GivenModel | None, StoredObject | None]:
+    reference, store = assignment.spec.model_reference, at.sources.store
+    if reference is None:
+        return None, None
+    if copy := assignment.inputs.model:
+        return input_models.read(store.get(copy), reference), copy
+    file, *others = at.sources.list_files([reference])
+    if others:
+        raise BoostyardError("bad_model", f"{reference} is several files. Name the model's own.")
+    with reading(file.name), at.sources.open(file) as stream:
+        content = store.patiently(lambda: stream.read_at(file.bytes, 0))
+    model = input_models.read_foreign(content, file.name)
+    rounds = model.booster.num_boosted_rounds()
+    if model.best_round and model.best_round < rounds:
+        at.warn(
+            "past_best_round",
+            f"{file.name} was best at round {model.best_round}, but all its {rounds} rounds are "
+            f"used, as by Booster.predict. To stop there, save booster[:{model.best_round}].",
+        )
+    return model, store.put(f"{at.prefix}/given-model", content)

@@ -18,6 +18,7 @@ from boostyard_app.common import messages
 from boostyard_workers.data.plan import load_plan
 from boostyard_workers.data.planning import pieces
 from boostyard_workers.data.schema.encoding import Encoder
+from boostyard_workers.data.sources.store import Store
 from boostyard_workers.engine.devices import device_of, try_gpu
 from boostyard_workers.engine.models import input_models, predicting
 from boostyard_workers.ipc.child_config import Errand
@@ -25,21 +26,21 @@ from boostyard_workers.ipc.worker_channel import Link
 from boostyard_workers.kinds import common
 
 
-def run(errand: Errand, link: Link) -> None:
+def run(errand: Errand, link: Link, store: Store) -> None:
     link.send(messages.Joined())
     pa.set_cpu_count(errand.threads)
     assert errand.assignment.spec.kind == "predict"
-    _Predicting(errand, errand.assignment.spec, link).run()
+    _Predicting(errand, errand.assignment.spec, link, store).run()
 
 
 class _Predicting:
-    def __init__(self, errand: Errand, spec: PredictSpec, link: Link) -> None:
+    def __init__(self, errand: Errand, spec: PredictSpec, link: Link, store: Store) -> None:
         self._started = time.monotonic()
         self._errand = errand
         self._assignment = assignment = errand.assignment
         self._spec = spec
         self._link = link
-        self._store = store = common.store_for(errand)
+        self._store = store
         self._sources = common.sources_for(errand, store)
         assert assignment.plan is not None
         self._plan = plan = load_plan(pieces.PredictPlan, store.get(assignment.plan))

@@ -9,7 +9,7 @@ from xgboost.core import XGBoostError
 from boostyard import params as xgboost_params
 from boostyard.errors import BoostyardError
 from boostyard.specs import TRAIN_SET, PredictSpec
-from boostyard_app.common.messages import DataSize, StoredObject
+from boostyard_app.common.messages import Assignment, DataSize
 from boostyard_workers.data.plan import Schema
 from boostyard_workers.data.planning import pieces, planner
 from boostyard_workers.data.planning.planner import Workplace
@@ -20,11 +20,13 @@ from boostyard_workers.engine.errors import xgboost_text
 from boostyard_workers.engine.models import predicting
 from boostyard_workers.engine.models.input_models import GivenModel
 from boostyard_workers.engine.training import dry_run
+from boostyard_workers.kinds import common
 
 
-def plan_predicting(
-    spec: PredictSpec, model: GivenModel, stored_model: StoredObject, at: Workplace
-) -> tuple[pieces.PredictPlan, DataSize]:
+def prepare(assignment: Assignment, at: Workplace) -> common.Preparation:
+    spec = assignment.spec
+    model, stored_model = common.load_input_model(assignment, at)
+    assert spec.kind == "predict" and model is not None and stored_model is not None
     data, keep, store = spec.data_spec, spec.data.keep, at.sources.store
     tables = planner.open_tables(data, at, model.known, keep)[TRAIN_SET]
     if is_libsvm(tables[0]):  # It always has labels, and `data.label` only asks for the metrics.
@@ -48,15 +50,16 @@ def plan_predicting(
         pieces=pieces.cut(tables, schema, copied, store, at.prefix),
     )
     rows = sum(table.rows for table in tables)
-    return plan, DataSize(
+    size = DataSize(
         train_rows=rows,
         eval_rows=rows if spec.data.label else 0,
         features=schema.width,
         row_cells=schema.width,
         outputs=len(model.output_names),
         file_columns=len(schema.features),
-        part_rows=max(size for table in tables for size in table.row_group_sizes),
+        part_rows=max(each for table in tables for each in table.row_group_sizes),
     )
+    return plan, size, None
 
 
 def _try_predicting(spec: PredictSpec, model: GivenModel, schema: Schema) -> None:

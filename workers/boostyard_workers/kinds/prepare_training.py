@@ -1,16 +1,16 @@
-"""Makes the plan of a train job, and the one that the jobs of a sweep share."""
+"""Prepares a train job: reads its data, checks its parameters, and makes its plan."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import xgboost
 
 from boostyard import params as xgboost_params
 from boostyard.errors import BoostyardError
-from boostyard.specs import TRAIN_SET, TrainSpec, TuneSpec
-from boostyard_app.common.messages import DataSize, Goal, StoredObject
+from boostyard.specs import TRAIN_SET, TrainSpec
+from boostyard_app.common.messages import Assignment, DataSize, StoredObject
 from boostyard_workers.data.errors import Warn
-from boostyard_workers.data.plan import DataPlan, Plan, Schema, SweepPlan
+from boostyard_workers.data.plan import DataPlan, Plan, Schema, SweepPlan, load_plan
 from boostyard_workers.data.planning import planner
 from boostyard_workers.data.planning.planner import Workplace
 from boostyard_workers.data.rows import Rows
@@ -21,6 +21,7 @@ from boostyard_workers.engine.models import input_models
 from boostyard_workers.engine.models.input_models import GivenModel
 from boostyard_workers.engine.plugins import Plugins
 from boostyard_workers.engine.training import dry_run
+from boostyard_workers.kinds import common
 
 FIRST_TO_READ_NON_ASCII = (3, 3)
 
@@ -33,6 +34,17 @@ class Material:
     sample: Rows
     model: GivenModel | None
     stored_model: StoredObject | None
+
+
+def prepare(assignment: Assignment, at: Workplace) -> common.Preparation:
+    spec, store = assignment.spec, at.sources.store
+    assert spec.kind == "train"
+    if sweep_plan := assignment.inputs.sweep_plan:
+        material = material_of_sweep(spec, load_plan(SweepPlan, store.get(sweep_plan)), store)
+    else:
+        model, stored_model = common.load_input_model(assignment, at)
+        material = read_material(spec, model, stored_model, at)
+    return *plan_training(spec, material, at), None
 
 
 def read_material(
@@ -85,28 +97,6 @@ def plan_training(spec: TrainSpec, material: Material, at: Workplace) -> tuple[P
         file_columns=len(data.columns.features),
         part_rows=max(part.group_rows or part.rows for part in parts),
     )
-
-
-def plan_sweep(
-    spec: TuneSpec, model: GivenModel | None, stored_model: StoredObject | None, at: Workplace
-) -> tuple[SweepPlan, DataSize, Goal]:
-    """It also plans a trial with no values from the space, to fail early on what all would."""
-    trial = spec.trial({"num_boost_round": spec.most_rounds})
-    material = read_material(trial, model, stored_model, at)
-    # What goes unused without the space's values may well be used with them.
-    plan, size = plan_training(trial, material, replace(at, warn=lambda code, message: None))
-    metric = dry_run.as_reported(spec.metric, trial, plan.params)
-    is_better_higher = Plugins(trial.plugins).maximizes(metric)
-    goal = Goal(
-        metric=metric,
-        maximize=spec.direction == "maximize" if spec.direction else is_better_higher,
-        inherited_rounds=model.booster.num_boosted_rounds() if model else 0,
-    )
-    if spec.stops_on_usual_metric():
-        rows = sampling.rows_of(material.sample, plan.data.sets[TRAIN_SET])
-        goal.usual_metric = dry_run.usual_metric(plan.params, plan.data.columns, rows, model)
-    sample = at.sources.store.put(f"{at.prefix}/sample.npz", material.sample.dump())
-    return SweepPlan(data=material.data, sample=sample, init_model=stored_model), size, goal
 
 
 def _given_params(spec: TrainSpec, model: GivenModel | None) -> dict[str, Any]:

@@ -56,12 +56,12 @@ class _Ended(BaseException):
         self.verdict = verdict
 
 
-def run(errand: Errand, link: Link) -> None:
+def run(errand: Errand, link: Link, store: Store) -> None:
     pyarrow.set_cpu_count(errand.threads)
     started = time.monotonic()
     if errand.gpu:
         print(f"Pinned to {os.environ['CUDA_VISIBLE_DEVICES']}.")
-    assignment, store = errand.assignment, common.store_for(errand)
+    assignment = errand.assignment
     group, stored_plan = Group(assignment.rank, assignment.ranks), assignment.plan
     assert stored_plan is not None
     # Joining is mostly waiting, so these go on meanwhile.

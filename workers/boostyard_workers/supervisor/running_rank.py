@@ -38,10 +38,8 @@ class RunningRank:
         self._tracker: Child | None = None
 
         assignment = errand.assignment
-        role: Role = "prepare"
-        if assignment.phase is Phase.RUN:
-            role = "predict" if assignment.spec.kind == "predict" else "train"
-        if role == "train" and assignment.rank == 0 and assignment.ranks > 1:
+        role: Role = "rank" if assignment.phase is Phase.RUN else "prepare"
+        if assignment.needs_tracker and assignment.rank == 0 and assignment.ranks > 1:
             self._tracker = Child("tracker", errand, MAX_LOG_LINE_BYTES)
         try:
             self._main = Child(role, errand, MAX_LOG_LINE_BYTES)

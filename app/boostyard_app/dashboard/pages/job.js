@@ -2,13 +2,10 @@
 
 import { get, jobPath } from "../api.js";
 import { h } from "../dom.js";
-import { curvesPanel } from "../panels/curves.js";
+import { kindOf } from "../kinds.js";
 import { headingPanel } from "../panels/heading.js";
-import { attemptsPanel, eventsPanel } from "../panels/history.js";
-import { importancePanel } from "../panels/importance.js";
 import { logsPanel } from "../panels/logs.js";
 import { summaryPanel } from "../panels/summary.js";
-import { trialsPanel } from "../panels/trials.js";
 import { poll } from "../poll.js";
 import { hasEnded, setTitle } from "../widgets.js";
 
@@ -33,7 +30,7 @@ export function jobPage(id, left) {
     const rows = [
       [headingPanel(refreshNow, left)],
       [summaryPanel()],
-      ...rowsOfKind(job.kind, left),
+      ...kindOf(job).panels(left),
       [logsPanel(job.id, refreshNow)],
     ];
     const elementsOf = (row) => row.map((panel) => panel.element);
@@ -42,12 +39,6 @@ export function jobPage(id, left) {
   }
 
   return page;
-}
-
-function rowsOfKind(kind, left) {
-  if (kind === "tune") return [[trialsPanel(left)], [eventsPanel()]];
-  if (kind === "predict") return [[attemptsPanel(), eventsPanel()]];
-  return [[curvesPanel(left)], [importancePanel(), eventsPanel()], [attemptsPanel()]];
 }
 
 function specOf(job) {

@@ -3,13 +3,13 @@
 import { get, queryString } from "../api.js";
 import { h, update } from "../dom.js";
 import * as format from "../format.js";
+import { KINDS } from "../kinds.js";
 import { poll } from "../poll.js";
 import * as widgets from "../widgets.js";
 
 const POLL_MS = 2000;
 const PAGE_SIZE = 50;
 const STATES = ["preparing", "queued", "running", "succeeded", "failed", "cancelled"];
-const KINDS = ["train", "predict", "tune"];
 
 const COLUMNS = [
   { title: "Job", cell: nameCell },
@@ -68,7 +68,9 @@ function filterForm(filters) {
   const states = STATES.map((state) =>
     h("label", { class: "toggle" }, checkbox("state", state, filters.state.includes(state)), state),
   );
-  const kinds = KINDS.map((kind) => h("option", { selected: kind === filters.kind }, kind));
+  const kinds = Object.keys(KINDS).map((kind) =>
+    h("option", { selected: kind === filters.kind }, kind),
+  );
   const label = h("input", {
     type: "search",
     name: "label",

@@ -2,6 +2,7 @@
 
 import { download, jobPath, post } from "../api.js";
 import { h, update } from "../dom.js";
+import { kindOf } from "../kinds.js";
 import { clearProblem, report } from "../problems.js";
 import { badge, hasEnded, jobLink, labelChips, time } from "../widgets.js";
 
@@ -42,16 +43,9 @@ export function headingPanel(refreshPage, left) {
 
     if (!hasEnded(job)) return button("Cancel job", "danger", cancel);
     if (job.state !== "succeeded") return null;
-    if (job.kind === "predict") {
-      return [
-        button("Download predictions", "primary", save("predictions", "parquet")),
-        button("As CSV", null, save("predictions", "csv")),
-      ];
-    }
-    return [
-      button("Download model", "primary", save("model", "ubj")),
-      button("As JSON", null, save("model", "json")),
-    ];
+    return kindOf(job).downloads.map(({ text, output, format }, index) =>
+      button(text, index === 0 ? "primary" : null, save(output, format)),
+    );
   }
 
   function draw() {
@@ -85,23 +79,19 @@ function identity(job) {
       time(job.created_at),
       job.parent_id && jobLink(job.parent_id, "Its sweep"),
       job.resumed_from && h("span", {}, "Resumed from ", jobLink(job.resumed_from)),
-      job.kind === "tune" && h("a", { href: children }, "Its jobs"),
+      kindOf(job).hasChildren && h("a", { href: children }, "Its jobs"),
       labelChips(job.labels),
     ),
   );
 }
 
 function isConfirmed(parent, job) {
-  const outcome =
-    job.kind === "tune"
-      ? "It ends now, and so do all its trials."
-      : "It ends now and frees its resources. Any checkpoints stay.";
   const answer = (value) => () => dialog.close(value);
   const dialog = h(
     "dialog",
     { class: "card", "aria-label": "Cancel this job?" },
     h("h2", {}, "Cancel this job?"),
-    h("p", { class: "muted" }, outcome),
+    h("p", { class: "muted" }, kindOf(job).cancelEffect),
     h(
       "div",
       { class: "actions" },

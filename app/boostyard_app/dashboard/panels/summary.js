@@ -2,12 +2,14 @@
 
 import { h, update } from "../dom.js";
 import * as format from "../format.js";
-import { jobLink, muted, progressBar, tile } from "../widgets.js";
+import { kindOf } from "../kinds.js";
+import { muted, progressBar, tile } from "../widgets.js";
 
 export function summaryPanel() {
   const element = h("div", { class: "page" });
   function refresh(job) {
-    const tiles = [progress(job), ranFor(job), outcome(job), resources(job), usage(job)];
+    const outcome = job.result && kindOf(job).resultTiles(job);
+    const tiles = [progress(job), ranFor(job), outcome, resources(job), usage(job)];
     update(element, h("dl", { class: "tiles" }, tiles), notices(job));
   }
   return { element, refresh };
@@ -36,30 +38,6 @@ function ranFor({ started_at, finished_at, progress, result }) {
       ? result?.stop_reason && format.words(result.stop_reason)
       : `about ${format.duration(progress.eta_seconds)} left`;
   return tile("Ran for", format.elapsed(started_at, finished_at), note);
-}
-
-function outcome({ kind, result, goal }) {
-  if (!result) return null;
-  if (kind === "predict") {
-    const scores = Object.entries(result.metrics ?? {});
-    return scores.map(([metric, value]) => tile(metric, format.score(value)));
-  }
-  const size = format.bytes(result.model.bytes);
-  if (kind === "tune") {
-    const { score, number, job_id } = result.best;
-    return [
-      tile(`Best ${goal.metric}`, format.score(score), `trial ${number}`),
-      tile("Model", size, jobLink(job_id, "The job that trained it")),
-    ];
-  }
-  const sets = Object.keys(result.metrics);
-  const set = sets.findLast((name) => name !== "train") ?? sets[0];
-  const [metric, value] = Object.entries(result.metrics[set] ?? {}).at(-1) ?? [];
-  const features = format.counted(result.features.length, "feature");
-  return [
-    metric && tile(`Model's ${metric}`, format.score(value), `on ${set}`),
-    tile("Model", format.counted(result.rounds, "round"), `${features} · ${size}`),
-  ];
 }
 
 function resources({ resources: given }) {

@@ -1,0 +1,84 @@
+"""What the app needs to know about a job kind. `handlers.py` has one instance for each kind."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Generic, TypeVar
+
+from sqlalchemy.orm import Session
+
+from boostyard.specs import ResourcesSpec
+from boostyard.views import Notice, View
+from boostyard_app.common.messages import DataSize, Prepared
+from boostyard_app.common.records import Demand, Footprint
+from boostyard_app.db.database import AnyRow
+from boostyard_app.db.tables import Job
+
+Spec = TypeVar("Spec")
+
+
+class JobKind(ABC, Generic[Spec]):
+    """The behaviour that differs between job kinds.
+
+    A method that takes a `Job` runs in the caller's transaction, with the job's row locked. It
+    may change the job's data but not its state, which only `execution/transitions.py` changes.
+    """
+
+    runs_ranks: ClassVar[bool] = True
+    """False if the job launches child jobs to do its work, and so is never placed on workers."""
+    needs_tracker: ClassVar[bool] = False
+    """Whether the job's ranks form a rabit group."""
+    has_checkpoints: ClassVar[bool] = False
+    """Whether the job writes checkpoints. Only then can it be resumed, and only then is it given
+    time to write one before it is evicted."""
+    data_field: ClassVar[str]
+    """Where the spec names the job's main data, for error messages."""
+    model_field: ClassVar[str]
+    """Where the spec names the model that the job starts from, for error messages."""
+    result_type: ClassVar[type[View]]
+
+    @abstractmethod
+    def demand(self, spec: Spec, size: DataSize) -> Demand:
+        """Return what the scheduler needs to size the job, once its data has been measured."""
+
+    @abstractmethod
+    def progress_total(self, job: AnyRow) -> tuple[int, str]:
+        """Return the value that `Job.done` counts up to, and its unit."""
+
+    @abstractmethod
+    def check_can_stop(self, session: Session, job: Job) -> None:
+        """Raise `Conflict` unless the job could succeed now with the work that it has done."""
+
+    def all_parts_done(self, job: AnyRow) -> bool:
+        """Whether every rank has stored its output, so that rank 0 can finish the job."""
+        return False
+
+    def on_prepared(self, session: Session, job: Job, report: Prepared) -> None:
+        """Store what preparing found, beyond the plan and the demand that every kind has."""
+
+    def on_stop_requested(self, session: Session, job: Job) -> None:
+        """React to a client's request to stop. Ranks are told of it in any case."""
+
+    def on_finished(self, session: Session, job: Job, result: dict[str, Any]) -> Notice:
+        """Store the result that rank 0 reported, and return the event that ends the job."""
+        job.result = result
+        return Notice(code="completed", message="The job has finished.")
+
+    def on_aborted(self, session: Session, job: Job) -> None:
+        """Tidy the kind's own rows when the job is cancelled, or is failed from outside."""
+
+
+def requested_demand(
+    resources: ResourcesSpec, size: DataSize, *, in_memory: Footprint, on_disk: Footprint
+) -> Demand:
+    """Return the demand that follows a spec's `resources` exactly. A kind may then narrow it."""
+    return Demand(
+        ranks=None if resources.ranks == "auto" else resources.ranks,
+        min_ranks=resources.min_ranks,
+        cpus=None if resources.cpus_per_rank == "auto" else resources.cpus_per_rank,
+        gpus=resources.gpus_per_rank,
+        memory=resources.memory_per_rank,
+        external_memory=None if resources.external_memory == "auto" else resources.external_memory,
+        in_memory=in_memory,
+        on_disk=on_disk,
+        rows=size.train_rows,
+        row_cells=size.row_cells,
+    )

@@ -1,0 +1,42 @@
+"""The `predict` kind: independent ranks each score a share of the input rows."""
+
+from typing import Any
+
+from sqlalchemy.orm import Session
+
+from boostyard.specs import PredictSpec
+from boostyard.views import Notice, PredictResult
+from boostyard_app.common.errors import Conflict
+from boostyard_app.common.messages import DataSize
+from boostyard_app.common.records import Demand
+from boostyard_app.db.database import AnyRow
+from boostyard_app.db.tables import Job
+from boostyard_app.kinds.base import JobKind, requested_demand
+from boostyard_app.kinds.footprint import footprint_of_predicting
+from boostyard_app.predictions import output_parts
+
+
+class PredictKind(JobKind[PredictSpec]):
+    data_field = "data.input"
+    model_field = "model"
+    result_type = PredictResult
+
+    def demand(self, spec: PredictSpec, size: DataSize) -> Demand:
+        footprint = footprint_of_predicting(size, on_gpu=spec.resources.gpus_per_rank > 0)
+        demand = requested_demand(spec.resources, size, in_memory=footprint, on_disk=footprint)
+        demand.external_memory = False  # Ranks stream the rows, so they hold no matrix to page.
+        return demand
+
+    def progress_total(self, job: AnyRow) -> tuple[int, str]:
+        return job.demand.rows if job.demand else 0, "rows"
+
+    def check_can_stop(self, session: Session, job: Job) -> None:
+        raise Conflict("job_not_stoppable", "Predicting cannot stop early. Cancel the job.")
+
+    def all_parts_done(self, job: AnyRow) -> bool:
+        return job.demand is not None and job.done == job.demand.rows
+
+    def on_finished(self, session: Session, job: Job, result: dict[str, Any]) -> Notice:
+        job.result = result
+        job.warnings = [*job.warnings, *output_parts.warnings(session, job)]
+        return Notice(code="completed", message=f"It scored {result['rows']:,} rows.")

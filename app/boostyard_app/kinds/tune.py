@@ -1,0 +1,55 @@
+"""The `tune` kind: a sweep, whose trials run as child `train` jobs.
+
+A sweep is prepared on a worker like any other job. After that, `tuning/tuner.py` drives it.
+"""
+
+from collections.abc import Sequence
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from boostyard.specs import TuneSpec
+from boostyard.views import TuneResult
+from boostyard_app.common.errors import no_model_yet
+from boostyard_app.common.messages import DataSize, Prepared
+from boostyard_app.common.records import Demand
+from boostyard_app.db import notifications
+from boostyard_app.db.database import AnyRow
+from boostyard_app.db.tables import Job, Sweep, Trial
+from boostyard_app.kinds.base import JobKind
+from boostyard_app.kinds.train import TrainKind
+
+
+class TuneKind(JobKind[TuneSpec]):
+    runs_ranks = False
+    data_field = "train.data.train"
+    model_field = "train.init_model"
+    result_type = TuneResult
+
+    def demand(self, spec: TuneSpec, size: DataSize) -> Demand:
+        """Return one trial's demand, from which the tuner works out how many can run at once."""
+        return TrainKind().demand(spec.trial({}), size)
+
+    def progress_total(self, job: AnyRow) -> tuple[int, str]:
+        return job.spec["trials"], "trials"
+
+    def check_can_stop(self, session: Session, job: Job) -> None:
+        if not any(trial.record.state == "succeeded" for trial in _trials(session, job)):
+            raise no_model_yet(job.state)
+
+    def on_prepared(self, session: Session, job: Job, report: Prepared) -> None:
+        session.add(Sweep(job_id=job.id, goal=report.goal))
+
+    def on_stop_requested(self, session: Session, job: Job) -> None:
+        # The new revision voids any step that the tuner decided on before the request.
+        session.get_one(Sweep, job.id).revision += 1
+        notifications.send(session, notifications.TUNE)
+
+    def on_aborted(self, session: Session, job: Job) -> None:
+        for trial in _trials(session, job):
+            if trial.record.state == "running":
+                trial.record = trial.record.model_copy(update={"state": "cancelled"})
+
+
+def _trials(session: Session, job: Job) -> Sequence[Trial]:
+    return session.scalars(select(Trial).where(Trial.job_id == job.id)).all()

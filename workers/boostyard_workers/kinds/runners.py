@@ -1,0 +1,48 @@
+"""The table of job kinds on the worker's side. CONTRIBUTING.md says how to add one.
+
+Only child processes import this module, because the runners load XGBoost.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from boostyard_app.common.messages import Assignment
+from boostyard_workers.data.planning.planner import Workplace
+from boostyard_workers.data.sources.cache import Cache
+from boostyard_workers.data.sources.store import Store
+from boostyard_workers.ipc.child_config import Errand
+from boostyard_workers.ipc.worker_channel import Link
+from boostyard_workers.kinds import (
+    predict,
+    prepare_predicting,
+    prepare_training,
+    prepare_tuning,
+    train,
+)
+from boostyard_workers.kinds.common import Preparation
+
+
+@dataclass(frozen=True)
+class KindRunner:
+    prepare: Callable[[Assignment, Workplace], Preparation]
+    """Checks the job's data and makes its plan. It runs in one process, before any rank starts."""
+    run_rank: Callable[[Errand, Link, Store], None] | None
+    """Does the work of one rank. None for a kind whose work is done by child jobs."""
+    caches_inputs: bool = False
+    """Whether to keep whole copies of remote files on the worker's disk, for later jobs to read."""
+
+
+RUNNERS: dict[str, KindRunner] = {
+    "train": KindRunner(prepare_training.prepare, train.run),
+    "predict": KindRunner(prepare_predicting.prepare, predict.run),
+    "tune": KindRunner(prepare_tuning.prepare, run_rank=None, caches_inputs=True),
+}
+
+
+def store_for(errand: Errand) -> Store:
+    """Open object storage for a child. A sweep's trials use the cache, as the sweep itself does."""
+    assignment = errand.assignment
+    is_trial = assignment.inputs.sweep_plan is not None
+    uses_cache = is_trial or RUNNERS[assignment.spec.kind].caches_inputs
+    cache = Cache(errand.cache_folder, errand.cache_bytes) if uses_cache else None
+    return Store(errand.storage_url, errand.outage_seconds, cache)
