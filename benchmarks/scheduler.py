@@ -53,19 +53,19 @@ def queue_jobs(db, count):
                 inputs=Inputs(data_roots=[], uploads={}),
                 demand=TrainKind().demand(SPEC, size),
             )
-            transitions.move(session, job, JobState.QUEUED, SIMULATED, at)
+            transitions.change_state(session, job, JobState.QUEUED, SIMULATED, at)
 
 
 def end_job(db, job_id):
     with db.write() as session:
         job, at = transitions.lock_job(session, job_id), now(session)
         attempts.close(session, attempts.open_attempt(session, job), "succeeded", at)
-        transitions.move(session, job, JobState.SUCCEEDED, SIMULATED, at)
+        transitions.change_state(session, job, JobState.SUCCEEDED, SIMULATED, at)
 
 
 def simulate(db, worker_count, job_count):
     for name in map(str, range(worker_count)):
-        offer = workers.Offer(name, name, "host", 1, CPUS_PER_WORKER, [], 128 << 30, 2, "3.4")
+        offer = workers.WorkerInfo(name, name, "host", 1, CPUS_PER_WORKER, [], 128 << 30, 2, "3.4")
         workers.register(db, offer)
     queue_jobs(db, job_count)
 
@@ -79,11 +79,11 @@ def simulate(db, worker_count, job_count):
         passes.append(time.monotonic() - started)
         at = time.monotonic()
         began = began or at
-        for job in db.glance(running):
+        for job in db.fetch_all(running):
             if job.id not in ends:
                 ends[job.id] = at + random.uniform(20, 40)
                 busy_seconds += RANKS * max(0, min(ends[job.id], began + SECONDS) - at)
-        assert db.glance(held)[0][0] <= worker_count * CPUS_PER_WORKER
+        assert db.fetch_all(held)[0][0] <= worker_count * CPUS_PER_WORKER
         time.sleep(max(0, min(ends.values()) - time.monotonic()))
         due = [job_id for job_id, end in ends.items() if end <= time.monotonic()]
         for job_id in due:
@@ -104,7 +104,7 @@ def simulate(db, worker_count, job_count):
 def main():
     random.seed(0)
     configure_logging("warning")
-    gc_tuning.settle()  # As in an API replica.
+    gc_tuning.freeze_gc()  # As in an API replica.
     with Postgres() as postgres:
         for worker_count, job_count in ((32, 2 * 31), (320, 320 + 10_000)):
             db = Database(Settings(database_url=postgres.new_database()).database_url)

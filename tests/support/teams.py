@@ -12,7 +12,7 @@ FIRST_KEY = f"first-{secrets.token_hex(16)}"
 
 
 @dataclass
-class Member:
+class Membership:
     key: object
     client: Client
     http: httpx.Client
@@ -24,4 +24,4 @@ class Member:
 def join(cluster, role="member", project=None):
     """By default, a new project."""
     key = cluster.client.create_key(role, project=project or f"team-{secrets.token_hex(4)}")
-    return Member(key, Client(cluster.url, key.secret), cluster.http_as(key.secret))
+    return Membership(key, Client(cluster.url, key.secret), cluster.http_as(key.secret))

@@ -29,7 +29,7 @@ async def _caller(request: Request) -> Caller:
 CallerDep = Annotated[Caller, Depends(_caller)]
 
 
-def needs(role: Role) -> dict[str, Any]:
+def requires_role(role: Role) -> dict[str, Any]:
     """For `openapi_extra`. By default a viewer may read, and a member may change."""
     return {ROLE: role}
 
@@ -39,7 +39,7 @@ class GuardedRoute(APIRoute):
         usual = Role.VIEWER if set(options["methods"]) == {"GET"} else Role.MEMBER
         guard = {ROLE: usual, "security": [{"key": []}]}
         options["openapi_extra"] = guard | (options.get("openapi_extra") or {})
-        options["responses"] = problems.documented(401, 403) | (options.get("responses") or {})
+        options["responses"] = problems.error_responses(401, 403) | (options.get("responses") or {})
         self._role = options["openapi_extra"][ROLE]
         super().__init__(path, endpoint, **options)
 
@@ -73,8 +73,8 @@ def _admit(request: Request, role: Role) -> Caller:
 def _identify(request: Request, service: Service) -> Caller:
     scheme, _, secret = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer" and secret.strip():
-        return keys.holder_of(service.db, secret.strip())
-    if not service.on_loopback or keys.was_any_made(service.db):
+        return keys.authenticate(service.db, secret.strip())
+    if not service.on_loopback or keys.any_exists(service.db):
         raise Unauthorized(
             "key_required",
             "Send an API key as 'Authorization: Bearer KEY', or set BOOSTYARD_API_KEY for the "

@@ -14,7 +14,7 @@ from boostyard_app.access import projects
 from boostyard_app.access.callers import Caller
 from boostyard_app.common.errors import Forbidden, NotFound, Unauthorized
 from boostyard_app.db.database import Database, lock_cluster, now
-from boostyard_app.db.paging import Window, page
+from boostyard_app.db.paging import PageRequest, page
 from boostyard_app.db.tables import DEFAULT_PROJECT, Key
 from boostyard_app.storage import folders
 
@@ -26,13 +26,13 @@ _HOLDER = select(Key.project, Key.role, Key.id).where(
 log = structlog.get_logger()
 
 
-def was_any_made(db: Database) -> bool:
-    return bool(db.glance(_ANY_KEY))
+def any_exists(db: Database) -> bool:
+    return bool(db.fetch_all(_ANY_KEY))
 
 
-def holder_of(db: Database, secret: str) -> Caller:
+def authenticate(db: Database, secret: str) -> Caller:
     """Looked up for each request, so that revoking works at once on every replica."""
-    found = db.glance(_HOLDER, sha256=_hash(secret))
+    found = db.fetch_all(_HOLDER, sha256=_hash(secret))
     if not found:
         raise Unauthorized("invalid_key", "This API key is unknown, or has been revoked.")
     return Caller(found[0].project, found[0].role, found[0].id)
@@ -59,12 +59,12 @@ def create_first(db: Database, secret: str) -> None:
             _add(session, secret, DEFAULT_PROJECT, Role.OPERATOR, "BOOSTYARD_FIRST_KEY")
 
 
-def list_keys(db: Database, caller: Caller, window: Window) -> views.Page[views.Key]:
+def list_keys(db: Database, caller: Caller, page_request: PageRequest) -> views.Page[views.Key]:
     query = select(Key)
     if caller.role is not Role.OPERATOR:
         query = query.where(Key.project == caller.project)
     with db.read() as session:
-        return page(session, query, Key.seq, window, _view, newest_first=True)
+        return page(session, query, Key.seq, page_request, _view, newest_first=True)
 
 
 def revoke(db: Database, caller: Caller, key_id: str) -> None:

@@ -13,14 +13,14 @@ from boostyard_app.common.errors import Invalid, NotFound, OverQuota, no_such_jo
 from boostyard_app.common.records import WAITING
 from boostyard_app.db import notifications
 from boostyard_app.db.database import Database, lock_cluster
-from boostyard_app.db.paging import Window, page
+from boostyard_app.db.paging import PageRequest, page
 from boostyard_app.db.tables import Attempt, Job, Project, Rank
 
 _PROJECT_OF = select(Job.project).where(Job.id == bindparam("job_id"))
 _NAMED = select(Project).where(Project.name == bindparam("name"))
 
 
-def named(session: Session, name: str) -> Project:
+def get_by_name(session: Session, name: str) -> Project:
     return session.scalars(_NAMED, {"name": name}).one()
 
 
@@ -40,12 +40,14 @@ def get(db: Database, caller: Caller, name: str) -> views.Project:
         return _view(session, project)
 
 
-def list_projects(db: Database, caller: Caller, window: Window) -> views.Page[views.Project]:
+def list_projects(
+    db: Database, caller: Caller, page_request: PageRequest
+) -> views.Page[views.Project]:
     query = select(Project)
     if caller.role is not views.Role.OPERATOR:
         query = query.where(Project.name == caller.project)
     with db.read() as session:
-        return page(session, query, Project.seq, window, lambda each: _view(session, each))
+        return page(session, query, Project.seq, page_request, lambda each: _view(session, each))
 
 
 def put(db: Database, name: str, spec: ProjectSpec) -> views.Project:
@@ -62,11 +64,11 @@ def put(db: Database, name: str, spec: ProjectSpec) -> views.Project:
 
 def check_owns_job(db: Database, job_id: str, project: str) -> None:
     """Another project's job looks like one that does not exist."""
-    if "\0" in job_id or db.glance(_PROJECT_OF, job_id=job_id) != [(project,)]:
+    if "\0" in job_id or db.fetch_all(_PROJECT_OF, job_id=job_id) != [(project,)]:
         raise no_such_job(job_id)
 
 
-def check_takes_job(session: Session, project: Project, priority: int) -> None:
+def check_admission(session: Session, project: Project, priority: int) -> None:
     if project.max_priority is not None and priority > project.max_priority:
         message = f"Jobs of the project {project.name!r} may have at most {project.max_priority}."
         raise Invalid.field("priority_too_high", "priority", message)

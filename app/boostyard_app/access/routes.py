@@ -7,27 +7,31 @@ from fastapi import APIRouter, Path
 from boostyard.specs import PROJECT_PATTERN, KeySpec, ProjectSpec
 from boostyard.views import Key, NewKey, Page, Project, Role
 from boostyard_app.access import keys, projects
-from boostyard_app.access.guard import CallerDep, GuardedRoute, needs
-from boostyard_app.web.dependencies import PathText, ServiceDep, WindowDep
-from boostyard_app.web.problems import documented
+from boostyard_app.access.guard import CallerDep, GuardedRoute, requires_role
+from boostyard_app.web.dependencies import PageRequestDep, PathText, ServiceDep
+from boostyard_app.web.problems import error_responses
 
 router = APIRouter(prefix="/v1", tags=["access"], route_class=GuardedRoute)
 
 
 @router.get("/projects")
-def list_projects(service: ServiceDep, caller: CallerDep, window: WindowDep) -> Page[Project]:
+def list_projects(
+    service: ServiceDep, caller: CallerDep, page_request: PageRequestDep
+) -> Page[Project]:
     """List every project for an operator, and their own for anyone else."""
-    return projects.list_projects(service.db, caller, window)
+    return projects.list_projects(service.db, caller, page_request)
 
 
-@router.get("/projects/{name}", responses=documented(404))
+@router.get("/projects/{name}", responses=error_responses(404))
 def get_project(name: PathText, service: ServiceDep, caller: CallerDep) -> Project:
     """A project's quotas, data roots and usage."""
     return projects.get(service.db, caller, name)
 
 
 @router.put(
-    "/projects/{name}", openapi_extra=needs(Role.OPERATOR), responses=documented(404, 413, 415)
+    "/projects/{name}",
+    openapi_extra=requires_role(Role.OPERATOR),
+    responses=error_responses(404, 413, 415),
 )
 def put_project(
     name: Annotated[str, Path(pattern=PROJECT_PATTERN)], spec: ProjectSpec, service: ServiceDep
@@ -37,21 +41,27 @@ def put_project(
 
 
 @router.post(
-    "/keys", status_code=201, openapi_extra=needs(Role.ADMIN), responses=documented(413, 415)
+    "/keys",
+    status_code=201,
+    openapi_extra=requires_role(Role.ADMIN),
+    responses=error_responses(413, 415),
 )
 def create_key(spec: KeySpec, service: ServiceDep, caller: CallerDep) -> NewKey:
     """Make a key. Only this answer has its secret. The first key closes an open service."""
     return keys.create(service.db, caller, spec)
 
 
-@router.get("/keys", openapi_extra=needs(Role.ADMIN))
-def list_keys(service: ServiceDep, caller: CallerDep, window: WindowDep) -> Page[Key]:
+@router.get("/keys", openapi_extra=requires_role(Role.ADMIN))
+def list_keys(service: ServiceDep, caller: CallerDep, page_request: PageRequestDep) -> Page[Key]:
     """List keys, newest first: every project's for an operator, and their own for an admin."""
-    return keys.list_keys(service.db, caller, window)
+    return keys.list_keys(service.db, caller, page_request)
 
 
 @router.delete(
-    "/keys/{key_id}", status_code=204, openapi_extra=needs(Role.ADMIN), responses=documented(404)
+    "/keys/{key_id}",
+    status_code=204,
+    openapi_extra=requires_role(Role.ADMIN),
+    responses=error_responses(404),
 )
 def revoke_key(key_id: PathText, service: ServiceDep, caller: CallerDep) -> None:
     """Revoke a key, at once and for good. Its jobs go on."""

@@ -14,7 +14,7 @@ from typing import Any
 from kombu.transport import virtual
 from kombu.utils.json import dumps, loads
 
-from boostyard_app.common.file_watcher import Bell
+from boostyard_app.common.file_watcher import FileWatcher
 
 
 class Channel(virtual.Channel):  # type: ignore[misc]
@@ -24,8 +24,8 @@ class Channel(virtual.Channel):  # type: ignore[misc]
         return folder
 
     @functools.cached_property
-    def _bell(self) -> Bell:
-        return Bell(Path(self._folder))
+    def _watcher(self) -> FileWatcher:
+        return FileWatcher(Path(self._folder))
 
     def _new_queue(self, queue: str, **_: Any) -> None:
         Path(self._folder).mkdir(parents=True, exist_ok=True)
@@ -36,10 +36,10 @@ class Channel(virtual.Channel):  # type: ignore[misc]
         draft.rename(draft.with_name(f"{queue}.{time.time_ns()}{draft.suffix}"))
 
     def _get(self, queue: str, timeout: float | None = None) -> Any:
-        bell = self._bell  # Before looking, to miss nothing.
+        watcher = self._watcher  # Before looking, to miss nothing.
         oldest = min(Path(self._folder).glob(f"{queue}.*"), default=None)
         if oldest is None:
-            bell.wait()
+            watcher.wait()
             raise Empty
         message = oldest.read_text()
         oldest.unlink()

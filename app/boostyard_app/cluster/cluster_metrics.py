@@ -11,16 +11,16 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from boostyard.views import JobState
-from boostyard_app.cluster.workers import rooms_held
+from boostyard_app.cluster.workers import reserved_by_worker
 from boostyard_app.common.records import WAITING
 from boostyard_app.db.database import Database, now
 from boostyard_app.db.tables import Attempt, Cluster, Job, Worker, WorkerState
 from boostyard_app.execution import retry
-from boostyard_app.scheduling.capacity import Room
-from boostyard_app.scheduling.scheduler import offer_of
+from boostyard_app.scheduling.capacity import ResourceSet
+from boostyard_app.scheduling.scheduler import capacity_of
 
 
-class ClusterMeters(Collector):
+class ClusterMetrics(Collector):
     def __init__(self, db: Database) -> None:
         self._db = db
 
@@ -41,7 +41,7 @@ def _of_jobs(session: Session) -> Iterator[Metric]:
 
 
 def _restarts(session: Session) -> Metric:
-    totals = Counter(dict.fromkeys(retry.GAVE_WAY | retry.MISHAPS, 0))
+    totals = Counter(dict.fromkeys(retry.EVICTIONS | retry.RETRYABLE, 0))
     totals.update(session.scalar(select(Cluster.retired_restarts)))
     restarted = select(Attempt.outcome, func.count()).where(Attempt.restarted_at.is_not(None))
     for outcome, count in session.execute(restarted.group_by(Attempt.outcome)):
@@ -57,9 +57,9 @@ def _of_workers(session: Session) -> Iterator[Metric]:
     states = dict.fromkeys(WorkerState, 0) | Counter(worker.state for worker in workers)
     yield _gauge("boostyard_workers", "Workers that are listed.", "state", states)
     alive = [worker for worker in workers if worker.state is WorkerState.ALIVE]
-    offered = sum(map(offer_of, alive), Room())
+    offered = sum(map(capacity_of, alive), ResourceSet())
     yield _gauge("boostyard_capacity", "What live workers offer.", "resource", asdict(offered))
-    reserved = sum(rooms_held(session).values(), Room())
+    reserved = sum(reserved_by_worker(session).values(), ResourceSet())
     yield _gauge("boostyard_reserved", "What ranks hold.", "resource", asdict(reserved))
 
 

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from boostyard.views import Notice
 
-ECHO_GRACE = timedelta(seconds=1)
+SECONDARY_ERROR_GRACE = timedelta(seconds=1)
 
 
 @dataclass(frozen=True)
@@ -14,12 +14,12 @@ class Limits:
     join: float
     progress: float
     step: float
-    give_way: float
+    eviction: float
 
 
 @dataclass(frozen=True)
 class RankStatus:
-    title: str
+    display_name: str
     """How a message names it."""
     joined: bool
     heartbeat_at: datetime
@@ -31,37 +31,38 @@ class RankStatus:
 class AttemptStatus:
     ranks: Sequence[RankStatus]
     dispatched_at: datetime | None = None
-    stepped_at: datetime | None = None
+    progressed_at: datetime | None = None
     run_deadline: datetime | None = None
-    give_way: Notice | None = None
-    give_way_at: datetime | None = None
-    echo: Notice | None = None
-    echo_at: datetime | None = None
+    eviction: Notice | None = None
+    eviction_requested_at: datetime | None = None
+    secondary_error: Notice | None = None
+    secondary_error_at: datetime | None = None
 
 
-def overdue(
-    attempt: AttemptStatus, limits: Limits, now: datetime, watched_since: datetime
+def timeout_cause(
+    attempt: AttemptStatus, limits: Limits, now: datetime, monitored_since: datetime
 ) -> Notice | None:
     """Return why the attempt must end now, if it must."""
 
     def exceeded(since: datetime | None, limit: float) -> bool:
         # While nobody watched, the ranks may have been unable to report.
-        return since is not None and (now - max(since, watched_since)).total_seconds() > limit
+        return since is not None and (now - max(since, monitored_since)).total_seconds() > limit
 
     if attempt.run_deadline and now > attempt.run_deadline:
         message = "The job ran for longer than its timeout_seconds. Resume it to go on."
         return Notice(code="run_timeout", message=message)
 
     # An echo stands only once every worker has spoken since, and had no better cause to give.
-    if attempt.echo_at and all(
-        rank.heartbeat_at > attempt.echo_at + ECHO_GRACE for rank in attempt.ranks
+    if attempt.secondary_error_at and all(
+        rank.heartbeat_at > attempt.secondary_error_at + SECONDARY_ERROR_GRACE
+        for rank in attempt.ranks
     ):
-        return attempt.echo
+        return attempt.secondary_error
 
-    if exceeded(attempt.give_way_at, limits.give_way):
-        return attempt.give_way
+    if exceeded(attempt.eviction_requested_at, limits.eviction):
+        return attempt.eviction
 
-    if absent := [rank.title for rank in attempt.ranks if not rank.joined]:
+    if absent := [rank.display_name for rank in attempt.ranks if not rank.joined]:
         if not exceeded(attempt.dispatched_at, limits.join):
             return None
         return Notice(
@@ -71,14 +72,14 @@ def overdue(
             "BOOSTYARD_JOIN_TIMEOUT_SECONDS.",
         )
 
-    if exceeded(attempt.stepped_at, limits.progress):
+    if exceeded(attempt.progressed_at, limits.progress):
         for rank in attempt.ranks:
             if rank.suspended_seconds > limits.progress:
-                return _no_progress(f"The process of {rank.title} was frozen", limits)
+                return _no_progress(f"The process of {rank.display_name} was frozen", limits)
         if all(rank.idle_seconds > limits.progress for rank in attempt.ranks):
             return _no_progress("No rank computed, read or wrote anything", limits)
 
-    if exceeded(attempt.stepped_at, limits.step):
+    if exceeded(attempt.progressed_at, limits.step):
         return Notice(
             code="step_timeout",
             message=f"Preparing, loading or one round took over {limits.step:g} s. Give the job "

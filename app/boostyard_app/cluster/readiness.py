@@ -28,7 +28,7 @@ class Readiness:
         self._storage, self._prefix = storage, db.cluster_id
         self._next_write = time.monotonic()
         self._probes: dict[str, Callable[[], object]] = {
-            "database": lambda: db.glance(select(1)),
+            "database": lambda: db.fetch_all(select(1)),
             "broker": lambda: celery_app.check_broker(celery),
             "storage": self._check_storage,
         }

@@ -24,15 +24,15 @@ def reconcile(db: Database, settings: Settings) -> None:
         join=settings.join_timeout_seconds,
         progress=settings.progress_timeout_seconds,
         step=settings.step_timeout_seconds,
-        give_way=settings.yield_timeout_seconds,
+        eviction=settings.yield_timeout_seconds,
     )
     with db.write() as session:
         lock_cluster(session)
         at = now(session)
-        watched_since = _mark_watch(session, at, longest_gap=lease / 2)
-        if at - watched_since > lease:
+        monitored_since = _mark_watch(session, at, longest_gap=lease / 2)
+        if at - monitored_since > lease:
             _give_up_silent_workers(session, at, lease)
-        _end_overdue_attempts(session, limits, at, watched_since)
+        _end_overdue_attempts(session, limits, at, monitored_since)
         _fail_jobs_tired_of_waiting(session, at)
 
 
@@ -40,10 +40,10 @@ def _mark_watch(session: Session, at: datetime, longest_gap: timedelta) -> datet
     """Return since when passes have run without a gap. In a gap, silence proves nothing."""
     cluster = session.scalars(select(Cluster)).one()
     had_gap = cluster.reconciled_at is None or at - cluster.reconciled_at > longest_gap
-    if had_gap or cluster.watched_since is None:
-        cluster.watched_since = at
+    if had_gap or cluster.monitored_since is None:
+        cluster.monitored_since = at
     cluster.reconciled_at = at
-    return cluster.watched_since
+    return cluster.monitored_since
 
 
 def _give_up_silent_workers(session: Session, at: datetime, lease: timedelta) -> None:
@@ -51,16 +51,16 @@ def _give_up_silent_workers(session: Session, at: datetime, lease: timedelta) ->
     lose = update(Worker).where(*silent).values(state=WorkerState.LOST).returning(Worker.name)
     for name in session.scalars(lose).all():
         message = f"Worker {name!r} sent no heartbeat for {lease.total_seconds():g} s."
-        workers.take_back_ranks(session, name, Notice(code="worker_lost", message=message), at)
+        workers.revoke_ranks(session, name, Notice(code="worker_lost", message=message), at)
 
 
 def _end_overdue_attempts(
-    session: Session, limits: deadlines.Limits, at: datetime, watched_since: datetime
+    session: Session, limits: deadlines.Limits, at: datetime, monitored_since: datetime
 ) -> None:
     by_name = {worker.name: worker for worker in session.scalars(select(Worker))}
 
     def verdict(attempt: Attempt) -> Notice | None:
-        return deadlines.overdue(_status(attempt, by_name), limits, at, watched_since)
+        return deadlines.timeout_cause(_status(attempt, by_name), limits, at, monitored_since)
 
     query = select(Attempt).where(Attempt.ended_at.is_(None))
     query = query.options(joinedload(Attempt.job), selectinload(Attempt.ranks))
@@ -69,7 +69,7 @@ def _end_overdue_attempts(
         job = transitions.try_lock_job(session, job_id)
         attempt = attempts.open_attempt(session, job) if job else None
         if attempt and (cause := verdict(attempt)):
-            attempts.abandon(session, attempt, cause, at)
+            attempts.abort(session, attempt, cause, at)
 
 
 def _status(attempt: Attempt, by_name: Mapping[str, Worker]) -> deadlines.AttemptStatus:
@@ -79,7 +79,7 @@ def _status(attempt: Attempt, by_name: Mapping[str, Worker]) -> deadlines.Attemp
         activity = worker.activity.get(rank.id, BUSY)
         ranks.append(
             deadlines.RankStatus(
-                title=f"{attempts.title(rank)} at {worker.host}",
+                display_name=f"{attempts.describe_rank(rank)} at {worker.host}",
                 joined=rank.joined_at is not None,
                 heartbeat_at=worker.heartbeat_at,
                 idle_seconds=activity.idle_seconds,
@@ -89,12 +89,12 @@ def _status(attempt: Attempt, by_name: Mapping[str, Worker]) -> deadlines.Attemp
     return deadlines.AttemptStatus(
         ranks=ranks,
         dispatched_at=attempt.dispatched_at,
-        stepped_at=attempt.stepped_at,
+        progressed_at=attempt.progressed_at,
         run_deadline=_run_deadline(attempt),
-        give_way=attempt.give_way,
-        give_way_at=attempt.give_way_at,
-        echo=attempt.echo,
-        echo_at=attempt.echo_at,
+        eviction=attempt.eviction,
+        eviction_requested_at=attempt.eviction_requested_at,
+        secondary_error=attempt.secondary_error,
+        secondary_error_at=attempt.secondary_error_at,
     )
 
 
@@ -116,6 +116,6 @@ def _fail_jobs_tired_of_waiting(session: Session, at: datetime) -> None:
         message = "The job waited for longer than its queue_timeout_seconds."
         if job.reason:
             message += f" {job.reason.message}"
-        transitions.move(
+        transitions.change_state(
             session, job, JobState.FAILED, Notice(code="queue_timeout", message=message), at
         )

@@ -4,23 +4,25 @@ from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from boostyard.views import Page, Role, Worker
-from boostyard_app.access.guard import GuardedRoute, needs
+from boostyard_app.access.guard import GuardedRoute, requires_role
 from boostyard_app.cluster import workers
-from boostyard_app.cluster.cluster_metrics import ClusterMeters
-from boostyard_app.web.dependencies import PathText, ServiceDep, WindowDep
-from boostyard_app.web.problems import documented
+from boostyard_app.cluster.cluster_metrics import ClusterMetrics
+from boostyard_app.web.dependencies import PageRequestDep, PathText, ServiceDep
+from boostyard_app.web.problems import error_responses
 
 router = APIRouter(tags=["cluster"], route_class=GuardedRoute)
 
 
 @router.get("/v1/workers")
-def list_workers(service: ServiceDep, window: WindowDep) -> Page[Worker]:
+def list_workers(service: ServiceDep, page_request: PageRequestDep) -> Page[Worker]:
     """List workers, with what each has free. One that is gone is listed for a day."""
-    return workers.list_workers(service.db, window)
+    return workers.list_workers(service.db, page_request)
 
 
 @router.post(
-    "/v1/workers/{name}/drain", openapi_extra=needs(Role.OPERATOR), responses=documented(404)
+    "/v1/workers/{name}/drain",
+    openapi_extra=requires_role(Role.OPERATOR),
+    responses=error_responses(404),
 )
 def drain_worker(name: PathText, service: ServiceDep) -> Worker:
     """Give a worker no new ranks, and move its running ones away after a checkpoint."""
@@ -28,7 +30,9 @@ def drain_worker(name: PathText, service: ServiceDep) -> Worker:
 
 
 @router.post(
-    "/v1/workers/{name}/undrain", openapi_extra=needs(Role.OPERATOR), responses=documented(404, 409)
+    "/v1/workers/{name}/undrain",
+    openapi_extra=requires_role(Role.OPERATOR),
+    responses=error_responses(404, 409),
 )
 def undrain_worker(name: PathText, service: ServiceDep) -> Worker:
     """Let a drained worker take ranks again."""
@@ -38,5 +42,5 @@ def undrain_worker(name: PathText, service: ServiceDep) -> Worker:
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 def get_meters(service: ServiceDep) -> Response:
     """Figures of the cluster and of this replica, for Prometheus. They name no project."""
-    text = generate_latest(ClusterMeters(service.db)) + generate_latest()
+    text = generate_latest(ClusterMetrics(service.db)) + generate_latest()
     return Response(text, media_type=CONTENT_TYPE_LATEST)

@@ -16,15 +16,15 @@ from boostyard_app.common.errors import Conflict, NotFound
 from boostyard_app.common.messages import Activity, Gpu
 from boostyard_app.db import notifications
 from boostyard_app.db.database import Database, lock_cluster, now
-from boostyard_app.db.paging import Window, page
+from boostyard_app.db.paging import PageRequest, page
 from boostyard_app.db.tables import Attempt, Rank, Worker, WorkerState
 from boostyard_app.execution import attempts
-from boostyard_app.scheduling.capacity import Room
-from boostyard_app.scheduling.scheduler import offer_of
+from boostyard_app.scheduling.capacity import ResourceSet
+from boostyard_app.scheduling.scheduler import capacity_of
 
 
 @dataclass(frozen=True)
-class Offer:
+class WorkerInfo:
     name: str
     incarnation: str
     host: str
@@ -36,26 +36,26 @@ class Offer:
     xgboost_version: str
 
 
-class Standing(Enum):
-    GOOD = auto()
-    GIVEN_UP = auto()
+class HeartbeatResult(Enum):
+    OK = auto()
+    MARKED_LOST = auto()
     """Its ranks were taken back. Once they are gone, it may register again."""
     REPLACED = auto()
     """Another process has registered under its name."""
 
 
-def room_of(rank: Rank) -> Room:
-    return Room(rank.cpus, 0 if rank.gpu is None else 1, rank.memory_bytes)
+def resources_of(rank: Rank) -> ResourceSet:
+    return ResourceSet(rank.cpus, 0 if rank.gpu is None else 1, rank.memory_bytes)
 
 
-def register(db: Database, offer: Offer) -> None:
+def register(db: Database, offer: WorkerInfo) -> None:
     """Join the cluster. Whatever an earlier process of this name held is lost at once."""
     with db.write() as session:
         lock_cluster(session)
         at = now(session)
         worker = _lock(session, offer.name) or Worker()
         cause = Notice(code="worker_lost", message=f"Worker {offer.name!r} was restarted.")
-        take_back_ranks(session, offer.name, cause, at)
+        revoke_ranks(session, offer.name, cause, at)
         if worker.incarnation != offer.incarnation:
             worker.draining = worker.leaving = False
         for name, value in vars(offer).items():
@@ -65,15 +65,15 @@ def register(db: Database, offer: Offer) -> None:
         notifications.send(session, notifications.SCHEDULE)
 
 
-def heartbeat(db: Database, offer: Offer, activity: Mapping[int, Activity]) -> Standing:
+def heartbeat(db: Database, offer: WorkerInfo, activity: Mapping[int, Activity]) -> HeartbeatResult:
     with db.write() as session:
         worker = _lock(session, offer.name)
         if worker and worker.incarnation != offer.incarnation:
-            return Standing.REPLACED
+            return HeartbeatResult.REPLACED
         if worker is None or worker.state is not WorkerState.ALIVE:
-            return Standing.GIVEN_UP
+            return HeartbeatResult.MARKED_LOST
         worker.heartbeat_at, worker.activity = now(session), dict(activity)
-        return Standing.GOOD
+        return HeartbeatResult.OK
 
 
 def set_draining(db: Database, name: str, draining: bool) -> views.Worker:
@@ -89,10 +89,10 @@ def set_draining(db: Database, name: str, draining: bool) -> views.Worker:
         if draining:
             _move_ranks_away(session, name)
         notifications.send(session, notifications.SCHEDULE)
-        return _view(worker, rooms_held(session))
+        return _view(worker, reserved_by_worker(session))
 
 
-def begin_leaving(db: Database, offer: Offer) -> None:
+def begin_leaving(db: Database, offer: WorkerInfo) -> None:
     with db.write() as session:
         lock_cluster(session)
         worker = _lock(session, offer.name)
@@ -101,28 +101,30 @@ def begin_leaving(db: Database, offer: Offer) -> None:
             _move_ranks_away(session, offer.name)
 
 
-def leave(db: Database, offer: Offer) -> None:
+def leave(db: Database, offer: WorkerInfo) -> None:
     with db.write() as session:
         lock_cluster(session)
         worker = _lock(session, offer.name)
         if worker and worker.incarnation == offer.incarnation:
             worker.state = WorkerState.STOPPED
-            take_back_ranks(session, offer.name, _drained(offer.name), now(session))
+            revoke_ranks(session, offer.name, _drained(offer.name), now(session))
 
 
-def take_back_ranks(session: Session, name: str, cause: Notice, at: datetime) -> None:
+def revoke_ranks(session: Session, name: str, cause: Notice, at: datetime) -> None:
     """End every attempt that a worker holds a rank of. The caller holds the cluster lock."""
     for rank in _lock_held_ranks(session, name):
         if rank.attempt.ended_at is None:
             # A job is not charged for being placed on a worker that was already dead.
-            attempts.abandon(session, rank.attempt, cause, at, excused=rank.claimed_at is None)
+            attempts.abort(session, rank.attempt, cause, at, excused=rank.claimed_at is None)
         attempts.release(session, rank, at)
 
 
-def list_workers(db: Database, window: Window) -> views.Page[views.Worker]:
+def list_workers(db: Database, page_request: PageRequest) -> views.Page[views.Worker]:
     with db.read() as session:
-        held = rooms_held(session)
-        return page(session, select(Worker), Worker.seq, window, lambda each: _view(each, held))
+        held = reserved_by_worker(session)
+        return page(
+            session, select(Worker), Worker.seq, page_request, lambda each: _view(each, held)
+        )
 
 
 def _lock(session: Session, name: str) -> Worker | None:
@@ -136,7 +138,7 @@ def _drained(name: str) -> Notice:
 def _move_ranks_away(session: Session, name: str) -> None:
     for rank in _lock_held_ranks(session, name):
         if rank.attempt.ended_at is None:
-            attempts.ask_to_give_way(session, rank.attempt, _drained(name), now(session))
+            attempts.evict(session, rank.attempt, _drained(name), now(session))
 
 
 def _lock_held_ranks(session: Session, name: str) -> Iterator[Rank]:
@@ -148,16 +150,16 @@ def _lock_held_ranks(session: Session, name: str) -> Iterator[Rank]:
             yield rank
 
 
-def rooms_held(session: Session) -> Mapping[str, Room]:
-    held: dict[str, Room] = defaultdict(Room)
+def reserved_by_worker(session: Session) -> Mapping[str, ResourceSet]:
+    held: dict[str, ResourceSet] = defaultdict(ResourceSet)
     for rank in session.scalars(select(Rank).where(Rank.released_at.is_(None))):
-        held[rank.worker] += room_of(rank)
+        held[rank.worker] += resources_of(rank)
     return held
 
 
-def _view(worker: Worker, held: Mapping[str, Room]) -> views.Worker:
+def _view(worker: Worker, held: Mapping[str, ResourceSet]) -> views.Worker:
     is_alive = worker.state is WorkerState.ALIVE
-    free = offer_of(worker) - held[worker.name] if is_alive else Room()
+    free = capacity_of(worker) - held[worker.name] if is_alive else ResourceSet()
     return views.Worker(
         name=worker.name,
         state="draining" if is_alive and worker.draining else worker.state,

@@ -6,36 +6,36 @@ from boostyard.errors import BoostyardError
 from boostyard.views import FieldError, JobState
 
 
-class Refusal(BoostyardError):
+class RequestError(BoostyardError):
     status = 400
     errors: Sequence[FieldError] = ()
 
 
-class Unauthorized(Refusal):
+class Unauthorized(RequestError):
     status = 401
 
 
-class Forbidden(Refusal):
+class Forbidden(RequestError):
     status = 403
 
 
-class NotFound(Refusal):
+class NotFound(RequestError):
     status = 404
 
 
-class Conflict(Refusal):
+class Conflict(RequestError):
     status = 409
 
 
-class TooLarge(Refusal):
+class TooLarge(RequestError):
     status = 413
 
 
-class UnsupportedMediaType(Refusal):
+class UnsupportedMediaType(RequestError):
     status = 415
 
 
-class Invalid(Refusal):
+class Invalid(RequestError):
     status = 422
 
     def __init__(self, code: str, errors: Sequence[FieldError]) -> None:
@@ -47,11 +47,11 @@ class Invalid(Refusal):
         return cls(code, [FieldError(field=field, message=message)])
 
 
-class OverQuota(Refusal):
+class OverQuota(RequestError):
     status = 429
 
 
-class Unavailable(Refusal):
+class Unavailable(RequestError):
     status = 503
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from inotify_simple import INotify, flags
 
-LONGEST_WAIT_SECONDS = 0.1
+MAX_WAIT_SECONDS = 0.1
 
 
-class Bell:
+class FileWatcher:
     """Rings when its path is touched, or when a file is moved into it."""
 
     def __init__(self, path: Path) -> None:
@@ -20,6 +20,6 @@ class Bell:
 
     def wait(self) -> None:
         if self._changes is None:
-            time.sleep(LONGEST_WAIT_SECONDS)
+            time.sleep(MAX_WAIT_SECONDS)
         else:
-            self._changes.read(timeout=1000 * LONGEST_WAIT_SECONDS)
+            self._changes.read(timeout=1000 * MAX_WAIT_SECONDS)

@@ -123,12 +123,12 @@ class TrackerAddress(BaseModel):
     port: int
 
 
-class Orders(BaseModel):
+class RankControl(BaseModel):
     """What the database wants of a rank whose attempt goes on."""
 
     tracker: TrackerAddress | None = None
     stop: bool = False
-    give_way: bool = False
+    evict: bool = False
     all_parts_done: bool = False
 
 
@@ -214,8 +214,8 @@ class Finished(BaseModel):
     result: dict[str, Any]
 
 
-class GaveWay(BaseModel):
-    kind: Literal["gave_way"] = "gave_way"
+class Evicted(BaseModel):
+    kind: Literal["evicted"] = "evicted"
 
 
 class Failed(BaseModel):
@@ -250,7 +250,7 @@ Report = Annotated[
     | Logged
     | Prepared
     | Finished
-    | GaveWay
+    | Evicted
     | Failed
     | GroupBroke
     | Exited,

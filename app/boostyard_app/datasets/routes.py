@@ -13,9 +13,15 @@ from boostyard_app.access.guard import CallerDep, GuardedRoute
 from boostyard_app.common.errors import Invalid
 from boostyard_app.datasets import uploads
 from boostyard_app.storage.objects import read_chunks
-from boostyard_app.web.dependencies import NO_NUL, IdempotencyKey, PathText, ServiceDep, WindowDep
-from boostyard_app.web.problems import documented
-from boostyard_app.web.request_checks import limited
+from boostyard_app.web.dependencies import (
+    NO_NUL,
+    IdempotencyKey,
+    PageRequestDep,
+    PathText,
+    ServiceDep,
+)
+from boostyard_app.web.problems import error_responses
+from boostyard_app.web.request_checks import with_size_limit
 
 UNNAMED = "upload"
 MAX_NAME_LENGTH = 256
@@ -36,7 +42,7 @@ _UPLOAD_BODY = {
     "",
     status_code=201,
     openapi_extra={"requestBody": _UPLOAD_BODY},
-    responses=documented(400, 409, 413),
+    responses=error_responses(400, 409, 413),
 )
 async def upload_dataset(
     request: Request,
@@ -50,7 +56,7 @@ async def upload_dataset(
 ) -> Dataset:
     """Store a file of data, or a model. The body is the file itself, or a form with one file."""
     advice = "Split the file, or put it in a data root."
-    request = limited(request, service.settings.max_upload_size, advice)
+    request = with_size_limit(request, service.settings.max_upload_size, advice)
 
     async def store(name: str, chunks: Iterator[bytes]) -> Dataset:
         dataset = await run_in_threadpool(
@@ -86,18 +92,20 @@ def _from_worker_thread(body: AsyncIterator[bytes]) -> Iterator[bytes]:
 
 
 @router.get("")
-def list_datasets(service: ServiceDep, caller: CallerDep, window: WindowDep) -> Page[Dataset]:
+def list_datasets(
+    service: ServiceDep, caller: CallerDep, page_request: PageRequestDep
+) -> Page[Dataset]:
     """List datasets, newest first."""
-    return uploads.list_datasets(service.db, caller.project, window)
+    return uploads.list_datasets(service.db, caller.project, page_request)
 
 
-@router.get("/{dataset_id}", responses=documented(404))
+@router.get("/{dataset_id}", responses=error_responses(404))
 def get_dataset(dataset_id: PathText, service: ServiceDep, caller: CallerDep) -> Dataset:
     """Describe one dataset."""
     return uploads.get(service.db, caller.project, dataset_id)
 
 
-@router.delete("/{dataset_id}", status_code=204, responses=documented(404, 409))
+@router.delete("/{dataset_id}", status_code=204, responses=error_responses(404, 409))
 def delete_dataset(dataset_id: PathText, service: ServiceDep, caller: CallerDep) -> None:
     """Remove a dataset that no unfinished job needs."""
     uploads.delete(service.db, caller.project, dataset_id)

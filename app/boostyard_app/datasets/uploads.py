@@ -11,7 +11,7 @@ from boostyard_app.common.errors import Conflict, Invalid, NotFound
 from boostyard_app.common.locations import DATASET_SCHEME
 from boostyard_app.common.records import UNFINISHED
 from boostyard_app.db.database import Database, now
-from boostyard_app.db.paging import Window, page
+from boostyard_app.db.paging import PageRequest, page
 from boostyard_app.db.tables import Dataset, Job, JobDataset
 from boostyard_app.storage import folders, garbage
 from boostyard_app.storage.objects import Storage
@@ -65,10 +65,12 @@ def get(db: Database, project: str, dataset_id: str) -> views.Dataset:
         return _view(_find(session, project, dataset_id))
 
 
-def list_datasets(db: Database, project: str, window: Window) -> views.Page[views.Dataset]:
+def list_datasets(
+    db: Database, project: str, page_request: PageRequest
+) -> views.Page[views.Dataset]:
     own = select(Dataset).where(Dataset.project == project)
     with db.read() as session:
-        return page(session, own, Dataset.seq, window, _view, newest_first=True)
+        return page(session, own, Dataset.seq, page_request, _view, newest_first=True)
 
 
 def delete(db: Database, project: str, dataset_id: str) -> None:
@@ -80,7 +82,7 @@ def delete(db: Database, project: str, dataset_id: str) -> None:
             message = f"{job_id} still needs this dataset. Wait for it to end, or cancel it."
             raise Conflict("dataset_in_use", message)
         session.delete(dataset)
-        garbage.discard(session, [folder], now(session))
+        garbage.schedule_deletion(session, [folder], now(session))
 
 
 def _find(session: Session, project: str, dataset_id: str, *, lock: bool = False) -> Dataset:

@@ -52,14 +52,14 @@ class Database:
             self.engine = create_engine(url, connect_args={"timeout": 20}, **pool)
             event.listen(self.engine, "connect", _set_up_sqlite)
             event.listen(self.engine, "begin", _begin_on_sqlite)
-            self._reader = self._glancer = self.engine.execution_options(reads_only=True)
+            self._reader = self._autocommit = self.engine.execution_options(reads_only=True)
         else:
             self.engine = create_engine(
                 url, connect_args=POSTGRES_TIMEOUTS, pool_pre_ping=True, **pool
             )
             event.listen(self.engine, "connect", _set_up_postgres)
             self._reader = self.engine.execution_options(isolation_level="REPEATABLE READ")
-            self._glancer = self.engine.execution_options(isolation_level="AUTOCOMMIT")
+            self._autocommit = self.engine.execution_options(isolation_level="AUTOCOMMIT")
 
     @contextmanager
     def read(self) -> Iterator[Session]:
@@ -77,9 +77,9 @@ class Database:
         for sequel in sequels:
             sequel()
 
-    def glance(self, query: Executable, **values: Any) -> Sequence[Row[Any]]:
+    def fetch_all(self, query: Executable, **values: Any) -> Sequence[Row[Any]]:
         """One statement needs no transaction, which would double its round trips."""
-        with self._glancer.connect() as connection:
+        with self._autocommit.connect() as connection:
             return connection.execute(query, values).all()
 
     @functools.cached_property
@@ -88,7 +88,7 @@ class Database:
             return session.scalars(select(Cluster.id)).one()
 
 
-def acting_key(session: Session) -> str | None:
+def current_key_id(session: Session) -> str | None:
     key_id: str | None = session.info["key_id"]
     return key_id
 

@@ -130,7 +130,7 @@ class Cluster(Base):
     id: Mapped[str] = mapped_column(primary_key=True)
     """Starts every object key, so that another database cannot touch this one's objects."""
     reconciled_at: Mapped[datetime | None]
-    watched_since: Mapped[datetime | None]
+    monitored_since: Mapped[datetime | None] = mapped_column("watched_since")
     """When the last outage of the control side ended. Deadlines count from here at the earliest."""
     retired_restarts: Mapped[dict[str, int] | None] = mapped_column(JSON(none_as_null=True))
     """Those of deleted jobs, by cause, so that the totals never fall."""
@@ -284,16 +284,16 @@ class Attempt(Base):
     phase: Mapped[Phase] = mapped_column(_enum(Phase))
     number: Mapped[int]
     start_round: Mapped[int]
-    jumped: Mapped[int | None]
+    backfilled_past: Mapped[int | None] = mapped_column("jumped")
     """The `seq` of a job of its priority that it started ahead of, and which may pre-empt it."""
     tracker: Mapped[TrackerAddress | None] = mapped_column(TypedJson(TrackerAddress))
     tracker_pid: Mapped[int | None]
-    give_way: Mapped[Notice | None]
+    eviction: Mapped[Notice | None] = mapped_column("give_way")
     """Why it is to checkpoint and end."""
-    give_way_at: Mapped[datetime | None]
-    echo: Mapped[Notice | None]
+    eviction_requested_at: Mapped[datetime | None] = mapped_column("give_way_at")
+    secondary_error: Mapped[Notice | None] = mapped_column("echo")
     """The first sign that the group broke, kept in case no real cause is reported."""
-    echo_at: Mapped[datetime | None]
+    secondary_error_at: Mapped[datetime | None] = mapped_column("echo_at")
     outcome: Mapped[str | None]
     charged: Mapped[bool] = mapped_column(default=False)
     """Whether its end counts against `max_restarts`."""
@@ -301,7 +301,7 @@ class Attempt(Base):
     started_at: Mapped[datetime]
     dispatched_at: Mapped[datetime | None]
     training_since: Mapped[datetime | None]
-    stepped_at: Mapped[datetime | None]
+    progressed_at: Mapped[datetime | None] = mapped_column("stepped_at")
     ended_at: Mapped[datetime | None]
     restarted_at: Mapped[datetime | None]
     """Set if its job went on after it."""
@@ -447,7 +447,7 @@ class Garbage(Base):
     not_before: Mapped[datetime]
 
 
-class Signal(Base):
+class Notification(Base):
     """Stands in for NOTIFY on SQLite."""
 
     __tablename__ = "signals"

@@ -42,14 +42,14 @@ def public_number(attempt: Attempt) -> int | None:
     return attempt.number if attempt.phase is Phase.RUN else None
 
 
-def title(rank: Rank) -> str:
+def describe_rank(rank: Rank) -> str:
     role = f"rank {rank.number}" if rank.attempt.phase is Phase.RUN else "preparing"
     return f"{role} on worker {rank.worker!r}"
 
 
-def tell_workers(session: Session, attempt: Attempt) -> None:
+def notify_workers(session: Session, attempt: Attempt) -> None:
     for incarnation in {rank.incarnation for rank in attempt.ranks}:
-        notifications.send(session, notifications.orders_changed(incarnation))
+        notifications.send(session, notifications.control_changed(incarnation))
 
 
 def rewind(session: Session, job: Job, round: int) -> None:
@@ -69,7 +69,7 @@ def close(session: Session, attempt: Attempt, outcome: str, at: datetime) -> Non
     for rank in attempt.ranks:
         if rank.claimed_at is None:
             release(session, rank, at)
-    tell_workers(session, attempt)
+    notify_workers(session, attempt)
 
 
 def release(session: Session, rank: Rank, at: datetime) -> None:
@@ -78,7 +78,7 @@ def release(session: Session, rank: Rank, at: datetime) -> None:
         notifications.send(session, notifications.SCHEDULE)
 
 
-def abandon(
+def abort(
     session: Session, attempt: Attempt, cause: Notice, at: datetime, *, excused: bool = False
 ) -> None:
     """End an attempt early, then restart its job or fail it."""
@@ -87,33 +87,33 @@ def abandon(
     restarts_used = session.scalars(select(func.count()).where(*same_phase, Attempt.charged)).one()
     restart = retry.decide(
         cause.code,
-        excused=excused or attempt.give_way is not None,
+        excused=excused or attempt.eviction is not None,
         restarts_used=restarts_used,
         max_restarts=job.spec["max_restarts"],
     )
     close(session, attempt, cause.code, at)
 
     if restart is None:
-        if cause.code in retry.MISHAPS:
+        if cause.code in retry.RETRYABLE:
             spent = f"After {counted(restarts_used, 'restart')}, max_restarts allows no more."
             cause = Notice(code=cause.code, message=f"{cause.message} {spent}")
-        transitions.move(session, job, JobState.FAILED, cause, at, public_number(attempt))
+        transitions.change_state(session, job, JobState.FAILED, cause, at, public_number(attempt))
         return
 
     attempt.charged, attempt.restarted_at = restart.charged, at
     job.not_before = at + timedelta(seconds=restart.delay_seconds)
     if attempt.phase is Phase.RUN:
-        transitions.move(session, job, JobState.QUEUED, cause, at, attempt.number)
+        transitions.change_state(session, job, JobState.QUEUED, cause, at, attempt.number)
     else:
-        transitions.note(session, job, cause, at)
+        transitions.record_event(session, job, cause, at)
         transitions.start_waiting(session, job, at)
 
 
-def ask_to_give_way(session: Session, attempt: Attempt, cause: Notice, at: datetime) -> None:
+def evict(session: Session, attempt: Attempt, cause: Notice, at: datetime) -> None:
     """Have an attempt checkpoint after its round, and end. One with no round to lose ends now."""
     if attempt.training_since is None or not handler_for(attempt.job.kind).has_checkpoints:
-        abandon(session, attempt, cause, at)
-    elif attempt.give_way is None:
-        attempt.give_way = cause
-        attempt.give_way_at = at
-        tell_workers(session, attempt)
+        abort(session, attempt, cause, at)
+    elif attempt.eviction is None:
+        attempt.eviction = cause
+        attempt.eviction_requested_at = at
+        notify_workers(session, attempt)

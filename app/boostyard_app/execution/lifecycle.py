@@ -2,7 +2,7 @@
 
 from boostyard.views import JobState
 
-LEGAL_MOVES: dict[JobState | None, frozenset[JobState]] = {
+LEGAL_TRANSITIONS: dict[JobState | None, frozenset[JobState]] = {
     # A resumed job has its plan already, so it starts in the queue.
     None: frozenset({JobState.PREPARING, JobState.QUEUED}),
     JobState.PREPARING: frozenset({JobState.QUEUED, JobState.FAILED, JobState.CANCELLED}),
@@ -16,10 +16,10 @@ LEGAL_MOVES: dict[JobState | None, frozenset[JobState]] = {
 }
 
 
-class IllegalMove(AssertionError):
+class IllegalTransition(AssertionError):
     """A bug: whoever moves a job holds its lock, and has seen its state."""
 
 
-def check_move(source: JobState | None, target: JobState) -> None:
-    if target not in LEGAL_MOVES[source]:
-        raise IllegalMove(f"A job cannot move from {source} to {target}")
+def check_transition(source: JobState | None, target: JobState) -> None:
+    if target not in LEGAL_TRANSITIONS[source]:
+        raise IllegalTransition(f"A job cannot move from {source} to {target}")

@@ -7,7 +7,7 @@ from sqlalchemy import select
 
 from boostyard.specs import ANY_SPEC
 from boostyard.views import Notice
-from boostyard_app.common.messages import Assignment, Orders, Phase, SavedCheckpoint
+from boostyard_app.common.messages import Assignment, Phase, RankControl, SavedCheckpoint
 from boostyard_app.db.database import Database, now
 from boostyard_app.db.tables import Attempt, Checkpoint, Job, Rank
 from boostyard_app.execution import attempts
@@ -36,7 +36,7 @@ def claim(db: Database, incarnation: str, rank_id: int) -> Assignment | None:
         try:
             spec = ANY_SPEC.validate_python(job.spec)
         except ValidationError as error:
-            attempts.abandon(session, attempt, _too_new(rank, error), now(session))
+            attempts.abort(session, attempt, _too_new(rank, error), now(session))
             return None
         rank.claimed_at = rank.claimed_at or now(session)
         kept = select(Checkpoint).where(Checkpoint.job_id == job.id)
@@ -72,12 +72,12 @@ def _too_new(rank: Rank, error: ValidationError) -> Notice:
     return Notice(code="format_newer", message=message)
 
 
-def orders(db: Database, rank_ids: Collection[int]) -> dict[int, Orders | None]:
+def controls(db: Database, rank_ids: Collection[int]) -> dict[int, RankControl | None]:
     """What each of these ranks should do. None means that its attempt is over."""
     columns = select(
         Rank.id,
         Attempt.tracker,
-        Attempt.give_way,
+        Attempt.eviction,
         Job.stop_requested,
         Job.kind,
         Job.done,
@@ -87,10 +87,10 @@ def orders(db: Database, rank_ids: Collection[int]) -> dict[int, Orders | None]:
     with db.read() as session:
         rows = session.execute(query.where(Rank.id.in_(rank_ids), Attempt.ended_at.is_(None)))
         going_on = {
-            row.id: Orders(
+            row.id: RankControl(
                 tracker=row.tracker,
                 stop=row.stop_requested,
-                give_way=row.give_way is not None,
+                evict=row.eviction is not None,
                 all_parts_done=handler_for(row.kind).all_parts_done(row),
             )
             for row in rows

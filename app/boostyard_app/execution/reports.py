@@ -57,9 +57,9 @@ class _Recorder:
                 rank.pid = report.pid
             case messages.TrackerReady():
                 attempt.tracker, attempt.tracker_pid = report.address, report.pid
-                attempts.tell_workers(self.session, attempt)
+                attempts.notify_workers(self.session, attempt)
             case messages.Joined():
-                rank.joined_at = attempt.stepped_at = self.at
+                rank.joined_at = attempt.progressed_at = self.at
             case messages.Restored():
                 self._restored(report.round)
             case messages.Loaded():
@@ -79,14 +79,14 @@ class _Recorder:
                 self._prepared(report)
             case messages.Finished():
                 self._finished(report)
-            case messages.GaveWay():
-                assert attempt.give_way is not None
-                attempts.abandon(self.session, attempt, attempt.give_way, self.at)
+            case messages.Evicted():
+                assert attempt.eviction is not None
+                attempts.abort(self.session, attempt, attempt.eviction, self.at)
             case messages.GroupBroke():
-                if attempt.echo is None:
-                    attempt.echo, attempt.echo_at = report.error, self.at
+                if attempt.secondary_error is None:
+                    attempt.secondary_error, attempt.secondary_error_at = report.error, self.at
             case messages.Failed(error=cause) | messages.Exited(cause=cause):
-                attempts.abandon(self.session, attempt, cause, self.at)
+                attempts.abort(self.session, attempt, cause, self.at)
 
     def _restored(self, round: int) -> None:
         if round < self.attempt.start_round:
@@ -100,7 +100,7 @@ class _Recorder:
         for loaded in report.ranks:
             rank = self.attempt.ranks[loaded.number]
             rank.pid, rank.rows, rank.device = loaded.pid, loaded.rows, loaded.device
-        self.attempt.stepped_at = self.at
+        self.attempt.progressed_at = self.at
         self.attempt.training_since = self.attempt.training_since or self.at
 
     def _scored(self, report: messages.Scored) -> None:
@@ -108,7 +108,7 @@ class _Recorder:
             scores = RoundScores(job_id=self.job.id, round=report.round, scores=report.scores)
             self.session.add(scores)
             self.job.done = report.round
-            self.attempt.stepped_at = self.at
+            self.attempt.progressed_at = self.at
 
     def _checkpointed(self, saved: messages.SavedCheckpoint) -> None:
         earlier = self._checkpoints()
@@ -132,7 +132,7 @@ class _Recorder:
     def _discard(self, checkpoints: Sequence[Checkpoint]) -> None:
         for checkpoint in checkpoints:
             folder = PurePosixPath(checkpoint.booster["ubj"].key).parent
-            garbage.discard(self.session, [str(folder)], self.at)
+            garbage.schedule_deletion(self.session, [str(folder)], self.at)
             self.session.delete(checkpoint)
 
     def _logged(self, line: str) -> None:
@@ -155,12 +155,12 @@ class _Recorder:
         attempts.close(self.session, self.attempt, "succeeded", self.at)
         message = f"Found {size.train_rows:,} rows and {size.features:,} features."
         why = Notice(code="prepared", message=message)
-        transitions.move(self.session, self.job, JobState.QUEUED, why, self.at)
+        transitions.change_state(self.session, self.job, JobState.QUEUED, why, self.at)
 
     def _finished(self, report: messages.Finished) -> None:
         self.job.booster = report.booster
         why = self.handler.on_finished(self.session, self.job, report.result)
         attempts.close(self.session, self.attempt, "succeeded", self.at)
-        transitions.move(
+        transitions.change_state(
             self.session, self.job, JobState.SUCCEEDED, why, self.at, self.attempt.number
         )

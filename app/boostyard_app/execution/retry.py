@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-GAVE_WAY = frozenset({"preempted", "drained"})
+EVICTIONS = frozenset({"preempted", "drained"})
 
-MISHAPS = frozenset(
+RETRYABLE = frozenset(
     {
         "rank_lost",
         "tracker_lost",
@@ -21,7 +21,7 @@ MISHAPS = frozenset(
 """Another try may go better. Any other error is in the data or the spec, and would come again."""
 
 FIRST_BACKOFF_SECONDS = 0.25
-LONGEST_BACKOFF_SECONDS = 30.0
+MAX_BACKOFF_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,9 @@ class Restart:
 
 def decide(code: str, *, excused: bool, restarts_used: int, max_restarts: int) -> Restart | None:
     """Return how to restart, or None to fail the job. An `excused` mishap is not charged."""
-    if code in GAVE_WAY or (code in MISHAPS and excused):
+    if code in EVICTIONS or (code in RETRYABLE and excused):
         return Restart(charged=False, delay_seconds=0)
-    if code not in MISHAPS or restarts_used >= max_restarts:
+    if code not in RETRYABLE or restarts_used >= max_restarts:
         return None
     delay = FIRST_BACKOFF_SECONDS * 4 ** min(restarts_used, 8)
-    return Restart(charged=True, delay_seconds=min(delay, LONGEST_BACKOFF_SECONDS))
+    return Restart(charged=True, delay_seconds=min(delay, MAX_BACKOFF_SECONDS))

@@ -10,9 +10,9 @@ from sqlalchemy.orm import Session
 from boostyard.views import JobState, Notice
 from boostyard_app.common.errors import no_such_job
 from boostyard_app.db import notifications
-from boostyard_app.db.database import acting_key, after_commit
+from boostyard_app.db.database import after_commit, current_key_id
 from boostyard_app.db.tables import Event, Job
-from boostyard_app.execution.lifecycle import check_move
+from boostyard_app.execution.lifecycle import check_transition
 from boostyard_app.kinds.handlers import handler_for
 
 _LOCKED_JOB = (
@@ -37,7 +37,7 @@ def lock_job(session: Session, job_id: str) -> Job:
     return job
 
 
-def move(
+def change_state(
     session: Session,
     job: Job,
     target: JobState,
@@ -47,7 +47,7 @@ def move(
 ) -> None:
     """Move a job, record the event, and wake whoever waits on it. A new job has no state yet."""
     source = job.state
-    check_move(source, target)
+    check_transition(source, target)
     job.state = target
     job.reason = None
     job.queue_deadline = None
@@ -74,7 +74,7 @@ def start_waiting(session: Session, job: Job, at: datetime) -> None:
     notifications.send(session, notifications.SCHEDULE)
 
 
-def note(
+def record_event(
     session: Session, job: Job, what: Notice, at: datetime, attempt: int | None = None
 ) -> None:
     """Record an event that moves nothing."""
@@ -82,7 +82,7 @@ def note(
 
 
 def _record(session: Session, job: Job, event: Event) -> None:
-    event.job_id, event.state, event.key_id = job.id, job.state, acting_key(session)
+    event.job_id, event.state, event.key_id = job.id, job.state, current_key_id(session)
     session.add(event)
     facts = {"job_id": job.id, "project": job.project, "code": event.notice.code}
     after_commit(session, functools.partial(log.info, f"job {job.state}", **facts))

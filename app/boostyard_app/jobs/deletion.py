@@ -15,7 +15,7 @@ from boostyard_app.db.tables import Attempt, Cluster, Job
 from boostyard_app.execution import transitions
 from boostyard_app.storage import folders, garbage
 
-MOST_EXPIRED_AT_ONCE = 500
+MAX_EXPIRED_AT_ONCE = 500
 
 
 def delete_job(db: Database, job_id: str) -> None:
@@ -33,21 +33,21 @@ def delete_job(db: Database, job_id: str) -> None:
         prefixes = [folders.of_job(cluster_id, each) for each in gone]
         if not session.scalar(select(exists().where(Job.plan_owner == job.plan_owner))):
             prefixes.append(folders.of_plan(cluster_id, job.plan_owner))
-        garbage.discard(session, prefixes, now(session), may_still_be_written=True)
+        garbage.schedule_deletion(session, prefixes, now(session), may_still_be_written=True)
         notifications.send(session, notifications.SCHEDULE)
 
 
 def delete_expired(db: Database, kept_for: timedelta) -> None:
     with db.read() as session:
         expired = Job.finished_at < now(session) - kept_for, Job.parent_id.is_(None)
-        job_ids = session.scalars(select(Job.id).where(*expired).limit(MOST_EXPIRED_AT_ONCE)).all()
+        job_ids = session.scalars(select(Job.id).where(*expired).limit(MAX_EXPIRED_AT_ONCE)).all()
     for job_id in job_ids:
         with suppress(NotFound):  # A client or another replica was first.
             delete_job(db, job_id)
 
 
 def _keep_totals(session: Session, project_name: str, jobs: ColumnElement[bool]) -> None:
-    project = projects.named(session, project_name)
+    project = projects.get_by_name(session, project_name)
     spent = select(func.sum(Job.cpu_seconds), func.sum(Job.gpu_seconds)).where(jobs)
     cpu_seconds, gpu_seconds = session.execute(spent).one()
     project.retired_cpu_seconds += cpu_seconds

@@ -18,12 +18,12 @@ _DATASET = select(Dataset.name, Dataset.content).where(
 _DATASET_LOCKED = _DATASET.with_for_update(read=True)
 
 
-def allowed_to(project: Project, settings: Settings, cluster_id: str) -> Inputs:
+def allowed_for_project(project: Project, settings: Settings, cluster_id: str) -> Inputs:
     roots = settings.data_roots if project.data_roots is None else project.data_roots
     return Inputs(data_roots=roots, off_limits=settings.off_limits(cluster_id, roots), uploads={})
 
 
-def checked(
+def resolve(
     session: Session, project: Project, spec: AnySpec, allowed: Inputs, *, lock: bool
 ) -> Inputs:
     """Refuse what the job may not read. `lock` keeps its datasets from being deleted."""

@@ -39,7 +39,7 @@ def end(session: Session, job: Job, state: JobState, why: Notice, at: datetime) 
         number = attempts.public_number(attempt)
     _cancel_children(session, job, at)
     handler_for(job.kind).on_aborted(session, job)
-    transitions.move(session, job, state, why, at, number)
+    transitions.change_state(session, job, state, why, at, number)
     notifications.send(session, notifications.SCHEDULE)  # Room may have been held for it.
 
 
@@ -72,9 +72,9 @@ def prune(session: Session, job: Job, at: datetime) -> None:
 
 def _ask_to_stop(session: Session, job: Job, why: Notice, at: datetime) -> None:
     job.stop_requested = True
-    transitions.note(session, job, why, at)
+    transitions.record_event(session, job, why, at)
     if attempt := attempts.open_attempt(session, job):
-        attempts.tell_workers(session, attempt)
+        attempts.notify_workers(session, attempt)
     notifications.send(session, notifications.SCHEDULE)
 
 

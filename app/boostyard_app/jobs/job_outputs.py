@@ -9,13 +9,13 @@ from boostyard.views import Page
 from boostyard_app.common.errors import Conflict, NotFound, no_such_job
 from boostyard_app.common.messages import ModelFormat, Phase, StoredObject
 from boostyard_app.db.database import Database
-from boostyard_app.db.paging import Window, page
+from boostyard_app.db.paging import PageRequest, page
 from boostyard_app.db.tables import Attempt, Checkpoint, Event, Job, LogLine, RoundScores
 
 
 def metrics(db: Database, job_id: str, after: int) -> views.Metrics:
     with db.read() as session:
-        require(session, job_id)
+        require_job(session, job_id)
         trainings = Attempt.job_id == job_id, Attempt.phase == Phase.RUN
         attempt = session.scalar(select(func.max(Attempt.number)).where(*trainings))
         later = RoundScores.job_id == job_id, RoundScores.round > after
@@ -31,7 +31,7 @@ def metrics(db: Database, job_id: str, after: int) -> views.Metrics:
     return views.Metrics(attempt=attempt or 0, rounds=[row.round for row in rows], metrics=series)
 
 
-def events(db: Database, job_id: str, window: Window) -> Page[views.Event]:
+def events(db: Database, job_id: str, page_request: PageRequest) -> Page[views.Event]:
     def view(event: Event) -> views.Event:
         return views.Event(
             at=event.at,
@@ -44,11 +44,15 @@ def events(db: Database, job_id: str, window: Window) -> Page[views.Event]:
         )
 
     with db.read() as session:
-        require(session, job_id)
-        return page(session, select(Event).where(Event.job_id == job_id), Event.id, window, view)
+        require_job(session, job_id)
+        return page(
+            session, select(Event).where(Event.job_id == job_id), Event.id, page_request, view
+        )
 
 
-def logs(db: Database, job_id: str, rank: int | None, window: Window) -> Page[views.LogLine]:
+def logs(
+    db: Database, job_id: str, rank: int | None, page_request: PageRequest
+) -> Page[views.LogLine]:
     def view(line: LogLine) -> views.LogLine:
         return views.LogLine(at=line.at, attempt=line.attempt, rank=line.rank, message=line.message)
 
@@ -56,11 +60,11 @@ def logs(db: Database, job_id: str, rank: int | None, window: Window) -> Page[vi
     if rank is not None:
         query = query.where(LogLine.rank == rank)
     with db.read() as session:
-        require(session, job_id)
-        return page(session, query, LogLine.id, window, view)
+        require_job(session, job_id)
+        return page(session, query, LogLine.id, page_request, view)
 
 
-def checkpoints(db: Database, job_id: str, window: Window) -> Page[views.Checkpoint]:
+def checkpoints(db: Database, job_id: str, page_request: PageRequest) -> Page[views.Checkpoint]:
     def view(checkpoint: Checkpoint) -> views.Checkpoint:
         return views.Checkpoint(
             round=checkpoint.round,
@@ -71,14 +75,14 @@ def checkpoints(db: Database, job_id: str, window: Window) -> Page[views.Checkpo
         )
 
     with db.read() as session:
-        require(session, job_id)
+        require_job(session, job_id)
         query = select(Checkpoint).where(Checkpoint.job_id == job_id)
-        return page(session, query, Checkpoint.round, window, view)
+        return page(session, query, Checkpoint.round, page_request, view)
 
 
 def model(db: Database, job_id: str, format: ModelFormat, round: int | None) -> StoredObject:
     with db.read() as session:
-        job = require(session, job_id)
+        job = require_job(session, job_id)
         if round is None and job.booster:
             return job.booster[format]
         if round is not None and (checkpoint := session.get(Checkpoint, (job_id, round))):
@@ -92,7 +96,7 @@ def model(db: Database, job_id: str, format: ModelFormat, round: int | None) -> 
     raise NotFound("checkpoint_not_found", f"The job has no checkpoint of round {round}. {hint}")
 
 
-def require(session: Session, job_id: str) -> Job:
+def require_job(session: Session, job_id: str) -> Job:
     job = session.scalar(select(Job).where(Job.id == job_id))
     if job is None:
         raise no_such_job(job_id)

@@ -13,7 +13,7 @@ from boostyard_app.common.errors import no_such_job
 from boostyard_app.common.messages import Phase
 from boostyard_app.common.records import UNFINISHED
 from boostyard_app.db.database import AnyRow, Database
-from boostyard_app.db.paging import Window, cut, within
+from boostyard_app.db.paging import PageRequest, limit_to_page, split_page
 from boostyard_app.db.tables import Attempt, Job, JobLabel, Rank, Sweep
 from boostyard_app.kinds.handlers import handler_for
 
@@ -53,7 +53,7 @@ _RANKS = (
         Attempt.tracker_pid,
         Attempt.started_at,
         Attempt.training_since,
-        Attempt.stepped_at,
+        Attempt.progressed_at,
         Attempt.ended_at,
         Rank.number.label("rank"),
         Rank.worker,
@@ -74,7 +74,7 @@ AttemptRows = list[AnyRow]
 
 def unfinished_among(db: Database, job_ids: Collection[str]) -> set[str]:
     query = select(Job.id).where(Job.id.in_(job_ids), Job.state.in_(UNFINISHED))
-    return {row.id for row in db.glance(query)}
+    return {row.id for row in db.fetch_all(query)}
 
 
 def get(db: Database, job_id: str) -> views.Job:
@@ -92,7 +92,7 @@ def read(session: Session, job_id: str) -> views.Job:
 def list_jobs(
     db: Database,
     project: str,
-    window: Window,
+    page_request: PageRequest,
     *,
     states: Sequence[JobState],
     kind: str | None,
@@ -113,8 +113,8 @@ def list_jobs(
         label = JobLabel.job_id == Job.id, JobLabel.key == key, JobLabel.value == value
         query = query.where(exists().where(*label))
     with db.read() as session:
-        rows = session.execute(within(query, Job.seq, window, newest_first=True)).all()
-        shown, next_cursor = cut(rows, Job.seq, window)
+        rows = session.execute(limit_to_page(query, Job.seq, page_request, newest_first=True)).all()
+        shown, next_cursor = split_page(rows, Job.seq, page_request)
         return Page(items=_views(session, shown), next_cursor=next_cursor)
 
 
@@ -154,8 +154,8 @@ def _usage(session: Session, job: AnyRow, attempts: list[AttemptRows]) -> dict[s
         family = (Job.id == job.id) | (Job.parent_id == job.id)
         cpu_seconds, gpu_seconds = session.execute(spent.where(family)).one()
     for rank in attempts[-1] if attempts else ():
-        if rank.ended_at is None and rank.stepped_at:
-            seconds = max(0.0, (rank.stepped_at - rank.started_at).total_seconds())
+        if rank.ended_at is None and rank.progressed_at:
+            seconds = max(0.0, (rank.progressed_at - rank.started_at).total_seconds())
             cpu_seconds += seconds * rank.cpus
             gpu_seconds += seconds * (rank.gpu is not None)
     return {"cpu_seconds": round(cpu_seconds, 3), "gpu_seconds": round(gpu_seconds, 3)}
@@ -163,9 +163,9 @@ def _usage(session: Session, job: AnyRow, attempts: list[AttemptRows]) -> dict[s
 
 def _eta(attempt: AnyRow, done: int, total: int) -> float | None:
     trained = done - attempt.start_round
-    if attempt.ended_at or not (attempt.training_since and attempt.stepped_at and trained > 0):
+    if attempt.ended_at or not (attempt.training_since and attempt.progressed_at and trained > 0):
         return None
-    elapsed = (attempt.stepped_at - attempt.training_since).total_seconds()
+    elapsed = (attempt.progressed_at - attempt.training_since).total_seconds()
     return float(round(elapsed / trained * (total - done), 1))
 
 

@@ -23,7 +23,7 @@ class LongPolls:
         self._waiting: dict[str, set[asyncio.Event]] = {}
         self._closing = False
 
-    def on_signal(self, topic: str) -> None:
+    def on_notification(self, topic: str) -> None:
         self._wake(topic.removeprefix(notifications.job_ended("")))
 
     def close(self) -> None:
@@ -32,7 +32,7 @@ class LongPolls:
         for job_id in self._waiting:
             self._wake(job_id)
 
-    async def make_up_for_lost_signals(self) -> None:
+    async def recheck_periodically(self) -> None:
         """One query serves all who wait."""
         while not self._closing:
             await asyncio.sleep(RECHECK_SECONDS)

@@ -10,15 +10,15 @@ from boostyard.views import Checkpoint, Event, LogLine, Metrics, Page
 from boostyard_app.access.guard import GuardedRoute
 from boostyard_app.common.messages import ModelFormat
 from boostyard_app.jobs import examples, job_outputs
-from boostyard_app.web.dependencies import PathText, ServiceDep, WindowDep
-from boostyard_app.web.problems import documented
+from boostyard_app.web.dependencies import PageRequestDep, PathText, ServiceDep
+from boostyard_app.web.problems import error_responses
 
 MEDIA_TYPES = {"ubj": "application/octet-stream", "json": "application/json"}
 
 router = APIRouter(
     prefix="/v1/jobs/{job_id}",
     tags=["outputs"],
-    responses=documented(404),
+    responses=error_responses(404),
     route_class=GuardedRoute,
 )
 
@@ -34,32 +34,37 @@ def get_metrics(
 
 
 @router.get("/events")
-def list_events(job_id: PathText, service: ServiceDep, window: WindowDep) -> Page[Event]:
+def list_events(job_id: PathText, service: ServiceDep, page_request: PageRequestDep) -> Page[Event]:
     """Every move of the job and its cause, oldest first."""
-    return job_outputs.events(service.db, job_id, window)
+    return job_outputs.events(service.db, job_id, page_request)
 
 
 @router.get("/logs")
 def list_logs(
     job_id: PathText,
     service: ServiceDep,
-    window: WindowDep,
+    page_request: PageRequestDep,
     rank: Annotated[int | None, Query(ge=0, lt=MAX_RANKS)] = None,
 ) -> Page[LogLine]:
     """What the job's processes printed, oldest first."""
-    return job_outputs.logs(service.db, job_id, rank, window)
+    return job_outputs.logs(service.db, job_id, rank, page_request)
 
 
 @router.get("/checkpoints")
-def list_checkpoints(job_id: PathText, service: ServiceDep, window: WindowDep) -> Page[Checkpoint]:
+def list_checkpoints(
+    job_id: PathText, service: ServiceDep, page_request: PageRequestDep
+) -> Page[Checkpoint]:
     """The checkpoints that are kept, oldest first."""
-    return job_outputs.checkpoints(service.db, job_id, window)
+    return job_outputs.checkpoints(service.db, job_id, page_request)
 
 
 @router.get(
     "/model",
     response_class=StreamingResponse,
-    responses={200: {"content": {kind: {} for kind in MEDIA_TYPES.values()}}, **documented(409)},
+    responses={
+        200: {"content": {kind: {} for kind in MEDIA_TYPES.values()}},
+        **error_responses(409),
+    },
 )
 def download_model(
     job_id: PathText,

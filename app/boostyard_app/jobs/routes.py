@@ -11,18 +11,24 @@ from boostyard_app.access.guard import CallerDep, GuardedRoute
 from boostyard_app.jobs import deletion, examples, job_actions, job_views
 from boostyard_app.jobs.long_poll import LongPollsDep
 from boostyard_app.jobs.submission import Submission
-from boostyard_app.web.dependencies import NO_NUL, IdempotencyKey, PathText, ServiceDep, WindowDep
-from boostyard_app.web.problems import documented
+from boostyard_app.web.dependencies import (
+    NO_NUL,
+    IdempotencyKey,
+    PageRequestDep,
+    PathText,
+    ServiceDep,
+)
+from boostyard_app.web.problems import error_responses
 
 MAX_WAIT_SECONDS = 60
-MOST_LABEL_FILTERS = 32
+MAX_LABEL_FILTERS = 32
 
 LabelFilter = Annotated[str, StringConstraints(pattern=r"^[^:\x00]+:[^\x00]*$")]
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"], route_class=GuardedRoute)
 
 
-@router.post("", status_code=202, responses=documented(409, 413, 415, 429))
+@router.post("", status_code=202, responses=error_responses(409, 413, 415, 429))
 def submit_job(
     spec: Annotated[AnySpec, Body(openapi_examples=examples.SPECS)],
     response: Response,
@@ -41,14 +47,14 @@ def submit_job(
 def list_jobs(
     service: ServiceDep,
     caller: CallerDep,
-    window: WindowDep,
+    page_request: PageRequestDep,
     state: Annotated[list[JobState] | None, Query(description="Any of these.")] = None,
     kind: KindName | None = None,
     parent_id: Annotated[str | None, Query(pattern=NO_NUL)] = None,
     top_level: Annotated[bool, Query(description="Leave out the jobs of sweeps.")] = False,
     label: Annotated[
         list[LabelFilter] | None,
-        Query(max_length=MOST_LABEL_FILTERS, description="`key:value`. All must match."),
+        Query(max_length=MAX_LABEL_FILTERS, description="`key:value`. All must match."),
     ] = None,
 ) -> Page[Job]:
     """List jobs, newest first."""
@@ -56,7 +62,7 @@ def list_jobs(
     return job_views.list_jobs(
         service.db,
         caller.project,
-        window,
+        page_request,
         states=state or [],
         kind=kind,
         parent_id=parent_id,
@@ -65,7 +71,7 @@ def list_jobs(
     )
 
 
-@router.get("/{job_id}", responses=documented(404) | examples.JOB_RESPONSE)
+@router.get("/{job_id}", responses=error_responses(404) | examples.JOB_RESPONSE)
 async def get_job(
     job_id: PathText,
     request: Request,
@@ -77,21 +83,21 @@ async def get_job(
     return await long_polls.wait(job_id, wait)
 
 
-@router.post("/{job_id}/cancel", responses=documented(404, 409))
+@router.post("/{job_id}/cancel", responses=error_responses(404, 409))
 def cancel_job(job_id: PathText, service: ServiceDep, caller: CallerDep) -> Job:
     """End a job now, and free its resources. Its checkpoints stay."""
     job_actions.cancel(service.db, job_id, caller.key_id)
     return job_views.get(service.db, job_id)
 
 
-@router.post("/{job_id}/stop", responses=documented(404, 409))
+@router.post("/{job_id}/stop", responses=error_responses(404, 409))
 def stop_job(job_id: PathText, service: ServiceDep, caller: CallerDep) -> Job:
     """Finish after the current round, and succeed with the model so far."""
     job_actions.stop(service.db, job_id, caller.key_id)
     return job_views.get(service.db, job_id)
 
 
-@router.post("/{job_id}/resume", status_code=202, responses=documented(404, 409, 429))
+@router.post("/{job_id}/resume", status_code=202, responses=error_responses(404, 409, 429))
 def resume_job(
     job_id: PathText,
     response: Response,
@@ -106,7 +112,7 @@ def resume_job(
     return job
 
 
-@router.delete("/{job_id}", status_code=204, responses=documented(404, 409))
+@router.delete("/{job_id}", status_code=204, responses=error_responses(404, 409))
 def delete_job(job_id: PathText, service: ServiceDep) -> None:
     """Remove an ended job and its stored objects."""
     deletion.delete_job(service.db, job_id)

@@ -101,11 +101,11 @@ class Submission:
         return self._accept(job_id, request, create)
 
     def _inputs_of(self, session: Session, spec: AnySpec, *, admit: bool = True) -> Inputs:
-        project = projects.named(session, self.caller.project)
-        allowed = inputs.allowed_to(project, self.settings, self.db.cluster_id)
-        checked = inputs.checked(session, project, spec, allowed, lock=admit)
+        project = projects.get_by_name(session, self.caller.project)
+        allowed = inputs.allowed_for_project(project, self.settings, self.db.cluster_id)
+        checked = inputs.resolve(session, project, spec, allowed, lock=admit)
         if admit:
-            projects.check_takes_job(session, project, spec.priority)
+            projects.check_admission(session, project, spec.priority)
         return checked
 
     def _copy_model(self, spec: AnySpec, reference: re.Match[str], folder: str) -> StoredObject:
@@ -200,7 +200,7 @@ def _store(
 ) -> None:
     job.kind, job.priority, job.spec = spec.kind, spec.priority, spec.model_dump(mode="json")
     job.created_at = at
-    transitions.move(session, job, state, why, at)
+    transitions.change_state(session, job, state, why, at)
     session.add_all(JobLabel(job_id=job.id, key=key, value=spec.labels[key]) for key in spec.labels)
 
 

@@ -19,14 +19,14 @@ EVAL_CELL_BYTES = 16
 ROW_OUTPUT_BYTES = 40
 
 
-def footprint_of_predicting(size: DataSize, *, on_gpu: bool) -> Footprint:
+def predicting_footprint(size: DataSize, *, on_gpu: bool) -> Footprint:
     """It streams. Only for metrics does one rank gather a few values of every row."""
     for_metrics = size.eval_rows * size.outputs * ROW_OUTPUT_BYTES
     own = RANK_BYTES + PAGING_BYTES + _reader_bytes(size) + CUDA_BYTES * on_gpu
     return Footprint(own=own + for_metrics, shared=0)
 
 
-def footprint_of(
+def training_footprint(
     size: DataSize, *, is_binned: bool, on_gpu: bool, external_memory: bool
 ) -> Footprint:
     cell_bytes = BINNED_CELL_BYTES if is_binned else PLAIN_CELL_BYTES

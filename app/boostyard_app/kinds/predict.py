@@ -12,7 +12,7 @@ from boostyard_app.common.records import Demand
 from boostyard_app.db.database import AnyRow
 from boostyard_app.db.tables import Job
 from boostyard_app.kinds.base import JobKind, requested_demand
-from boostyard_app.kinds.footprint import footprint_of_predicting
+from boostyard_app.kinds.footprint import predicting_footprint
 from boostyard_app.predictions import output_parts
 
 
@@ -22,7 +22,7 @@ class PredictKind(JobKind[PredictSpec]):
     result_type = PredictResult
 
     def demand(self, spec: PredictSpec, size: DataSize) -> Demand:
-        footprint = footprint_of_predicting(size, on_gpu=spec.resources.gpus_per_rank > 0)
+        footprint = predicting_footprint(size, on_gpu=spec.resources.gpus_per_rank > 0)
         demand = requested_demand(spec.resources, size, in_memory=footprint, on_disk=footprint)
         demand.external_memory = False  # Ranks stream the rows, so they hold no matrix to page.
         return demand

@@ -14,7 +14,7 @@ from boostyard_app.common.records import Demand
 from boostyard_app.db.database import AnyRow
 from boostyard_app.db.tables import Checkpoint, Job
 from boostyard_app.kinds.base import JobKind, requested_demand
-from boostyard_app.kinds.footprint import footprint_of
+from boostyard_app.kinds.footprint import training_footprint
 
 
 class TrainKind(JobKind[TrainSpec]):
@@ -27,7 +27,9 @@ class TrainKind(JobKind[TrainSpec]):
     def demand(self, spec: TrainSpec, size: DataSize) -> Demand:
         on_gpu = spec.resources.gpus_per_rank > 0
         in_memory, on_disk = (
-            footprint_of(size, is_binned=spec.shares_bins(), on_gpu=on_gpu, external_memory=each)
+            training_footprint(
+                size, is_binned=spec.shares_bins(), on_gpu=on_gpu, external_memory=each
+            )
             for each in (False, True)
         )
         demand = requested_demand(spec.resources, size, in_memory=in_memory, on_disk=on_disk)

@@ -19,7 +19,9 @@ FORMULA = r"^\s*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]|^[\t\r]"
 NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 
 
-def joined(storage: Storage, parts: Sequence[StoredObject], format: str) -> Iterator[bytes]:
+def stream_as_one_file(
+    storage: Storage, parts: Sequence[StoredObject], format: str
+) -> Iterator[bytes]:
     """The first part is read at once, so that a failure is an error and not a cut-off file."""
     files = (pq.ParquetFile(pa.BufferReader(storage.read(part))) for part in parts)
     first = next(files)

@@ -29,9 +29,9 @@ def add_part(session: Session, attempt: Attempt, part: OutputPart, at: datetime)
         PredictionPart(job_id=job.id, number=part.number, attempt=attempt.number, part=part)
     )
     job.done += part.rows
-    attempt.stepped_at = at
+    attempt.progressed_at = at
     if job.demand and job.done == job.demand.rows:
-        notifications.send(session, notifications.orders_changed(attempt.ranks[0].incarnation))
+        notifications.send(session, notifications.control_changed(attempt.ranks[0].incarnation))
 
 
 def parts_of(session: Session, job_id: str, before_attempt: int | None = None) -> list[OutputPart]:

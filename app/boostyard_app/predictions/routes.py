@@ -8,12 +8,12 @@ from fastapi.responses import StreamingResponse
 from boostyard_app.access.guard import GuardedRoute
 from boostyard_app.predictions import download, output_parts
 from boostyard_app.web.dependencies import PathText, ServiceDep
-from boostyard_app.web.problems import documented
+from boostyard_app.web.problems import error_responses
 
 router = APIRouter(
     prefix="/v1/jobs/{job_id}",
     tags=["outputs"],
-    responses=documented(404),
+    responses=error_responses(404),
     route_class=GuardedRoute,
 )
 
@@ -23,7 +23,7 @@ router = APIRouter(
     response_class=StreamingResponse,
     responses={
         200: {"content": {kind: {} for kind in download.MEDIA_TYPES.values()}},
-        **documented(409),
+        **error_responses(409),
     },
 )
 def download_predictions(
@@ -32,7 +32,7 @@ def download_predictions(
     """A predict job's output as one file, in input order. The CSV is safe in a spreadsheet."""
     parts = output_parts.output_of(service.db, job_id)
     return StreamingResponse(
-        download.joined(service.storage, parts, format),
+        download.stream_as_one_file(service.storage, parts, format),
         headers={"Content-Disposition": f'attachment; filename="{job_id}.{format}"'},
         media_type=download.MEDIA_TYPES[format],
     )

@@ -7,23 +7,27 @@ from boostyard.spelling import counted
 
 
 @dataclass(frozen=True, slots=True)
-class Room:
+class ResourceSet:
     cpus: int = 0
     gpus: int = 0
     memory: int = 0
 
-    def __add__(self, other: "Room") -> "Room":
-        return Room(self.cpus + other.cpus, self.gpus + other.gpus, self.memory + other.memory)
+    def __add__(self, other: "ResourceSet") -> "ResourceSet":
+        return ResourceSet(
+            self.cpus + other.cpus, self.gpus + other.gpus, self.memory + other.memory
+        )
 
-    def __sub__(self, other: "Room") -> "Room":
-        return Room(self.cpus - other.cpus, self.gpus - other.gpus, self.memory - other.memory)
+    def __sub__(self, other: "ResourceSet") -> "ResourceSet":
+        return ResourceSet(
+            self.cpus - other.cpus, self.gpus - other.gpus, self.memory - other.memory
+        )
 
-    def capped(self, limit: "Room") -> "Room":
-        return Room(
+    def capped(self, limit: "ResourceSet") -> "ResourceSet":
+        return ResourceSet(
             min(self.cpus, limit.cpus), min(self.gpus, limit.gpus), min(self.memory, limit.memory)
         )
 
-    def holds(self, rank: "Room", at_most: int) -> int:
+    def count_fitting(self, rank: "ResourceSet", at_most: int) -> int:
         """How many ranks of that size fit in here."""
         pairs = ((self.cpus, rank.cpus), (self.gpus, rank.gpus), (self.memory, rank.memory))
         return max(0, min([at_most, *(have // need for have, need in pairs if need)]))
@@ -33,8 +37,8 @@ class Room:
         return f"{counted(self.cpus, 'CPU')}{gpus} and {self.memory / 2**30:,.1f} GiB"
 
 
-ENDLESS = 1 << 62
-NO_QUOTA = Room(ENDLESS, ENDLESS, ENDLESS)
+UNLIMITED = 1 << 62
+NO_QUOTA = ResourceSet(UNLIMITED, UNLIMITED, UNLIMITED)
 
 
 @dataclass(frozen=True)
@@ -42,14 +46,14 @@ class Node:
     """A worker that takes new ranks."""
 
     name: str
-    total: Room
+    total: ResourceSet
     xgboost_version: str
     gpu_memory: int = 0
     """That of its smallest GPU."""
 
 
 @dataclass(frozen=True)
-class Shape:
+class GangRequest:
     """The gangs that a job would accept: any count of ranks from `min_ranks` to `ranks`."""
 
     ranks: int
@@ -63,32 +67,36 @@ class Shape:
     external_memory: bool = False
     preferred_version: str | None = None
 
-    def rank_room(self, ranks: int) -> Room:
-        return Room(self.cpus, self.gpus, self.own_memory + self.shared_memory // ranks)
+    def rank_resources(self, ranks: int) -> ResourceSet:
+        return ResourceSet(self.cpus, self.gpus, self.own_memory + self.shared_memory // ranks)
 
-    def within(self, quota: Room) -> "Shape | None":
+    def within(self, quota: ResourceSet) -> "GangRequest | None":
         """The gangs among these that the quota allows."""
-        most = quota.holds(self.rank_room(self.ranks), self.ranks)
+        most = quota.count_fitting(self.rank_resources(self.ranks), self.ranks)
         return replace(self, ranks=most) if most >= self.min_ranks else None
 
 
-def pack(shape: Shape, nodes: Sequence[Node], free: Mapping[str, Room]) -> list[str] | None:
+def pack(
+    request: GangRequest, nodes: Sequence[Node], free: Mapping[str, ResourceSet]
+) -> list[str] | None:
     """Name a worker for each rank of the largest gang that fits, or return None."""
     by_version: dict[str, list[Node]] = {}
     for node in nodes:
         by_version.setdefault(node.xgboost_version, []).append(node)
-    versions = sorted(by_version, key=lambda each: (each != shape.preferred_version, each))
-    for ranks in range(shape.ranks, shape.min_ranks - 1, -1):
+    versions = sorted(by_version, key=lambda each: (each != request.preferred_version, each))
+    for ranks in range(request.ranks, request.min_ranks - 1, -1):
         for version in versions:
-            if workers := _pack_exactly(ranks, shape.rank_room(ranks), by_version[version], free):
+            if workers := _pack_exactly(
+                ranks, request.rank_resources(ranks), by_version[version], free
+            ):
                 return workers
     return None
 
 
 def _pack_exactly(
-    ranks: int, rank: Room, nodes: Sequence[Node], free: Mapping[str, Room]
+    ranks: int, rank: ResourceSet, nodes: Sequence[Node], free: Mapping[str, ResourceSet]
 ) -> list[str] | None:
-    slots = {node.name: free[node.name].holds(rank, ranks) for node in nodes}
+    slots = {node.name: free[node.name].count_fitting(rank, ranks) for node in nodes}
     if sum(slots.values()) < ranks:
         return None
 

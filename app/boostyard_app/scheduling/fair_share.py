@@ -6,7 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Protocol, TypeVar
 
-from boostyard_app.scheduling.capacity import Room
+from boostyard_app.scheduling.capacity import ResourceSet
 
 
 class Queued(Protocol):
@@ -22,16 +22,16 @@ Job = TypeVar("Job", bound=Queued)
 
 
 class FairShare:
-    def __init__(self, whole: Room, last_started: Mapping[str, float]) -> None:
+    def __init__(self, whole: ResourceSet, last_started: Mapping[str, float]) -> None:
         """Of projects that hold as much, the one that started a job longest ago goes first."""
         self._whole = whole
         self._last_started = last_started
-        self._held: dict[str, Room] = defaultdict(Room)
+        self._held: dict[str, ResourceSet] = defaultdict(ResourceSet)
 
-    def charge(self, project: str, room: Room) -> None:
+    def charge(self, project: str, room: ResourceSet) -> None:
         self._held[project] += room
 
-    def turns(self, jobs: Iterable[Job]) -> Iterator[Job]:
+    def in_order(self, jobs: Iterable[Job]) -> Iterator[Job]:
         """Charge a job that starts before asking for the next."""
         ordered = sorted(jobs, key=lambda each: (-each.priority, each.seq))
         for _, equals in itertools.groupby(ordered, key=lambda each: each.priority):

@@ -5,50 +5,50 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from boostyard_app.scheduling.capacity import NO_QUOTA, Node, Room, Shape, pack
+from boostyard_app.scheduling.capacity import NO_QUOTA, GangRequest, Node, ResourceSet, pack
 
 
 @dataclass(frozen=True)
-class Holding:
+class Allocation:
     project: str
-    rooms: Mapping[str, Room]
+    by_worker: Mapping[str, ResourceSet]
     """By worker."""
 
     @classmethod
-    def of_gang(cls, project: str, shape: Shape, workers: Sequence[str]) -> Self:
-        rooms: dict[str, Room] = defaultdict(Room)
+    def of_gang(cls, project: str, request: GangRequest, workers: Sequence[str]) -> Self:
+        rooms: dict[str, ResourceSet] = defaultdict(ResourceSet)
         for name in workers:
-            rooms[name] += shape.rank_room(len(workers))
+            rooms[name] += request.rank_resources(len(workers))
         return cls(project, dict(rooms))
 
     @property
-    def total(self) -> Room:
-        return sum(self.rooms.values(), Room())
+    def total(self) -> ResourceSet:
+        return sum(self.by_worker.values(), ResourceSet())
 
 
 @dataclass(frozen=True)
-class Vacancy:
+class FreeResources:
     nodes: Sequence[Node]
-    on_workers: Mapping[str, Room]
-    in_quotas: Mapping[str, Room]
+    on_workers: Mapping[str, ResourceSet]
+    in_quotas: Mapping[str, ResourceSet]
 
     @classmethod
-    def of_idle(cls, nodes: Sequence[Node], quotas: Mapping[str, Room]) -> Self:
+    def of_idle(cls, nodes: Sequence[Node], quotas: Mapping[str, ResourceSet]) -> Self:
         return cls(nodes, {node.name: node.total for node in nodes}, quotas)
 
-    def quota_of(self, project: str) -> Room:
+    def quota_of(self, project: str) -> ResourceSet:
         return self.in_quotas.get(project, NO_QUOTA)
 
-    def fit(self, project: str, shape: Shape) -> list[str] | None:
+    def fit(self, project: str, request: GangRequest) -> list[str] | None:
         """Name a worker for each rank of the largest gang that fits, or return None."""
-        allowed = shape.within(self.quota_of(project))
+        allowed = request.within(self.quota_of(project))
         return pack(allowed, self.nodes, self.on_workers) if allowed else None
 
-    def without(self, holdings: Iterable[Holding]) -> Self:
-        return self._changed(holdings, Room.__sub__)
+    def without(self, allocations: Iterable[Allocation]) -> Self:
+        return self._changed(allocations, ResourceSet.__sub__)
 
-    def with_freed(self, holdings: Iterable[Holding]) -> Self:
-        return self._changed(holdings, Room.__add__)
+    def with_freed(self, allocations: Iterable[Allocation]) -> Self:
+        return self._changed(allocations, ResourceSet.__add__)
 
     def capped(self, limit: Self) -> Self:
         on_workers = {
@@ -59,11 +59,17 @@ class Vacancy:
         }
         return replace(self, on_workers=on_workers, in_quotas=in_quotas)
 
-    def _changed(self, holdings: Iterable[Holding], change: Callable[[Room, Room], Room]) -> Self:
+    def _changed(
+        self,
+        allocations: Iterable[Allocation],
+        change: Callable[[ResourceSet, ResourceSet], ResourceSet],
+    ) -> Self:
         on_workers, in_quotas = dict(self.on_workers), dict(self.in_quotas)
-        for holding in holdings:
-            for name in holding.rooms.keys() & on_workers.keys():
-                on_workers[name] = change(on_workers[name], holding.rooms[name])
-            if holding.project in in_quotas:
-                in_quotas[holding.project] = change(in_quotas[holding.project], holding.total)
+        for allocation in allocations:
+            for name in allocation.by_worker.keys() & on_workers.keys():
+                on_workers[name] = change(on_workers[name], allocation.by_worker[name])
+            if allocation.project in in_quotas:
+                in_quotas[allocation.project] = change(
+                    in_quotas[allocation.project], allocation.total
+                )
         return replace(self, on_workers=on_workers, in_quotas=in_quotas)

@@ -6,50 +6,53 @@ from dataclasses import replace
 
 from boostyard_app.common.records import Demand
 from boostyard_app.kinds.footprint import gpu_bytes_per_rank
-from boostyard_app.scheduling.capacity import NO_QUOTA, Node, Room, Shape, pack
+from boostyard_app.scheduling.capacity import NO_QUOTA, GangRequest, Node, ResourceSet, pack
 
 CELLS_PER_CPU = 200_000
 ROWS_PER_RANK = 1_000_000
 """Below this many rows each, talking between ranks costs more than another rank saves."""
 
 
-def shape_for(
-    demand: Demand, nodes: Sequence[Node], quota: Room = NO_QUOTA, earlier_ranks: int | None = None
-) -> Shape:
+def request_for(
+    demand: Demand,
+    nodes: Sequence[Node],
+    quota: ResourceSet = NO_QUOTA,
+    earlier_ranks: int | None = None,
+) -> GangRequest:
     """Size the gang by the quota and the workers present, busy or not: load does not change it."""
     totals = {node.name: node.total for node in nodes}
     useful_cpus = math.ceil(demand.rows * demand.row_cells / CELLS_PER_CPU)
     largest_worker = max((node.total.cpus for node in nodes), default=1)
     smallest_gpu = min((node.gpu_memory for node in nodes if node.total.gpus), default=0)
 
-    def fits(shape: Shape) -> bool:
-        return shape.within(quota) is not None and pack(shape, nodes, totals) is not None
+    def fits(request: GangRequest) -> bool:
+        return request.within(quota) is not None and pack(request, nodes, totals) is not None
 
-    def holds_its_data(shape: Shape) -> bool:
-        need = demand.on_disk if shape.external_memory else demand.in_memory
-        if demand.gpus and gpu_bytes_per_rank(need, shape.ranks) > smallest_gpu:
+    def holds_its_data(request: GangRequest) -> bool:
+        need = demand.on_disk if request.external_memory else demand.in_memory
+        if demand.gpus and gpu_bytes_per_rank(need, request.ranks) > smallest_gpu:
             return False
-        return demand.memory is None or need.per_rank(shape.ranks) <= demand.memory
+        return demand.memory is None or need.per_rank(request.ranks) <= demand.memory
 
     ideal = min(math.ceil(useful_cpus / largest_worker), demand.rows // ROWS_PER_RANK)
     counts = _rank_choices(demand, nodes, 1 if demand.gpus else ideal, earlier_ranks)
     storages = [False, True] if demand.external_memory is None else [demand.external_memory]
     choices = [_gang(demand, ranks, external) for external in storages for ranks in counts]
-    fitting = [shape for shape in choices if fits(shape)]
+    fitting = [request for request in choices if fits(request)]
     # Where nothing seems to hold the data, it is tried anyway: the estimate may be too high.
-    shape = next(filter(holds_its_data, fitting), (fitting or choices)[0])
+    request = next(filter(holds_its_data, fitting), (fitting or choices)[0])
 
     if demand.cpus is None:
-        most = min(math.ceil(useful_cpus / shape.ranks), largest_worker)
-        fatter = (replace(shape, cpus=cpus) for cpus in range(most, 1, -1))
-        shape = next(filter(fits, fatter), shape)
-    return replace(shape, min_ranks=demand.min_ranks or shape.ranks)
+        most = min(math.ceil(useful_cpus / request.ranks), largest_worker)
+        fatter = (replace(request, cpus=cpus) for cpus in range(most, 1, -1))
+        request = next(filter(fits, fatter), request)
+    return replace(request, min_ranks=demand.min_ranks or request.ranks)
 
 
-def _gang(demand: Demand, ranks: int, external_memory: bool) -> Shape:
+def _gang(demand: Demand, ranks: int, external_memory: bool) -> GangRequest:
     need = demand.on_disk if external_memory else demand.in_memory
     own, shared = (demand.memory, 0) if demand.memory else (need.own, need.shared)
-    return Shape(ranks, ranks, demand.cpus or 1, demand.gpus, own, shared, external_memory)
+    return GangRequest(ranks, ranks, demand.cpus or 1, demand.gpus, own, shared, external_memory)
 
 
 def _rank_choices(

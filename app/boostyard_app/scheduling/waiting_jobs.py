@@ -16,14 +16,14 @@ from boostyard_app.db.database import AnyRow
 from boostyard_app.db.tables import Attempt, Checkpoint, Job
 from boostyard_app.kinds.handlers import HANDLERS
 from boostyard_app.scheduling import sizing
-from boostyard_app.scheduling.capacity import Node, Room, Shape
-from boostyard_app.scheduling.free_resources import Vacancy
-from boostyard_app.scheduling.placement import Waiting
+from boostyard_app.scheduling.capacity import GangRequest, Node, ResourceSet
+from boostyard_app.scheduling.free_resources import FreeResources
+from boostyard_app.scheduling.placement import PendingJob
 
-DELIVERY = Shape(ranks=1, min_ranks=1, cpus=0, gpus=0, own_memory=0)
+DELIVERY = GangRequest(ranks=1, min_ranks=1, cpus=0, gpus=0, own_memory=0)
 """A stopped job only turns its checkpoint into a model, and need not queue for that."""
 
-MOST_IDS_IN_A_STATEMENT = 10_000
+MAX_IDS_IN_A_STATEMENT = 10_000
 
 _KINDS_WITHOUT_RANKS = [kind for kind, handler in HANDLERS.items() if not handler.runs_ranks]
 _HAS_ATTEMPT = exists().where(Attempt.job_id == Job.id, Attempt.ended_at.is_(None))
@@ -54,27 +54,31 @@ def is_any_unprepared(session: Session) -> bool:
 
 def first_unprepared(session: Session, count: int, at: datetime) -> Sequence[AnyRow]:
     """Each project's next few, after which come those that are backing off."""
-    backs_off = func.coalesce(Job.not_before > at, False)
-    order = backs_off, Job.priority.desc(), Job.seq
+    is_backing_off = func.coalesce(Job.not_before > at, False)
+    order = is_backing_off, Job.priority.desc(), Job.seq
     place = func.row_number().over(partition_by=Job.project, order_by=order).label("place")
     columns = select(Job.id, Job.project, Job.priority, Job.seq, Job.not_before, _REASON, place)
     lines = columns.where(*_UNPREPARED).subquery()
     return session.execute(select(lines).where(lines.c.place <= count)).all()
 
 
-def backs_off(job: AnyRow, at: datetime) -> bool:
+def is_backing_off(job: AnyRow, at: datetime) -> bool:
     return job.not_before is not None and job.not_before > at
 
 
-def with_shapes(jobs: Sequence[AnyRow], idle: Vacancy, at: datetime) -> Iterator[Waiting]:
+def with_requests(
+    jobs: Sequence[AnyRow], idle: FreeResources, at: datetime
+) -> Iterator[PendingJob]:
     shape_of = _shapes_on(tuple(idle.nodes))
     for job in jobs:
         demand = None if job.only_delivers else job.demand
-        shape = shape_of(demand, job.resources, job.xgboost_version, idle.quota_of(job.project))
-        yield Waiting(job.id, job.project, job.priority, job.seq, shape, backs_off(job, at))
+        request = shape_of(demand, job.resources, job.xgboost_version, idle.quota_of(job.project))
+        yield PendingJob(
+            job.id, job.project, job.priority, job.seq, request, is_backing_off(job, at)
+        )
 
 
-def explain(
+def set_reasons(
     session: Session, jobs: Sequence[AnyRow], state: JobState, reasons: Mapping[str, Notice]
 ) -> None:
     changed: dict[tuple[str, str], list[str]] = defaultdict(list)
@@ -83,12 +87,12 @@ def explain(
         if reason and (reason.code, reason.message) != _parsed_reason(job.reason):
             changed[reason.code, reason.message].append(job.id)
     for (code, message), job_ids in changed.items():
-        for first in range(0, len(job_ids), MOST_IDS_IN_A_STATEMENT):
-            unmoved = Job.id.in_(job_ids[first:][:MOST_IDS_IN_A_STATEMENT]), Job.state == state
+        for first in range(0, len(job_ids), MAX_IDS_IN_A_STATEMENT):
+            unmoved = Job.id.in_(job_ids[first:][:MAX_IDS_IN_A_STATEMENT]), Job.state == state
             _set_reason(session, Notice(code=code, message=message), *unmoved)
 
 
-def explain_unprepared(session: Session, reason: Notice) -> None:
+def set_unprepared_reason(session: Session, reason: Notice) -> None:
     differs = func.coalesce(cast(Job.reason, Text), "").not_like(f'%"{reason.code}"%')
     _set_reason(session, reason, *_UNPREPARED, differs)
 
@@ -107,16 +111,18 @@ def _parsed_reason(text: str | None) -> tuple[str, str] | None:
 
 
 @functools.lru_cache(maxsize=1)
-def _shapes_on(nodes: tuple[Node, ...]) -> Callable[..., Shape]:
+def _shapes_on(nodes: tuple[Node, ...]) -> Callable[..., GangRequest]:
     """Shapes hold for as long as the workers stay the same."""
 
     @functools.lru_cache(maxsize=1 << 15)
-    def shape_of(demand: str | None, given: str | None, version: str | None, quota: Room) -> Shape:
-        shape = DELIVERY
+    def shape_of(
+        demand: str | None, given: str | None, version: str | None, quota: ResourceSet
+    ) -> GangRequest:
+        request = DELIVERY
         if demand:
             earlier_ranks = Resources.model_validate_json(given).ranks if given else None
             wanted = Demand.model_validate_json(demand)
-            shape = sizing.shape_for(wanted, nodes, quota, earlier_ranks)
-        return replace(shape, preferred_version=version)
+            request = sizing.request_for(wanted, nodes, quota, earlier_ranks)
+        return replace(request, preferred_version=version)
 
     return shape_of

@@ -20,7 +20,7 @@ from boostyard_app.server import dashboard
 from boostyard_app.tuning import routes as tuning_routes
 from boostyard_app.web import problems
 from boostyard_app.web.dependencies import Service
-from boostyard_app.web.request_checks import refuse_stray_parameters
+from boostyard_app.web.request_checks import reject_unknown_parameters
 
 ROUTE_MODULES = (
     job_routes,
@@ -51,8 +51,8 @@ def create_app(service: Service, long_polls: LongPolls, readiness: Readiness) ->
         version=version("boostyard"),
         docs_url=None,  # FastAPI's own page loads from a CDN.
         redoc_url=None,
-        dependencies=[Depends(refuse_stray_parameters)],
-        responses=problems.documented(422, 503),
+        dependencies=[Depends(reject_unknown_parameters)],
+        responses=problems.error_responses(422, 503),
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service = service

@@ -58,10 +58,10 @@ def _run(settings: Settings, db: Database, listener: socket.socket) -> None:
     on_loopback = ipaddress.ip_address(host).is_loopback
     if settings.first_key:
         keys.create_first(db, settings.first_key.get_secret_value())
-    if not on_loopback and not keys.was_any_made(db):
+    if not on_loopback and not keys.any_exists(db):
         log.warning("off loopback every request needs a key: run `boostyard keys create`")
     replica = Replica(settings, db, on_loopback=on_loopback)
-    gc_tuning.settle()
+    gc_tuning.freeze_gc()
     print(f"Boostyard is listening on http://{f'[{host}]' if ':' in host else host}:{port}")
     sys.stdout.flush()
     # uvicorn raises the signal again once it has shut down, and the callers have more to close.

@@ -54,7 +54,7 @@ class ControlLoops:
         for loop in self._loops:
             loop.stop()
 
-    def on_signal(self, topic: str) -> None:
+    def on_notification(self, topic: str) -> None:
         if topic == notifications.SCHEDULE:
             self._scheduler.wake()
         elif topic == notifications.TUNE:
@@ -68,7 +68,7 @@ class ControlLoops:
         return next_backoff_ends
 
     def _clean(self) -> float | None:
-        garbage.forget_old_rows(self._db)
+        garbage.delete_old_rows(self._db)
         kept_for = self._settings.keep_jobs_days and timedelta(days=self._settings.keep_jobs_days)
         if kept_for:
             deletion.delete_expired(self._db, kept_for)

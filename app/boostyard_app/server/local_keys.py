@@ -12,9 +12,9 @@ from boostyard_app.common.logs import configure_logging
 from boostyard_app.common.settings import load_settings
 from boostyard_app.db import schema
 from boostyard_app.db.database import Database
-from boostyard_app.db.paging import Window
+from boostyard_app.db.paging import PageRequest
 
-ALL = Window(limit=1_000_000, cursor=None)
+ALL = PageRequest(limit=1_000_000, cursor=None)
 
 
 class LocalKeys:

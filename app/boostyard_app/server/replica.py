@@ -15,7 +15,7 @@ from boostyard_app.server.app import create_app
 from boostyard_app.server.control_loops import ControlLoops
 from boostyard_app.storage.objects import Storage
 from boostyard_app.web.dependencies import Service
-from boostyard_app.web.request_logging import Traced
+from boostyard_app.web.request_logging import RequestLogging
 
 SHUTDOWN_GRACE_SECONDS = 10
 KEEP_ALIVE_SECONDS = 75
@@ -30,7 +30,7 @@ class Replica(uvicorn.Server):
         self._long_polls = LongPolls(db)
         self._control = ControlLoops(settings, db, storage)
         config = uvicorn.Config(
-            Traced(create_app(self._service, self._long_polls, readiness)),
+            RequestLogging(create_app(self._service, self._long_polls, readiness)),
             ws="none",
             log_config=None,
             access_log=False,
@@ -43,14 +43,14 @@ class Replica(uvicorn.Server):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         event_loop = asyncio.get_running_loop()
 
-        def on_signal(topic: str) -> None:
-            self._control.on_signal(topic)
+        def on_notification(topic: str) -> None:
+            self._control.on_notification(topic)
             with suppress(RuntimeError):  # The loop has closed.
-                event_loop.call_soon_threadsafe(self._long_polls.on_signal, topic)
+                event_loop.call_soon_threadsafe(self._long_polls.on_notification, topic)
 
-        notifications.listen(self._service.db, on_signal)
+        notifications.listen(self._service.db, on_notification)
         self._control.start()
-        self._rechecks = asyncio.create_task(self._long_polls.make_up_for_lost_signals())
+        self._rechecks = asyncio.create_task(self._long_polls.recheck_periodically())
         await super().startup(sockets)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

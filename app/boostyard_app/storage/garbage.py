@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from boostyard_app.db import notifications
 from boostyard_app.db.database import Database, now
-from boostyard_app.db.tables import Dataset, Garbage, Job, Signal, Worker, WorkerState
+from boostyard_app.db.tables import Dataset, Garbage, Job, Notification, Worker, WorkerState
 from boostyard_app.storage import folders
 from boostyard_app.storage.objects import Storage
 
@@ -17,7 +17,7 @@ GONE_WORKERS_LISTED_FOR = timedelta(days=1)
 SIGNALS_KEPT = 10_000
 
 
-def discard(
+def schedule_deletion(
     session: Session, prefixes: Sequence[str], at: datetime, *, may_still_be_written: bool = False
 ) -> None:
     """A folder may still be written by a rank that has yet to learn that its attempt is over."""
@@ -53,9 +53,9 @@ def collect_orphans(db: Database, storage: Storage, kept_for: timedelta) -> None
                 storage.delete_folder(folder)
 
 
-def forget_old_rows(db: Database) -> None:
+def delete_old_rows(db: Database) -> None:
     with db.write() as session:
         long_silent = Worker.heartbeat_at < now(session) - GONE_WORKERS_LISTED_FOR
         session.execute(delete(Worker).where(Worker.state != WorkerState.ALIVE, long_silent))
-        newest = select(func.max(Signal.id)).scalar_subquery()
-        session.execute(delete(Signal).where(Signal.id < newest - SIGNALS_KEPT))
+        newest = select(func.max(Notification.id)).scalar_subquery()
+        session.execute(delete(Notification).where(Notification.id < newest - SIGNALS_KEPT))

@@ -22,7 +22,7 @@ from boostyard_app.common.locations import Location
 from boostyard_app.common.messages import StoredObject
 
 CHUNK_BYTES = 1 << 20
-MOST_BYTES_IN_FLIGHT = 32 << 20
+MAX_BYTES_IN_FLIGHT = 32 << 20
 """pyarrow queues S3 parts in memory without limit when they come faster than they go."""
 
 
@@ -65,7 +65,7 @@ class Storage:
                 stream.write(chunk)
                 digest.update(chunk)
                 size += len(chunk)
-                if size - flushed >= MOST_BYTES_IN_FLIGHT:
+                if size - flushed >= MAX_BYTES_IN_FLIGHT:
                     stream.flush()
                     flushed = size
         return StoredObject(key=key, bytes=size, sha256=digest.hexdigest())

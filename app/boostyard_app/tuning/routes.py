@@ -5,18 +5,18 @@ from fastapi import APIRouter
 from boostyard.views import Page, Trial
 from boostyard_app.access.guard import GuardedRoute
 from boostyard_app.tuning import sweep_views
-from boostyard_app.web.dependencies import PathText, ServiceDep, WindowDep
-from boostyard_app.web.problems import documented
+from boostyard_app.web.dependencies import PageRequestDep, PathText, ServiceDep
+from boostyard_app.web.problems import error_responses
 
 router = APIRouter(
     prefix="/v1/jobs/{job_id}",
     tags=["outputs"],
-    responses=documented(404),
+    responses=error_responses(404),
     route_class=GuardedRoute,
 )
 
 
 @router.get("/trials")
-def list_trials(job_id: PathText, service: ServiceDep, window: WindowDep) -> Page[Trial]:
+def list_trials(job_id: PathText, service: ServiceDep, page_request: PageRequestDep) -> Page[Trial]:
     """A sweep's trials so far, by number."""
-    return sweep_views.list_trials(service.db, job_id, window)
+    return sweep_views.list_trials(service.db, job_id, page_request)

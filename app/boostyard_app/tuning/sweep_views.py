@@ -15,7 +15,7 @@ from boostyard.specs import TuneSpec
 from boostyard.views import Scores
 from boostyard_app.common.records import UNFINISHED, TrialRecord
 from boostyard_app.db.database import Database, now
-from boostyard_app.db.paging import Window, page
+from boostyard_app.db.paging import PageRequest, page
 from boostyard_app.db.tables import Job, RoundScores, Sweep, Trial
 from boostyard_app.jobs import job_outputs
 from boostyard_app.scheduling import scheduler
@@ -23,11 +23,11 @@ from boostyard_app.tuning import sweeps
 from boostyard_app.tuning.trials import rungs_of
 
 
-def list_trials(db: Database, job_id: str, window: Window) -> views.Page[views.Trial]:
+def list_trials(db: Database, job_id: str, page_request: PageRequest) -> views.Page[views.Trial]:
     with db.read() as session:
-        job_outputs.require(session, job_id)
+        job_outputs.require_job(session, job_id)
         query = select(Trial).where(Trial.job_id == job_id)
-        return page(session, query, Trial.number, window, lambda trial: trial.record.view())
+        return page(session, query, Trial.number, page_request, lambda trial: trial.record.view())
 
 
 def trials_of(session: Session, job_id: str) -> list[TrialRecord]:

@@ -21,7 +21,7 @@ from boostyard_app.common.messages import Goal
 from boostyard_app.common.records import TrialRecord
 from boostyard_app.tuning.trials import rungs_of
 
-MOST_LAUNCHES = 64
+MAX_LAUNCHES = 64
 """In one step, so that its transaction stays short."""
 
 
@@ -64,7 +64,7 @@ class Step:
     cancels: list[str] = field(default_factory=list)
     refit_id: str | None = None
     failure: Notice | None = None
-    model_of: str | None = None
+    winner_id: str | None = None
     """Set when the sweep succeeds: the job whose model it delivers."""
 
 
@@ -159,7 +159,7 @@ def _launch(sweep: Snapshot, search: Search, new_id: Callable[[], str], step: St
     at_once = spec.parallel_trials or (max(2, total // 4) if spec.search == "tpe" else total)
     states = Counter(child.state for child in sweep.children.values())
     in_line = states[JobState.PREPARING] + states[JobState.QUEUED]
-    for _ in range(min(MOST_LAUNCHES, max(1, sweep.free_gangs) - in_line)):
+    for _ in range(min(MAX_LAUNCHES, max(1, sweep.free_gangs) - in_line)):
         running = _running(sweep)
         trial = next((each for each in running if len(each.job_ids) < (spec.folds or 1)), None)
         if trial is None:
@@ -186,7 +186,7 @@ def _conclude(sweep: Snapshot, new_id: Callable[[], str], step: Step) -> None:
         cause = failures_in(sweep.trials) or "They were cancelled or pruned."
         step.failure = Notice(code="no_trial_succeeded", message=f"No trial succeeded. {cause}")
     elif not sweep.spec.refit:
-        step.model_of = best.job_ids[0]
+        step.winner_id = best.job_ids[0]
     elif sweep.refit_id is None:
         assert best.rounds is not None
         refit = sweep.spec.refitting(best.params, best.rounds)
@@ -194,7 +194,7 @@ def _conclude(sweep: Snapshot, new_id: Callable[[], str], step: Step) -> None:
         step.refit_id = new_id()
         step.launches[step.refit_id] = refit
     elif (child := sweep.children[sweep.refit_id]).state is JobState.SUCCEEDED:
-        step.model_of = sweep.refit_id
+        step.winner_id = sweep.refit_id
     else:
         cause = child.error.message if child.error else "It was cancelled."
         message = f"The refit of trial {best.number}, {sweep.refit_id}, has no model. {cause}"

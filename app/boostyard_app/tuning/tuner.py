@@ -23,7 +23,7 @@ from boostyard_app.jobs import job_actions, submission
 from boostyard_app.storage import folders
 from boostyard_app.tuning import sweep_views, sweeps
 
-MOST_WARNINGS = 100
+MAX_WARNINGS = 100
 STARTED = Notice(code="placed", message="Its first trials were launched.")
 TRIAL_OVER = Notice(code="cancelled", message="Its trial has ended.")
 OVERDUE = Notice(code="run_timeout", message="The sweep ran for longer than its timeout_seconds.")
@@ -70,7 +70,7 @@ def _decide(db: Database, job_id: str) -> _Decided | None:
     step = sweeps.next_step(snapshot, search_on, lambda: folders.new_id("job"))
     allowed = snapshot.spec.timeout_seconds
     if allowed and job.started_at and at > job.started_at + timedelta(seconds=allowed):
-        step = step if step.model_of else sweeps.Step(step.trials, failure=OVERDUE)
+        step = step if step.winner_id else sweeps.Step(step.trials, failure=OVERDUE)
 
     reason, warnings = _reason(children), _warnings(job, children)
     if (step, reason, warnings) == (sweeps.Step(), job.reason, job.warnings):
@@ -88,7 +88,7 @@ def _reason(children: Sequence[Job]) -> Notice | None:
 def _warnings(job: Job, children: Sequence[Job]) -> list[Notice]:
     every = [*job.warnings, *(warning for child in children for warning in child.warnings)]
     distinct = list({warning.message: warning for warning in every}.values())
-    return distinct[: max(MOST_WARNINGS, len(job.warnings))]
+    return distinct[: max(MAX_WARNINGS, len(job.warnings))]
 
 
 def _apply(db: Database, job_id: str, decided: _Decided) -> None:
@@ -102,7 +102,7 @@ def _apply(db: Database, job_id: str, decided: _Decided) -> None:
         sweep.revision += 1
         sweep.refit_id = sweep.refit_id or step.refit_id
         if job.state is JobState.QUEUED:
-            transitions.move(session, job, JobState.RUNNING, STARTED, at)
+            transitions.change_state(session, job, JobState.RUNNING, STARTED, at)
         job.reason, job.warnings = decided.reason, decided.warnings
         job.done = sum(trial.state != "running" for trial in decided.snapshot.trials)
 
@@ -119,9 +119,9 @@ def _apply(db: Database, job_id: str, decided: _Decided) -> None:
 
         if step.failure:
             job_actions.end(session, job, JobState.FAILED, step.failure, at)
-        elif step.model_of:
+        elif step.winner_id:
             _succeed(
-                session, job, decided.snapshot, transitions.lock_job(session, step.model_of), at
+                session, job, decided.snapshot, transitions.lock_job(session, step.winner_id), at
             )
         elif step.trials:
             notifications.send(
@@ -137,7 +137,7 @@ def _succeed(
     if failures := sweeps.failures_in(snapshot.trials):
         job.warnings = [*job.warnings, Notice(code="trials_failed", message=failures)]
     why = Notice(code=result["stop_reason"], message=f"Trial {result['best']['number']} was best.")
-    transitions.move(session, job, JobState.SUCCEEDED, why, at)
+    transitions.change_state(session, job, JobState.SUCCEEDED, why, at)
 
 
 def _fail(db: Database, job_id: str, cause: Notice) -> None:

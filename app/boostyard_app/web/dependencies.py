@@ -7,7 +7,7 @@ from fastapi import Depends, Header, Path, Query, Request
 
 from boostyard_app.common.settings import Settings
 from boostyard_app.db.database import Database
-from boostyard_app.db.paging import Window
+from boostyard_app.db.paging import PageRequest
 from boostyard_app.storage.objects import Storage
 
 NO_NUL = r"^[^\x00]*$"  # PostgreSQL refuses NUL in text.
@@ -26,17 +26,17 @@ async def _service(request: Request) -> Service:
     return service
 
 
-async def _window(
+async def _page_request(
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
     cursor: Annotated[
         str | None, Query(pattern=r"^[0-9]{1,18}$", description="A page's `next_cursor`.")
     ] = None,
-) -> Window:
-    return Window(limit, cursor)
+) -> PageRequest:
+    return PageRequest(limit, cursor)
 
 
 ServiceDep = Annotated[Service, Depends(_service)]
-WindowDep = Annotated[Window, Depends(_window)]
+PageRequestDep = Annotated[PageRequest, Depends(_page_request)]
 PathText = Annotated[str, Path(pattern=NO_NUL)]
 IdempotencyKey = Annotated[
     str | None,

@@ -13,13 +13,13 @@ from starlette.requests import ClientDisconnect
 
 from boostyard.specs import KINDS
 from boostyard.views import FieldError, Problem
-from boostyard_app.common.errors import Invalid, Refusal
+from boostyard_app.common.errors import Invalid, RequestError
 from boostyard_app.db import database
 from boostyard_app.storage.objects import DamagedObject
 
 MEDIA_TYPE = "application/problem+json"
 RETRY_AFTER_SECONDS = 2
-MOST_ERRORS_LISTED = 100
+MAX_ERRORS_LISTED = 100
 
 MEANINGS = {
     400: "The request is malformed, or was cut short.",
@@ -37,13 +37,19 @@ MEANINGS = {
 log = structlog.get_logger()
 
 
-def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
+def error_responses(*statuses: int) -> dict[int | str, dict[str, Any]]:
     content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
     return {status: {"description": MEANINGS[status], "content": content} for status in statuses}
 
 
 def install(app: FastAPI) -> None:
-    expected = (Refusal, RequestValidationError, HTTPException, ClientDisconnect, DamagedObject)
+    expected = (
+        RequestError,
+        RequestValidationError,
+        HTTPException,
+        ClientDisconnect,
+        DamagedObject,
+    )
     for kind in (*expected, *database.OUTAGES, OSError, Exception):
         app.add_exception_handler(kind, _answer)
 
@@ -51,7 +57,7 @@ def install(app: FastAPI) -> None:
 async def _answer(request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, RequestValidationError):
         error = _as_refusal(error.errors())
-    if isinstance(error, Refusal):
+    if isinstance(error, RequestError):
         return _problem(error.status, error.code, error.message, error.errors)
     if isinstance(error, HTTPException):
         code = HTTPStatus(error.status_code).name.lower()
@@ -78,7 +84,7 @@ def _as_refusal(errors: Sequence[Mapping[str, Any]]) -> Invalid:
             field=_printable(_field_of(error["loc"])),
             message=_printable(_as_sentence(error["msg"].removeprefix("Value error, "))),
         )
-        for error in errors[:MOST_ERRORS_LISTED]
+        for error in errors[:MAX_ERRORS_LISTED]
     ]
     return Invalid("invalid_spec" if first["loc"][0] == "body" else "invalid_parameter", fields)
 

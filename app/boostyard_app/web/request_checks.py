@@ -18,7 +18,7 @@ MAX_JSON_BYTES = 16 << 20
 MAX_NESTING = 64
 
 
-async def refuse_stray_parameters(request: Request) -> None:
+async def reject_unknown_parameters(request: Request) -> None:
     known = _query_names(request.scope["route"].dependant)
     for name in request.query_params:
         if name not in known:
@@ -33,7 +33,7 @@ def _query_names(dependant: Dependant) -> list[str]:
     return [parameter.alias for parameter in dependant.query_params] + nested
 
 
-def limited(request: Request, most_bytes: int, advice: str = "") -> Request:
+def with_size_limit(request: Request, most_bytes: int, advice: str = "") -> Request:
     """The same request, whose body is refused as soon as it is known to be too large."""
     received = 0
 
@@ -62,7 +62,7 @@ async def with_checked_json(request: Request) -> Request:
             "unsupported_media_type",
             "Send the body with the header 'Content-Type: application/json'.",
         )
-    request = limited(request, MAX_JSON_BYTES, "Upload data to /v1/datasets instead.")
+    request = with_size_limit(request, MAX_JSON_BYTES, "Upload data to /v1/datasets instead.")
     if body := await request.body():
         _check_json(body)
     return request

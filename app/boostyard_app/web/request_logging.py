@@ -18,7 +18,7 @@ JOB_ID = re.compile(r"job_[0-9a-f]+")
 log = structlog.get_logger()
 
 
-class Traced:
+class RequestLogging:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 

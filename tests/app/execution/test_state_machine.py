@@ -19,7 +19,7 @@ from boostyard_app.db import schema
 from boostyard_app.db.database import Database
 from boostyard_app.db.tables import Attempt, Event, Job, Rank, RoundScores
 from boostyard_app.execution import ranks, reports
-from boostyard_app.execution.lifecycle import LEGAL_MOVES
+from boostyard_app.execution.lifecycle import LEGAL_TRANSITIONS
 from boostyard_app.jobs import job_actions
 from boostyard_app.jobs.submission import Submission
 from boostyard_app.scheduling import scheduler
@@ -37,7 +37,7 @@ class Walk:
     def __init__(self, db, seed):
         self.db, self.random = db, random.Random(seed)
         self.offers = [
-            workers.Offer(f"w{at}", f"{at}", "h", 1, 2, [], 2**40, 1, "3") for at in range(2)
+            workers.WorkerInfo(f"w{at}", f"{at}", "h", 1, 2, [], 2**40, 1, "3") for at in range(2)
         ]
         self.job_ids, self.claimed, self.ended = [], [], {}
         for offer in self.offers:
@@ -94,8 +94,8 @@ class Walk:
             ]
             saved = messages.SavedCheckpoint(round=len(scored), booster={"ubj": OBJECT})
             options += [[loaded, *scored, messages.Checkpointed(checkpoint=saved)]] * 3
-            orders = ranks.orders(self.db, [rank.rank_id])[rank.rank_id]
-            options += [[messages.GaveWay()]] * 3 if orders is None or orders.give_way else []
+            orders = ranks.controls(self.db, [rank.rank_id])[rank.rank_id]
+            options += [[messages.Evicted()]] * 3 if orders is None or orders.eviction else []
         reports.record(self.db, rank.job_id, rank.rank_id, self.random.choice(options))
 
     def success_of(self, rank):
@@ -142,7 +142,7 @@ class Walk:
                 ):
                     if event.state != state:
                         assert event.from_state == state
-                        assert event.state in LEGAL_MOVES[state]
+                        assert event.state in LEGAL_TRANSITIONS[state]
                     state = event.state
                 assert state == job.state
                 rounds = session.scalars(select(RoundScores.round).filter_by(job_id=job.id))

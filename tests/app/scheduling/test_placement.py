@@ -6,11 +6,11 @@ from dataclasses import replace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from boostyard_app.scheduling.capacity import ENDLESS, Node, Room, Shape
-from boostyard_app.scheduling.free_resources import Holding, Vacancy
-from boostyard_app.scheduling.placement import Gang, Waiting, place
+from boostyard_app.scheduling.capacity import UNLIMITED, GangRequest, Node, ResourceSet
+from boostyard_app.scheduling.free_resources import Allocation, FreeResources
+from boostyard_app.scheduling.placement import PendingJob, RunningGang, place
 
-rooms = st.builds(Room, st.integers(1, 6), st.integers(0, 2), st.integers(4, 16))
+rooms = st.builds(ResourceSet, st.integers(1, 6), st.integers(0, 2), st.integers(4, 16))
 clusters = st.lists(st.tuples(rooms, st.sampled_from(["3.2", "3.4"])), min_size=1, max_size=4).map(
     lambda offers: [Node(f"w{at}", room, version) for at, (room, version) in enumerate(offers)]
 )
@@ -19,7 +19,7 @@ clusters = st.lists(st.tuples(rooms, st.sampled_from(["3.2", "3.4"])), min_size=
 @st.composite
 def shapes(draw):
     ranks = draw(st.integers(1, 5))
-    return Shape(
+    return GangRequest(
         ranks=ranks,
         min_ranks=draw(st.sampled_from([ranks, ranks, 1, (ranks + 1) // 2])),
         cpus=draw(st.integers(1, 3)),
@@ -34,27 +34,27 @@ arrivals = st.lists(
     st.tuples(shapes(), st.integers(0, 2), st.integers(1, 6), projects), max_size=25
 )
 quotas = st.dictionaries(
-    projects, st.builds(Room, st.integers(0, 8), st.integers(0, 2), st.just(ENDLESS))
+    projects, st.builds(ResourceSet, st.integers(0, 8), st.integers(0, 2), st.just(UNLIMITED))
 )
-ONE_CPU = Shape(1, 1, 1, 0, 1)
+ONE_CPU = GangRequest(1, 1, 1, 0, 1)
 
 
 class Simulation:
     """Jobs run for some ticks. One that is asked to give way takes a tick to do so."""
 
     def __init__(self, nodes, quotas=None):
-        self.idle, self.last_started = Vacancy.of_idle(nodes, quotas or {}), {}
+        self.idle, self.last_started = FreeResources.of_idle(nodes, quotas or {}), {}
         self.nodes = {node.name: node for node in nodes}
         self.jobs, self.left, self.gangs = {}, {}, {}
         self.started = []
 
-    def submit(self, shape, priority=0, ticks=1, project="a"):
-        job = Waiting(f"job{len(self.jobs)}", project, priority, len(self.jobs), shape)
+    def submit(self, request, priority=0, ticks=1, project="a"):
+        job = PendingJob(f"job{len(self.jobs)}", project, priority, len(self.jobs), request)
         self.jobs[job.job_id], self.left[job.job_id] = job, ticks
         return job.job_id
 
     def fits(self, job_id):
-        return bool(self.idle.fit(self.jobs[job_id].project, self.jobs[job_id].shape))
+        return bool(self.idle.fit(self.jobs[job_id].project, self.jobs[job_id].request))
 
     def tick(self):
         for job_id, gang in list(self.gangs.items()):
@@ -74,25 +74,29 @@ class Simulation:
             self.gangs[victim] = replace(self.gangs[victim], leaving=True)
         for start in decision.starts:
             self._start(start)
-        holdings = [gang.holding for gang in self.gangs.values()]
+        allocations = [gang.allocation for gang in self.gangs.values()]
         for name, node in self.nodes.items():
-            held = sum((each.rooms.get(name, Room()) for each in holdings), Room())
+            held = sum(
+                (each.by_worker.get(name, ResourceSet()) for each in allocations), ResourceSet()
+            )
             assert held.capped(node.total) == held, "overbooked"
         for project, quota in self.idle.in_quotas.items():
-            held = sum((each.total for each in holdings if each.project == project), Room())
+            held = sum(
+                (each.total for each in allocations if each.project == project), ResourceSet()
+            )
             assert held.capped(quota) == held, "over its quota"
         return decision
 
     def _start(self, start):
         job = self.jobs[start.job_id]
-        assert job.shape.min_ranks <= len(start.workers) <= job.shape.ranks, "a partial gang"
-        assert start.rank_room == job.shape.rank_room(len(start.workers))
+        assert job.request.min_ranks <= len(start.workers) <= job.request.ranks, "a partial gang"
+        assert start.rank_resources == job.request.rank_resources(len(start.workers))
         assert len({self.nodes[name].xgboost_version for name in start.workers}) == 1
         held = {}
         for name in start.workers:
-            held[name] = held.get(name, Room()) + start.rank_room
-        self.gangs[job.job_id] = Gang(
-            job.job_id, job.priority, job.seq, Holding(job.project, held), start.jumped
+            held[name] = held.get(name, ResourceSet()) + start.rank_resources
+        self.gangs[job.job_id] = RunningGang(
+            job.job_id, job.priority, job.seq, Allocation(job.project, held), start.backfilled_past
         )
         self.last_started[job.project] = len(self.started) + 1
         self.started.append(job.job_id)
@@ -121,12 +125,12 @@ def test_every_job_that_could_fit_finishes_and_no_other_starts(nodes, quotas, jo
     st.lists(shapes(), min_size=1, max_size=4),
 )
 def test_an_endless_stream_of_later_jobs_cannot_starve_an_earlier_one(
-    nodes, quotas, earlier, shape, later
+    nodes, quotas, earlier, request, later
 ):
     simulation = Simulation(nodes, quotas)
     for each in earlier:
         simulation.submit(each, ticks=3)
-    job_id = simulation.submit(shape)
+    job_id = simulation.submit(request)
     for each in itertools.islice(itertools.cycle(later), 5 * len(earlier) + 3):
         simulation.submit(each, ticks=10**6)
         simulation.tick()
@@ -139,7 +143,7 @@ def test_a_job_that_can_never_fit_changes_nothing(nodes, jobs):
     plain, blocked = Simulation(nodes), Simulation(nodes)
     for simulation in (plain, blocked):
         giant = simulation.submit(
-            Shape(99, 99, 1, 0, 1), priority=9, ticks=int(simulation is blocked)
+            GangRequest(99, 99, 1, 0, 1), priority=9, ticks=int(simulation is blocked)
         )
     for job in jobs:
         for simulation in (plain, blocked):
@@ -150,23 +154,23 @@ def test_a_job_that_can_never_fit_changes_nothing(nodes, jobs):
 
 
 def test_priority_goes_first_and_then_arrival():
-    simulation = Simulation([Node("w", Room(1, 0, 9), "3.4")])
-    ids = [simulation.submit(Shape(1, 1, 1, 0, 1), priority) for priority in (0, 5, 0, 5)]
+    simulation = Simulation([Node("w", ResourceSet(1, 0, 9), "3.4")])
+    ids = [simulation.submit(GangRequest(1, 1, 1, 0, 1), priority) for priority in (0, 5, 0, 5)]
     for _ in ids:
         simulation.tick()
     assert simulation.started == [ids[1], ids[3], ids[0], ids[2]]
 
 
 def test_projects_of_equal_priority_share_the_cluster_whoever_came_first():
-    simulation = Simulation([Node("w", Room(6, 0, 99), "3.4")])
+    simulation = Simulation([Node("w", ResourceSet(6, 0, 99), "3.4")])
     for project in "a" * 20 + "b" * 20 + "c" * 2:
         simulation.submit(ONE_CPU, project=project)
     simulation.tick()
-    assert sorted(gang.holding.project for gang in simulation.gangs.values()) == list("aabbcc")
+    assert sorted(gang.allocation.project for gang in simulation.gangs.values()) == list("aabbcc")
 
 
 def test_projects_take_turns_where_one_job_fills_the_cluster():
-    simulation = Simulation([Node("w", Room(1, 0, 99), "3.4")])
+    simulation = Simulation([Node("w", ResourceSet(1, 0, 99), "3.4")])
     for project in "aaabbb":
         simulation.submit(ONE_CPU, project=project)
     for _ in range(6):
@@ -175,18 +179,20 @@ def test_projects_take_turns_where_one_job_fills_the_cluster():
 
 
 def test_small_jobs_of_another_project_cannot_starve_a_big_one():
-    simulation = Simulation([Node("w", Room(4, 0, 99), "3.4")])
+    simulation = Simulation([Node("w", ResourceSet(4, 0, 99), "3.4")])
     for ticks in (2, 3, 4, 5, *[10**6] * 20):
         simulation.submit(ONE_CPU, ticks=ticks)
     simulation.tick()
-    big = simulation.submit(Shape(4, 4, 1, 0, 1), project="b")
+    big = simulation.submit(GangRequest(4, 4, 1, 0, 1), project="b")
     for _ in range(7):
         simulation.tick()
     assert big in simulation.started
 
 
 def test_a_priority_takes_its_quota_from_its_own_project_alone():
-    simulation = Simulation([Node("w", Room(4, 0, 99), "3.4")], {"a": Room(1, 0, ENDLESS)})
+    simulation = Simulation(
+        [Node("w", ResourceSet(4, 0, 99), "3.4")], {"a": ResourceSet(1, 0, UNLIMITED)}
+    )
     own, _ = (simulation.submit(ONE_CPU, ticks=9, project=project) for project in "ab")
     simulation.tick()
     urgent = simulation.submit(ONE_CPU, priority=1)
@@ -194,8 +200,14 @@ def test_a_priority_takes_its_quota_from_its_own_project_alone():
 
 
 def test_cpu_jobs_spare_the_gpu_workers():
-    nodes = [Node("a-gpu", Room(16, 1, 99), "3.4"), Node("b-cpu", Room(2, 0, 99), "3.4")]
+    nodes = [
+        Node("a-gpu", ResourceSet(16, 1, 99), "3.4"),
+        Node("b-cpu", ResourceSet(2, 0, 99), "3.4"),
+    ]
     (start,) = place(
-        Vacancy.of_idle(nodes, {}), [], [Waiting("job", "a", 0, 0, Shape(2, 2, 1, 0, 1))], {}
+        FreeResources.of_idle(nodes, {}),
+        [],
+        [PendingJob("job", "a", 0, 0, GangRequest(2, 2, 1, 0, 1))],
+        {},
     ).starts
     assert start.workers == ["b-cpu", "b-cpu"]

@@ -3,14 +3,14 @@ import pytest
 from boostyard import TrainSpec
 from boostyard_app.common.messages import DataSize
 from boostyard_app.kinds.train import TrainKind
-from boostyard_app.scheduling.capacity import Node, Room
-from boostyard_app.scheduling.sizing import shape_for
+from boostyard_app.scheduling.capacity import Node, ResourceSet
+from boostyard_app.scheduling.sizing import request_for
 
 GIB = 2**30
 
 
 def workers(count, cpus=16, memory_gib=64, gpus=0):
-    room = Room(cpus, gpus, memory_gib * GIB)
+    room = ResourceSet(cpus, gpus, memory_gib * GIB)
     return [Node(f"w{at}", room, "3.4", gpu_memory=16 * GIB * bool(gpus)) for at in range(count)]
 
 
@@ -40,8 +40,8 @@ def workers(count, cpus=16, memory_gib=64, gpus=0):
 def test_auto_picks_few_fat_ranks_that_hold_the_data(rows, nodes, spec, ranks_cpus_external):
     size = DataSize(train_rows=rows, eval_rows=0, features=28, row_cells=28, outputs=1)
     demand = TrainKind().demand(TrainSpec(data={"train": "file:///a", "label": "y"}, **spec), size)
-    shape = shape_for(demand, nodes)
-    assert (shape.ranks, shape.cpus, shape.external_memory) == ranks_cpus_external
+    request = request_for(demand, nodes)
+    assert (request.ranks, request.cpus, request.external_memory) == ranks_cpus_external
 
 
 def test_wide_rows_reserve_more_on_every_rank_than_as_many_cells_in_long_ones():

@@ -38,7 +38,7 @@ def run(room=1, maximize=False, **options):
         free = room - sum(each.state is JobState.RUNNING for each in children.values())
         snapshot = sweeps.Snapshot(spec, goal, trials, children, None, free, False)
         step = sweeps.next_step(snapshot, search, lambda: next(ids))
-        if step.model_of:
+        if step.winner_id:
             return trials
         trials = [TrialRecord.model_validate_json(each.model_dump_json()) for each in trials]
         ages = {name: 99 if name in step.prunes else age + 1 for name, age in ages.items()}

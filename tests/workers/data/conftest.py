@@ -13,7 +13,7 @@ from boostyard import DataSpec
 from boostyard_app.common.messages import Inputs
 from boostyard_workers.data.errors import DataError
 from boostyard_workers.data.plan import DataPlan
-from boostyard_workers.data.planning.planner import Workplace, plan_data
+from boostyard_workers.data.planning.planner import PrepareContext, plan_data
 from boostyard_workers.data.planning.shards import Shard
 from boostyard_workers.data.rows import Rows
 from boostyard_workers.data.sources.source_files import Sources
@@ -30,7 +30,7 @@ class Prepared:
         return [Shard(self.plan, name, rank, ranks, self.sources) for rank in range(ranks)]
 
     def rows(self, name="train"):
-        return Rows.joined([rows for shard in self.shards(name) for rows in shard])
+        return Rows.concat([rows for shard in self.shards(name) for rows in shard])
 
     def columns(self, name="train"):
         """Every feature and role as a list, with codes spelt out and None for missing."""
@@ -89,7 +89,9 @@ class Lake:
             store, Inputs(data_roots=[self.root.as_uri()], uploads={}), own / "sources"
         )
         data = DataSpec(**{"train": train, "label": "y", **options})
-        plan, _ = plan_data(data, params or {}, Workplace(sources, "plan", own / "scratch", warn))
+        plan, _ = plan_data(
+            data, params or {}, PrepareContext(sources, "plan", own / "scratch", warn)
+        )
         return Prepared(DataPlan.model_validate_json(plan.model_dump_json()), sources, warnings)
 
     def read(self, content, **options):

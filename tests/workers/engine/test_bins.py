@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from boostyard_workers.data.plan import Column, Kind, Schema
+from boostyard_workers.data.plan import Column, ColumnType, Schema
 from boostyard_workers.data.rows import Rows
 from boostyard_workers.engine import bins
-from boostyard_workers.engine.matrices import MatrixMaker
+from boostyard_workers.engine.matrices import MatrixBuilder
 
 ROWS = 50_000
 PARAMS = {"max_bin": 64}
@@ -15,7 +15,7 @@ def cuts_of(features, columns, weights=None):
     schema = Schema(features=columns, roles={})
     sample = Rows(features, {} if weights is None else {"weight": weights[:, None]})
     edge_rows = bins.edge_rows(sample, ROWS, schema, PARAMS)
-    edges = MatrixMaker(schema, PARAMS, threads=1).bin_edges(edge_rows)
+    edges = MatrixBuilder(schema, PARAMS, threads=1).bin_edges(edge_rows)
     starts, cuts = edges.get_quantile_cut()
     return np.split(cuts, starts[1:-1].astype(int))
 
@@ -29,7 +29,9 @@ def test_bins_hold_equal_weight_and_span_every_value(is_weighted):
     features = np.column_stack([smooth, mostly_zero, few, np.full(ROWS, np.nan)]).astype(np.float32)
     weights = np.where(smooth > 1, 9, 1).astype(np.float32) if is_weighted else None
 
-    cuts = cuts_of(features, [Column(name=name, kind=Kind.NUMBER) for name in "abcd"], weights)
+    cuts = cuts_of(
+        features, [Column(name=name, kind=ColumnType.NUMBER) for name in "abcd"], weights
+    )
 
     shares = np.histogram(smooth, cuts[0][:-1], weights=weights)[0]
     assert len(shares) == 63
@@ -42,12 +44,12 @@ def test_bins_hold_equal_weight_and_span_every_value(is_weighted):
 @pytest.mark.parametrize(("train_rows", "sketched"), [(5000, 5000), (20_000, 64)])
 def test_a_small_sample_is_sketched_only_if_it_is_every_row(train_rows, sketched):
     sample = Rows(np.arange(5000, dtype=np.float32)[:, None], {})
-    schema = Schema(features=[Column(name="a", kind=Kind.NUMBER)], roles={})
+    schema = Schema(features=[Column(name="a", kind=ColumnType.NUMBER)], roles={})
     assert len(bins.edge_rows(sample, train_rows, schema, PARAMS)) == sketched
 
 
 def test_sparse_rows_keep_their_absent_entries_out_of_the_bins():
     matrix = sparse.random(ROWS, 3, density=0.01, format="csr", dtype=np.float32, random_state=0)
     matrix.data += 5
-    cuts = cuts_of(matrix, [Column(name="features", kind=Kind.SPARSE, width=3)])
+    cuts = cuts_of(matrix, [Column(name="features", kind=ColumnType.SPARSE, width=3)])
     assert [(len(each), each[1] > 5) for each in cuts] == [(65, True)] * 3

@@ -13,7 +13,7 @@ import psutil
 from sqlalchemy import URL
 
 from boostyard.errors import BoostyardError
-from boostyard_app.cluster.workers import Offer
+from boostyard_app.cluster.workers import WorkerInfo
 from boostyard_workers.agent import gpus, probing
 
 CGROUP = Path("/sys/fs/cgroup")
@@ -32,14 +32,14 @@ class Options:
     """Under `serve`: this worker's place among the local workers, and how many there are."""
 
 
-def offer_for(options: Options, database: URL, prepare_slots: int) -> Offer:
+def describe_worker(options: Options, database: URL, prepare_slots: int) -> WorkerInfo:
     name = options.name or f"{socket.gethostname()}-{os.getpid()}"
     if not re.fullmatch(NAME_PATTERN, name):
         message = "A worker's name is up to 128 letters, digits, and the marks _ . @ -"
         raise BoostyardError("invalid_setting", message)
     place, sharers = options.share or (0, 1)
     own_gpus = gpus.allowed(gpus.installed(), os.environ, options.gpus)[place::sharers]
-    return Offer(
+    return WorkerInfo(
         name=name,
         incarnation=secrets.token_hex(8),
         host=_own_address(name, options.advertise_host or _address_towards(database)),

@@ -6,7 +6,7 @@ import structlog
 
 from boostyard.errors import BoostyardError
 from boostyard_app.common.messages import Gpu
-from boostyard_workers.ipc.child_config import Findings, Probe
+from boostyard_workers.ipc.child_config import ProbeConfig, ProbeResult
 from boostyard_workers.supervisor import exits
 from boostyard_workers.supervisor.processes import Child
 
@@ -21,7 +21,7 @@ class ProbeFailed(Exception):
 
 def xgboost_version() -> str:
     try:
-        return _ask(Probe(gpu=None)).xgboost_version
+        return _ask(ProbeConfig(gpu=None)).xgboost_version
     except ProbeFailed as failure:
         message = f"A worker needs Boostyard's [server] extra, and XGBoost did not start: {failure}"
         raise BoostyardError("missing_extra", message) from None
@@ -29,7 +29,7 @@ def xgboost_version() -> str:
 
 def can_train_on(gpu: Gpu) -> bool:
     try:
-        device = _ask(Probe(gpu=gpu)).device
+        device = _ask(ProbeConfig(gpu=gpu)).device
         cause = f"XGBoost trained on {device} instead. Check the driver and the [server] extra."
     except ProbeFailed as failure:
         device, cause = "", str(failure)
@@ -40,7 +40,7 @@ def can_train_on(gpu: Gpu) -> bool:
     return device.startswith("cuda")
 
 
-def _ask(probe: Probe) -> Findings:
+def _ask(probe: ProbeConfig) -> ProbeResult:
     child = Child("probe", probe, longest_output_line=1000)
     output: list[bytes] = []
     try:
@@ -48,7 +48,7 @@ def _ask(probe: Probe) -> Findings:
             messages, lines = child.poll()
             output += filter(None, lines)
             if messages:
-                return Findings.model_validate_json(messages[0])
+                return ProbeResult.model_validate_json(messages[0])
         ending = "did not answer" if child.exit_code is None else exits.describe(child.exit_code)
     finally:
         child.kill()

@@ -44,7 +44,7 @@ class Reporter:
         """Whether any claimed rank's exit has yet to reach the database."""
         return bool(self._held)
 
-    def offer(self, rank_id: int) -> None:
+    def request_claim(self, rank_id: int) -> None:
         self._offered.append(rank_id)
         self.loop.wake()
 

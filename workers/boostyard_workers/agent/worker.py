@@ -29,7 +29,7 @@ from boostyard_app.execution import ranks
 from boostyard_workers.agent import consumer, discovery
 from boostyard_workers.agent.reporter import Reporter
 from boostyard_workers.data.sources.cache import Cache
-from boostyard_workers.ipc.child_config import Errand
+from boostyard_workers.ipc.child_config import ChildConfig
 from boostyard_workers.supervisor.supervisor import Supervisor
 
 ORDERS_FALLBACK_SECONDS = 1
@@ -45,13 +45,13 @@ def run(**given: Any) -> None:
     options, settings = discovery.Options(**given), load_settings()
     db = Database(settings.database_url)
     schema.check(db)
-    offer = discovery.offer_for(options, db.url, settings.prepare_slots)
+    offer = discovery.describe_worker(options, db.url, settings.prepare_slots)
     worker = Worker(settings, db, offer)
     for each in (signal.SIGTERM, signal.SIGINT):
         signal.signal(each, lambda *_: worker.ask_to_leave())
     if options.share:
         threading.Thread(target=_leave_with_parent, args=[worker], daemon=True).start()
-    gc_tuning.settle()
+    gc_tuning.freeze_gc()
     worker.run()
 
 
@@ -61,7 +61,7 @@ def _leave_with_parent(worker: "Worker") -> None:
 
 
 class Worker:
-    def __init__(self, settings: Settings, db: Database, offer: workers.Offer) -> None:
+    def __init__(self, settings: Settings, db: Database, offer: workers.WorkerInfo) -> None:
         self._settings = settings
         self._db = db
         self._offer = offer
@@ -81,7 +81,7 @@ class Worker:
         shutil.rmtree(self._scratch, ignore_errors=True)  # Left by a namesake that was killed.
         self._scratch.mkdir(parents=True, exist_ok=True)
         celery = consumer.consume(
-            self._settings.broker_url, offer.incarnation, self._reporter.offer
+            self._settings.broker_url, offer.incarnation, self._reporter.request_claim
         )
         notifications.listen(self._db, self._on_signal)
         workers.register(self._db, offer)
@@ -101,7 +101,7 @@ class Worker:
     def _cache_expiry(self) -> Loop:
         cache = Cache(self._settings.cache_dir, self._settings.cache_size)
         seconds = timedelta(days=self._settings.keep_cache_days).total_seconds()
-        return Loop("cache", lambda: cache.forget_unused(seconds), min(seconds, 3600))
+        return Loop("cache", lambda: cache.evict_unused(seconds), min(seconds, 3600))
 
     def ask_to_leave(self) -> None:
         """Let the ranks checkpoint and move away, then exit. Asked again, exit at once."""
@@ -165,10 +165,10 @@ class Worker:
         self._contact_at = time.monotonic()
         with suppress(OSError):  # For a container's health check.
             (self._settings.state_dir / "heartbeat").touch()
-        if standing is workers.Standing.REPLACED:
+        if standing is workers.HeartbeatResult.REPLACED:
             self._replaced = True
             self._supervisor.wake()
-        elif standing is workers.Standing.GIVEN_UP:
+        elif standing is workers.HeartbeatResult.MARKED_LOST:
             self._orders.wake()
             # Its room is free in the database, so it must really be free before it is offered.
             if not self._reporter.holds_ranks and self._leave_by is None:
@@ -176,12 +176,12 @@ class Worker:
                 workers.register(self._db, self._offer)
 
     def _on_signal(self, topic: str) -> None:
-        if topic == notifications.orders_changed(self._offer.incarnation):
+        if topic == notifications.control_changed(self._offer.incarnation):
             self._orders.wake()
 
     def _read_orders(self) -> None:
         if rank_ids := self._supervisor.rank_ids():
-            self._supervisor.pass_on(ranks.orders(self._db, rank_ids))
+            self._supervisor.send_controls(ranks.controls(self._db, rank_ids))
 
     def _report(self, assignment: Assignment, report: Report) -> None:
         self._reporter.report(assignment, report)
@@ -191,7 +191,7 @@ class Worker:
         inputs = assignment.inputs  # The API could not know where this worker keeps its own.
         own = self._settings.off_limits(self._db.cluster_id, inputs.data_roots)
         inputs.off_limits = sorted({*inputs.off_limits, *own})
-        errand = Errand(
+        config = ChildConfig(
             assignment=assignment,
             worker=self._offer.name,
             host=self._offer.host,
@@ -203,4 +203,4 @@ class Worker:
             cache_folder=self._settings.cache_dir,
             cache_bytes=self._settings.cache_size,
         )
-        self._supervisor.start_rank(errand)
+        self._supervisor.start_rank(config)

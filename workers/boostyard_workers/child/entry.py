@@ -9,40 +9,42 @@ from pathlib import Path
 from typing import Any, Literal
 
 from boostyard_workers.ipc import failures
-from boostyard_workers.ipc.child_config import Errand, Probe
-from boostyard_workers.ipc.worker_channel import Link
+from boostyard_workers.ipc.child_config import ChildConfig, ProbeConfig
+from boostyard_workers.ipc.worker_channel import WorkerChannel
 
 Role = Literal["probe", "prepare", "rank", "tracker"]
 
 
-def main(role: Role, errand_json: str, link_socket: socket.socket, output: socket.socket) -> None:
+def main(
+    role: Role, config_json: str, channel_socket: socket.socket, output: socket.socket
+) -> None:
     stream: Any
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(line_buffering=True, encoding="utf-8", errors="backslashreplace")
         os.dup2(output.fileno(), stream.fileno())
-    errand = (Probe if role == "probe" else Errand).model_validate_json(errand_json)
+    config = (ProbeConfig if role == "probe" else ChildConfig).model_validate_json(config_json)
     # CUDA reads this once, at its first call. A child with no GPU of its own sees none.
-    os.environ["CUDA_VISIBLE_DEVICES"] = errand.gpu.uuid if errand.gpu and role != "tracker" else ""
+    os.environ["CUDA_VISIBLE_DEVICES"] = config.gpu.uuid if config.gpu and role != "tracker" else ""
     # Short of memory, the kernel should take a child rather than the worker that reports it.
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("800")
     # Or a rank that its peer wakes takes that peer's core, and each round is a tenth longer.
     # Other children have no peers, and on a busy machine would wait a turn for every S3 answer.
-    if role == "rank" and isinstance(errand, Errand) and errand.assignment.needs_tracker:
+    if role == "rank" and isinstance(config, ChildConfig) and config.assignment.needs_tracker:
         with suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     run = importlib.import_module(f"boostyard_workers.child.{role}").run
 
-    if isinstance(errand, Probe):
+    if isinstance(config, ProbeConfig):
         importlib.import_module("boostyard_workers.child.prepare")  # Fails if DuckDB is absent.
-        link = Link(link_socket, scratch=None)
-        link.send(run(errand))
+        channel = WorkerChannel(channel_socket, scratch=None)
+        channel.send(run(config))
     else:
-        link = Link(link_socket, errand.scratch)
+        channel = WorkerChannel(channel_socket, config.scratch)
         try:
-            run(errand, link)
+            run(config, channel)
         except Exception as error:
-            for report in failures.reports_of(error, errand.title):
-                link.send(report)
+            for report in failures.reports_of(error, config.display_name):
+                channel.send(report)
     # Leaving would close its sockets, and peers that are still busy would take that for a crash.
-    link.wait_to_be_ended()
+    channel.wait_until_killed()

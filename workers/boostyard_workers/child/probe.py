@@ -3,9 +3,9 @@
 import xgboost
 
 from boostyard_workers.engine import devices
-from boostyard_workers.ipc.child_config import Findings, Probe
+from boostyard_workers.ipc.child_config import ProbeConfig, ProbeResult
 
 
-def run(probe: Probe) -> Findings:
+def run(probe: ProbeConfig) -> ProbeResult:
     device = devices.try_gpu() if probe.gpu else "cpu"
-    return Findings(xgboost_version=xgboost.__version__, device=device)
+    return ProbeResult(xgboost_version=xgboost.__version__, device=device)

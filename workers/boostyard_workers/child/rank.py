@@ -1,11 +1,11 @@
 """The child process that runs one rank of a prepared job, of whichever kind."""
 
-from boostyard_workers.ipc.child_config import Errand
-from boostyard_workers.ipc.worker_channel import Link
+from boostyard_workers.ipc.child_config import ChildConfig
+from boostyard_workers.ipc.worker_channel import WorkerChannel
 from boostyard_workers.kinds import runners
 
 
-def run(errand: Errand, link: Link) -> None:
-    run_rank = runners.RUNNERS[errand.assignment.spec.kind].run_rank
+def run(config: ChildConfig, channel: WorkerChannel) -> None:
+    run_rank = runners.RUNNERS[config.assignment.spec.kind].run_rank
     assert run_rank is not None, "The scheduler places only the kinds that run ranks"
-    run_rank(errand, link, runners.store_for(errand))
+    run_rank(config, channel, runners.store_for(config))

@@ -8,7 +8,7 @@ import numpy.typing as npt
 
 from boostyard.errors import BoostyardError
 
-LONGEST_VALUE_SHOWN = 60
+MAX_VALUE_CHARACTERS = 60
 
 Warn = Callable[[str, str], None]
 """Takes a code and a message."""
@@ -36,9 +36,9 @@ def refuse_any(is_bad: npt.ArrayLike, code: str, complaint: Callable[[int], str]
         raise BadCell(code, position, complaint(position))
 
 
-def shown(value: Any) -> str:
+def for_message(value: Any) -> str:
     if isinstance(value, np.ndarray | np.generic):
         return str(value)
-    if isinstance(value, str) and len(value) > LONGEST_VALUE_SHOWN:
-        value = value[:LONGEST_VALUE_SHOWN] + "…"
+    if isinstance(value, str) and len(value) > MAX_VALUE_CHARACTERS:
+        value = value[:MAX_VALUE_CHARACTERS] + "…"
     return repr(value)

@@ -17,7 +17,7 @@ AnyPlan = TypeVar("AnyPlan", bound="StoredPlan")
 Role = Literal["label", "weight", "qid", "base_margin", "label_lower_bound", "label_upper_bound"]
 
 
-class Kind(StrEnum):
+class ColumnType(StrEnum):
     """What a column holds. Plans and models store these values, so they are never reworded."""
 
     EMPTY = "nothing"
@@ -25,31 +25,31 @@ class Kind(StrEnum):
     INTEGER = "whole numbers"
     NUMBER = "numbers"
     TEXT = "text"
-    INSTANT = "dates"
-    CLOCK = "times of day"
+    DATETIME = "dates"
+    TIME_OF_DAY = "times of day"
     DURATION = "durations"
     VECTOR = "vectors"
     SPARSE = "sparse rows"
 
 
 TIME_UNITS = {
-    Kind.INSTANT: "days since 1970-01-01 UTC",
-    Kind.CLOCK: "seconds since midnight",
-    Kind.DURATION: "seconds",
+    ColumnType.DATETIME: "days since 1970-01-01 UTC",
+    ColumnType.TIME_OF_DAY: "seconds since midnight",
+    ColumnType.DURATION: "seconds",
 }
 
 
 class Column(BaseModel):
     name: str
-    kind: Kind
+    kind: ColumnType
     width: int = 1
     categories: list[str] | list[bool] | list[int] | None = None
     """A value's code is its place here. For a label, these are the classes."""
 
     def feature_names(self) -> list[str]:
-        if self.kind is Kind.SPARSE:
+        if self.kind is ColumnType.SPARSE:
             return [f"f{index}" for index in range(self.width)]
-        if self.kind is Kind.VECTOR:
+        if self.kind is ColumnType.VECTOR:
             return [f"{self.name}_{index}" for index in range(self.width)]
         return [self.name]
 
@@ -60,7 +60,7 @@ class Column(BaseModel):
         return "time" if self.kind in TIME_UNITS else "number"
 
 
-class CsvHabits(BaseModel):
+class CsvConventions(BaseModel):
     """How training's CSV files spelt their cells. A model keeps it, to read later ones alike."""
 
     null_values: list[str] = []
@@ -82,7 +82,7 @@ class Schema(BaseModel):
     features: list[Column]
     roles: dict[Role, list[Column]]
     infinite_as_missing: bool = False
-    csv: CsvHabits = CsvHabits()
+    csv: CsvConventions = CsvConventions()
 
     @property
     def width(self) -> int:
@@ -90,7 +90,7 @@ class Schema(BaseModel):
 
     @property
     def is_sparse(self) -> bool:
-        return self.features[0].kind is Kind.SPARSE
+        return self.features[0].kind is ColumnType.SPARSE
 
     @property
     def classes(self) -> list[str] | list[bool] | list[int] | None:
@@ -142,12 +142,12 @@ class Source(BaseModel):
     files: list[SourceFile]
     parts: list[Part]
     layout: StoredObject | None
-    """Each row's `Member`, and where each query starts. None when all rows are plain members."""
+    """Each row's `Membership`, and where each query starts. None if all are `MAIN`, in no query."""
     member_rows: dict[int, int]
-    """How many rows each `Member` has, but for the dropped."""
+    """How many rows each `Membership` has, but for the dropped."""
 
 
-class Member(IntEnum):
+class Membership(IntEnum):
     DROPPED = 0
     MAIN = 1
     FIRST_FOLD = 2
@@ -175,7 +175,7 @@ class DataPlan(BaseModel):
 
         sets = {name: row_set(name, each.member_rows) for name, each in self.sources.items()}
         if data.holds_out:
-            held = Member.FIRST_FOLD + (data.fold.number - 1 if data.fold else 0)
+            held = Membership.FIRST_FOLD + (data.fold.number - 1 if data.fold else 0)
             kept = [member for member in sets[TRAIN_SET].members if member != held]
             sets |= {TRAIN_SET: row_set(TRAIN_SET, kept), HOLDOUT_SET: row_set(TRAIN_SET, [held])}
         return self.model_copy(update={"sets": sets})

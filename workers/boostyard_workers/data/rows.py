@@ -35,7 +35,7 @@ class Rows:
         return int(self.features.size)
 
     @classmethod
-    def none(cls, schema: Schema) -> "Rows":
+    def empty(cls, schema: Schema) -> "Rows":
         features = np.empty((0, schema.width), np.float32)
         roles: dict[str, Array] = {
             role: np.empty((0, len(columns)), np.float32)
@@ -45,7 +45,7 @@ class Rows:
         return cls(sparse.csr_matrix(features) if schema.is_sparse else features, roles)
 
     @classmethod
-    def joined(cls, pieces: Sequence["Rows"]) -> "Rows":
+    def concat(cls, pieces: Sequence["Rows"]) -> "Rows":
         if len(pieces) == 1:
             return pieces[0]
         matrices = [piece.features for piece in pieces]

@@ -14,7 +14,7 @@ from boostyard_workers.data.plan import Schema
 from boostyard_workers.data.rows import Array, Rows
 
 DEFAULT_MAX_BIN = 256
-MOST_ROWS_SKETCHED = 1 << 15
+MAX_ROWS_SKETCHED = 1 << 15
 """Up to here XGBoost sketches a whole set itself, so the model is the one it would train alone."""
 
 LEVELLING_PASSES = 8
@@ -26,7 +26,7 @@ def max_bin(params: Mapping[str, Any]) -> int:
 
 def edge_rows(sample: Rows, train_rows: int, schema: Schema, params: Mapping[str, Any]) -> Rows:
     weights = sample.roles.get("weight")
-    if train_rows <= min(len(sample), MOST_ROWS_SKETCHED):
+    if train_rows <= min(len(sample), MAX_ROWS_SKETCHED):
         return Rows(sample.features, {} if weights is None else {"weight": weights})
 
     by_column = sample.features.tocsc() if schema.is_sparse else sample.features

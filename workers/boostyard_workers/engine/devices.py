@@ -24,7 +24,7 @@ def try_gpu() -> str:
         return f"nothing ({xgboost_text(error)})"
 
 
-def uploader() -> Callable[[Any], Any] | None:
+def gpu_transfer() -> Callable[[Any], Any] | None:
     """What moves a dense page to the GPU. CuPy is imported late: the fork server must not."""
     try:
         upload: Callable[[Any], Any] = importlib.import_module("cupy").asarray

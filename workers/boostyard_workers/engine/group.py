@@ -23,7 +23,7 @@ class Group:
         self._outsider = ThreadPoolExecutor(1, "outside-group")
 
     @property
-    def leads(self) -> bool:
+    def is_leader(self) -> bool:
         return self.rank == 0
 
     def join(self, tracker: TrackerAddress) -> None:
@@ -41,12 +41,12 @@ class Group:
         assert (collective.get_rank(), collective.get_world_size()) == (self.rank, self.size)
         print(f"Joined the tracker at {tracker.host}:{tracker.port} as task {task_id}.")
 
-    def highest(self, value: int) -> int:
+    def allreduce_max(self, value: int) -> int:
         if self.size == 1:
             return value
         return int(collective.allreduce(np.array([value], np.int64), collective.Op.MAX)[0])
 
-    def stacked(self, mine: Array, first: int, total: int) -> Array:
+    def allgather(self, mine: Array, first: int, total: int) -> Array:
         """Every rank's rows in one array, where this rank's begin at `first`."""
         whole = np.zeros((total, *mine.shape[1:]), mine.dtype)
         whole[first : first + len(mine)] = mine
@@ -54,6 +54,6 @@ class Group:
             return whole
         return collective.allreduce(whole.ravel(), collective.Op.SUM).reshape(whole.shape)
 
-    def outside(self, call: Callable[[], Result]) -> Future[Result]:
+    def run_outside_group(self, call: Callable[[], Result]) -> Future[Result]:
         """Run XGBoost as a lone process would. The communicator belongs to one thread."""
         return self._outsider.submit(call)

@@ -18,7 +18,7 @@ from boostyard_workers.engine import bins
 CELLS_KEPT_IN_MEMORY = 1 << 22
 PAGE_CELLS = 1 << 23
 
-Upload = Callable[[Any], Any]
+GpuTransfer = Callable[[Any], Any]
 
 
 def feature_types(schema: Schema) -> list[str]:
@@ -26,7 +26,7 @@ def feature_types(schema: Schema) -> list[str]:
     return ["float" if column.categories is None else "c" for column in columns]
 
 
-def describe_rows(
+def set_row_info(
     matrix: xgboost.DMatrix, roles: Mapping[str, Array], queries: Array | None
 ) -> None:
     """Give a matrix its labels, weights and the like. `queries` are the sizes of its queries."""
@@ -40,14 +40,14 @@ def describe_rows(
     matrix.set_info(**info)
 
 
-class Spool:
+class CachedShard:
     """A shard, read once. XGBoost takes several passes, and those come from memory or scratch."""
 
     def __init__(self, batches: Iterable[Rows], schema: Schema, folder: Path) -> None:
         self._folder = folder
         self._kept: list[Rows] = []
         self._files: list[Path] = []
-        nothing = Rows.none(schema)
+        nothing = Rows.empty(schema)
         roles = [nothing.roles]
         cells = 0
         for rows in batches:
@@ -69,10 +69,10 @@ class Spool:
         for rows in self._all():
             pending.append(rows)
             if sum(each.cells for each in pending) >= least_cells:
-                yield Rows.joined(pending).features
+                yield Rows.concat(pending).features
                 pending = []
         if pending:
-            yield Rows.joined(pending).features
+            yield Rows.concat(pending).features
 
     def discard(self) -> None:
         self._kept = []
@@ -86,7 +86,7 @@ class Spool:
 
 class _Pages(xgboost.DataIter):
     def __init__(
-        self, spool: Spool, types: list[str], cache: Path | None, upload: Upload | None
+        self, spool: CachedShard, types: list[str], cache: Path | None, upload: GpuTransfer | None
     ) -> None:
         # A GPU pages from host memory, and a CPU from disk.
         super().__init__(cache_prefix=str(cache) if cache else None, on_host=upload is not None)
@@ -107,13 +107,13 @@ class _Pages(xgboost.DataIter):
 
 
 @dataclass(frozen=True)
-class MatrixMaker:
+class MatrixBuilder:
     schema: Schema
     params: Mapping[str, Any]
     threads: int
     cache_folder: Path | None = None
     """Set for external memory."""
-    upload: Upload | None = None
+    upload: GpuTransfer | None = None
     """Set to build on the GPU."""
 
     def bin_edges(self, sample: Rows) -> xgboost.QuantileDMatrix:
@@ -125,7 +125,7 @@ class MatrixMaker:
             **self._binning(),
         )
 
-    def binned(self, spool: Spool, edges: xgboost.QuantileDMatrix) -> xgboost.DMatrix:
+    def binned(self, spool: CachedShard, edges: xgboost.QuantileDMatrix) -> xgboost.DMatrix:
         upload = None if self.schema.is_sparse or spool.is_empty else self.upload
         if self.cache_folder is None or spool.is_empty:
             pages = _Pages(spool, feature_types(self.schema), None, upload)
@@ -136,7 +136,7 @@ class MatrixMaker:
         pages = self._cached_pages(spool, self.cache_folder, upload)
         return xgboost.ExtMemQuantileDMatrix(pages, ref=edges, **self._binning())
 
-    def plain(self, spool: Spool) -> xgboost.DMatrix:
+    def plain(self, spool: CachedShard) -> xgboost.DMatrix:
         """With the values themselves, so that scores are those of the delivered model."""
         if self.cache_folder:
             pages = self._cached_pages(spool, self.cache_folder, upload=None)
@@ -149,7 +149,7 @@ class MatrixMaker:
             features, feature_types=types, nthread=self.threads, enable_categorical=True
         )
 
-    def _cached_pages(self, spool: Spool, folder: Path, upload: Upload | None) -> _Pages:
+    def _cached_pages(self, spool: CachedShard, folder: Path, upload: GpuTransfer | None) -> _Pages:
         folder.mkdir(parents=True, exist_ok=True)
         return _Pages(spool, feature_types(self.schema), folder / uuid.uuid4().hex, upload)
 

@@ -42,15 +42,15 @@ class Plugin:
         if name not in installed.names:
             known = f"It has {listing(sorted(installed.names))}." if installed else "It has none."
             raise BoostyardError("unknown_plugin", f"{self._title} is not on this worker. {known}")
-        with self.guarded():
+        with self.wrapping_errors():
             self.target = installed[name].load()
 
     def __call__(self, *arguments: Any) -> Any:
-        with self.guarded():
+        with self.wrapping_errors():
             return self.target(*arguments)
 
     @contextmanager
-    def guarded(self) -> Iterator[None]:
+    def wrapping_errors(self) -> Iterator[None]:
         try:
             yield
         except (BoostyardError, MemoryError):
@@ -102,6 +102,6 @@ class Plugins:
     def _call_all(self, method: str, *arguments: Any) -> list[Any]:
         answers = []
         for plugin, callback in self._callbacks:
-            with plugin.guarded():
+            with plugin.wrapping_errors():
                 answers.append(getattr(callback, method)(*arguments))
         return answers

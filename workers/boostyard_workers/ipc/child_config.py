@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from boostyard_app.common.messages import Assignment, Gpu, Phase
 
 
-class Errand(BaseModel):
+class ChildConfig(BaseModel):
     assignment: Assignment
     worker: str
     host: str
@@ -21,19 +21,19 @@ class Errand(BaseModel):
     cache_bytes: int
 
     @property
-    def title(self) -> str:
+    def display_name(self) -> str:
         is_rank = self.assignment.phase is Phase.RUN
         role = f"rank {self.assignment.rank}" if is_rank else "preparing"
         return f"{role} on worker {self.worker!r}"
 
 
-class Probe(BaseModel):
+class ProbeConfig(BaseModel):
     """The errand of the start-up check, which belongs to no job."""
 
     gpu: Gpu | None
 
 
-class Findings(BaseModel):
+class ProbeResult(BaseModel):
     """The probe's answer."""
 
     xgboost_version: str

@@ -12,18 +12,18 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from boostyard.views import Notice
-from boostyard_app.common.messages import Orders, Warned
+from boostyard_app.common.messages import RankControl, Warned
 
 Given = TypeVar("Given")
 
 
-class Link:
+class WorkerChannel:
     def __init__(self, connection: socket.socket, scratch: Path | None) -> None:
-        self.orders = Orders()
+        self.control = RankControl()
         self._connection = connection
         self._scratch = scratch
         self._sending = threading.Lock()
-        self._orders_changed = threading.Condition()
+        self._control_changed = threading.Condition()
         self._listener = threading.Thread(target=self._listen, name="link", daemon=True)
         self._listener.start()
 
@@ -34,22 +34,22 @@ class Link:
     def warn(self, code: str, message: str) -> None:
         self.send(Warned(warning=Notice(code=code, message=message)))
 
-    def wait_for(self, order: Callable[[Orders], Given | None]) -> Given:
-        with self._orders_changed:
-            while not (given := order(self.orders)):
-                self._orders_changed.wait()
+    def wait_for(self, order: Callable[[RankControl], Given | None]) -> Given:
+        with self._control_changed:
+            while not (given := order(self.control)):
+                self._control_changed.wait()
             return given
 
-    def wait_to_be_ended(self) -> None:
+    def wait_until_killed(self) -> None:
         self._listener.join()
 
     def _listen(self) -> None:
         try:
             with suppress(ConnectionError):
                 for line in self._connection.makefile("rb"):
-                    with self._orders_changed:
-                        self.orders = Orders.model_validate_json(line)
-                        self._orders_changed.notify_all()
+                    with self._control_changed:
+                        self.control = RankControl.model_validate_json(line)
+                        self._control_changed.notify_all()
             # The worker is gone. PDEATHSIG would not tell: the fork server is the parent.
             if self._scratch:
                 shutil.rmtree(self._scratch, ignore_errors=True)

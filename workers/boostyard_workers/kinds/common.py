@@ -7,12 +7,12 @@ import xgboost
 from boostyard.errors import BoostyardError
 from boostyard_app.common.messages import Assignment, DataSize, Goal, StoredObject
 from boostyard_workers.data.plan import StoredPlan
-from boostyard_workers.data.planning.planner import Workplace
-from boostyard_workers.data.sources.source_files import Sources, reading
+from boostyard_workers.data.planning.planner import PrepareContext
+from boostyard_workers.data.sources.source_files import Sources, naming_file_in_errors
 from boostyard_workers.data.sources.store import Store
 from boostyard_workers.engine.models import input_models
-from boostyard_workers.engine.models.input_models import GivenModel
-from boostyard_workers.ipc.child_config import Errand
+from boostyard_workers.engine.models.input_models import InputModel
+from boostyard_workers.ipc.child_config import ChildConfig
 
 Preparation = tuple[StoredPlan, DataSize, Goal | None]
 """What preparing gives: the plan, the data's size, and for a sweep the metric to optimise."""
@@ -20,22 +20,22 @@ Preparation = tuple[StoredPlan, DataSize, Goal | None]
 VERSIONS = {"boostyard": version("boostyard"), "xgboost": xgboost.__version__}
 
 
-def sources_for(errand: Errand, store: Store) -> Sources:
-    return Sources(store, errand.assignment.inputs, errand.scratch / "sources")
+def sources_for(config: ChildConfig, store: Store) -> Sources:
+    return Sources(store, config.assignment.inputs, config.scratch / "sources")
 
 
-def require_gpu(device: str, errand: Errand) -> None:
+def require_gpu(device: str, config: ChildConfig) -> None:
     if not device.startswith("cuda"):
         raise BoostyardError(
             "gpu_unavailable",
-            f"XGBoost could not use the GPU of {errand.title}, and would have run on {device}. "
-            "Check that worker's driver, and that it has the [server] extra.",
+            f"XGBoost could not use the GPU of {config.display_name}, and would have run on "
+            f"{device}. Check that worker's driver, and that it has the [server] extra.",
         )
 
 
 def load_input_model(
-    assignment: Assignment, at: Workplace
-) -> tuple[GivenModel | None, StoredObject | None]:
+    assignment: Assignment, at: PrepareContext
+) -> tuple[InputModel | None, StoredObject | None]:
     reference, store = assignment.spec.model_reference, at.sources.store
     if reference is None:
         return None, None
@@ -44,9 +44,9 @@ def load_input_model(
     file, *others = at.sources.list_files([reference])
     if others:
         raise BoostyardError("bad_model", f"{reference} is several files. Name the model's own.")
-    with reading(file.name), at.sources.open(file) as stream:
-        content = store.patiently(lambda: stream.read_at(file.bytes, 0))
-    model = input_models.read_foreign(content, file.name)
+    with naming_file_in_errors(file.name), at.sources.open(file) as stream:
+        content = store.with_retries(lambda: stream.read_at(file.bytes, 0))
+    model = input_models.read_untrusted(content, file.name)
     rounds = model.booster.num_boosted_rounds()
     if model.best_round and model.best_round < rounds:
         at.warn(

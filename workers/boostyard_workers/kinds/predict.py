@@ -21,41 +21,43 @@ from boostyard_workers.data.schema.encoding import Encoder
 from boostyard_workers.data.sources.store import Store
 from boostyard_workers.engine.devices import device_of, try_gpu
 from boostyard_workers.engine.models import input_models, predicting
-from boostyard_workers.ipc.child_config import Errand
-from boostyard_workers.ipc.worker_channel import Link
+from boostyard_workers.ipc.child_config import ChildConfig
+from boostyard_workers.ipc.worker_channel import WorkerChannel
 from boostyard_workers.kinds import common
 
 
-def run(errand: Errand, link: Link, store: Store) -> None:
-    link.send(messages.Joined())
-    pa.set_cpu_count(errand.threads)
-    assert errand.assignment.spec.kind == "predict"
-    _Predicting(errand, errand.assignment.spec, link, store).run()
+def run(config: ChildConfig, channel: WorkerChannel, store: Store) -> None:
+    channel.send(messages.Joined())
+    pa.set_cpu_count(config.threads)
+    assert config.assignment.spec.kind == "predict"
+    _Predicting(config, config.assignment.spec, channel, store).run()
 
 
 class _Predicting:
-    def __init__(self, errand: Errand, spec: PredictSpec, link: Link, store: Store) -> None:
+    def __init__(
+        self, config: ChildConfig, spec: PredictSpec, channel: WorkerChannel, store: Store
+    ) -> None:
         self._started = time.monotonic()
-        self._errand = errand
-        self._assignment = assignment = errand.assignment
+        self._config = config
+        self._assignment = assignment = config.assignment
         self._spec = spec
-        self._link = link
+        self._channel = channel
         self._store = store
-        self._sources = common.sources_for(errand, store)
+        self._sources = common.sources_for(config, store)
         assert assignment.plan is not None
         self._plan = plan = load_plan(pieces.PredictPlan, store.get(assignment.plan))
         self._copied = pa.ipc.read_schema(pa.py_buffer(store.get(plan.copied_schema)))
         self._model = input_models.read(store.get(plan.model), spec.model)
         self._encoder = Encoder(plan.columns)
         self._predictor = predicting.Predictor(
-            self._model, plan.columns, spec.output, errand.threads, errand.gpu is not None
+            self._model, plan.columns, spec.output, config.threads, config.gpu is not None
         )
 
     def run(self) -> None:
-        assignment, gpu = self._assignment, self._errand.gpu
+        assignment, gpu = self._assignment, self._config.gpu
         if gpu:
-            common.require_gpu(try_gpu(), self._errand)
-            common.require_gpu(device_of(self._predictor.booster), self._errand)
+            common.require_gpu(try_gpu(), self._config)
+            common.require_gpu(device_of(self._predictor.booster), self._config)
         if assignment.is_restart and assignment.rank == 0:
             for file in self._plan.files:
                 self._sources.check_unchanged(file)
@@ -69,20 +71,20 @@ class _Predicting:
             rows=sum(self._plan.pieces[number].rows for number in mine),
             device=f"cuda:{gpu.number}" if gpu else "cpu",
         )
-        self._link.send(messages.Loaded(ranks=[loaded]))
+        self._channel.send(messages.Loaded(ranks=[loaded]))
         files = (self._plan.pieces[number].file for number in mine)
         self._sources.fetch_small(filter(None, files))
         for number in mine:
-            self._link.send(messages.PartDone(part=self._score(number)))
+            self._channel.send(messages.PartDone(part=self._score(number)))
         if assignment.rank == 0:
-            self._link.wait_for(lambda orders: orders.all_parts_done)
+            self._channel.wait_for(lambda control: control.all_parts_done)
             self._finish()
 
     def _score(self, number: int) -> messages.OutputPart:
         piece = self._plan.pieces[number]
         batches, copied = pieces.read(piece, self._encoder, self._copied, self._sources)
-        self._errand.scratch.mkdir(parents=True, exist_ok=True)
-        path, writer, position = self._errand.scratch / "part", None, 0
+        self._config.scratch.mkdir(parents=True, exist_ok=True)
+        path, writer, position = self._config.scratch / "part", None, 0
         facts, step = [], self._predictor.batch_rows
         for batch in batches:
             for rows in (batch[start : start + step] for start in range(0, len(batch), step)):
@@ -99,7 +101,7 @@ class _Predicting:
                 writer.write_table(table)
                 position += len(rows)
                 if self._spec.data.label:
-                    facts.append(self._predictor.facts(rows))
+                    facts.append(self._predictor.metric_inputs(rows))
         assert writer is not None
         writer.close()
         if piece.file:  # It may have been replaced while it was read.
@@ -149,7 +151,7 @@ class _Predicting:
             },
             versions=common.VERSIONS,
         )
-        self._link.send(messages.Finished(booster=None, result=result.model_dump(mode="json")))
+        self._channel.send(messages.Finished(booster=None, result=result.model_dump(mode="json")))
 
     def _metrics(self, part_keys: list[str]) -> dict[str, float | None]:
         contents = (self._store.get_unrecorded(_facts_key(key)) for key in part_keys)

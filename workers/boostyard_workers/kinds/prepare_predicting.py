@@ -12,18 +12,18 @@ from boostyard.specs import TRAIN_SET, PredictSpec
 from boostyard_app.common.messages import Assignment, DataSize
 from boostyard_workers.data.plan import Schema
 from boostyard_workers.data.planning import pieces, planner
-from boostyard_workers.data.planning.planner import Workplace
+from boostyard_workers.data.planning.planner import PrepareContext
 from boostyard_workers.data.rows import Rows
 from boostyard_workers.data.schema.inference import is_libsvm
 from boostyard_workers.data.schema.model_schemas import schema_for_model
 from boostyard_workers.engine.errors import xgboost_text
 from boostyard_workers.engine.models import predicting
-from boostyard_workers.engine.models.input_models import GivenModel
+from boostyard_workers.engine.models.input_models import InputModel
 from boostyard_workers.engine.training import dry_run
 from boostyard_workers.kinds import common
 
 
-def prepare(assignment: Assignment, at: Workplace) -> common.Preparation:
+def prepare(assignment: Assignment, at: PrepareContext) -> common.Preparation:
     spec = assignment.spec
     model, stored_model = common.load_input_model(assignment, at)
     assert spec.kind == "predict" and model is not None and stored_model is not None
@@ -62,7 +62,7 @@ def prepare(assignment: Assignment, at: Workplace) -> common.Preparation:
     return plan, size, None
 
 
-def _try_predicting(spec: PredictSpec, model: GivenModel, schema: Schema) -> None:
+def _try_predicting(spec: PredictSpec, model: InputModel, schema: Schema) -> None:
     """Score two made-up rows, to find a clash of names or a metric that does not suit."""
     if (
         spec.data.label
@@ -71,7 +71,7 @@ def _try_predicting(spec: PredictSpec, model: GivenModel, schema: Schema) -> Non
     ):
         raise BoostyardError("qid_needed", "A ranking model's metrics need data.qid.")
     dry_run.require_classes(spec.eval_metric or [], model.known.classes)
-    nothing = Rows.none(schema)
+    nothing = Rows.empty(schema)
     roles: dict[str, Any] = {
         role: np.ones((2, each.shape[1])) for role, each in nothing.roles.items()
     }
@@ -80,7 +80,7 @@ def _try_predicting(spec: PredictSpec, model: GivenModel, schema: Schema) -> Non
     try:
         names = list(predictor.columns(rows))
         if spec.data.label:
-            predicting.metrics_of(model, spec.eval_metric, predictor.facts(rows), None)
+            predicting.metrics_of(model, spec.eval_metric, predictor.metric_inputs(rows), None)
     except XGBoostError as error:
         message = f"XGBoost cannot give this output or metric for the model: {xgboost_text(error)}"
         raise BoostyardError("invalid_params", message) from error

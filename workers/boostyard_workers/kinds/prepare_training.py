@@ -12,13 +12,13 @@ from boostyard_app.common.messages import Assignment, DataSize, StoredObject
 from boostyard_workers.data.errors import Warn
 from boostyard_workers.data.plan import DataPlan, Plan, Schema, SweepPlan, load_plan
 from boostyard_workers.data.planning import planner
-from boostyard_workers.data.planning.planner import Workplace
+from boostyard_workers.data.planning.planner import PrepareContext
 from boostyard_workers.data.rows import Rows
 from boostyard_workers.data.sources.store import Store
 from boostyard_workers.data.splits import sampling
 from boostyard_workers.engine import bins
 from boostyard_workers.engine.models import input_models
-from boostyard_workers.engine.models.input_models import GivenModel
+from boostyard_workers.engine.models.input_models import InputModel
 from boostyard_workers.engine.plugins import Plugins
 from boostyard_workers.engine.training import dry_run
 from boostyard_workers.kinds import common
@@ -27,51 +27,53 @@ FIRST_TO_READ_NON_ASCII = (3, 3)
 
 
 @dataclass(frozen=True)
-class Material:
+class TrainingInputs:
     """What a plan is made from."""
 
     data: DataPlan
     sample: Rows
-    model: GivenModel | None
+    model: InputModel | None
     stored_model: StoredObject | None
 
 
-def prepare(assignment: Assignment, at: Workplace) -> common.Preparation:
+def prepare(assignment: Assignment, at: PrepareContext) -> common.Preparation:
     spec, store = assignment.spec, at.sources.store
     assert spec.kind == "train"
     if sweep_plan := assignment.inputs.sweep_plan:
-        material = material_of_sweep(spec, load_plan(SweepPlan, store.get(sweep_plan)), store)
+        inputs = inputs_from_sweep(spec, load_plan(SweepPlan, store.get(sweep_plan)), store)
     else:
         model, stored_model = common.load_input_model(assignment, at)
-        material = read_material(spec, model, stored_model, at)
-    return *plan_training(spec, material, at), None
+        inputs = read_inputs(spec, model, stored_model, at)
+    return *plan_training(spec, inputs, at), None
 
 
-def read_material(
-    spec: TrainSpec, model: GivenModel | None, stored_model: StoredObject | None, at: Workplace
-) -> Material:
+def read_inputs(
+    spec: TrainSpec, model: InputModel | None, stored_model: StoredObject | None, at: PrepareContext
+) -> TrainingInputs:
     Plugins(spec.plugins)  # An unknown one fails the job before its data is read.
     known = model.known if model else None
     data, sample = planner.plan_data(spec.data, _given_params(spec, model), at, known)
     _warn_of_non_ascii(data.columns, at.warn)
-    return Material(data, sample, model, stored_model)
+    return TrainingInputs(data, sample, model, stored_model)
 
 
-def material_of_sweep(spec: TrainSpec, shared: SweepPlan, store: Store) -> Material:
+def inputs_from_sweep(spec: TrainSpec, shared: SweepPlan, store: Store) -> TrainingInputs:
     model = None
     if shared.init_model:
         model = input_models.read(store.get(shared.init_model), "init_model")
     sample = Rows.load(store.get(shared.sample))
-    return Material(shared.data.with_sets(spec.data), sample, model, shared.init_model)
+    return TrainingInputs(shared.data.with_sets(spec.data), sample, model, shared.init_model)
 
 
-def plan_training(spec: TrainSpec, material: Material, at: Workplace) -> tuple[Plan, DataSize]:
-    data, model = material.data, material.model
-    sample = sampling.rows_of(material.sample, data.sets[TRAIN_SET])
+def plan_training(
+    spec: TrainSpec, inputs: TrainingInputs, at: PrepareContext
+) -> tuple[Plan, DataSize]:
+    data, model = inputs.data, inputs.model
+    sample = sampling.rows_of(inputs.sample, data.sets[TRAIN_SET])
     if not len(sample):
         raise BoostyardError("empty_set", "So few rows are left to train on that none was sampled.")
     given = _given_params(spec, model)
-    params, outputs = dry_run.settle_params(given, data, sample, model, at.warn)
+    params, outputs = dry_run.resolve_params(given, data, sample, model, at.warn)
     if spec.plugins.metric in params["eval_metric"]:
         raise BoostyardError("invalid_params", f"Two metrics are named {spec.plugins.metric!r}.")
     bin_edges = None
@@ -83,10 +85,12 @@ def plan_training(spec: TrainSpec, material: Material, at: Workplace) -> tuple[P
     plan = Plan(
         data=data,
         params=params,
-        init_model=material.stored_model,
+        init_model=inputs.stored_model,
         bin_edges=bin_edges,
         outputs=outputs,
-        watched_metric=dry_run.as_reported(stopping.metric, spec, params) if stopping else None,
+        watched_metric=dry_run.reported_metric_name(stopping.metric, spec, params)
+        if stopping
+        else None,
     )
     return plan, DataSize(
         train_rows=data.sets[TRAIN_SET].rows,
@@ -99,9 +103,9 @@ def plan_training(spec: TrainSpec, material: Material, at: Workplace) -> tuple[P
     )
 
 
-def _given_params(spec: TrainSpec, model: GivenModel | None) -> dict[str, Any]:
+def _given_params(spec: TrainSpec, model: InputModel | None) -> dict[str, Any]:
     given = xgboost_params.canonical(spec.params)
-    return dry_run.continuing(given, model, spec) if model else given
+    return dry_run.params_for_continuing(given, model, spec) if model else given
 
 
 def _warn_of_non_ascii(schema: Schema, warn: Warn) -> None:

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from boostyard_app.common.messages import Assignment
-from boostyard_workers.data.planning.planner import Workplace
+from boostyard_workers.data.planning.planner import PrepareContext
 from boostyard_workers.data.sources.cache import Cache
 from boostyard_workers.data.sources.store import Store
-from boostyard_workers.ipc.child_config import Errand
-from boostyard_workers.ipc.worker_channel import Link
+from boostyard_workers.ipc.child_config import ChildConfig
+from boostyard_workers.ipc.worker_channel import WorkerChannel
 from boostyard_workers.kinds import (
     predict,
     prepare_predicting,
@@ -24,9 +24,9 @@ from boostyard_workers.kinds.common import Preparation
 
 @dataclass(frozen=True)
 class KindRunner:
-    prepare: Callable[[Assignment, Workplace], Preparation]
+    prepare: Callable[[Assignment, PrepareContext], Preparation]
     """Checks the job's data and makes its plan. It runs in one process, before any rank starts."""
-    run_rank: Callable[[Errand, Link, Store], None] | None
+    run_rank: Callable[[ChildConfig, WorkerChannel, Store], None] | None
     """Does the work of one rank. None for a kind whose work is done by child jobs."""
     caches_inputs: bool = False
     """Whether to keep whole copies of remote files on the worker's disk, for later jobs to read."""
@@ -39,10 +39,10 @@ RUNNERS: dict[str, KindRunner] = {
 }
 
 
-def store_for(errand: Errand) -> Store:
+def store_for(config: ChildConfig) -> Store:
     """Open object storage for a child. A sweep's trials use the cache, as the sweep itself does."""
-    assignment = errand.assignment
+    assignment = config.assignment
     is_trial = assignment.inputs.sweep_plan is not None
     uses_cache = is_trial or RUNNERS[assignment.spec.kind].caches_inputs
-    cache = Cache(errand.cache_folder, errand.cache_bytes) if uses_cache else None
-    return Store(errand.storage_url, errand.outage_seconds, cache)
+    cache = Cache(config.cache_folder, config.cache_bytes) if uses_cache else None
+    return Store(config.storage_url, config.outage_seconds, cache)

@@ -31,18 +31,18 @@ from boostyard_workers.engine.models import input_models
 from boostyard_workers.engine.plugins import Context, Plugins
 from boostyard_workers.engine.training import checkpoints, reproducibility
 from boostyard_workers.engine.training.boosting import BinEdges, Boosting, bin_edges_of
-from boostyard_workers.engine.training.history import History, Watch
-from boostyard_workers.ipc.child_config import Errand
+from boostyard_workers.engine.training.history import EarlyStopping, History
+from boostyard_workers.ipc.child_config import ChildConfig
 from boostyard_workers.ipc.failures import GroupError
-from boostyard_workers.ipc.worker_channel import Link
+from boostyard_workers.ipc.worker_channel import WorkerChannel
 from boostyard_workers.kinds import common
 
 
-class Verdict(IntEnum):
+class RoundDecision(IntEnum):
     """What to do after a round. The group takes the highest that any rank comes to."""
 
     GO_ON = 0
-    GIVE_WAY = 1
+    EVICT = 1
     STOPPED = 2
     COMPLETED = 3
     EARLY_STOPPING = 4
@@ -51,73 +51,78 @@ class Verdict(IntEnum):
 class _Ended(BaseException):
     """Leaves the training loop. Not an `Exception`, so that a plugin's loop does not swallow it."""
 
-    def __init__(self, booster: xgboost.Booster, verdict: Verdict) -> None:
+    def __init__(self, booster: xgboost.Booster, decision: RoundDecision) -> None:
         self.booster = booster
-        self.verdict = verdict
+        self.decision = decision
 
 
-def run(errand: Errand, link: Link, store: Store) -> None:
-    pyarrow.set_cpu_count(errand.threads)
+def run(config: ChildConfig, channel: WorkerChannel, store: Store) -> None:
+    pyarrow.set_cpu_count(config.threads)
     started = time.monotonic()
-    if errand.gpu:
+    if config.gpu:
         print(f"Pinned to {os.environ['CUDA_VISIBLE_DEVICES']}.")
-    assignment = errand.assignment
+    assignment = config.assignment
     group, stored_plan = Group(assignment.rank, assignment.ranks), assignment.plan
     assert stored_plan is not None
     # Joining is mostly waiting, so these go on meanwhile.
-    plan = group.outside(lambda: load_plan(Plan, store.get(stored_plan)))
-    edges = group.outside(lambda: bin_edges_of(plan.result(), store, errand.threads))
-    _join(group, errand, link)
-    training = _Training(errand, link, group, store, plan.result())
+    plan = group.run_outside_group(lambda: load_plan(Plan, store.get(stored_plan)))
+    edges = group.run_outside_group(lambda: bin_edges_of(plan.result(), store, config.threads))
+    _join(group, config, channel)
+    training = _Training(config, channel, group, store, plan.result())
     training.timings["join"] = time.monotonic() - started
     training.run(edges)
 
 
-def _join(group: Group, errand: Errand, link: Link) -> None:
+def _join(group: Group, config: ChildConfig, channel: WorkerChannel) -> None:
     if group.size > 1:
-        tracker = link.wait_for(lambda orders: orders.tracker)
+        tracker = channel.wait_for(lambda control: control.tracker)
         try:
             group.join(tracker)
         except XGBoostError as error:
             print(xgboost_text(error))
             raise GroupError(
                 "group_broken",
-                f"The group did not form: {errand.title}, at {errand.host}, could not reach the "
-                f"tracker on worker {tracker.worker!r}, at {tracker.host}, or a peer. Check each "
-                "worker's --advertise-host, and that no firewall or NAT lies between them.",
+                f"The group did not form: {config.display_name}, at {config.host}, could not "
+                f"reach the tracker on worker {tracker.worker!r}, at {tracker.host}, or a peer. "
+                "Check each worker's --advertise-host, and that no firewall or NAT lies between "
+                "them.",
             ) from error
-    link.send(messages.Joined())
+    channel.send(messages.Joined())
 
 
 class _Training:
-    def __init__(self, errand: Errand, link: Link, group: Group, store: Store, plan: Plan) -> None:
-        self._errand = errand
-        self._assignment = assignment = errand.assignment
+    def __init__(
+        self, config: ChildConfig, channel: WorkerChannel, group: Group, store: Store, plan: Plan
+    ) -> None:
+        self._config = config
+        self._assignment = assignment = config.assignment
         assert assignment.spec.kind == "train"
         self._spec = spec = assignment.spec
         self._plugins = Plugins(spec.plugins)
         self._plugin_stops = False
         self._saved_at, self._saved_round = time.monotonic(), 0
-        self._link = link
+        self._channel = channel
         self._group = group
         self._store = store
         self._plan = plan
-        self._sources = common.sources_for(errand, store)
-        self._conditions = reproducibility.Conditions(
+        self._sources = common.sources_for(config, store)
+        self._conditions = reproducibility.RunConditions(
             ranks=group.size, xgboost_version=xgboost.__version__, on_gpu=assignment.gpu is not None
         )
         self._history = History()
-        self._watch = None
+        self._early_stopping = None
         if spec.early_stopping and plan.watched_metric:
             watched = spec.early_stopping.eval_set or spec.data.eval_names()[0]
             maximize = self._plugins.maximizes(plan.watched_metric)
-            self._watch = Watch(watched, plan.watched_metric, spec.early_stopping.rounds, maximize)
-        self._archivist = checkpoints.Archivist(
+            self._early_stopping = EarlyStopping(
+                watched, plan.watched_metric, spec.early_stopping.rounds, maximize
+            )
+        self._writer = checkpoints.CheckpointWriter(
             store,
             assignment.prefix,
             plan.data.columns,
             spec.metadata,
-            on_saved=lambda saved: link.send(messages.Checkpointed(checkpoint=saved)),
+            on_saved=lambda saved: channel.send(messages.Checkpointed(checkpoint=saved)),
         )
         self.timings = {"prepare": plan.seconds}
 
@@ -132,8 +137,8 @@ class _Training:
         if restored:
             self._history = restored.state.history
         self._report(messages.Restored(round=self._history.rounds))
-        verdict = self._agree() if restored else Verdict.GO_ON
-        if restored and verdict > Verdict.GIVE_WAY:
+        decision = self._agree() if restored else RoundDecision.GO_ON
+        if restored and decision > RoundDecision.EVICT:
             booster = restored.booster
         else:
             with self._timed("load"):
@@ -141,18 +146,18 @@ class _Training:
                 booster = boosting.begin(first, restored.booster if restored else None)
                 self._announce(boosting.training_rows, device_of(booster))
             with self._timed("train"):
-                booster, verdict = self._train(boosting, booster)
+                booster, decision = self._train(boosting, booster)
 
-        if self._group.leads and verdict is Verdict.GIVE_WAY:
-            self._archivist.settle()
-            self._report(messages.GaveWay())
-        elif self._group.leads:
-            self._deliver(booster, verdict)
-        self._link.wait_to_be_ended()  # Freeing the matrices would only cost time.
+        if self._group.is_leader and decision is RoundDecision.EVICT:
+            self._writer.flush()
+            self._report(messages.Evicted())
+        elif self._group.is_leader:
+            self._deliver(booster, decision)
+        self._channel.wait_until_killed()  # Freeing the matrices would only cost time.
 
     def _load(self, restored: checkpoints.Restored | None, edges: Future[BinEdges]) -> Boosting:
         assignment, conditions = self._assignment, self._conditions
-        if assignment.is_restart and self._group.leads:
+        if assignment.is_restart and self._group.is_leader:
             for source in self._plan.data.sources.values():
                 for file in source.files:
                     self._sources.check_unchanged(file)
@@ -165,23 +170,23 @@ class _Training:
                 self._warn("restart_not_exact", message)
 
         if conditions.on_gpu:
-            common.require_gpu(self._group.outside(try_gpu).result(), self._errand)
+            common.require_gpu(self._group.run_outside_group(try_gpu).result(), self._config)
         boosting = Boosting(
-            self._plan, self._group, self._plugins, self._errand.threads, conditions.on_gpu
+            self._plan, self._group, self._plugins, self._config.threads, conditions.on_gpu
         )
         scored = self._spec.scored_sets()
         boosting.load(
-            scored, edges, self._sources, self._errand.scratch, assignment.external_memory
+            scored, edges, self._sources, self._config.scratch, assignment.external_memory
         )
         return boosting
 
     def _announce(self, rows: int, device: str) -> None:
-        gpu = self._errand.gpu
+        gpu = self._config.gpu
         if gpu:
-            common.require_gpu(device, self._errand)
+            common.require_gpu(device, self._config)
         # Each rank sees its one GPU as cuda:0, so the worker's number for it is reported instead.
         mine = np.array([[os.getpid(), rows, gpu.number if gpu else 0]], np.int64)
-        everyone = self._group.stacked(mine, self._group.rank, self._group.size).tolist()
+        everyone = self._group.allgather(mine, self._group.rank, self._group.size).tolist()
         ranks = [
             messages.LoadedRank(
                 number=at, pid=pid, rows=rows, device=device.replace(":0", f":{gpu}")
@@ -192,7 +197,7 @@ class _Training:
 
     def _train(
         self, boosting: Boosting, booster: xgboost.Booster
-    ) -> tuple[xgboost.Booster, Verdict]:
+    ) -> tuple[xgboost.Booster, RoundDecision]:
         """Both loops end in `_Ended`, which `_end_round` raises on every rank alike."""
         evals = boosting.matrices
         context = Context(
@@ -210,16 +215,16 @@ class _Training:
         self._saved_at = time.monotonic()
         try:
             if train_loop := self._plugins.train_loop:
-                return self._loop_returned(train_loop(context)), Verdict.COMPLETED
+                return self._loop_returned(train_loop(context)), RoundDecision.COMPLETED
             self._plugins.start_callbacks(context, booster)
             while True:
                 self._plugin_stops = self._plugins.before_round(booster, self._history.rounds)
                 boosting.update(booster, self._history.rounds)
                 self._end_round(boosting, booster)
         except _Ended as ended:
-            if ended.verdict is not Verdict.GIVE_WAY:
+            if ended.decision is not RoundDecision.EVICT:
                 self._plugins.finish_callbacks(ended.booster)
-            return ended.booster, ended.verdict
+            return ended.booster, ended.decision
 
     def _loop_returned(self, booster: object) -> xgboost.Booster:
         rounds = self._history.rounds
@@ -230,7 +235,7 @@ class _Training:
         ):
             message = "A train_loop must report every round, and return its last booster."
             raise BoostyardError("plugin_failed", message)
-        if self._group.leads:
+        if self._group.is_leader:
             self._checkpoint(booster)
         return booster
 
@@ -245,50 +250,55 @@ class _Training:
         if self._plugins.train_loop:
             if booster.num_boosted_rounds() != history.rounds + 1:
                 raise ValueError(f"report() expected a booster of {history.rounds + 1} rounds")
-            if self._errand.gpu:
-                common.require_gpu(device_of(booster), self._errand)
+            if self._config.gpu:
+                common.require_gpu(device_of(booster), self._config)
         scores = boosting.score(booster)
         for name, values in (metrics or {}).items():
             scores.setdefault(name, {}).update({key: rounded(values[key]) for key in values})
         self._plugin_stops |= self._plugins.after_round(booster, history.rounds, scores)
-        history.add(scores, self._watch)
+        history.add(scores, self._early_stopping)
         self._report(messages.Scored(round=history.rounds, scores=scores))
-        verdict = self._agree()
+        decision = self._agree()
 
         is_due = (policy.every_rounds and history.rounds % policy.every_rounds == 0) or (
             policy.every_seconds and time.monotonic() - self._saved_at > policy.every_seconds
         )
-        if self._group.leads:
-            self._archivist.settle(at_most=checkpoints.MOST_WRITES_PENDING)
-            if checkpoint or is_due or verdict is not Verdict.GO_ON:
+        if self._group.is_leader:
+            self._writer.flush(at_most=checkpoints.MAX_WRITES_PENDING)
+            if checkpoint or is_due or decision is not RoundDecision.GO_ON:
                 self._checkpoint(booster)
-        if verdict is not Verdict.GO_ON:
-            raise _Ended(booster, verdict)
+        if decision is not RoundDecision.GO_ON:
+            raise _Ended(booster, decision)
 
     def _checkpoint(self, booster: xgboost.Booster) -> None:
         if self._saved_round < self._history.rounds:
             state = checkpoints.TrainingState(history=self._history, conditions=self._conditions)
-            self._archivist.checkpoint(booster, state)
+            self._writer.checkpoint(booster, state)
             self._saved_at, self._saved_round = time.monotonic(), self._history.rounds
 
-    def _agree(self) -> Verdict:
-        orders = self._link.orders
+    def _agree(self) -> RoundDecision:
+        control = self._channel.control
         reasons = {
-            Verdict.GIVE_WAY: orders.give_way,
-            Verdict.STOPPED: orders.stop or self._assignment.stop_requested or self._plugin_stops,
-            Verdict.COMPLETED: self._history.rounds >= self._spec.num_boost_round,
-            Verdict.EARLY_STOPPING: self._group.leads and self._history.has_stalled(self._watch),
+            RoundDecision.EVICT: control.evict,
+            RoundDecision.STOPPED: control.stop
+            or self._assignment.stop_requested
+            or self._plugin_stops,
+            RoundDecision.COMPLETED: self._history.rounds >= self._spec.num_boost_round,
+            RoundDecision.EARLY_STOPPING: self._group.is_leader
+            and self._history.has_stalled(self._early_stopping),
         }
-        mine = max((verdict for verdict, holds in reasons.items() if holds), default=Verdict.GO_ON)
-        return Verdict(self._group.highest(mine))
+        mine = max(
+            (decision for decision, holds in reasons.items() if holds), default=RoundDecision.GO_ON
+        )
+        return RoundDecision(self._group.allreduce_max(mine))
 
-    def _deliver(self, booster: xgboost.Booster, verdict: Verdict) -> None:
+    def _deliver(self, booster: xgboost.Booster, decision: RoundDecision) -> None:
         history, data = self._history, self._plan.data
-        if self._watch and history.best_round is None:
+        if self._early_stopping and history.best_round is None:
             raise BoostyardError(
                 "metric_undefined",
-                f"{self._watch.metric} of {self._watch.set_name!r} was undefined in every round, "
-                "so there is no best one. Watch another metric or set.",
+                f"{self._early_stopping.metric} of {self._early_stopping.set_name!r} was "
+                "undefined in every round, so there is no best one. Watch another metric or set.",
             )
         rounds = history.best_round or history.rounds
         for name, scores in history.scores_at(rounds).items():
@@ -299,7 +309,7 @@ class _Training:
                     "metric does not suit that set, or training diverged: try a lower eta.",
                 )
         with self._timed("save"):
-            stored, importance = self._archivist.deliver(booster, rounds, self._plan.params)
+            stored, importance = self._writer.write_final_model(booster, rounds, self._plan.params)
         model = stored["ubj"]
         features = zip(
             data.columns.feature_names(), data.columns.column_of_each_feature(), strict=True
@@ -307,7 +317,7 @@ class _Training:
         result = views.TrainResult(
             rounds=rounds,
             best_round=history.best_round,
-            stop_reason=verdict.name.lower(),
+            stop_reason=decision.name.lower(),
             metrics=history.scores_at(rounds),
             rows={name: each.rows for name, each in data.sets.items()},
             files={name: len(data.sources[each.source].files) for name, each in data.sets.items()},
@@ -323,12 +333,12 @@ class _Training:
         self._report(messages.Finished(booster=stored, result=result.model_dump(mode="json")))
 
     def _report(self, report: messages.Report) -> None:
-        if self._group.leads:
-            self._link.send(report)
+        if self._group.is_leader:
+            self._channel.send(report)
 
     def _warn(self, code: str, message: str) -> None:
-        if self._group.leads:
-            self._link.warn(code, message)
+        if self._group.is_leader:
+            self._channel.warn(code, message)
 
     @contextmanager
     def _timed(self, step: str) -> Iterator[None]:

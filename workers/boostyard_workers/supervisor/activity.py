@@ -17,7 +17,7 @@ class ActivityMeter:
         self._cpu_seconds = 0.0
         self._active_at = self._awake_at = time.monotonic()
 
-    def heard_from(self) -> None:
+    def record_activity(self) -> None:
         self._active_at = time.monotonic()
 
     def measure(self) -> Activity:

@@ -21,14 +21,14 @@ class OomWatch:
         self._count = self._read()
         self._unexplained_at: list[float] = []
 
-    def look(self) -> None:
+    def poll(self) -> None:
         count, now = self._read(), time.monotonic()
         recent = [at for at in self._unexplained_at if now - at < TEARDOWN_SECONDS]
         self._unexplained_at = recent + [now] * (count - self._count)
         self._count = count
 
     def cause_of(self, exit_code: int, who: str) -> Notice:
-        self.look()
+        self.poll()
         if exit_code == -signal.SIGKILL and self._unexplained_at:
             self._unexplained_at.pop()
             return out_of_memory(f"The kernel killed {who} for lack of memory.")

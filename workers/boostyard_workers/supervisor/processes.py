@@ -38,13 +38,13 @@ class LineReader:
 
 
 class Child:
-    def __init__(self, role: entry.Role, errand: BaseModel, longest_output_line: int) -> None:
-        link, their_link = socket.socketpair()
+    def __init__(self, role: entry.Role, config: BaseModel, longest_output_line: int) -> None:
+        channel, their_channel = socket.socketpair()
         output, their_output = socket.socketpair()
-        self._link = LineReader(link)
+        self._channel = LineReader(channel)
         self._output = LineReader(output, longest_output_line)
-        with their_link, their_output:
-            arguments = role, errand.model_dump_json(), their_link, their_output
+        with their_channel, their_output:
+            arguments = role, config.model_dump_json(), their_channel, their_output
             self._process = fork_server.CONTEXT.Process(target=entry.main, args=arguments)
             self._process.start()
         assert self._process.pid is not None
@@ -52,7 +52,7 @@ class Child:
         self.exit_code: int | None = None
 
     def waitables(self) -> list[Any]:
-        readers = [reader.source for reader in (self._link, self._output) if reader.is_open]
+        readers = [reader.source for reader in (self._channel, self._output) if reader.is_open]
         return [self._process.sentinel, *readers] if self.exit_code is None else []
 
     def poll(self) -> tuple[list[bytes], list[bytes]]:
@@ -60,10 +60,10 @@ class Child:
         if self.exit_code is not None:
             return [], []
         exit_code = self._process.exitcode
-        messages, output = self._link.read(), self._output.read()
+        messages, output = self._channel.read(), self._output.read()
         if exit_code is not None:
             # If it was the fork server that died, closing the link is what ends the child.
-            for reader, lines in ((self._link, messages), (self._output, output)):
+            for reader, lines in ((self._channel, messages), (self._output, output)):
                 while more := reader.read():
                     lines += more
                 reader.source.close()
@@ -74,7 +74,7 @@ class Child:
 
     def send(self, message: BaseModel) -> None:
         with suppress(OSError):  # It has died, which `poll` will find.
-            self._link.source.sendall(message.model_dump_json().encode() + b"\n")
+            self._channel.source.sendall(message.model_dump_json().encode() + b"\n")
 
     def kill(self) -> None:
         if self.exit_code is None and self._process.exitcode is None:

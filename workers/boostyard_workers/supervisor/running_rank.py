@@ -10,13 +10,13 @@ from boostyard_app.common.messages import (
     Exited,
     GroupBroke,
     Logged,
-    Orders,
     Phase,
+    RankControl,
     Report,
     Started,
 )
 from boostyard_workers.child.entry import Role
-from boostyard_workers.ipc.child_config import Errand
+from boostyard_workers.ipc.child_config import ChildConfig
 from boostyard_workers.supervisor import exits
 from boostyard_workers.supervisor.activity import ActivityMeter
 from boostyard_workers.supervisor.processes import Child
@@ -27,22 +27,22 @@ MAX_LOG_LINE_BYTES = 4_000
 
 class RunningRank:
     def __init__(
-        self, errand: Errand, report: Callable[[Report], None], oom_watch: exits.OomWatch
+        self, config: ChildConfig, report: Callable[[Report], None], oom_watch: exits.OomWatch
     ) -> None:
-        self._errand = errand
+        self._config = config
         self._report = report
         self._oom_watch = oom_watch
-        self._orders = Orders()
+        self._control = RankControl()
         self._cause: Notice | None = None
         self._lines_logged = 0
         self._tracker: Child | None = None
 
-        assignment = errand.assignment
+        assignment = config.assignment
         role: Role = "rank" if assignment.phase is Phase.RUN else "prepare"
         if assignment.needs_tracker and assignment.rank == 0 and assignment.ranks > 1:
-            self._tracker = Child("tracker", errand, MAX_LOG_LINE_BYTES)
+            self._tracker = Child("tracker", config, MAX_LOG_LINE_BYTES)
         try:
-            self._main = Child(role, errand, MAX_LOG_LINE_BYTES)
+            self._main = Child(role, config, MAX_LOG_LINE_BYTES)
         except BaseException:
             if self._tracker:
                 self._tracker.kill()
@@ -54,10 +54,10 @@ class RunningRank:
     def waitables(self) -> list[Any]:
         return [waitable for child in self._children for waitable in child.waitables()]
 
-    def obey(self, orders: Orders) -> None:
-        if orders != self._orders:
-            self._orders = orders
-            self._main.send(orders)
+    def set_control(self, control: RankControl) -> None:
+        if control != self._control:
+            self._control = control
+            self._main.send(control)
 
     def end(self, cause: Notice) -> None:
         self._cause = self._cause or cause
@@ -70,7 +70,7 @@ class RunningRank:
             was_running = child.exit_code is None
             messages, output = child.poll()
             if messages or output:
-                self.meter.heard_from()
+                self.meter.record_activity()
             for line in filter(None, output):
                 self._log(line.decode(errors="replace"))
             for message in messages:
@@ -81,16 +81,16 @@ class RunningRank:
         if any(child.exit_code is None for child in self._children):
             return True
         assert self._cause is not None
-        shutil.rmtree(self._errand.scratch, ignore_errors=True)
+        shutil.rmtree(self._config.scratch, ignore_errors=True)
         self._report(Exited(cause=self._cause))
         return False
 
     def _died(self, child: Child, exit_code: int) -> None:
         if child is self._main:
-            self.end(self._oom_watch.cause_of(exit_code, self._errand.title))
+            self.end(self._oom_watch.cause_of(exit_code, self._config.display_name))
         else:
             # A rank that dies while the group forms takes the tracker with it.
-            message = f"The tracker on worker {self._errand.worker!r} {exits.describe(exit_code)}."
+            message = f"The tracker on worker {self._config.worker!r} {exits.describe(exit_code)}."
             self._report(GroupBroke(error=Notice(code="tracker_lost", message=message)))
 
     def _log(self, line: str) -> None:

@@ -12,8 +12,8 @@ from contextlib import suppress
 from multiprocessing.connection import wait
 
 from boostyard.views import Notice
-from boostyard_app.common.messages import Activity, Assignment, Exited, Orders, Report
-from boostyard_workers.ipc.child_config import Errand
+from boostyard_app.common.messages import Activity, Assignment, Exited, RankControl, Report
+from boostyard_workers.ipc.child_config import ChildConfig
 from boostyard_workers.supervisor.exits import OomWatch
 from boostyard_workers.supervisor.running_rank import RunningRank
 
@@ -40,11 +40,11 @@ class Supervisor:
     def activity(self) -> dict[int, Activity]:
         return {rank_id: rank.meter.measure() for rank_id, rank in self._ranks.copy().items()}
 
-    def start_rank(self, errand: Errand) -> None:
-        self._requests.put(functools.partial(self._start, errand))
+    def start_rank(self, config: ChildConfig) -> None:
+        self._requests.put(functools.partial(self._start, config))
         self.wake()
 
-    def pass_on(self, orders: Mapping[int, Orders | None]) -> None:
+    def send_controls(self, orders: Mapping[int, RankControl | None]) -> None:
         self._requests.put(functools.partial(self._obey, orders))
         self.wake()
 
@@ -66,24 +66,24 @@ class Supervisor:
                 del self._ranks[rank_id]
 
     def watch_memory(self) -> None:
-        self._oom_watch.look()
+        self._oom_watch.poll()
 
     def end_all(self, cause: Notice) -> None:
         for rank in self._ranks.values():
             rank.end(cause)
 
-    def _start(self, errand: Errand) -> None:
-        report = functools.partial(self._report, errand.assignment)
+    def _start(self, config: ChildConfig) -> None:
+        report = functools.partial(self._report, config.assignment)
         try:
-            self._ranks[errand.assignment.rank_id] = RunningRank(errand, report, self._oom_watch)
+            self._ranks[config.assignment.rank_id] = RunningRank(config, report, self._oom_watch)
         except (OSError, EOFError) as error:
-            message = f"The process of {errand.title} could not be started: {error!r}."
+            message = f"The process of {config.display_name} could not be started: {error!r}."
             report(Exited(cause=Notice(code="rank_lost", message=message)))
         self._on_rank_started()
 
-    def _obey(self, orders: Mapping[int, Orders | None]) -> None:
+    def _obey(self, orders: Mapping[int, RankControl | None]) -> None:
         for rank_id in orders.keys() & self._ranks.keys():
             if (order := orders[rank_id]) is None:
                 self._ranks[rank_id].end(ATTEMPT_OVER)
             else:
-                self._ranks[rank_id].obey(order)
+                self._ranks[rank_id].set_control(order)

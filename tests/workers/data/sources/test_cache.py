@@ -23,7 +23,7 @@ def test_it_fetches_once_and_drops_what_was_used_longest_ago(tmp_path):
         read(name)
     assert fetched == list("abcb")
     assert sum(path.stat().st_size for path in tmp_path.glob("files/*")) == 20
-    cache.forget_unused(seconds=5)
+    cache.evict_unused(seconds=5)
     assert len(list(tmp_path.glob("files/*"))) == 1
 
 

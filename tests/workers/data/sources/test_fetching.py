@@ -25,7 +25,7 @@ def sources_of(folder, tmp_path):
 
 def test_small_files_are_fetched_once_while_there_is_room(s3, folder, tmp_path, monkeypatch):
     monkeypatch.setattr(sources_module, "SMALL_FILE_BYTES", 5)
-    monkeypatch.setattr(sources_module, "MOST_FETCHED_BYTES", 10)
+    monkeypatch.setattr(sources_module, "MAX_FETCHED_BYTES", 10)
     contents = {"a": b"small", "b": b"larger", "c": b"fits", "d": b"full"}
     for name, content in contents.items():
         s3.write(f"{folder}/{name}", content)

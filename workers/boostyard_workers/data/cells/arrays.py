@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from boostyard_workers.data.cells.date_cells import DAY_SECONDS
-from boostyard_workers.data.errors import BadCell, refuse_any, shown
-from boostyard_workers.data.plan import Kind
+from boostyard_workers.data.errors import BadCell, for_message, refuse_any
+from boostyard_workers.data.plan import ColumnType
 from boostyard_workers.data.rows import Array
 
 TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-VALUE_TYPES = {Kind.TEXT: pa.string(), Kind.BOOLEAN: pa.bool_()}
+VALUE_TYPES = {ColumnType.TEXT: pa.string(), ColumnType.BOOLEAN: pa.bool_()}
 SPARK_SPARSE = 0
 
 
@@ -36,7 +36,7 @@ def as_numbers(array: Any) -> Array:
     return numbers
 
 
-def as_values(array: Any, kind: Kind) -> Any:
+def as_values(array: Any, kind: ColumnType) -> Any:
     """Text, booleans or 64-bit whole numbers: what categories, classes and queries are made of."""
     value_type = VALUE_TYPES.get(kind, pa.int64())
     if array.null_count == len(array):
@@ -48,10 +48,10 @@ def as_values(array: Any, kind: Kind) -> Any:
     with suppress(pa.ArrowInvalid):
         return array.cast(value_type)
     at = _first_that_fails(array, value_type)
-    if kind is Kind.TEXT:
+    if kind is ColumnType.TEXT:
         complaint = "has bytes that are not UTF-8 text. Leave the column out with data.exclude."
         raise BadCell("unusable_column", at, complaint)
-    value = shown(array[at].as_py())
+    value = for_message(array[at].as_py())
     raise BadCell("bad_cell", at, f"has {value}. Classes and categories are text or whole numbers.")
 
 

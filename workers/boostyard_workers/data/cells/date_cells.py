@@ -24,7 +24,7 @@ _DATE_AND_TIME = re.compile(rf"({ANY_DATE})(?:(?:T|,? )({TIME})({_ZONE})?)?")
 _PLAIN_FORMATS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 
 
-def follow(cells: Any, date_format: str) -> Any:
+def matches_format(cells: Any, date_format: str) -> Any:
     """Which cells are written in the format that the user gave."""
 
     def does(text: str) -> bool:

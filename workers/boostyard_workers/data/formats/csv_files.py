@@ -21,7 +21,7 @@ import pyarrow.compute as pc
 
 from boostyard.specs import CsvSpec
 from boostyard.spelling import counted, suggest
-from boostyard_workers.data.errors import DataError, Warn, shown
+from boostyard_workers.data.errors import DataError, Warn, for_message
 
 HEAD_LINES = 100
 BATCH_CELLS = 1 << 20
@@ -144,7 +144,7 @@ class CsvReader:
             self._warn(
                 "lines_skipped",
                 f"{name} has {counted(len(titles), 'line')} above its header, not read as data. "
-                f"The first is {shown(titles[0])}.",
+                f"The first is {for_message(titles[0])}.",
             )
 
     def _no_header(self, head: list[str], name: str) -> DataError:
@@ -251,5 +251,5 @@ def _malformed(name: str, delimiter: str, lines_above: int, error: Exception) ->
         what = "has a quote that is not closed. A quote inside a quoted cell is written twice"
     else:
         what = f"cannot be read. A line may have {MAX_LINE_BYTES >> 20} MiB at most"
-    message = f"Line {lines_above + int(line[1]):,} of {name} {what}: {shown(line[2] or '')}."
+    message = f"Line {lines_above + int(line[1]):,} of {name} {what}: {for_message(line[2] or '')}."
     return DataError("malformed_csv", message)

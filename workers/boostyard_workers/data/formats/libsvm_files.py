@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from boostyard_workers.data.errors import DataError, shown
+from boostyard_workers.data.errors import DataError, for_message
 
 LABEL, QID, FEATURES = "label", "qid", "features"
 CHUNK_BYTES = 4 << 20
@@ -77,7 +77,7 @@ def _parse(text: TextIO, head: list[str], name: str, has_inline_qid: bool) -> It
             raise DataError(
                 "malformed_libsvm",
                 f"Line {lines_before + at + 1:,} of {name} is not {shape}: "
-                f"{shown(lines[at].as_py())}.",
+                f"{for_message(lines[at].as_py())}.",
             )
         lines_before += len(chunk)
         yield parsed.drop_null()

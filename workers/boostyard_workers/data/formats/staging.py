@@ -20,7 +20,7 @@ from boostyard_workers.data.formats.csv_files import HEAD_LINES, CsvReader
 from boostyard_workers.data.formats.decompression import decompressed
 from boostyard_workers.data.formats.tables import Table
 from boostyard_workers.data.plan import SourceFile
-from boostyard_workers.data.sources.source_files import Sources, reading
+from boostyard_workers.data.sources.source_files import Sources, naming_file_in_errors
 
 HEAD_BYTES = 4096
 """With less room than its text needs, pyarrow reports S3's refusal as a passing failure."""
@@ -69,13 +69,13 @@ class Stager:
         self._sources.fetch_small(files)
         for file in files:
             if file.name not in query_files:
-                with reading(file.name):
+                with naming_file_in_errors(file.name):
                     tables.append(self._open(file, by_name.get(file.name + QUERY_ENDING)))
         return tables
 
     def _open(self, file: SourceFile, query_file: SourceFile | None) -> Table:
         with self._sources.open(file) as stream:
-            head = self._sources.store.patiently(lambda: stream.read_at(HEAD_BYTES, 0))
+            head = self._sources.store.with_retries(lambda: stream.read_at(HEAD_BYTES, 0))
         format = self._data.format or _binary_format(file, head)
         if format == "parquet":
             return Table(self._sources, file)
@@ -89,7 +89,7 @@ class Stager:
             if not any(line.strip() for line in lines):
                 raise DataError("empty_set", f"{file.name} has no rows.")
             if format == "libsvm" or (format is None and libsvm_files.looks_like_one(lines)):
-                sizes = self._query_sizes(query_file or self._sources.beside(file, QUERY_ENDING))
+                sizes = self._query_sizes(query_file or self._sources.sibling(file, QUERY_ENDING))
                 return self._stage(file, *libsvm_files.read(text, lines, sizes, file.name))
             if not self._anchors:
                 raise label_needed()

@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from boostyard_workers.data.cells import cell_values
-from boostyard_workers.data.cells.cell_values import Spelling
+from boostyard_workers.data.cells.cell_values import CellFormat
 from boostyard_workers.data.errors import BadCell, DataError
 from boostyard_workers.data.plan import Column, SourceFile
-from boostyard_workers.data.sources.source_files import Sources, reading
+from boostyard_workers.data.sources.source_files import Sources, naming_file_in_errors
 
 BATCH_CELLS = 1 << 21
 MAX_BATCH_ROWS = 1 << 17
@@ -30,7 +30,7 @@ class Batch:
     arrays: dict[str, Any]
 
     @contextmanager
-    def blame(self, column: str) -> Iterator[None]:
+    def locating_errors(self, column: str) -> Iterator[None]:
         """Say where a `BadCell` is. Rows count from 1, and a header is not one."""
         try:
             yield
@@ -47,7 +47,7 @@ class Table:
         self.file = file
         self.staged = staged
         self.is_csv = is_csv
-        self.spellings: dict[str, Spelling] = {}
+        self.spellings: dict[str, CellFormat] = {}
         self._sources = sources
         with self._open() as parquet:
             self.schema = parquet.schema_arrow
@@ -58,8 +58,8 @@ class Table:
         self.names = list(dict.fromkeys([*self._own_names, *file.partition]))
 
     @property
-    def has_settled_spellings(self) -> bool:
-        return any(spelling != Spelling() for spelling in self.spellings.values())
+    def has_resolved_formats(self) -> bool:
+        return any(spelling != CellFormat() for spelling in self.spellings.values())
 
     def has(self, name: str) -> bool:
         return name in self._own_names or name in self.file.partition
@@ -87,8 +87,8 @@ class Table:
         for batch in self.raw(names, start, stop, width):
             for column in columns:
                 if self.is_untyped(column.name):
-                    spelling = self.spellings.get(column.name, Spelling())
-                    with batch.blame(column.name):
+                    spelling = self.spellings.get(column.name, CellFormat())
+                    with batch.locating_errors(column.name):
                         cells = batch.arrays[column.name]
                         batch.arrays[column.name] = cell_values.read(cells, column.kind, spelling)
             yield batch
@@ -111,8 +111,8 @@ class Table:
                 raise
 
         while start < stop:
-            with reading(self.file.name):
-                read = self._sources.store.patiently(functools.partial(next_batch, start))
+            with naming_file_in_errors(self.file.name):
+                read = self._sources.store.with_retries(functools.partial(next_batch, start))
             rows = min(len(read), stop - start)
             arrays = {name: read.column(name).slice(0, rows) for name in own}
             for name in set(names) - arrays.keys():
@@ -140,7 +140,7 @@ class Table:
         with pa.OSFile(str(self.staged)) if self.staged else self._sources.open(self.file) as file:
             is_local = isinstance(file, pa.OSFile) or self._sources.locate(self.file).scheme != "s3"
             options = {"pre_buffer": not is_local, "buffer_size": LOCAL_BUFFER_BYTES * is_local}
-            yield self._sources.store.patiently(
+            yield self._sources.store.with_retries(
                 # In nanoseconds, the default, Spark's year 9999 wraps round to 1816.
                 lambda: pq.ParquetFile(
                     file,

@@ -47,7 +47,7 @@ class Sorter:
         parts = []
         for block, sizes in sorted(self._piece_sizes.items()):
             with (self._folder / str(block)).open("rb") as file:
-                rows = Rows.joined([Rows.load(file.read(size)) for size in sizes])
+                rows = Rows.concat([Rows.load(file.read(size)) for size in sizes])
             order = np.argsort(rows.roles.pop("place"))
             parts.append(writer.write(rows[order]))
         return parts

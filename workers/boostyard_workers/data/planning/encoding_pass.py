@@ -9,7 +9,7 @@ import numpy as np
 from boostyard.spelling import counted, listing
 from boostyard_workers.data.errors import Warn
 from boostyard_workers.data.formats.tables import Batch, Table
-from boostyard_workers.data.plan import Member, Part, Schema, Source
+from boostyard_workers.data.plan import Membership, Part, Schema, Source
 from boostyard_workers.data.planning.blocks import BlockWriter, Sorter
 from boostyard_workers.data.rows import Rows, dump_arrays
 from boostyard_workers.data.schema.encoding import Encoder
@@ -20,7 +20,7 @@ from boostyard_workers.data.splits.queries import Queries
 from boostyard_workers.data.splits.sampling import Sampler
 
 
-class Survey:
+class EncodingPass:
     def __init__(
         self,
         tables: Sequence[Table],
@@ -50,7 +50,7 @@ class Survey:
         position = 0
         for table in self._tables:
             # Only Parquet is read in place, and only if a rank would read its cells as we do.
-            is_copied = table.staged is not None or table.has_settled_spellings
+            is_copied = table.staged is not None or table.has_resolved_formats
             for batch in table.batches(self._encoder.columns):
                 rows = self._take_in(batch, position)
                 if sorter:
@@ -66,16 +66,18 @@ class Survey:
             self._members[destinations] = self._members.copy()
 
         layout = None
-        if self._queries or self.counts[Member.MAIN] < position:
+        if self._queries or self.counts[Membership.MAIN] < position:
             arrays = {"members": self._members}
             arrays |= {"query_starts": self._queries.starts} if self._queries else {}
             layout = store.put(f"{prefix}/layout.npz", dump_arrays(arrays, compress=True))
-        kept = {each: rows for each, rows in sorted(self.counts.items()) if each != Member.DROPPED}
+        kept = {
+            each: rows for each, rows in sorted(self.counts.items()) if each != Membership.DROPPED
+        }
         files = [table.file for table in self._tables]
         return Source(files=files, parts=parts, layout=layout, member_rows=kept)
 
     def warn_of_changes(self, name: str, warn: Warn) -> None:
-        if dropped := self.counts[Member.DROPPED]:
+        if dropped := self.counts[Membership.DROPPED]:
             warn("labels_dropped", f"Left {counted(dropped, 'row')} with no label out of {name!r}.")
         blank = [each for each, rows in self._encoder.blank.items() if rows == len(self._members)]
         if blank and not self._sampler:  # The sampler speaks for the training rows.
@@ -98,11 +100,11 @@ class Survey:
         here = slice(position, position + batch.rows)
         weights = rows.roles["weight"][:, 0] if "weight" in rows.roles else np.ones(batch.rows)
         if self._queries and "weight" in rows.roles:
-            with batch.blame(self._schema.roles["weight"][0].name):
+            with batch.locating_errors(self._schema.roles["weight"][0].name):
                 self._queries.check_weights(self._queries.of_row[here], weights, kept)
 
         members = self._members[here]
-        members[kept] = Member.MAIN
+        members[kept] = Membership.MAIN
         labels = rows.roles["label"][:, 0] if self._schema.classes else np.zeros(batch.rows)
         if self._split:
             members[kept] = self._split.members(position + np.flatnonzero(kept), labels[kept])
@@ -110,7 +112,7 @@ class Survey:
             is_member = members == member
             self.counts[member] += int(is_member.sum())
             self.weighted_counts[member] += int((weights[is_member] > 0).sum())
-            if self._schema.classes and member != Member.DROPPED:
+            if self._schema.classes and member != Membership.DROPPED:
                 self.classes_seen[member].update(np.unique(labels[is_member]))
         if self._sampler:
             self._sampler.add(rows, position, members)

@@ -8,18 +8,18 @@ import pyarrow.compute as pc
 from pydantic import BaseModel
 
 from boostyard_app.common.messages import StoredObject
-from boostyard_workers.data.cells.cell_patterns import fits
+from boostyard_workers.data.cells.cell_patterns import matches
 from boostyard_workers.data.errors import DataError
 from boostyard_workers.data.formats.tables import Table
 from boostyard_workers.data.plan import Schema, SourceFile, StoredPlan
 from boostyard_workers.data.rows import Rows
 from boostyard_workers.data.schema.encoding import Encoder
 from boostyard_workers.data.schema.inference import require_columns
-from boostyard_workers.data.sources.source_files import Sources, reading
+from boostyard_workers.data.sources.source_files import Sources, naming_file_in_errors
 from boostyard_workers.data.sources.store import Store
 
 PIECE_ROWS = 1 << 17
-LONGEST_PIECE_ROWS = 1 << 20
+MAX_PIECE_ROWS = 1 << 20
 """A longer row group is cut, although each of its pieces then decodes it from the start."""
 
 PLAIN_NUMBERS = {
@@ -82,7 +82,7 @@ def _type_of_text(tables: Sequence[Table], name: str) -> Any:
         for batch in table.raw([name]):
             cells = batch.arrays[name]
             candidates = {
-                to: each for to, each in candidates.items() if not fits(cells, each).false_count
+                to: each for to, each in candidates.items() if not matches(cells, each).false_count
             }
             if not candidates:
                 return pa.string()
@@ -94,7 +94,7 @@ def cut(
 ) -> list[Piece]:
     pieces: list[Piece] = []
     for table in tables:
-        if table.staged is None and not table.has_settled_spellings:
+        if table.staged is None and not table.has_resolved_formats:
             pieces += _by_row_groups(table)
             continue
         encoder = Encoder(schema)
@@ -119,7 +119,7 @@ def _by_row_groups(table: Table) -> Iterator[Piece]:
     for rows in table.row_group_sizes:
         end += rows
         while start < end and (end - start >= PIECE_ROWS or end == table.rows):
-            length = min(end - start, LONGEST_PIECE_ROWS)
+            length = min(end - start, MAX_PIECE_ROWS)
             yield Piece(rows=length, file=table.file, start=start)
             start += length
 
@@ -142,7 +142,7 @@ def read(
         rows = Rows.load(sources.store.get(piece.block))
         return iter([rows]), pa.ipc.open_stream(sources.store.get(piece.copied)).read_all()
     assert piece.file is not None
-    with reading(piece.file.name):
+    with naming_file_in_errors(piece.file.name):
         table = Table(sources, piece.file)
         columns = _copy(table, copied, piece.start, piece.rows)
     batches = table.batches(encoder.columns, piece.start, piece.start + piece.rows)

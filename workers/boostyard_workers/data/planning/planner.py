@@ -10,8 +10,8 @@ from boostyard.spelling import counted
 from boostyard_workers.data.errors import DataError, Warn
 from boostyard_workers.data.formats.staging import Stager, label_needed
 from boostyard_workers.data.formats.tables import Table
-from boostyard_workers.data.plan import DataPlan, Member, Schema
-from boostyard_workers.data.planning.encoding_pass import Survey
+from boostyard_workers.data.plan import DataPlan, Membership, Schema
+from boostyard_workers.data.planning.encoding_pass import EncodingPass
 from boostyard_workers.data.rows import Rows
 from boostyard_workers.data.schema import column_stats, labels
 from boostyard_workers.data.schema.inference import find_schema
@@ -27,7 +27,7 @@ from boostyard_workers.data.splits.sampling import Sampler
 
 
 @dataclass(frozen=True)
-class Workplace:
+class PrepareContext:
     sources: Sources
     prefix: str
     scratch: Path
@@ -35,7 +35,7 @@ class Workplace:
 
 
 def plan_data(
-    data: DataSpec, params: Mapping[str, Any], at: Workplace, known: KnownColumns | None = None
+    data: DataSpec, params: Mapping[str, Any], at: PrepareContext, known: KnownColumns | None = None
 ) -> tuple[DataPlan, Rows]:
     """Return the plan, and a sample of the training rows, with those that are held out."""
     if data.fold and data.fold.by and not data.names(data.fold.by):
@@ -50,35 +50,44 @@ def plan_data(
         if not schema.roles.keys() & {"label", "label_lower_bound"}:
             raise label_needed()
         check_choices(data, schema, train[0], at.warn)
-    label_census = column_stats.take(schema, train, data.categorical, at.warn)
-    objective = params["objective"] if known else labels.settle(schema, label_census, data, params)
+    label_stats = column_stats.collect(schema, train, data.categorical, at.warn)
+    objective = (
+        params["objective"]
+        if known
+        else labels.resolve_objective(schema, label_stats, data, params)
+    )
     labels.require_roles(schema, objective)
     labels.warn_of_doubtful_classes(schema, at.warn)
     checks = labels.RoleChecks(schema, objective, data, params)
 
-    class_sizes = [label_census.values[each] for each in schema.classes or []]
+    class_sizes = [label_stats.values[each] for each in schema.classes or []]
     sampler = Sampler(schema, sum(table.rows for table in train))
 
     sources = {}
     for number, name in enumerate(tables):
         queries = Queries(tables[name], schema.roles["qid"][0]) if "qid" in schema.roles else None
         if name == TRAIN_SET:
-            split = split_for(data, train, class_sizes or [label_census.labelled_rows], queries)
-            survey = Survey(train, schema, checks, queries, split, sampler)
+            split = split_for(data, train, class_sizes or [label_stats.labelled_rows], queries)
+            encoding_pass = EncodingPass(train, schema, checks, queries, split, sampler)
         else:
-            survey = Survey(tables[name], schema, checks, queries)
+            encoding_pass = EncodingPass(tables[name], schema, checks, queries)
         folder = f"source-{number}"  # A set's name is the user's text, so it stays out of keys.
-        sources[name] = survey.run(at.sources.store, f"{at.prefix}/{folder}", at.scratch / folder)
-        survey.warn_of_changes(name, at.warn)
+        sources[name] = encoding_pass.run(
+            at.sources.store, f"{at.prefix}/{folder}", at.scratch / folder
+        )
+        encoding_pass.warn_of_changes(name, at.warn)
         for title, member in _sets_in(name, data).items():
-            _check_set(title, member, survey, schema, at.warn)
+            _check_set(title, member, encoding_pass, schema, at.warn)
 
     plan = DataPlan(columns=schema, objective=objective, sources=sources)
     return plan.with_sets(data), sampler.finish(at.warn)
 
 
 def open_tables(
-    data: DataSpec, at: Workplace, known: KnownColumns | None, kept: Sequence[str] | None = None
+    data: DataSpec,
+    at: PrepareContext,
+    known: KnownColumns | None,
+    kept: Sequence[str] | None = None,
 ) -> dict[str, list[Table]]:
     read_as, features = (known.csv.applied_to(data), known.names()) if known else (data, [])
     stager = Stager(at.sources, read_as, features, at.scratch / "staged", at.warn, kept)
@@ -102,20 +111,22 @@ def _sets_in(source: str, data: DataSpec) -> dict[str, int]:
     """The parts of a source that must not be empty, by their titles in messages."""
     if source == TRAIN_SET and data.fold:
         folds = range(data.fold.of)
-        return {f"Fold {at + 1} of {len(folds)}": Member.FIRST_FOLD + at for at in folds}
-    sets: dict[str, int] = {f"The set {source!r}": Member.MAIN}
+        return {f"Fold {at + 1} of {len(folds)}": Membership.FIRST_FOLD + at for at in folds}
+    sets: dict[str, int] = {f"The set {source!r}": Membership.MAIN}
     if source == TRAIN_SET and data.validation_fraction:
-        sets[f"The set {HOLDOUT_SET!r}"] = Member.FIRST_FOLD
+        sets[f"The set {HOLDOUT_SET!r}"] = Membership.FIRST_FOLD
     return sets
 
 
-def _check_set(title: str, member: int, survey: Survey, schema: Schema, warn: Warn) -> None:
-    if not survey.counts[member]:
+def _check_set(
+    title: str, member: int, encoding_pass: EncodingPass, schema: Schema, warn: Warn
+) -> None:
+    if not encoding_pass.counts[member]:
         cause = "no row has a label"
-        if survey.counts.total() > survey.counts[Member.DROPPED]:
+        if encoding_pass.counts.total() > encoding_pass.counts[Membership.DROPPED]:
             cause = "there are too few rows or groups for data.validation_fraction, or the folds"
         raise DataError("empty_set", f"{title} is empty: {cause}.")
-    if not survey.weighted_counts[member]:
+    if not encoding_pass.weighted_counts[member]:
         raise DataError("bad_weight", f"{title} has weight 0 in every row.")
-    if schema.classes and len(survey.classes_seen[member]) == 1:
+    if schema.classes and len(encoding_pass.classes_seen[member]) == 1:
         warn("one_class", f"{title} has one class only, so some metrics are undefined.")

@@ -8,7 +8,7 @@ from boostyard_workers.data.formats.tables import Table
 from boostyard_workers.data.plan import DataPlan, Part
 from boostyard_workers.data.rows import Array, Rows, load_arrays
 from boostyard_workers.data.schema.encoding import Encoder
-from boostyard_workers.data.sources.source_files import Sources, reading
+from boostyard_workers.data.sources.source_files import Sources, naming_file_in_errors
 
 SEARCH_ROWS = 1 << 20
 
@@ -65,7 +65,7 @@ class Shard:
             yield Rows.load(self._sources.store.get(part.block))[start:stop]
             return
         assert part.file is not None
-        with reading(part.file.name):
+        with naming_file_in_errors(part.file.name):
             table = Table(self._sources, part.file)
         yield from map(self._encoder.encode, table.batches(self._encoder.columns, start, stop))
         self._sources.check_unchanged(part.file)  # It may have been replaced while it was read.

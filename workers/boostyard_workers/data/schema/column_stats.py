@@ -15,7 +15,7 @@ from boostyard_workers.data.cells import arrays
 from boostyard_workers.data.cells.cell_patterns import DATES, NUMBERS, Profile
 from boostyard_workers.data.errors import DataError, Warn
 from boostyard_workers.data.formats.tables import Table
-from boostyard_workers.data.plan import Column, Kind, Schema
+from boostyard_workers.data.plan import Column, ColumnType, Schema
 
 MAX_CATEGORIES = 100_000
 MAX_FEATURES = 100_000
@@ -24,15 +24,15 @@ UNIT = re.compile(r"(?<=\d) ?[^\W\d]{1,4}$")
 
 
 @dataclass
-class LabelCensus:
+class LabelStats:
     values: Counter[Any] = field(default_factory=Counter)
     """Incomplete once there are more than `MAX_CLASSES`."""
     labelled_rows: int = 0
 
 
-def take(
+def collect(
     schema: Schema, train: Sequence[Table], asked_categorical: Sequence[str], warn: Warn
-) -> LabelCensus:
+) -> LabelStats:
     """Fill in the categories and widths that the schema lacks, and count the labels."""
     categories = [column for column in schema.features if column.categories == []]
     vectors = [each for each in schema.features if not each.width]
@@ -41,17 +41,17 @@ def take(
         *schema.roles["label_upper_bound"],
     ]
     counts: dict[str, Counter[Any]] = {column.name: Counter() for column in categories}
-    labels = LabelCensus()
+    labels = LabelStats()
     for table in train:
         for batch in table.batches([*categories, *targets]):
             for column in categories:
-                with batch.blame(column.name):
+                with batch.locating_errors(column.name):
                     values = arrays.as_values(batch.arrays[column.name], column.kind)
                 counts[column.name].update(_value_counts(values))
                 _limit_categories(column, len(counts[column.name]))
             is_labelled = np.ones(batch.rows, bool)
             for column in targets:
-                with batch.blame(column.name):
+                with batch.locating_errors(column.name):
                     values = _label_values(batch.arrays[column.name], column)
                 is_labelled &= np.asarray(values.is_valid())
                 if len(labels.values) <= MAX_CLASSES:
@@ -62,8 +62,8 @@ def take(
     for column in categories:
         column.categories = sorted(counts[column.name])
         if not column.categories:
-            column.kind, column.categories = Kind.EMPTY, None
-        elif column.kind is Kind.TEXT and column.name not in asked_categorical:
+            column.kind, column.categories = ColumnType.EMPTY, None
+        elif column.kind is ColumnType.TEXT and column.name not in asked_categorical:
             _warn_of_doubtful_text(column, rows, warn)
     for column in vectors:
         column.width = width_of(column, train)
@@ -72,7 +72,9 @@ def take(
 
 
 def _label_values(array: Any, column: Column) -> Any:
-    if column.kind in (Kind.TEXT, Kind.BOOLEAN) or pa.types.is_signed_integer(array.type):
+    if column.kind in (ColumnType.TEXT, ColumnType.BOOLEAN) or pa.types.is_signed_integer(
+        array.type
+    ):
         return arrays.as_values(array, column.kind)
     return pa.array(arrays.as_numbers(array), from_pandas=True)
 
@@ -118,7 +120,7 @@ def width_of(column: Column, train: Sequence[Table]) -> int:
     for table in train:
         for batch in table.raw([column.name], width=1024):
             array = batch.arrays[column.name]
-            if column.kind is Kind.SPARSE:
+            if column.kind is ColumnType.SPARSE:
                 width = max(width, (pc.max(array.flatten().field("index")).as_py() or 0) + 1)
             elif (lengths := arrays.vector_lengths(array))[lengths > 0].size:
                 return int(lengths[lengths > 0][0])

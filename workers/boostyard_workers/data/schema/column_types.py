@@ -1,4 +1,4 @@
-"""Which `Kind` an Arrow type is, and which kinds can share a column."""
+"""Which `ColumnType` an Arrow type is, and which kinds can share a column."""
 
 from typing import Any
 
@@ -6,18 +6,18 @@ import pyarrow as pa
 from pyarrow import types
 
 from boostyard_workers.data.formats.libsvm_files import ENTRY
-from boostyard_workers.data.plan import Kind
+from boostyard_workers.data.plan import ColumnType
 
 SPARK_VECTOR_FIELDS = ["type", "size", "indices", "values"]
-NUMERIC = (Kind.BOOLEAN, Kind.INTEGER, Kind.NUMBER)
+NUMERIC = (ColumnType.BOOLEAN, ColumnType.INTEGER, ColumnType.NUMBER)
 
 _TESTS = {
-    Kind.EMPTY: [types.is_null],
-    Kind.BOOLEAN: [types.is_boolean],
-    Kind.INTEGER: [types.is_integer],
-    Kind.NUMBER: [types.is_floating, types.is_decimal],
+    ColumnType.EMPTY: [types.is_null],
+    ColumnType.BOOLEAN: [types.is_boolean],
+    ColumnType.INTEGER: [types.is_integer],
+    ColumnType.NUMBER: [types.is_floating, types.is_decimal],
     # Impala and Hive write text as bytes with no annotation.
-    Kind.TEXT: [
+    ColumnType.TEXT: [
         types.is_string,
         types.is_large_string,
         types.is_string_view,
@@ -25,29 +25,29 @@ _TESTS = {
         types.is_large_binary,
         types.is_binary_view,
     ],
-    Kind.INSTANT: [types.is_timestamp, types.is_date],
-    Kind.CLOCK: [types.is_time],
-    Kind.DURATION: [types.is_duration],
+    ColumnType.DATETIME: [types.is_timestamp, types.is_date],
+    ColumnType.TIME_OF_DAY: [types.is_time],
+    ColumnType.DURATION: [types.is_duration],
 }
 
 
-def kind_of(arrow_type: Any) -> Kind | None:
+def column_type_of(arrow_type: Any) -> ColumnType | None:
     """None for a type that cannot be a feature."""
     if types.is_dictionary(arrow_type):
-        return kind_of(arrow_type.value_type)
+        return column_type_of(arrow_type.value_type)
     if types.is_struct(arrow_type):
-        return Kind.VECTOR if arrow_type.names == SPARK_VECTOR_FIELDS else None
+        return ColumnType.VECTOR if arrow_type.names == SPARK_VECTOR_FIELDS else None
     if isinstance(arrow_type, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
         if arrow_type.value_type == ENTRY:
-            return Kind.SPARSE
-        return Kind.VECTOR if kind_of(arrow_type.value_type) in NUMERIC else None
+            return ColumnType.SPARSE
+        return ColumnType.VECTOR if column_type_of(arrow_type.value_type) in NUMERIC else None
     matching = (kind for kind, tests in _TESTS.items() if any(test(arrow_type) for test in tests))
     return next(matching, None)
 
 
-def unify(one: Kind, other: Kind) -> Kind | None:
-    if Kind.EMPTY in (one, other):
-        return other if one is Kind.EMPTY else one
-    if {one, other} == {Kind.INTEGER, Kind.NUMBER}:
-        return Kind.NUMBER
+def unify(one: ColumnType, other: ColumnType) -> ColumnType | None:
+    if ColumnType.EMPTY in (one, other):
+        return other if one is ColumnType.EMPTY else one
+    if {one, other} == {ColumnType.INTEGER, ColumnType.NUMBER}:
+        return ColumnType.NUMBER
     return one if one is other else None

@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from boostyard_workers.data.cells.arrays import as_matrix, as_numbers, as_values
-from boostyard_workers.data.errors import BadCell, refuse_any, shown
+from boostyard_workers.data.errors import BadCell, for_message, refuse_any
 from boostyard_workers.data.formats.tables import Batch
-from boostyard_workers.data.plan import Column, Kind, Schema
+from boostyard_workers.data.plan import Column, ColumnType, Schema
 from boostyard_workers.data.rows import Array, Rows
 
 FIRST_DAY, LAST_DAY = -719_164, 2_932_898
@@ -54,25 +54,25 @@ class Encoder:
         at = 0
         for column in self._schema.features:
             array = batch.arrays[column.name]
-            with batch.blame(column.name):
-                if column.kind is Kind.SPARSE:
+            with batch.locating_errors(column.name):
+                if column.kind is ColumnType.SPARSE:
                     return self._sparse(array, column)
                 if by_feature is None:
                     by_feature = np.empty((self._schema.width, batch.rows), np.float32)
                 values = by_feature[at : at + column.width]
                 values[:] = self._dense(array, column).T
-            if column.kind is not Kind.EMPTY and _is_all_missing(values):
+            if column.kind is not ColumnType.EMPTY and _is_all_missing(values):
                 self.blank[column.name] += batch.rows
             at += column.width
         assert by_feature is not None
         return np.ascontiguousarray(by_feature.T)
 
     def _dense(self, array: Any, column: Column) -> Array:
-        if column.kind is Kind.EMPTY:
+        if column.kind is ColumnType.EMPTY:
             return np.full(len(array), np.nan)
-        if column.kind is Kind.VECTOR:
+        if column.kind is ColumnType.VECTOR:
             return self._finite(as_matrix(array, column.width), column)
-        if column.kind is Kind.INSTANT:
+        if column.kind is ColumnType.DATETIME:
             return _dated(as_numbers(array))
         if column.categories is None:
             return self._finite(as_numbers(array), column)
@@ -100,7 +100,7 @@ class Encoder:
 
     def _role(self, batch: Batch, column: Column) -> Array:
         array = batch.arrays[column.name]
-        with batch.blame(column.name):
+        with batch.locating_errors(column.name):
             if column.categories is None:
                 return _narrowed(as_numbers(array))
             values = as_values(array, column.kind)
@@ -108,7 +108,9 @@ class Encoder:
             refuse_any(
                 pc.and_(codes.is_null(), values.is_valid()),
                 "unknown_class",
-                lambda at: f"has {shown(values[at].as_py())}, a class that the model has not seen.",
+                lambda at: (
+                    f"has {for_message(values[at].as_py())}, a class that the model has not seen."
+                ),
             )
             return as_numbers(codes).astype(np.float32)
 

@@ -8,21 +8,21 @@ import pyarrow as pa
 
 from boostyard.specs import DataSpec
 from boostyard.spelling import listing, nearest, suggest
-from boostyard_workers.data.cells.cell_patterns import Profile, Shape
-from boostyard_workers.data.cells.cell_values import Spelling
+from boostyard_workers.data.cells.cell_patterns import CellPattern, Profile
+from boostyard_workers.data.cells.cell_values import CellFormat
 from boostyard_workers.data.errors import DataError
 from boostyard_workers.data.formats import libsvm_files
 from boostyard_workers.data.formats.staging import label_needed
 from boostyard_workers.data.formats.tables import Table
-from boostyard_workers.data.plan import Column, CsvHabits, Kind, Role, Schema
+from boostyard_workers.data.plan import Column, ColumnType, CsvConventions, Role, Schema
 from boostyard_workers.data.schema import ambiguous_formats
-from boostyard_workers.data.schema.column_types import NUMERIC, kind_of, unify
+from boostyard_workers.data.schema.column_types import NUMERIC, column_type_of, unify
 
-CATEGORY_KINDS = (Kind.TEXT, Kind.INTEGER, Kind.NUMBER)
+CATEGORY_KINDS = (ColumnType.TEXT, ColumnType.INTEGER, ColumnType.NUMBER)
 EXCLUDE = "To train without a feature, name it in data.exclude."
 CONVERSIONS = {
-    Kind.INSTANT: "Convert it, as pandas.to_datetime does.",
-    Kind.TEXT: "Read it as text, as pandas does with dtype=str, so that leading zeros stay.",
+    ColumnType.DATETIME: "Convert it, as pandas.to_datetime does.",
+    ColumnType.TEXT: "Read it as text, as pandas does with dtype=str, so that leading zeros stay.",
 }
 
 
@@ -55,11 +55,11 @@ def find_schema(
         *(name for each in train for name in _marked_categories(each)),
     }
 
-    typer = Typer(data, tables, list(dict.fromkeys([*role_names, *features])))
+    inferrer = TypeInferrer(data, tables, list(dict.fromkeys([*role_names, *features])))
     identifiers = {*categorical, *roles.get("qid", [])}
     classes = roles.get("label", []) if label_may_be_class else []
-    kinds = typer.kinds(train, identifiers, classes)
-    habits = typer.fit_files_to(kinds, CsvHabits())
+    kinds = inferrer.kinds(train, identifiers, classes)
+    habits = inferrer.fit_files_to(kinds, CsvConventions())
     return Schema(
         features=[_feature(name, kinds[name], name in categorical) for name in features],
         roles={
@@ -71,7 +71,7 @@ def find_schema(
     )
 
 
-class Typer:
+class TypeInferrer:
     def __init__(
         self, data: DataSpec, tables: Sequence[Table], names: Sequence[str], remedy: str = EXCLUDE
     ) -> None:
@@ -85,32 +85,37 @@ class Typer:
 
     def kinds(
         self, train: Sequence[Table], identifiers: Collection[str], classes: Collection[str]
-    ) -> dict[str, Kind]:
+    ) -> dict[str, ColumnType]:
         """The training files decide. `identifiers` and `classes` keep their spelling."""
         kinds = {}
         for name in self._names:
             kind = _common_kind(name, [table for table in train if not table.is_untyped(name)])
-            if kind is Kind.EMPTY:
+            if kind is ColumnType.EMPTY:
                 profile = self._pooled(name, train)
                 kind = profile.kind()
-                is_spelt = (kind is Kind.BOOLEAN and profile.spells_two_classes()) or (
-                    Shape.ZERO_PADDED in profile.examples
-                    and profile.examples.keys() <= {Shape.ZERO_PADDED, Shape.INTEGER}
+                is_spelt = (kind is ColumnType.BOOLEAN and profile.spells_two_classes()) or (
+                    CellPattern.ZERO_PADDED in profile.examples
+                    and profile.examples.keys() <= {CellPattern.ZERO_PADDED, CellPattern.INTEGER}
                 )
-                is_identifier = name in identifiers and kind not in (Kind.INTEGER, Kind.EMPTY)
+                is_identifier = name in identifiers and kind not in (
+                    ColumnType.INTEGER,
+                    ColumnType.EMPTY,
+                )
                 if is_identifier or (name in classes and is_spelt):
-                    kind = Kind.TEXT
+                    kind = ColumnType.TEXT
             kinds[name] = kind
         return kinds
 
-    def fit_files_to(self, kinds: Mapping[str, Kind], usual: CsvHabits) -> CsvHabits:
+    def fit_files_to(
+        self, kinds: Mapping[str, ColumnType], usual: CsvConventions
+    ) -> CsvConventions:
         """Refuse a file that holds another kind, and settle how each spells its cells.
 
         What is `usual` decides where the files do not. The result adds what they agree on.
         """
         decimals: dict[str, set[str]] = defaultdict(set)
         orders: dict[str, set[bool]] = defaultdict(set)
-        dates = [name for name in self._names if kinds[name] is Kind.INSTANT]
+        dates = [name for name in self._names if kinds[name] is ColumnType.DATETIME]
         pooled_dates = {name: self._pooled(name, self._profiles) for name in dates}
         pooled_numbers = {
             name: self._pooled(name, self._profiles)
@@ -138,8 +143,8 @@ class Typer:
                 if day_first is not None:
                     orders[name].add(day_first)
                 mark = "." if name in table.file.partition else decimal or "."
-                table.spellings[name] = Spelling(mark, day_first, self._options.date_format)
-        return CsvHabits(
+                table.spellings[name] = CellFormat(mark, day_first, self._options.date_format)
+        return CsvConventions(
             null_values=self._options.null_values,
             date_format=self._options.date_format,
             decimals=usual.decimals | _unanimous(decimals),
@@ -177,8 +182,8 @@ def require_columns(table: Table, names: Sequence[str], remedy: str) -> None:
         )
 
 
-def _kind_in(table: Table, name: str) -> Kind:
-    kind = kind_of(table.arrow_type(name))
+def _kind_in(table: Table, name: str) -> ColumnType:
+    kind = column_type_of(table.arrow_type(name))
     if kind is None:
         raise DataError(
             "unusable_column",
@@ -188,22 +193,22 @@ def _kind_in(table: Table, name: str) -> Kind:
     return kind
 
 
-def _common_kind(name: str, tables: Sequence[Table]) -> Kind:
+def _common_kind(name: str, tables: Sequence[Table]) -> ColumnType:
     kinds = {table: _kind_in(table, name) for table in tables}
-    if len(set(kinds.values()) - {Kind.EMPTY}) > 1:
+    if len(set(kinds.values()) - {ColumnType.EMPTY}) > 1:
         # pandas types a column with no values as float, whatever it holds in other files.
         kinds = {table: kind for table, kind in kinds.items() if not table.is_all_null(name)}
-    common = Kind.EMPTY
+    common = ColumnType.EMPTY
     for kind in kinds.values():
         common = unify(common, kind) or common  # `_require_kind` names the file that differs.
     return common
 
 
-def _require_kind(table: Table, name: str, kind: Kind, remedy: str) -> None:
+def _require_kind(table: Table, name: str, kind: ColumnType, remedy: str) -> None:
     if not table.is_untyped(name):
         found = _kind_in(table, name)
     else:
-        found = Kind.TEXT if kind in (Kind.VECTOR, Kind.DURATION) else kind
+        found = ColumnType.TEXT if kind in (ColumnType.VECTOR, ColumnType.DURATION) else kind
     if unify(kind, found) is None and not table.is_all_null(name):
         raise DataError(
             "type_conflict",
@@ -212,17 +217,19 @@ def _require_kind(table: Table, name: str, kind: Kind, remedy: str) -> None:
         )
 
 
-def _feature(name: str, kind: Kind, is_categorical: bool) -> Column:
-    if is_categorical and kind not in (*CATEGORY_KINDS, Kind.BOOLEAN, Kind.EMPTY):
+def _feature(name: str, kind: ColumnType, is_categorical: bool) -> Column:
+    if is_categorical and kind not in (*CATEGORY_KINDS, ColumnType.BOOLEAN, ColumnType.EMPTY):
         message = f"Column {name!r} holds {kind}, so it cannot be in data.categorical."
         raise DataError("unusable_column", message)
-    if kind is Kind.TEXT or (is_categorical and kind in CATEGORY_KINDS):
-        return Column(name=name, kind=kind if kind is Kind.TEXT else Kind.INTEGER, categories=[])
-    return Column(name=name, kind=kind, width=0 if kind is Kind.VECTOR else 1)
+    if kind is ColumnType.TEXT or (is_categorical and kind in CATEGORY_KINDS):
+        return Column(
+            name=name, kind=kind if kind is ColumnType.TEXT else ColumnType.INTEGER, categories=[]
+        )
+    return Column(name=name, kind=kind, width=0 if kind is ColumnType.VECTOR else 1)
 
 
-def _role_column(role: Role, name: str, kind: Kind) -> Column:
-    allowed = (*NUMERIC, Kind.EMPTY, *([Kind.TEXT] if role in ("label", "qid") else []))
+def _role_column(role: Role, name: str, kind: ColumnType) -> Column:
+    allowed = (*NUMERIC, ColumnType.EMPTY, *([ColumnType.TEXT] if role in ("label", "qid") else []))
     if kind not in allowed:
         raise DataError("unusable_column", f"data.{role} is {name!r}, which holds {kind}.")
     return Column(name=name, kind=kind)
@@ -240,11 +247,11 @@ def _marked_categories(table: Table) -> list[str]:
     names = [each["field_name"] for each in described if each["pandas_type"] == "categorical"]
     names += [field.name for field in table.schema if pa.types.is_dictionary(field.type)]
     usable = [name for name in names if name in table.schema.names]
-    return [name for name in usable if kind_of(table.arrow_type(name)) in CATEGORY_KINDS]
+    return [name for name in usable if column_type_of(table.arrow_type(name)) in CATEGORY_KINDS]
 
 
 def is_libsvm(table: Table) -> bool:
-    return any(kind_of(field.type) is Kind.SPARSE for field in table.schema)
+    return any(column_type_of(field.type) is ColumnType.SPARSE for field in table.schema)
 
 
 def libsvm_schema(data: DataSpec, tables: Sequence[Table]) -> Schema:
@@ -262,8 +269,10 @@ def libsvm_schema(data: DataSpec, tables: Sequence[Table]) -> Schema:
             f"{first.file.name} is LIBSVM, which brings its own label and has no named columns. "
             "Drop data.label and the other column settings, and use no key=value folders.",
         )
-    roles: dict[Role, list[Column]] = {"label": [Column(name=libsvm_files.LABEL, kind=Kind.NUMBER)]}
+    roles: dict[Role, list[Column]] = {
+        "label": [Column(name=libsvm_files.LABEL, kind=ColumnType.NUMBER)]
+    }
     if first.has(libsvm_files.QID):
-        roles["qid"] = [Column(name=libsvm_files.QID, kind=Kind.TEXT)]
-    features = [Column(name=libsvm_files.FEATURES, kind=Kind.SPARSE, width=0)]
+        roles["qid"] = [Column(name=libsvm_files.QID, kind=ColumnType.TEXT)]
+    features = [Column(name=libsvm_files.FEATURES, kind=ColumnType.SPARSE, width=0)]
     return Schema(features=features, roles=roles, infinite_as_missing=data.infinite_as_missing)

@@ -9,11 +9,11 @@ from boostyard import params as xgboost_params
 from boostyard.specs import DataSpec
 from boostyard.spelling import listing, suggest
 from boostyard_workers.data.cells.cell_patterns import MISSING_MARKS, MISSING_WORDS
-from boostyard_workers.data.errors import DataError, Warn, refuse_any, shown
+from boostyard_workers.data.errors import DataError, Warn, for_message, refuse_any
 from boostyard_workers.data.formats.tables import Batch
-from boostyard_workers.data.plan import Column, Kind, Schema
+from boostyard_workers.data.plan import Column, ColumnType, Schema
 from boostyard_workers.data.rows import Array, Rows
-from boostyard_workers.data.schema.column_stats import LabelCensus
+from boostyard_workers.data.schema.column_stats import LabelStats
 
 CLASSIFYING = (*xgboost_params.BINARY_OBJECTIVES, *xgboost_params.MULTI_CLASS_OBJECTIVES)
 TAKE_PROBABILITIES = ("binary:logistic", "binary:logitraw")
@@ -49,7 +49,9 @@ def may_be_classes(params: Mapping[str, Any]) -> bool:
     return params.get("objective") in (None, *CLASSIFYING)
 
 
-def settle(schema: Schema, census: LabelCensus, data: DataSpec, params: Mapping[str, Any]) -> str:
+def resolve_objective(
+    schema: Schema, census: LabelStats, data: DataSpec, params: Mapping[str, Any]
+) -> str:
     """Return the objective. For a classifier, put the classes on the label's column."""
     objective: str = params.get("objective") or _natural_objective(schema, census, params)
     labels = schema.roles.get("label", [])
@@ -60,11 +62,12 @@ def settle(schema: Schema, census: LabelCensus, data: DataSpec, params: Mapping[
         return objective
 
     for label in labels:
-        if label.kind is Kind.TEXT:
+        if label.kind is ColumnType.TEXT:
             need = "several labels need" if len(labels) > 1 else f"{objective!r} needs"
             raise DataError(
                 "label_mismatch",
-                f"The label {label.name!r} holds text, such as {shown(next(iter(census.values)))}, "
+                f"The label {label.name!r} holds text, such as "
+                f"{for_message(next(iter(census.values)))}, "
                 f"but {need} numbers. To classify, give one label and drop params.objective.",
             )
     if data.positive_class is not None:
@@ -82,19 +85,19 @@ def require_roles(schema: Schema, objective: str) -> None:
         raise DataError("label_mismatch", message)
 
 
-def _natural_objective(schema: Schema, census: LabelCensus, params: Mapping[str, Any]) -> str:
+def _natural_objective(schema: Schema, census: LabelStats, params: Mapping[str, Any]) -> str:
     if "label" not in schema.roles:
         return "survival:aft"
     if "qid" in schema.roles:
         return "rank:ndcg"
-    is_text = schema.roles["label"][0].kind is Kind.TEXT
+    is_text = schema.roles["label"][0].kind is ColumnType.TEXT
     if "num_class" in params or (is_text and len(census.values) > 2):
         return "multi:softprob"
     return "binary:logistic" if is_text or census.values.keys() <= {0, 1} else "reg:squarederror"
 
 
 def _classes(
-    label: Column, census: LabelCensus, objective: str, data: DataSpec, params: Mapping[str, Any]
+    label: Column, census: LabelStats, objective: str, data: DataSpec, params: Mapping[str, Any]
 ) -> list[Any]:
     classes = sorted(census.values)
     has = f"The label {label.name!r} has"
@@ -106,7 +109,7 @@ def _classes(
         message = f"{has} over {xgboost_params.MAX_CLASSES:,} classes. Is it the right column?"
         raise DataError("too_many_classes", message)
     if len(classes) == 1:
-        message = f"{has} one value only, {shown(classes[0])}, so there is nothing to learn."
+        message = f"{has} one value only, {for_message(classes[0])}, so there is nothing to learn."
         raise DataError("one_class", message)
     if objective in xgboost_params.BINARY_OBJECTIVES and len(classes) > 2:
         message = f"{has} {len(classes):,} classes ({listing(classes)}), but {objective!r} takes"
@@ -131,7 +134,7 @@ def _is_whole(number: float) -> bool:
 
 
 def warn_of_doubtful_classes(schema: Schema, warn: Warn) -> None:
-    if not schema.classes or schema.roles["label"][0].kind is not Kind.TEXT:
+    if not schema.classes or schema.roles["label"][0].kind is not ColumnType.TEXT:
         return
     plain = [str(each).strip().casefold() for each in schema.classes]
     if len(set(plain)) < len(plain) or set(plain) & {"", *MISSING_WORDS, *MISSING_MARKS}:
@@ -170,10 +173,10 @@ class RoleChecks:
             if role.startswith("label"):
                 kept &= ~np.isnan(values)
                 if not self._drops_missing:
-                    with batch.blame(column.name):
+                    with batch.locating_errors(column.name):
                         refuse_any(~kept, "missing_label", lambda _: NO_LABEL)
         for role, column, values in cells:
-            with batch.blame(column.name):
+            with batch.locating_errors(column.name):
                 self._check(role, values, kept, rows)
         return kept
 

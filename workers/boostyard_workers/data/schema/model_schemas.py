@@ -8,11 +8,11 @@ from boostyard.specs import DataSpec
 from boostyard.spelling import listing
 from boostyard_workers.data.errors import DataError, Warn
 from boostyard_workers.data.formats.tables import Table
-from boostyard_workers.data.plan import Column, CsvHabits, Kind, Role, Schema
+from boostyard_workers.data.plan import Column, ColumnType, CsvConventions, Role, Schema
 from boostyard_workers.data.schema import column_stats, inference
 from boostyard_workers.data.schema.column_types import NUMERIC
 
-CLASS_KINDS = {str: Kind.TEXT, bool: Kind.BOOLEAN, int: Kind.INTEGER}
+CLASS_KINDS = {str: ColumnType.TEXT, bool: ColumnType.BOOLEAN, int: ColumnType.INTEGER}
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class KnownColumns:
     """None for a model whose features have no names."""
     width: int
     classes: list[Any] | None
-    csv: CsvHabits
+    csv: CsvConventions
 
     def names(self) -> list[str]:
         return [
@@ -53,7 +53,7 @@ def _named_schema(
     if known.features is None:
         unwanted = {*role_names, *data.exclude, *spare}
         names = [name for name in data.features or tables[0].names if name not in unwanted]
-        features = [Column(name=name, kind=Kind.NUMBER) for name in names]
+        features = [Column(name=name, kind=ColumnType.NUMBER) for name in names]
     else:
         features = [each for column in known.features for each in _as_held(column, tables[0])]
     if taken := [each.name for each in features if each.name in role_names]:
@@ -62,14 +62,14 @@ def _named_schema(
         )
 
     needed = [*role_names, *(each.name for each in features)]
-    typer = inference.Typer(
+    inferrer = inference.TypeInferrer(
         known.csv.applied_to(data), tables, needed, remedy="The model needs all its features."
     )
-    found = typer.kinds(tables, roles.get("qid", []), [])
+    found = inferrer.kinds(tables, roles.get("qid", []), [])
     for column in features:
-        if column.categories is None and column.kind in (*NUMERIC, Kind.EMPTY):
-            kinds = (*NUMERIC, *([Kind.VECTOR] if known.features is None else []))
-            column.kind = found[column.name] if found[column.name] in kinds else Kind.NUMBER
+        if column.categories is None and column.kind in (*NUMERIC, ColumnType.EMPTY):
+            kinds = (*NUMERIC, *([ColumnType.VECTOR] if known.features is None else []))
+            column.kind = found[column.name] if found[column.name] in kinds else ColumnType.NUMBER
     role_columns = {
         role: [_role_column(role, name, found[name], known) for name in names]
         for role, names in roles.items()
@@ -77,7 +77,9 @@ def _named_schema(
     schema = Schema(
         features=features, roles=role_columns, infinite_as_missing=data.infinite_as_missing
     )
-    schema.csv = typer.fit_files_to({each.name: each.kind for each in schema.columns()}, known.csv)
+    schema.csv = inferrer.fit_files_to(
+        {each.name: each.kind for each in schema.columns()}, known.csv
+    )
     if known.csv.null_values and (typed := [table for table in tables if not table.is_csv]):
         warn(
             "null_values_not_applied",
@@ -88,7 +90,7 @@ def _named_schema(
     if known.features is None:
         for column in features:
             column.width = (
-                column_stats.width_of(column, tables) if column.kind is Kind.VECTOR else 1
+                column_stats.width_of(column, tables) if column.kind is ColumnType.VECTOR else 1
             )
         what = f"The model has {known.width} features with no names"
         if schema.width != known.width:
@@ -99,16 +101,18 @@ def _named_schema(
 
 def _as_held(column: Column, table: Table) -> list[Column]:
     """A vector may also come as one column for each element, as it must in CSV."""
-    if column.kind is Kind.VECTOR and not table.has(column.name):
-        return [Column(name=name, kind=Kind.NUMBER) for name in column.feature_names()]
+    if column.kind is ColumnType.VECTOR and not table.has(column.name):
+        return [Column(name=name, kind=ColumnType.NUMBER) for name in column.feature_names()]
     return [column.model_copy()]
 
 
-def _role_column(role: Role, name: str, found: Kind, known: KnownColumns) -> Column:
+def _role_column(role: Role, name: str, found: ColumnType, known: KnownColumns) -> Column:
     if role != "label" or not known.classes:
-        return Column(name=name, kind=found if role == "qid" or found in NUMERIC else Kind.NUMBER)
+        return Column(
+            name=name, kind=found if role == "qid" or found in NUMERIC else ColumnType.NUMBER
+        )
     kind = CLASS_KINDS[type(known.classes[0])]
-    if found is Kind.TEXT and kind is Kind.INTEGER:
+    if found is ColumnType.TEXT and kind is ColumnType.INTEGER:
         raise _mismatch(
             f"The label {name!r} holds text, but the model's classes are "
             f"{listing(known.classes)}. Write the labels as it was trained on them."

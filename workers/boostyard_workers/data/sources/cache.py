@@ -53,7 +53,7 @@ class Cache:
             partial.rename(path)
         return opened
 
-    def forget_unused(self, seconds: float) -> None:
+    def evict_unused(self, seconds: float) -> None:
         for used_at, _, path in self._oldest_first():
             if used_at < time.time() - seconds:
                 path.unlink(missing_ok=True)

@@ -26,7 +26,7 @@ from boostyard_workers.data.sources.store import Store
 MAX_FILES = 100_000
 COPY_BYTES = 8 << 20
 SMALL_FILE_BYTES = 8 << 20
-MOST_FETCHED_BYTES = 1 << 30
+MAX_FETCHED_BYTES = 1 << 30
 FETCHERS = 8
 WILDCARD = re.compile(r"[*?\[]")
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
@@ -39,12 +39,12 @@ class Sources:
         self._inputs = inputs
         self._scratch = scratch
         self._fetched: dict[str, Path] = {}
-        self._room_to_fetch = MOST_FETCHED_BYTES
+        self._room_to_fetch = MAX_FETCHED_BYTES
 
     def list_files(self, uris: Sequence[str]) -> list[SourceFile]:
         files = []
         for uri in uris:
-            with reading(uri):
+            with naming_file_in_errors(uri):
                 files += self._expand(uri)
         seen = set()
         for file in files:
@@ -57,7 +57,7 @@ class Sources:
             raise DataError("too_many_files", message)
         return files
 
-    def beside(self, file: SourceFile, ending: str) -> SourceFile | None:
+    def sibling(self, file: SourceFile, ending: str) -> SourceFile | None:
         """The file whose name is this one's with `ending` added, if there is one."""
         if file.is_upload:
             return None
@@ -81,7 +81,7 @@ class Sources:
                 self._room_to_fetch -= file.bytes
 
         def fetch(file: SourceFile) -> Path:
-            with reading(file.name):
+            with naming_file_in_errors(file.name):
                 return self.download(file)
 
         with ThreadPoolExecutor(FETCHERS, "fetch") as pool:
@@ -97,7 +97,7 @@ class Sources:
             with self.open(file) as source, path.open("wb") as target:
                 shutil.copyfileobj(source, target, COPY_BYTES)
 
-        self.store.patiently(copy)
+        self.store.with_retries(copy)
         self.check_unchanged(file)  # It may have been replaced while it was read.
         return path
 
@@ -108,13 +108,13 @@ class Sources:
         at_source = functools.partial(filesystem_of(location).open_input_file, location.path)
         cache = self.store.cache
         if not (cache and location.scheme == "s3" and cache.holds(file.bytes)):
-            return self.store.patiently(at_source)
+            return self.store.with_retries(at_source)
 
         def check() -> None:
             self.check_unchanged(file)
             print(f"Fetched {file.name} into the worker's cache.")
 
-        return self.store.patiently(lambda: cache.open(file.version, at_source, check))
+        return self.store.with_retries(lambda: cache.open(file.version, at_source, check))
 
     def check_unchanged(self, file: SourceFile) -> Location:
         location = self.locate(file)
@@ -185,7 +185,7 @@ class Sources:
         real = self._confine(folder.uri)
         if real in above:
             raise DataError("duplicate_file", f"{folder.uri} links to a folder that holds it.")
-        for info in self.store.patiently(lambda: filesystem.get_file_info(selector)):
+        for info in self.store.with_retries(lambda: filesystem.get_file_info(selector)):
             yield info
             # One level at a time, so that a link out of the data roots is never listed.
             is_local_folder = folder.scheme == "file" and info.type == FileType.Directory
@@ -213,11 +213,11 @@ class Sources:
         return locations.confine(uri, self._inputs.data_roots, self._inputs.off_limits)
 
     def _info(self, location: Location) -> Any:
-        return self.store.patiently(lambda: filesystem_of(location).get_file_info(location.path))
+        return self.store.with_retries(lambda: filesystem_of(location).get_file_info(location.path))
 
 
 @contextmanager
-def reading(name: str) -> Iterator[None]:
+def naming_file_in_errors(name: str) -> Iterator[None]:
     """Put the file's name on whatever goes wrong in reading it."""
     try:
         yield

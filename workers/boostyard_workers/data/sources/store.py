@@ -63,7 +63,7 @@ class Store:
             lambda: b"".join(read_chunks(filesystem_of(location).open_input_file(location.path)))
         )
 
-    def patiently(self, call: Callable[[], Result]) -> Result:
+    def with_retries(self, call: Callable[[], Result]) -> Result:
         """Call again for as long as S3 is away, within the outage timeout."""
         deadline = None
         while True:
@@ -96,7 +96,7 @@ class Store:
         refusals = 0
         while True:
             try:
-                return self.patiently(call)
+                return self.with_retries(call)
             except OSError as error:
                 refusals += 1
                 if refusals > REFUSALS_FORGIVEN:

@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 from boostyard.specs import DataSpec
 from boostyard_workers.data.errors import DataError, refuse_any
 from boostyard_workers.data.formats.tables import Table
-from boostyard_workers.data.plan import Member
+from boostyard_workers.data.plan import Membership
 from boostyard_workers.data.rows import Array
 from boostyard_workers.data.schema.inference import require_columns
 from boostyard_workers.data.splits.queries import Queries
-from boostyard_workers.data.splits.row_hashes import is_picked, scrambled
+from boostyard_workers.data.splits.row_hashes import hash_numbers, is_picked
 
 
 class Split(Protocol):
@@ -78,11 +78,11 @@ class _Stratified:
         count = self._data.fold.of
         first = numbers[0] - numbers[0] % count
         runs = np.arange(first, numbers[-1] - numbers[-1] % count + count).reshape(-1, count)
-        folds = scrambled(runs, seed).argsort(axis=1).ravel()[numbers - first]
+        folds = hash_numbers(runs, seed).argsort(axis=1).ravel()[numbers - first]
         # The rows left over go on from where those of the earlier classes ended.
         in_turn = (sum(self._sizes[:code]) + numbers) % count
         dealt: Array = np.where(numbers < size - size % count, folds, in_turn)
-        return dealt + np.uint8(Member.FIRST_FOLD)
+        return dealt + np.uint8(Membership.FIRST_FOLD)
 
 
 def _share_of(total: int, fraction: float) -> int:
@@ -91,7 +91,7 @@ def _share_of(total: int, fraction: float) -> int:
 
 
 def _held_or_main(is_held: Array) -> Array:
-    return np.where(is_held, Member.FIRST_FOLD, Member.MAIN).astype(np.uint8)
+    return np.where(is_held, Membership.FIRST_FOLD, Membership.MAIN).astype(np.uint8)
 
 
 def _groups(tables: Sequence[Table], name: str) -> Array:
@@ -102,7 +102,7 @@ def _groups(tables: Sequence[Table], name: str) -> Array:
             cells = batch.arrays[name]
             if pa.types.is_nested(cells.type):
                 raise DataError("unusable_column", f"Folds cannot go by {name!r}: {cells.type}.")
-            with batch.blame(name):
+            with batch.locating_errors(name):
                 is_absent = cells.is_null(nan_is_null=True)
                 refuse_any(is_absent, "bad_folds", lambda _: "has no value to choose a fold by.")
             chunks.append(pc.cast(cells, pa.string()))
@@ -115,12 +115,12 @@ def _deal_groups(of_row: Array, count: int, seed: int) -> Array:
     sizes = np.bincount(of_row)
     # Those large enough to unbalance the folds go first.
     weights = sizes * count * 10 // len(of_row)
-    order = np.lexsort((scrambled(np.arange(len(sizes)), seed), -weights))
+    order = np.lexsort((hash_numbers(np.arange(len(sizes)), seed), -weights))
     loads = [(0, fold) for fold in range(count)]
     members = np.empty(len(sizes), np.uint8)
     for group, size in zip(order.tolist(), sizes[order].tolist(), strict=True):
         load, fold = loads[0]
         heapq.heapreplace(loads, (load + size, fold))
-        members[group] = Member.FIRST_FOLD + fold
+        members[group] = Membership.FIRST_FOLD + fold
     of_each_row: Array = members[of_row]
     return of_each_row

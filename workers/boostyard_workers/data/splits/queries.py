@@ -18,7 +18,7 @@ class Queries:
         chunks = []
         for table in tables:
             for batch in table.batches([column]):
-                with batch.blame(column.name):
+                with batch.locating_errors(column.name):
                     ids = as_values(batch.arrays[column.name], column.kind)
                     refuse_any(ids.is_null(), "missing_qid", lambda _: "has no query id.")
                 chunks.append(ids)

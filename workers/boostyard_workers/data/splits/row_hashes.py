@@ -13,12 +13,12 @@ def is_picked(numbers: Array, total: int, wanted: int, seed: int) -> Array:
     stretch = numbers * wanted // total
     first = -(-stretch * total // wanted)
     length = -(-(stretch + 1) * total // wanted) - first
-    offset = scrambled(stretch, seed) % length.astype(np.uint64)
+    offset = hash_numbers(stretch, seed) % length.astype(np.uint64)
     picked: Array = numbers == first + offset.astype(np.int64)
     return picked
 
 
-def scrambled(numbers: Array, seed: int) -> Array:
+def hash_numbers(numbers: Array, seed: int) -> Array:
     """The SplitMix64 hash of each number."""
     key = np.random.SeedSequence(seed).generate_state(1, np.uint64)
     mixed = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + key

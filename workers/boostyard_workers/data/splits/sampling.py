@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from boostyard_workers.data.errors import Warn
-from boostyard_workers.data.plan import Kind, Member, RowSet, Schema
+from boostyard_workers.data.plan import ColumnType, Membership, RowSet, Schema
 from boostyard_workers.data.rows import Array, Rows
 from boostyard_workers.data.splits.row_hashes import is_picked
 
@@ -32,7 +32,7 @@ class Sampler:
     def add(self, rows: Rows, first_row: int, members: Array) -> None:
         """It samples every fold, and `rows_of` then takes those that a job trains on."""
         rows = Rows(rows.features, {**rows.roles, MEMBER: members})
-        is_kept = members != Member.DROPPED
+        is_kept = members != Membership.DROPPED
         if self._wanted is None:
             row_cells = max(1, rows.cells // len(rows))
             self._wanted = max(MIN_ROWS, min(MAX_ROWS, MAX_CELLS // row_cells))
@@ -42,7 +42,7 @@ class Sampler:
             self._note_extremes(rows if is_kept.all() else rows[is_kept])
 
     def finish(self, warn: Warn) -> Rows:
-        sample = Rows.joined(self._pieces)
+        sample = Rows.concat(self._pieces)
         self._pieces = []
         self._warn_of_idle_columns(sample, warn)
         if self._wanted is None or self._total <= self._wanted:
@@ -53,11 +53,11 @@ class Sampler:
         if self._schema.is_sparse:
             at = np.nonzero(~np.isnan(ends))
             ends = sparse.csr_matrix((ends[at], at), shape=ends.shape)
-        roles = Rows.joined(self._label_ends).roles
-        roles[MEMBER][:] = Member.MAIN
+        roles = Rows.concat(self._label_ends).roles
+        roles[MEMBER][:] = Membership.MAIN
         if "weight" in roles:
             roles["weight"][:] = sample.roles["weight"].mean() or 1
-        return Rows.joined([sample, Rows(ends, roles)])
+        return Rows.concat([sample, Rows(ends, roles)])
 
     def _note_extremes(self, rows: Rows) -> None:
         if self._schema.is_sparse:
@@ -66,7 +66,7 @@ class Sampler:
         else:
             self._lowest = np.fmin(self._lowest, np.fmin.reduce(rows.features))
             self._highest = np.fmax(self._highest, np.fmax.reduce(rows.features))
-        candidates = Rows.joined([*self._label_ends, _label_ends(rows)])
+        candidates = Rows.concat([*self._label_ends, _label_ends(rows)])
         self._label_ends = [_label_ends(candidates)]
 
     def _warn_of_idle_columns(self, sample: Rows, warn: Warn) -> None:
@@ -76,7 +76,8 @@ class Sampler:
             if column.width == 1 and np.isnan(self._lowest[at]):
                 warn("empty_column", f"Column {column.name!r} has no values in the training rows.")
             elif INDEX_NAME.fullmatch(column.name) or (
-                column.kind is Kind.INTEGER and _counts_rows(column.name, sample.features[:, at])
+                column.kind is ColumnType.INTEGER
+                and _counts_rows(column.name, sample.features[:, at])
             ):
                 warn(
                     "looks_like_id",
@@ -86,7 +87,7 @@ class Sampler:
 
 
 def rows_of(sample: Rows, row_set: RowSet) -> Rows:
-    is_member = np.isin(sample.roles[MEMBER], [Member.MAIN, *row_set.members])
+    is_member = np.isin(sample.roles[MEMBER], [Membership.MAIN, *row_set.members])
     rows = Rows(
         sample.features, {role: each for role, each in sample.roles.items() if role != MEMBER}
     )

@@ -12,11 +12,11 @@ from boostyard.params import CLASS_METRICS, RANKING_METRICS, family_of
 from boostyard.views import Scores
 from boostyard_workers.data.rows import Array
 from boostyard_workers.engine.group import Group
-from boostyard_workers.engine.matrices import describe_rows
+from boostyard_workers.engine.matrices import set_row_info
 from boostyard_workers.engine.metrics.class_metrics import class_metrics
 from boostyard_workers.engine.plugins import Plugin, Plugins
 
-NOT_SUMS = ("auc", "aucpr", *RANKING_METRICS)
+NON_ADDITIVE = ("auc", "aucpr", *RANKING_METRICS)
 """With no queries, XGBoost gives the mean of each rank's value, which is not the set's."""
 
 SIGNIFICANT_DIGITS = 12
@@ -38,7 +38,7 @@ def evaluate(booster: xgboost.Booster, matrix: xgboost.DMatrix) -> dict[str, flo
     return {metric: rounded(float(text)) for metric, text in pairs}
 
 
-def of_xgboost(metrics: Sequence[str]) -> list[str]:
+def builtin_metrics(metrics: Sequence[str]) -> list[str]:
     return [each for each in metrics if each not in CLASS_METRICS]
 
 
@@ -58,9 +58,9 @@ class Scorer:
         self._params = params
         self._has_queries = has_queries
         self._metrics: list[str] = params["eval_metric"]
-        self._summed = of_xgboost(self._metrics)
+        self._summed = builtin_metrics(self._metrics)
         if group.size > 1 and not has_queries:
-            self._summed = [each for each in self._summed if family_of(each) not in NOT_SUMS]
+            self._summed = [each for each in self._summed if family_of(each) not in NON_ADDITIVE]
         self._sets: dict[str, LoadedSet] = {}
         self._pooled: dict[str, list[str]] = {}
         self._labels: dict[str, xgboost.DMatrix] = {}
@@ -74,7 +74,7 @@ class Scorer:
         self._sets[name] = loaded
         self._pooled[name] = [each for each in self._metrics if each not in self._summed]
         # XGBoost would count a rank with no rows as one perfect query.
-        if self._has_queries and self._group.highest(int(not loaded.rows)):
+        if self._has_queries and self._group.allreduce_max(int(not loaded.rows)):
             self._pooled[name] = self._metrics
         if not self._pooled[name] and not self._plugins.metric:
             return
@@ -86,9 +86,11 @@ class Scorer:
             at_last_rows[np.cumsum(queries) - 1] = queries
             sizes = self._whole(name, at_last_rows)
             sizes = sizes[sizes > 0]
-        if self._group.leads:
+        if self._group.is_leader:
             self._roles[name] = whole
-            self._labels[name] = self._group.outside(lambda: labels_alone(whole, sizes)).result()
+            self._labels[name] = self._group.run_outside_group(
+                lambda: labels_only_matrix(whole, sizes)
+            ).result()
 
     def score(self, booster: xgboost.Booster, outputs: int) -> Scores:
         """Every rank must call it. Only rank 0's answer is complete."""
@@ -111,39 +113,41 @@ class Scorer:
 
     def _score_by(self, plugin: Plugin, name: str, margins: Array) -> float | None:
         """It sees the whole set, so it need not know how to reduce over ranks."""
-        if not self._group.leads:
+        if not self._group.is_leader:
             return None
         arrays = margins, self._roles[name].get("label"), self._roles[name].get("weight")
         flat = [each[:, 0] if each is not None and each.shape[1] == 1 else each for each in arrays]
-        with plugin.guarded():
+        with plugin.wrapping_errors():
             return rounded(float(plugin(*flat, self._plugins.config)))
 
     def _whole(self, name: str, mine: Array) -> Array:
-        return self._group.stacked(mine, self._sets[name].first, self._sets[name].set_rows)
+        return self._group.allgather(mine, self._sets[name].first, self._sets[name].set_rows)
 
     def _score_pooled(self, name: str, margins: Array) -> dict[str, float | None]:
-        if not self._group.leads:
+        if not self._group.is_leader:
             return {}
         params = {**self._params, "eval_metric": self._pooled[name], "device": "cpu"}
-        return self._group.outside(lambda: judge(self._labels[name], margins, params)).result()
+        return self._group.run_outside_group(
+            lambda: evaluate_margins(self._labels[name], margins, params)
+        ).result()
 
 
-def labels_alone(roles: Mapping[str, Array], queries: Array | None) -> xgboost.DMatrix:
+def labels_only_matrix(roles: Mapping[str, Array], queries: Array | None) -> xgboost.DMatrix:
     rows = len(next(iter(roles.values())))
     matrix = xgboost.DMatrix(np.full((rows, 1), np.nan, np.float32), nthread=1)
-    describe_rows(matrix, roles, queries)
+    set_row_info(matrix, roles, queries)
     return matrix
 
 
-def judge(
+def evaluate_margins(
     labels: xgboost.DMatrix, margins: Array, params: Mapping[str, Any]
 ) -> dict[str, float | None]:
     """A booster with no trees predicts the base margin, so XGBoost's own metrics run on that."""
     wanted, scores = params["eval_metric"], {}
-    if of_xgboost(wanted) or not wanted:
+    if builtin_metrics(wanted) or not wanted:
         labels.set_base_margin(margins)
         kept = {name: value for name, value in params.items() if not name.endswith("_constraints")}
-        kept |= {"eval_metric": of_xgboost(wanted), "validate_parameters": False}
+        kept |= {"eval_metric": builtin_metrics(wanted), "validate_parameters": False}
         scores = evaluate(xgboost.Booster(kept, [labels]), labels)
     if own := [each for each in wanted if each in CLASS_METRICS]:
         weights = labels.get_weight()

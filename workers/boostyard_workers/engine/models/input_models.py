@@ -17,7 +17,7 @@ from xgboost.core import XGBoostError
 
 from boostyard import params as xgboost_params
 from boostyard.errors import BoostyardError
-from boostyard_workers.data.plan import Column, CsvHabits, Kind, check_format
+from boostyard_workers.data.plan import Column, ColumnType, CsvConventions, check_format
 from boostyard_workers.data.schema.model_schemas import KnownColumns
 from boostyard_workers.engine.models import model_files
 
@@ -29,7 +29,7 @@ TRIAL_SECONDS = 100
 
 
 @dataclass(frozen=True)
-class GivenModel:
+class InputModel:
     booster: xgboost.Booster
     """With no names or categories, as ranks use it."""
     known: KnownColumns
@@ -43,7 +43,7 @@ class GivenModel:
 
 class _DescribedColumn(BaseModel):
     name: str
-    holds: Kind
+    holds: ColumnType
     width: int
 
 
@@ -53,13 +53,13 @@ class _Description(BaseModel):
     columns: list[_DescribedColumn]
     roles: dict[str, list[str]]
     classes: list[Any] | None
-    csv: CsvHabits
+    csv: CsvConventions
 
     def features(self) -> list[Column]:
         return [Column(name=each.name, kind=each.holds, width=each.width) for each in self.columns]
 
 
-def read_foreign(content: bytes, name: str) -> GivenModel:
+def read_untrusted(content: bytes, name: str) -> InputModel:
     """A damaged file can crash or hang XGBoost, so a disposable process tries it first."""
     with warnings.catch_warnings(action="ignore"):  # Of other threads, which it does not use.
         trial = os.fork()
@@ -75,7 +75,7 @@ def read_foreign(content: bytes, name: str) -> GivenModel:
     return read(content, name)
 
 
-def read(content: bytes, name: str) -> GivenModel:
+def read(content: bytes, name: str) -> InputModel:
     stock = _load(content, name)
     model_json = bytes(stock.save_raw("json"))
     learner = json.loads(stock.save_config())["learner"]
@@ -101,11 +101,11 @@ def read(content: bytes, name: str) -> GivenModel:
         is_trusted = bool(description) or not WRITTEN_BY_3_2.search(content[-100:])
         columns = _columns(stock, model_json, description, name, is_trusted)
     best_round = int(stock.attr("best_iteration") or -1) + 1 or None
-    booster = model_files.for_training(model_json)
+    booster = model_files.from_exported(model_json)
     booster.set_attr(**dict.fromkeys(booster.attributes()))
-    habits = description.csv if description else CsvHabits()
+    habits = description.csv if description else CsvConventions()
     known = KnownColumns(columns, stock.num_features(), classes, habits)
-    return GivenModel(booster, known, params, output_names, roles, best_round)
+    return InputModel(booster, known, params, output_names, roles, best_round)
 
 
 def _description(stock: xgboost.Booster, name: str) -> _Description | None:
@@ -164,14 +164,14 @@ def _columns(
 ) -> list[Column]:
     names = list(stock.feature_names or [])
     encodings = model_files.encodings_in(model_json) or [{"values": []}] * len(names)
-    columns = [Column(name=each, kind=Kind.NUMBER) for each in names]
+    columns = [Column(name=each, kind=ColumnType.NUMBER) for each in names]
     if description:
         columns = description.features()
     starts = itertools.accumulate((column.width for column in columns), initial=0)
     for column, at in zip(columns, starts, strict=False):
         if stock.feature_types and stock.feature_types[at] == "c":
             column.categories = _categories(encodings[at], name, is_trusted)
-            column.kind = Kind.TEXT if "offsets" in encodings[at] else Kind.INTEGER
+            column.kind = ColumnType.TEXT if "offsets" in encodings[at] else ColumnType.INTEGER
     return columns
 
 

@@ -14,7 +14,7 @@ import numpy as np
 import xgboost
 
 from boostyard_app.common.messages import ModelFormat
-from boostyard_workers.data.plan import TIME_UNITS, Column, Kind, Schema
+from boostyard_workers.data.plan import TIME_UNITS, Column, ColumnType, Schema
 from boostyard_workers.engine.matrices import feature_types
 
 MODEL_FORMAT = 1
@@ -32,7 +32,7 @@ def load(content: bytes | bytearray) -> xgboost.Booster:
     return xgboost.Booster({"nthread": 1}, model_file=bytearray(content))
 
 
-def for_users(
+def to_exported(
     trained: xgboost.Booster, schema: Schema, metadata: Any, attributes: Mapping[str, str]
 ) -> dict[ModelFormat, bytes]:
     """`trained` is changed, so pass a copy."""
@@ -46,7 +46,7 @@ def for_users(
     return {format: bytes(booster.save_raw(format)) for format in FORMATS}
 
 
-def for_training(model_json: bytes) -> xgboost.Booster:
+def from_exported(model_json: bytes) -> xgboost.Booster:
     booster = load(_CATEGORIES.sub(_NO_CATEGORIES, model_json, count=1))
     booster.feature_names = booster.feature_types = None
     return booster
@@ -90,7 +90,7 @@ def _categories_block(schema: Schema) -> bytes:
 def _encoding(column: Column) -> dict[str, Any]:
     if not column.categories:
         return {"offsets": [], "values": []}
-    if column.kind is not Kind.TEXT:
+    if column.kind is not ColumnType.TEXT:
         return {"type": INT64_TYPE_CODE, "values": column.categories}
     spelt = [_signed_bytes(category) for category in column.categories]
     offsets = [0, *itertools.accumulate(map(len, spelt))]
@@ -99,7 +99,7 @@ def _encoding(column: Column) -> dict[str, Any]:
 
 def _search_order(column: Column) -> list[int]:
     keys: list[Any] = list(column.categories or [])
-    if column.kind is Kind.TEXT:
+    if column.kind is ColumnType.TEXT:
         keys = [_signed_bytes(key) for key in keys]
     return sorted(range(len(keys)), key=keys.__getitem__)
 

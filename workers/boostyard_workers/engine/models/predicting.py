@@ -12,9 +12,9 @@ from boostyard import params as xgboost_params
 from boostyard.errors import BoostyardError
 from boostyard_workers.data.plan import Schema
 from boostyard_workers.data.rows import Array, Rows
-from boostyard_workers.engine.matrices import MatrixMaker, describe_rows
+from boostyard_workers.engine.matrices import MatrixBuilder, set_row_info
 from boostyard_workers.engine.metrics import scoring
-from boostyard_workers.engine.models.input_models import GivenModel
+from boostyard_workers.engine.models.input_models import InputModel
 
 OUTPUT_CELLS = 1 << 22
 USUAL_METRICS = {
@@ -27,12 +27,12 @@ USUAL_METRICS = {
 
 class Predictor:
     def __init__(
-        self, model: GivenModel, schema: Schema, output: str, threads: int, on_gpu: bool
+        self, model: InputModel, schema: Schema, output: str, threads: int, on_gpu: bool
     ) -> None:
         self._model = model
         self._schema = schema
         self._output = output
-        self._maker = MatrixMaker(schema, {}, threads)
+        self._maker = MatrixBuilder(schema, {}, threads)
         self._is_in_place = not on_gpu and model.params.get("booster") != "gblinear"
         self.booster = model.booster
         self.booster.set_param({"nthread": threads, "device": "cuda" if on_gpu else "cpu"})
@@ -67,7 +67,7 @@ class Predictor:
     def margins(self, rows: Rows) -> Array:
         return self._predict(rows, as_margin=True)
 
-    def facts(self, rows: Rows) -> dict[str, Array]:
+    def metric_inputs(self, rows: Rows) -> dict[str, Array]:
         """What the metrics need of these rows."""
         facts = {role: rows.roles[role] for role in ("label", "weight") if role in rows.roles}
         weights = facts.get("weight", np.ones(len(rows)))[~np.isnan(facts["label"]).any(axis=1)]
@@ -109,14 +109,14 @@ class Predictor:
 
     def _matrix(self, rows: Rows) -> xgboost.DMatrix:
         matrix = self._maker.whole(rows.features)
-        describe_rows(
+        set_row_info(
             matrix, {each: rows.roles[each] for each in rows.roles.keys() & {"base_margin"}}, None
         )
         return matrix
 
 
 def metrics_of(
-    model: GivenModel, wanted: list[str] | None, facts: Mapping[str, Array], queries: Any | None
+    model: InputModel, wanted: list[str] | None, facts: Mapping[str, Array], queries: Any | None
 ) -> dict[str, float | None]:
     """`facts` are those of every row. A row with no label does not count."""
     order = np.flatnonzero(~np.isnan(facts["label"]).any(axis=1))
@@ -137,4 +137,6 @@ def metrics_of(
     params = model.params | {
         "eval_metric": wanted or usual[: 1 if roles["label"].shape[1] > 1 else None]
     }
-    return scoring.judge(scoring.labels_alone(roles, sizes), facts["margin"][order], params)
+    return scoring.evaluate_margins(
+        scoring.labels_only_matrix(roles, sizes), facts["margin"][order], params
+    )

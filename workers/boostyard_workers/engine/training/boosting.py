@@ -16,7 +16,7 @@ from boostyard_workers.data.sources.source_files import Sources
 from boostyard_workers.data.sources.store import Store
 from boostyard_workers.engine import devices
 from boostyard_workers.engine.group import Group
-from boostyard_workers.engine.matrices import MatrixMaker, Spool, describe_rows
+from boostyard_workers.engine.matrices import CachedShard, MatrixBuilder, set_row_info
 from boostyard_workers.engine.metrics.scoring import LoadedSet, Scorer
 from boostyard_workers.engine.plugins import Plugins
 from boostyard_workers.engine.training import reproducibility
@@ -28,7 +28,7 @@ def bin_edges_of(plan: Plan, store: Store, threads: int) -> BinEdges:
     """Call it outside the group, so that every rank gets the same."""
     if plan.bin_edges is None:
         return None
-    maker = MatrixMaker(plan.data.columns, plan.params, threads)
+    maker = MatrixBuilder(plan.data.columns, plan.params, threads)
     return maker.bin_edges(Rows.load(store.get(plan.bin_edges)))
 
 
@@ -71,16 +71,16 @@ class Boosting:
     ) -> None:
         data, group = self._plan.data, self._group
         cache = scratch / "pages" if external_memory else None
-        upload = devices.uploader() if self._params["device"] == "cuda" else None
-        maker = MatrixMaker(data.columns, self._params, self._params["nthread"], cache, upload)
+        upload = devices.gpu_transfer() if self._params["device"] == "cuda" else None
+        maker = MatrixBuilder(data.columns, self._params, self._params["nthread"], cache, upload)
         for name in dict.fromkeys([TRAIN_SET, *scored_sets]):
             shard = Shard(data, name, group.rank, group.size, sources)
-            spool = Spool(shard, data.columns, scratch / "spool")
+            spool = CachedShard(shard, data.columns, scratch / "spool")
             if name == TRAIN_SET and (edges := bin_edges.result()) is not None:
                 matrix = maker.binned(spool, edges)
             else:
                 matrix = maker.plain(spool)
-            describe_rows(matrix, spool.roles, shard.query_sizes)
+            set_row_info(matrix, spool.roles, shard.query_sizes)
             self._sets[name] = LoadedSet(matrix, shard.first, shard.rows, shard.set_rows)
             if name in scored_sets:
                 self._scorer.add_set(name, self._sets[name], spool.roles, shard.query_sizes)
@@ -105,7 +105,7 @@ class Boosting:
         if not (plugin := self._plugins.objective):
             booster.update(matrix, done)
             return
-        with plugin.guarded():
+        with plugin.wrapping_errors():
             booster.update(
                 matrix, done, lambda margins, _: plugin(margins, matrix, self._plugins.config)
             )

@@ -17,17 +17,17 @@ from boostyard_workers.data.sources.store import Store
 from boostyard_workers.engine.group import Group
 from boostyard_workers.engine.models import model_files
 from boostyard_workers.engine.training.history import History
-from boostyard_workers.engine.training.reproducibility import Conditions
+from boostyard_workers.engine.training.reproducibility import RunConditions
 
 CHECKPOINT_FORMAT = 1
 ATTRIBUTE = "boostyard_checkpoint"
-MOST_WRITES_PENDING = 2
+MAX_WRITES_PENDING = 2
 
 
 class TrainingState(BaseModel):
     format: int = CHECKPOINT_FORMAT
     history: History
-    conditions: Conditions
+    conditions: RunConditions
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,8 @@ def restore(
         except DamagedObject as damage:
             files = {}
             print(damage.message)
-        if not group.highest(int(not files)):
-            booster = model_files.for_training(files["json"])
+        if not group.allreduce_max(int(not files)):
+            booster = model_files.from_exported(files["json"])
             state = booster.attr(ATTRIBUTE) or ""
             check_format(state, CHECKPOINT_FORMAT, "checkpoint")
             booster.set_attr(**{ATTRIBUTE: None, model_files.ATTRIBUTE: None})
@@ -60,7 +60,7 @@ def restore(
     return None
 
 
-class Archivist:
+class CheckpointWriter:
     """Writes checkpoints and the model, in order, off the training thread."""
 
     def __init__(
@@ -80,7 +80,7 @@ class Archivist:
         self._pending: deque[Future[None]] = deque()
 
     def checkpoint(self, booster: xgboost.Booster, state: TrainingState) -> None:
-        self.settle(at_most=MOST_WRITES_PENDING - 1)
+        self.flush(at_most=MAX_WRITES_PENDING - 1)
         raw, round, state_json = booster.save_raw(), state.history.rounds, state.model_dump_json()
 
         def write() -> None:
@@ -89,7 +89,7 @@ class Archivist:
 
         self._pending.append(self._writer.submit(write))
 
-    def deliver(
+    def write_final_model(
         self, booster: xgboost.Booster, rounds: int, params: Mapping[str, Any]
     ) -> tuple[StoredBooster, dict[str, float]]:
         """Store the model as it was after `rounds`. Return it with its features' importance."""
@@ -103,10 +103,10 @@ class Archivist:
             return self._write(model, "final", {}), importance
 
         delivered = self._writer.submit(write)
-        self.settle()
+        self.flush()
         return delivered.result()
 
-    def settle(self, at_most: int = 0) -> None:
+    def flush(self, at_most: int = 0) -> None:
         """Wait until no more than that many writes are pending, and raise any that failed."""
         while self._pending and (len(self._pending) > at_most or self._pending[0].done()):
             self._pending.popleft().result()
@@ -114,7 +114,7 @@ class Archivist:
     def _write(
         self, booster: xgboost.Booster, folder: str, attributes: Mapping[str, str]
     ) -> StoredBooster:
-        files = model_files.for_users(booster, self._schema, self._metadata, attributes)
+        files = model_files.to_exported(booster, self._schema, self._metadata, attributes)
         return {
             format: self._store.put(f"{self._prefix}/{folder}/model.{format}", content)
             for format, content in files.items()

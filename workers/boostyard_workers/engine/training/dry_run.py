@@ -18,15 +18,17 @@ from boostyard_workers.data.errors import Warn
 from boostyard_workers.data.plan import DataPlan, Schema
 from boostyard_workers.data.rows import Rows
 from boostyard_workers.engine.errors import xgboost_text
-from boostyard_workers.engine.matrices import MatrixMaker, describe_rows
-from boostyard_workers.engine.metrics.scoring import NOT_SUMS, evaluate, of_xgboost
-from boostyard_workers.engine.models.input_models import GivenModel
+from boostyard_workers.engine.matrices import MatrixBuilder, set_row_info
+from boostyard_workers.engine.metrics.scoring import NON_ADDITIVE, builtin_metrics, evaluate
+from boostyard_workers.engine.models.input_models import InputModel
 
 TINY_FIT_ROWS = 64
 CONSTRAINTS = ("monotone_constraints", "interaction_constraints")
 
 
-def continuing(given: Mapping[str, Any], model: GivenModel, spec: TrainSpec) -> dict[str, Any]:
+def params_for_continuing(
+    given: Mapping[str, Any], model: InputModel, spec: TrainSpec
+) -> dict[str, Any]:
     """The parameters for going on from a model, which keeps its objective and its intercept."""
     rounds = model.booster.num_boosted_rounds()
     if rounds >= spec.num_boost_round:
@@ -51,8 +53,8 @@ def continuing(given: Mapping[str, Any], model: GivenModel, spec: TrainSpec) -> 
     return {name: value for name, value in model.params.items() if name in own} | dict(given)
 
 
-def settle_params(
-    given: Mapping[str, Any], data: DataPlan, sample: Rows, model: GivenModel | None, warn: Warn
+def resolve_params(
+    given: Mapping[str, Any], data: DataPlan, sample: Rows, model: InputModel | None, warn: Warn
 ) -> tuple[dict[str, Any], int]:
     """Return the parameters that every rank will use, and how many outputs the model has."""
     schema = data.columns
@@ -64,7 +66,7 @@ def settle_params(
     _check_roles(params, schema)
     wanted = params.get("eval_metric", [])
     require_classes(wanted, schema.classes)
-    params["eval_metric"] = of_xgboost(wanted)
+    params["eval_metric"] = builtin_metrics(wanted)
     if isinstance(params.get("base_score"), list):
         params["base_score"] = json.dumps(params["base_score"])
     try:
@@ -86,8 +88,8 @@ def settle_params(
     return params, outputs
 
 
-def usual_metric(
-    settled: Mapping[str, Any], schema: Schema, sample: Rows, model: GivenModel | None
+def default_metric(
+    settled: Mapping[str, Any], schema: Schema, sample: Rows, model: InputModel | None
 ) -> str:
     """What XGBoost reports for this objective when no metric is asked for."""
     with warnings.catch_warnings(action="ignore"):
@@ -98,11 +100,11 @@ def usual_metric(
 
 
 def require_classes(metrics: list[str], classes: list[Any] | None) -> None:
-    if not classes and of_xgboost(metrics) != metrics:
+    if not classes and builtin_metrics(metrics) != metrics:
         raise BoostyardError("invalid_params", "The metrics f1 and accuracy need a classifier.")
 
 
-def as_reported(metric: str | None, spec: TrainSpec, settled: Mapping[str, Any]) -> str:
+def reported_metric_name(metric: str | None, spec: TrainSpec, settled: Mapping[str, Any]) -> str:
     """XGBoost respells some metrics, so the user's are matched by their place. None is the last."""
     metrics: list[str] = settled["eval_metric"]
     if metric in (None, spec.plugins.metric):
@@ -116,7 +118,7 @@ def as_reported(metric: str | None, spec: TrainSpec, settled: Mapping[str, Any])
 
 def _check_roles(params: Mapping[str, Any], schema: Schema) -> None:
     if {"qid", "weight"} <= schema.roles.keys():
-        by_query = (*xgboost_params.RANKING_OBJECTIVES, *NOT_SUMS)
+        by_query = (*xgboost_params.RANKING_OBJECTIVES, *NON_ADDITIVE)
         for name in (params["objective"], *params.get("eval_metric", [])):
             if xgboost_params.family_of(name) not in by_query:  # XGBoost would abort.
                 message = f"With data.qid, weights are by query, but {name!r} weighs rows."
@@ -128,13 +130,13 @@ def _check_roles(params: Mapping[str, Any], schema: Schema) -> None:
 
 
 def _tiny_fit(
-    params: Mapping[str, Any], schema: Schema, rows: Rows, model: GivenModel | None
+    params: Mapping[str, Any], schema: Schema, rows: Rows, model: InputModel | None
 ) -> tuple[list[str], int]:
-    matrix = MatrixMaker(schema, params, threads=1).whole(rows.features)
+    matrix = MatrixBuilder(schema, params, threads=1).whole(rows.features)
     roles = dict(rows.roles)
     if "weight" in roles:  # These few might all be 0.
         roles["weight"] = np.ones_like(roles["weight"])
-    describe_rows(matrix, roles, np.array([len(rows)]) if "qid" in schema.roles else None)
+    set_row_info(matrix, roles, np.array([len(rows)]) if "qid" in schema.roles else None)
     forest = {"num_parallel_tree": 1} if "num_parallel_tree" in params else {}
     earlier = model.booster.save_raw() if model else None
     booster = xgboost.Booster({**params, **forest, "nthread": 1, "verbosity": 1}, [matrix], earlier)
@@ -158,7 +160,7 @@ def _intercept(params: Mapping[str, Any], schema: Schema, sample: Rows) -> str:
     skipped = ("base_margin", "weight") if "qid" in schema.roles else ("base_margin",)
     roles = {role: values for role, values in sample.roles.items() if role not in skipped}
     # Ranking objectives pair the rows of a query, which costs nothing with one row in each.
-    describe_rows(matrix, roles, np.ones(len(sample), int) if "qid" in schema.roles else None)
+    set_row_info(matrix, roles, np.ones(len(sample), int) if "qid" in schema.roles else None)
     light = {name: value for name, value in params.items() if name not in CONSTRAINTS}
     booster = xgboost.Booster({**light, "num_parallel_tree": 1, "nthread": 1}, [matrix])
     booster.update(matrix, 0)

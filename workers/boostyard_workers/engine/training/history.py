@@ -8,7 +8,7 @@ from boostyard.views import Scores
 
 
 @dataclass(frozen=True)
-class Watch:
+class EarlyStopping:
     set_name: str
     metric: str
     patience: int
@@ -36,13 +36,13 @@ class History(BaseModel):
     def scores_at(self, round: int) -> Scores:
         return self.scores[round - self.inherited - 1]
 
-    def add(self, scores: Scores, watch: Watch | None) -> None:
+    def add(self, scores: Scores, watch: EarlyStopping | None) -> None:
         best = self.scores_at(self.best_round) if self.best_round else None
         self.scores.append(scores)
         if watch and watch.improves(scores, best):
             self.best_round = self.rounds
 
-    def has_stalled(self, watch: Watch | None) -> bool:
+    def has_stalled(self, watch: EarlyStopping | None) -> bool:
         return (
             watch is not None
             and self.rounds - (self.best_round or self.inherited) >= watch.patience

@@ -13,7 +13,7 @@ from boostyard_workers.data.plan import Plan
 COLUMN_SAMPLING = ("colsample_bytree", "colsample_bylevel", "colsample_bynode")
 
 
-class Conditions(BaseModel):
+class RunConditions(BaseModel):
     """What, besides the data and the spec, a model can depend on."""
 
     ranks: int
@@ -41,7 +41,7 @@ def seed_round(booster: xgboost.Booster, seed: int, round: int) -> None:
     booster.load_config(booster.save_config())  # Makes the samplers start again from that seed.
 
 
-def why_not_exact(plan: Plan, before: Conditions, now: Conditions) -> str | None:
+def why_not_exact(plan: Plan, before: RunConditions, now: RunConditions) -> str | None:
     params = plan.params
     if before.xgboost_version != now.xgboost_version:
         return f"XGBoost changed from {before.xgboost_version} to {now.xgboost_version}"
