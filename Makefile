@@ -5,8 +5,13 @@ SERVER ?= $(if $(shell command -v nvidia-smi),server,server-cpu)
 
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+# A module's tests stay in one process, so that they can share a cluster.
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
+OTHER_VERSION = $(if $(findstring 3.11.,$(shell $(BIN)/python -V)),3.12,3.11)
+# Running the program, rather than looking for it, rules out a pyenv shim that is not active.
+OTHER_PYTHON = $(shell PATH="$(CURDIR)/.tools/bin:$$PATH" python$(OTHER_VERSION) -c 'import sys; print(sys.executable)' 2>/dev/null)
 
-.PHONY: install demo serve test test-engine test-gpu test-install interface lint format chaos bench
+.PHONY: install demo serve test test-slow test-engine test-gpu test-install interface lint format chaos bench
 
 install: $(INSTALLED)
 
@@ -22,11 +27,19 @@ serve: $(INSTALLED)
 	$(BIN)/boostyard serve
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(PYTEST) -m 'not slow and not install'
+
+# Every test that `make test` leaves out. Then the engine's tests run again on the other supported
+# Python, because each Python installs a different version of XGBoost.
+test-slow: $(INSTALLED)
+	@test -n '$(OTHER_PYTHON)' || { echo 'This needs Python $(OTHER_VERSION): see CONTRIBUTING.md.'; exit 1; }
+	$(PYTEST) -m slow
+	$(MAKE) test-install
+	$(MAKE) test-engine PYTHON=$(OTHER_PYTHON) VENV=.venv-$(OTHER_VERSION)
 
 # The tests whose outcome can depend on the version of XGBoost.
 test-engine: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -k 'not production' tests/workers/engine tests/workers/kinds tests/promises/test_stored_states.py
+	$(PYTEST) -k 'not production' tests/workers/engine tests/workers/kinds tests/promises/test_stored_states.py
 
 test-gpu: $(INSTALLED)
 	$(BIN)/pytest -m gpu

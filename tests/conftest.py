@@ -55,8 +55,9 @@ def production(tmp_path_factory, postgres, redis, s3):
         yield cluster
 
 
-@pytest.fixture(params=["embedded", "production"])
+@pytest.fixture(params=["embedded", pytest.param("production", marks=pytest.mark.slow)])
 def service(request):
+    """Run a test on both kinds of cluster. The two share most code, so CI runs only the first."""
     cluster = request.getfixturevalue(request.param)
     yield cluster
     cluster.wait_until_idle()

@@ -3,12 +3,15 @@ from contextlib import suppress
 from pathlib import Path
 
 import pyarrow.fs
+import pytest
 
 from tests.support.clusters import Production
 from tests.support.faults import assert_ends_as, frozen
 from tests.support.jobs import wait_for_round
 from tests.support.servers import find_program
 from tests.support.tables import booster_of, mixed, spec_for
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_backup_taken_mid_run_restores_to_a_new_database_and_prefix(

@@ -232,6 +232,7 @@ class PlainCompose(Cluster):
         return [*as_nobody, "env", "-C", "/", "sh", "-c", script, "sh", *command]
 
 
+@pytest.mark.slow
 def test_the_compose_file_runs_a_job_as_plain_processes(services, stages, tmp_path):
     with ExitStack() as stack:
         host = stack.enter_context(Network()).add_host()

@@ -12,6 +12,8 @@ from tests.support.servers import S3, Postgres, Redis, find_program
 from tests.support.tables import mixed, spec_for
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 CLOCK_ERRORS = {"h1": "-10m", "h2": "+0", "h3": "+10m"}
 
 

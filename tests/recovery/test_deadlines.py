@@ -18,6 +18,8 @@ from tests.support.jobs import (
 from tests.support.tables import numbers, put, spec_for
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 PROGRESS_SECONDS, STEP_SECONDS = 3, 9
 
 

@@ -6,6 +6,8 @@ from tests.support.jobs import wait_for_round
 from tests.support.tables import mixed, spec_for
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(("victims", "outcome"), [("serve", "drained"), ("all", "worker_lost")])
 def test_the_service_is_killed_and_started_again(tmp_path, victims, outcome):

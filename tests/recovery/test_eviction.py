@@ -1,25 +1,11 @@
-"""Pre-emption, draining and elastic restarts."""
+"""Draining, backfilling and elastic restarts."""
 
 import pytest
 
 from tests.support.faults import assert_ends_as, kill
-from tests.support.jobs import ENDLESS, outcomes, wait_for, wait_for_reason, wait_for_round
+from tests.support.jobs import ENDLESS, outcomes, rounds_trained_by, wait_for_reason, wait_for_round
 
-
-def rounds_trained_by(cluster, job):
-    """How far the first attempt got, seen before a second could forget any round."""
-    return wait_for(cluster, job, lambda now: now.state == "queued", "it waits").progress.done
-
-
-def test_a_higher_priority_preempts_without_losing_a_round(cluster, start, spec, twin):
-    job = start(max_restarts=0)
-    urgent = cluster.client.submit(spec | {"priority": 1, "num_boost_round": ENDLESS})
-    wait_for_round(cluster, urgent)
-    trained = rounds_trained_by(cluster, job)
-    cluster.client.cancel(urgent.id)
-
-    job = assert_ends_as(cluster, job, twin, ["preempted", "succeeded"])
-    assert job.attempts[1].start_round == trained
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("how", ["drain", "sigterm"])

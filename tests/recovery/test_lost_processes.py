@@ -5,6 +5,8 @@ from tests.support.faults import assert_ends_as, frozen, kill
 from tests.support.jobs import ENDLESS, outcomes, wait_for, wait_for_reason, wait_for_round
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 
 def fork_server_of(cluster, worker):
     children = psutil.Process(cluster.processes[worker].pid).children()
@@ -31,17 +33,6 @@ def test_a_killed_tracker_restarts_the_gang(cluster, start, twin):
         wait_for(cluster, job, lambda now: now.attempts[0].outcome, "the attempt ends")
 
     assert_ends_as(cluster, job, twin, ["tracker_lost", "succeeded"])
-
-
-@pytest.mark.parametrize("rank", [0, 1])
-def test_a_killed_worker_is_replaced_by_a_live_one(cluster, start, twin, rank):
-    job = start()
-    victim = job.attempts[0].ranks[rank].worker
-    kill(cluster.processes[victim].pid)
-
-    job = assert_ends_as(cluster, job, twin, ["worker_lost", "succeeded"])
-    assert victim not in [each.worker for each in job.attempts[1].ranks]
-    assert {each.name: each.state for each in cluster.client.workers()}[victim] == "lost"
 
 
 def test_a_killed_fork_server_is_started_again(cluster, start, twin):

@@ -1,5 +1,6 @@
 import time
 
+import pytest
 from redis import Redis
 from sqlalchemy import select
 
@@ -10,6 +11,8 @@ from tests.support.faults import assert_ends_as, down, frozen, kill
 from tests.support.jobs import busy, wait_for, wait_for_reason
 from tests.support.ledger import database_of
 from tests.support.waiting import until
+
+pytestmark = pytest.mark.slow
 
 S3_OUTAGE_SECONDS = 20
 

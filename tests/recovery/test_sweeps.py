@@ -1,8 +1,12 @@
 """A sweep's only memory is the database."""
 
+import pytest
+
 from tests.support.faults import kill
 from tests.support.jobs import children_of, outcomes, wait_for
 from tests.support.tables import tune_spec
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_sweep_outlives_a_worker_and_an_api_with_a_second_replica_racing(cluster, spec):

@@ -65,3 +65,8 @@ def outcomes(job):
 
 def children_of(cluster, job):
     return list(cluster.client.jobs(parent_id=job.id))[::-1]
+
+
+def rounds_trained_by(cluster, job):
+    """How far the first attempt got, seen before a second could forget any round."""
+    return wait_for(cluster, job, lambda now: now.state == "queued", "it waits").progress.done

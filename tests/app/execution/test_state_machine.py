@@ -152,7 +152,9 @@ class Walk:
             assert not session.scalar(select(Rank.id).where(Rank.released_at.is_(None)))
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))]
+)
 @pytest.mark.parametrize("database", ["sqlite", "postgres"])
 def test_whatever_happens_the_invariants_hold_and_every_job_ends(request, tmp_path, database, seed):
     url = f"sqlite:///{tmp_path}/db"

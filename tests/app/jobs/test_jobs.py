@@ -10,6 +10,14 @@ from tests.support.tables import booster_of, numbers, predict, put, spec_for
 from tests.support.waiting import until
 
 
+@pytest.fixture(params=["embedded", "production"])
+def service(request):
+    """Unlike the shared fixture, this keeps Postgres, Redis and S3 in the quick tier."""
+    cluster = request.getfixturevalue(request.param)
+    yield cluster
+    cluster.wait_until_idle()
+
+
 @pytest.fixture
 def uri(service):
     return put(service, numbers())

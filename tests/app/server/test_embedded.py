@@ -8,7 +8,9 @@ from tests.support.jobs import ENDLESS, outcomes, wait_for_round
 from tests.support.tables import booster_of, numbers, put, spec_for
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    "ending", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGTERM]
+)
 def test_a_signal_leaves_no_process_and_a_restart_loses_nothing(tmp_path, ending):
     with Embedded(tmp_path, workers=2, cpus=1) as cluster:
         uri = cluster.client.upload(numbers()).uri

@@ -1,9 +1,13 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.support.clusters import Production
 from tests.support.jobs import outcomes
 from tests.support.ledger import assert_never_overbooked
 from tests.support.tables import numbers, spec_for
+
+pytestmark = pytest.mark.slow
 
 
 def test_twenty_gangs_through_two_replicas_neither_deadlock_nor_overbook(

@@ -28,6 +28,7 @@ def uri(embedded):
     return put(embedded, numbers(500))
 
 
+@pytest.mark.slow
 def test_31_trials_of_distributed_approx_all_succeed(embedded, uri):
     params = {
         "tree_method": "approx",

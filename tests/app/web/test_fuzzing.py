@@ -10,6 +10,8 @@ from tests.support.clusters import Embedded
 from tests.support.tables import numbers, predict_spec, spec_for, tune_spec
 from tests.support.teams import FIRST_KEY
 
+pytestmark = pytest.mark.slow
+
 CHECKS = [
     "not_a_server_error",
     "status_code_conformance",

@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.tables import auc, booster_of, predict, rmse
 
+pytestmark = pytest.mark.slow
+
 PARAMS = {"tree_method": "hist", "max_depth": 4, "eta": 0.1, "seed": 0}
 ADULT_COLUMNS = [
     "age",
