@@ -1,4 +1,4 @@
-"""Amounts of CPUs, GPUs and memory, and how a gang packs into them."""
+"""Amounts of CPUs, GPUs and memory, and packing a gang's ranks onto workers."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,6 +8,8 @@ from boostyard.spelling import counted
 
 @dataclass(frozen=True, slots=True)
 class ResourceSet:
+    """A number of CPUs, a number of GPUs, and memory in bytes."""
+
     cpus: int = 0
     gpus: int = 0
     memory: int = 0
@@ -23,12 +25,13 @@ class ResourceSet:
         )
 
     def capped(self, limit: "ResourceSet") -> "ResourceSet":
+        """Return these resources, with each amount reduced to at most that of `limit`."""
         return ResourceSet(
             min(self.cpus, limit.cpus), min(self.gpus, limit.gpus), min(self.memory, limit.memory)
         )
 
     def count_fitting(self, rank: "ResourceSet", at_most: int) -> int:
-        """How many ranks of that size fit in here."""
+        """Return how many ranks of size `rank` fit in these resources, up to `at_most`."""
         pairs = ((self.cpus, rank.cpus), (self.gpus, rank.gpus), (self.memory, rank.memory))
         return max(0, min([at_most, *(have // need for have, need in pairs if need)]))
 
@@ -43,47 +46,58 @@ NO_QUOTA = ResourceSet(UNLIMITED, UNLIMITED, UNLIMITED)
 
 @dataclass(frozen=True)
 class Node:
-    """A worker that takes new ranks."""
+    """The scheduler's view of a worker that accepts new ranks."""
 
     name: str
     total: ResourceSet
     xgboost_version: str
     gpu_memory: int = 0
-    """That of its smallest GPU."""
+    """The memory of the worker's smallest GPU, in bytes."""
 
 
 @dataclass(frozen=True)
 class GangRequest:
-    """The gangs that a job would accept: any count of ranks from `min_ranks` to `ranks`."""
+    """The gang that a job asks for: any number of equal ranks from `min_ranks` to `ranks`.
+
+    `cpus` and `gpus` are per rank.
+    """
 
     ranks: int
     min_ranks: int
     cpus: int
     gpus: int
     own_memory: int
-    """What each rank needs, however many there are."""
+    """The bytes that each rank needs, however many ranks there are."""
     shared_memory: int = 0
-    """What is divided between the ranks."""
+    """The bytes that are divided equally between the ranks."""
     external_memory: bool = False
     preferred_version: str | None = None
+    """The XGBoost version to try first, which is the one that the job last ran on."""
 
     def rank_resources(self, ranks: int) -> ResourceSet:
+        """Return what one rank reserves in a gang of `ranks` ranks."""
         return ResourceSet(self.cpus, self.gpus, self.own_memory + self.shared_memory // ranks)
 
     def within(self, quota: ResourceSet) -> "GangRequest | None":
-        """The gangs among these that the quota allows."""
-        most = quota.count_fitting(self.rank_resources(self.ranks), self.ranks)
-        return replace(self, ranks=most) if most >= self.min_ranks else None
+        """Return this request with `ranks` cut to fit `quota`, or None if `min_ranks` won't fit."""
+        allowed_ranks = quota.count_fitting(self.rank_resources(self.ranks), self.ranks)
+        return replace(self, ranks=allowed_ranks) if allowed_ranks >= self.min_ranks else None
 
 
 def pack(
     request: GangRequest, nodes: Sequence[Node], free: Mapping[str, ResourceSet]
 ) -> list[str] | None:
-    """Name a worker for each rank of the largest gang that fits, or return None."""
+    """Return a worker's name for each rank of the largest gang that fits, or None if none fits.
+
+    All of a gang's workers have the same XGBoost version. The preferred version is used unless
+    another version fits a larger gang.
+    """
     by_version: dict[str, list[Node]] = {}
     for node in nodes:
         by_version.setdefault(node.xgboost_version, []).append(node)
-    versions = sorted(by_version, key=lambda each: (each != request.preferred_version, each))
+    versions = sorted(
+        by_version, key=lambda version: (version != request.preferred_version, version)
+    )
     for ranks in range(request.ranks, request.min_ranks - 1, -1):
         for version in versions:
             if workers := _pack_exactly(
@@ -96,12 +110,14 @@ def pack(
 def _pack_exactly(
     ranks: int, rank: ResourceSet, nodes: Sequence[Node], free: Mapping[str, ResourceSet]
 ) -> list[str] | None:
+    """Return a worker's name for each of exactly `ranks` ranks, or None if they do not fit."""
     slots = {node.name: free[node.name].count_fitting(rank, ranks) for node in nodes}
     if sum(slots.values()) < ranks:
         return None
 
     def preference(node: Node) -> tuple[bool, int, int, str]:
-        # Spare the GPU workers, span few workers, and leave the big gaps for big ranks.
+        # In order: keep GPU workers for GPU jobs, spread the gang over as few workers as possible,
+        # and leave the workers with the most free CPUs for larger ranks.
         wastes_gpu = node.total.gpus > 0 and rank.gpus == 0
         return wastes_gpu, -slots[node.name], free[node.name].cpus, node.name
 

@@ -1,4 +1,7 @@
-"""Telling workers of their ranks. The broker may lose a message, so unclaimed ones go again."""
+"""Sending each placed rank to its worker through the Celery broker.
+
+The broker may lose a message, so a rank is sent again until its worker claims it.
+"""
 
 from collections.abc import Callable
 from datetime import timedelta
@@ -21,9 +24,10 @@ log = structlog.get_logger()
 
 
 def dispatch(db: Database, send: Callable[[str, int], None]) -> None:
+    """Call `send(incarnation, rank_id)` for each unclaimed rank that was not sent recently."""
     with db.read() as session:
-        stale = or_(Rank.sent_at.is_(None), Rank.sent_at < now(session) - RESEND_AFTER)
-        unclaimed = Rank.released_at.is_(None), Rank.claimed_at.is_(None), stale
+        not_sent_recently = or_(Rank.sent_at.is_(None), Rank.sent_at < now(session) - RESEND_AFTER)
+        unclaimed = Rank.released_at.is_(None), Rank.claimed_at.is_(None), not_sent_recently
         query = select(Rank.id, Rank.incarnation, Attempt.job_id).join(Attempt).where(*unclaimed)
         due = session.execute(query.order_by(Rank.id)).all()
 
@@ -37,10 +41,11 @@ def dispatch(db: Database, send: Callable[[str, int], None]) -> None:
 
     unsent = {rank.id for rank in due} - sent
     for job_id in {rank.job_id for rank in due}:
-        _record(db, job_id, sent, unsent)
+        _record_sends(db, job_id, sent, unsent)
 
 
-def _record(db: Database, job_id: str, sent: set[int], unsent: set[int]) -> None:
+def _record_sends(db: Database, job_id: str, sent: set[int], unsent: set[int]) -> None:
+    """Record which of a job's ranks were sent, and whether the job is waiting for the broker."""
     with db.write() as session:
         job = transitions.try_lock_job(session, job_id)
         attempt = attempts.open_attempt(session, job) if job else None
@@ -51,7 +56,8 @@ def _record(db: Database, job_id: str, sent: set[int], unsent: set[int]) -> None
             if rank.id in sent:
                 rank.sent_at = at
         if any(rank.id in unsent for rank in attempt.ranks):
-            # The join deadline does not run meanwhile: a restart would need the broker too.
+            # Clearing `dispatched_at` suspends the join deadline while the broker is down. Timing
+            # out would not help, because a restart would need the broker too.
             attempt.dispatched_at, job.reason = None, BROKER_DOWN
         else:
             attempt.dispatched_at, job.reason = attempt.dispatched_at or at, None

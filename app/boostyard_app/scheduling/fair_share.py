@@ -1,4 +1,4 @@
-"""Whose turn it is: by priority, then the project that holds least, then by arrival."""
+"""The order in which waiting jobs are considered: by priority, fair share, and then arrival."""
 
 import heapq
 import itertools
@@ -10,6 +10,8 @@ from boostyard_app.scheduling.capacity import ResourceSet
 
 
 class Queued(Protocol):
+    """What `FairShare` needs to know about a waiting job. `seq` is its order of arrival."""
+
     @property
     def project(self) -> str: ...
     @property
@@ -22,30 +24,41 @@ Job = TypeVar("Job", bound=Queued)
 
 
 class FairShare:
-    def __init__(self, whole: ResourceSet, last_started: Mapping[str, float]) -> None:
-        """Of projects that hold as much, the one that started a job longest ago goes first."""
-        self._whole = whole
+    """Orders jobs of equal priority so that the project using the least of the cluster goes first.
+
+    A project's share is the larger of its fractions of the cluster's CPUs and of its GPUs. Among
+    projects with equal shares, the one that last started a job longest ago goes first.
+    """
+
+    def __init__(self, total: ResourceSet, last_started: Mapping[str, float]) -> None:
+        self._total = total
         self._last_started = last_started
         self._held: dict[str, ResourceSet] = defaultdict(ResourceSet)
 
-    def charge(self, project: str, room: ResourceSet) -> None:
-        self._held[project] += room
+    def charge(self, project: str, resources: ResourceSet) -> None:
+        """Count `resources` towards the project's share."""
+        self._held[project] += resources
 
     def in_order(self, jobs: Iterable[Job]) -> Iterator[Job]:
-        """Charge a job that starts before asking for the next."""
-        ordered = sorted(jobs, key=lambda each: (-each.priority, each.seq))
-        for _, equals in itertools.groupby(ordered, key=lambda each: each.priority):
-            lines: dict[str, deque[Job]] = defaultdict(deque)
-            for job in equals:
-                lines[job.project].append(job)
-            heads = sorted(self._standing(line[0]) for line in lines.values())
-            while heads:
-                line = lines[heapq.heappop(heads)[-1]]
-                yield line.popleft()
-                if line:
-                    heapq.heappush(heads, self._standing(line[0]))
+        """Yield the jobs in scheduling order.
 
-    def _standing(self, job: Queued) -> tuple[float, float, int, str]:
-        held, whole = self._held[job.project], self._whole
-        share = max(held.cpus / (whole.cpus or 1), held.gpus / (whole.gpus or 1))
+        The order is computed lazily. If a yielded job starts, call `charge` before taking the next
+        job, so that the project's new share is taken into account.
+        """
+        ordered = sorted(jobs, key=lambda job: (-job.priority, job.seq))
+        for _, same_priority in itertools.groupby(ordered, key=lambda job: job.priority):
+            queues: dict[str, deque[Job]] = defaultdict(deque)
+            for job in same_priority:
+                queues[job.project].append(job)
+            # A heap with the first job of each project's queue. A sorted list is a valid heap.
+            heads = sorted(self._sort_key(queue[0]) for queue in queues.values())
+            while heads:
+                queue = queues[heapq.heappop(heads)[-1]]
+                yield queue.popleft()
+                if queue:
+                    heapq.heappush(heads, self._sort_key(queue[0]))
+
+    def _sort_key(self, job: Queued) -> tuple[float, float, int, str]:
+        held, total = self._held[job.project], self._total
+        share = max(held.cpus / (total.cpus or 1), held.gpus / (total.gpus or 1))
         return share, self._last_started.get(job.project, 0), job.seq, job.project

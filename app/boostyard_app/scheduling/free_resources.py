@@ -1,4 +1,4 @@
-"""The room that is free: on each worker, and within each project's quota."""
+"""Accounting for the resources that are free on each worker and in each project's quota."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,16 +10,18 @@ from boostyard_app.scheduling.capacity import NO_QUOTA, GangRequest, Node, Resou
 
 @dataclass(frozen=True)
 class Allocation:
+    """The resources that one gang reserves, and the project whose quota they count against."""
+
     project: str
     by_worker: Mapping[str, ResourceSet]
-    """By worker."""
 
     @classmethod
     def of_gang(cls, project: str, request: GangRequest, workers: Sequence[str]) -> Self:
-        rooms: dict[str, ResourceSet] = defaultdict(ResourceSet)
+        """Return the allocation of a gang that has one rank for each entry in `workers`."""
+        by_worker: dict[str, ResourceSet] = defaultdict(ResourceSet)
         for name in workers:
-            rooms[name] += request.rank_resources(len(workers))
-        return cls(project, dict(rooms))
+            by_worker[name] += request.rank_resources(len(workers))
+        return cls(project, dict(by_worker))
 
     @property
     def total(self) -> ResourceSet:
@@ -28,34 +30,47 @@ class Allocation:
 
 @dataclass(frozen=True)
 class FreeResources:
+    """An immutable snapshot of what is free, by worker name and by project name.
+
+    A project that is missing from `in_quotas` has no quota.
+    """
+
     nodes: Sequence[Node]
     on_workers: Mapping[str, ResourceSet]
     in_quotas: Mapping[str, ResourceSet]
 
     @classmethod
     def of_idle(cls, nodes: Sequence[Node], quotas: Mapping[str, ResourceSet]) -> Self:
+        """Return what is free in a cluster where nothing is running."""
         return cls(nodes, {node.name: node.total for node in nodes}, quotas)
 
     def quota_of(self, project: str) -> ResourceSet:
+        """Return the unused part of the project's quota."""
         return self.in_quotas.get(project, NO_QUOTA)
 
     def fit(self, project: str, request: GangRequest) -> list[str] | None:
-        """Name a worker for each rank of the largest gang that fits, or return None."""
+        """Return a worker's name for each rank of the largest gang that fits, or None.
+
+        The gang must fit both on the workers and in the project's quota.
+        """
         allowed = request.within(self.quota_of(project))
         return pack(allowed, self.nodes, self.on_workers) if allowed else None
 
     def without(self, allocations: Iterable[Allocation]) -> Self:
+        """Return what would be free after reserving `allocations`."""
         return self._changed(allocations, ResourceSet.__sub__)
 
     def with_freed(self, allocations: Iterable[Allocation]) -> Self:
+        """Return what would be free after releasing `allocations`."""
         return self._changed(allocations, ResourceSet.__add__)
 
     def capped(self, limit: Self) -> Self:
+        """Return the smaller of this snapshot and `limit`, for each worker and each quota."""
         on_workers = {
-            name: room.capped(limit.on_workers[name]) for name, room in self.on_workers.items()
+            name: free.capped(limit.on_workers[name]) for name, free in self.on_workers.items()
         }
         in_quotas = {
-            name: self.quota_of(name).capped(room) for name, room in limit.in_quotas.items()
+            name: self.quota_of(name).capped(free) for name, free in limit.in_quotas.items()
         }
         return replace(self, on_workers=on_workers, in_quotas=in_quotas)
 

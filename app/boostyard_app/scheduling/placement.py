@@ -1,11 +1,30 @@
-"""Which waiting jobs start, where, and at whose cost.
+"""Deciding which waiting jobs start, on which workers, and which running jobs are pre-empted.
+
+`place` is a pure function of a snapshot of the cluster. `scheduler.py` applies its decision.
 
 Guarantees:
-- A gang is placed whole, and only in room that is free now and within its project's quota.
-- Jobs go in order of priority, then of their project's share, then of arrival.
-- A later job may start in room that an earlier one cannot use yet. It then gives way as soon as
-  that would let the first such job start, or any earlier one of its own project.
-- A job that the present workers or its quota could never hold affects no other.
+- All of a gang's ranks are placed together or not at all, and only on resources that are free now
+  and within its project's quota.
+- Jobs are considered in order of priority, then of their project's fair share, then of arrival.
+- A job may pre-empt jobs of lower priority. Nothing is pre-empted unless that lets the job start.
+- A later job may backfill: start on resources that a waiting job of its priority cannot use yet.
+  Backfilling cannot starve the waiting job, because the later job is pre-empted as soon as that
+  would let the first job that it passed start, or any earlier job of its own project.
+- A job that could never fit on the present workers or in its quota does not affect any other job.
+
+The algorithm is one pass over the queue, which keeps two views of the free resources. "Free now"
+is what no gang holds. "Free soon" adds what is held by gangs that have ended or are being evicted,
+whose ranks have yet to exit. For each job in turn:
+
+1. If the job would not fit even in an idle cluster, record the reason and skip it.
+2. Fit the job into what is free soon. If it does not fit, look for gangs to pre-empt. If that
+   fails too, the job waits and reserves nothing, so later jobs may backfill past it.
+3. If a gang of the same size also fits into what is free now, start the job.
+4. Otherwise reserve the job's resources for the rest of the pass, so that later jobs cannot take
+   them. A later pass starts the job, once the leaving gangs have exited.
+
+A job that is backing off before a restart neither starts nor pre-empts, but it does reserve its
+resources as in step 4 if it fits.
 """
 
 from collections import Counter
@@ -30,28 +49,37 @@ QUOTA_IN_USE = Notice(
 
 @dataclass(frozen=True)
 class PendingJob:
+    """A queued job that is waiting for its gang to be placed."""
+
     job_id: str
     project: str
     priority: int
     seq: int
+    """The job's order of arrival: a lower number was submitted earlier."""
     request: GangRequest
     backing_off: bool = False
+    """Whether the job is waiting out the delay before a restart."""
 
 
 @dataclass(frozen=True)
 class RunningGang:
-    """An attempt that holds reservations."""
+    """An attempt whose ranks still reserve resources on workers."""
 
     job_id: str
     priority: int
     seq: int
     allocation: Allocation
     backfilled_past: int | None = None
-    """The `seq` of the first job of its priority that was left waiting when it started."""
+    """The `seq` of the first job of the same priority left waiting when this gang started."""
     leaving: bool = False
-    """It has ended, or was asked to give way: its room will soon be free."""
+    """Whether the attempt has ended or is being evicted, so its resources will soon be free."""
 
     def can_be_preempted_by(self, job: PendingJob) -> bool:
+        """Return whether `job` may evict this gang.
+
+        A job of higher priority always may. At equal priority only a gang that backfilled can be
+        evicted: by the job that it backfilled past, or by any earlier job of its own project.
+        """
         if self.priority != job.priority:
             return self.priority < job.priority
         if self.backfilled_past is None:
@@ -63,9 +91,11 @@ class RunningGang:
 
 @dataclass(frozen=True)
 class GangPlacement:
+    """Where a job's ranks are to start, and what each rank reserves."""
+
     job_id: str
     workers: list[str]
-    """One for each rank."""
+    """The name of each rank's worker, in rank order."""
     rank_resources: ResourceSet
     backfilled_past: int | None = None
     external_memory: bool = False
@@ -73,10 +103,13 @@ class GangPlacement:
 
 @dataclass
 class Decision:
+    """The outcome of one placement pass. Every queued job is in `starts` or in `reasons`."""
+
     starts: list[GangPlacement] = field(default_factory=list)
     preemptions: dict[str, str] = field(default_factory=dict)
-    """From each job that gives way to the job that it makes room for."""
+    """Maps the id of each job to evict to the id of the job that needs its resources."""
     reasons: dict[str, Notice] = field(default_factory=dict)
+    """Why each job that does not start is waiting, by job id."""
 
 
 def place(
@@ -85,14 +118,21 @@ def place(
     queue: Sequence[PendingJob],
     last_started: Mapping[str, float],
 ) -> Decision:
+    """Decide which jobs in `queue` start, which `gangs` are pre-empted, and why other jobs wait.
+
+    `idle` is what would be free if nothing were running. `last_started` holds the time at which
+    each project last started a job, which breaks ties between projects with equal shares.
+    """
     shares = FairShare(sum(idle.on_workers.values(), ResourceSet()), last_started)
-    placement = _Pass(idle, gangs, shares)
+    placement = _PlacementPass(idle, gangs, shares)
     for job in shares.in_order(queue):
         placement.consider(job)
     return placement.decision
 
 
-class _Pass:
+class _PlacementPass:
+    """The state of one pass over the queue. The module's docstring outlines the algorithm."""
+
     def __init__(
         self, idle: FreeResources, gangs: Sequence[RunningGang], shares: FairShare
     ) -> None:
@@ -100,49 +140,61 @@ class _Pass:
         self._idle = idle
         self._shares = shares
         self._staying = [gang for gang in gangs if not gang.leaving]
-        self._jumped = {gang.backfilled_past for gang in self._staying}
+        self._backfilled_past = {gang.backfilled_past for gang in self._staying}
         self._free_now = idle.without(gang.allocation for gang in gangs)
         self._free_soon = idle.without(gang.allocation for gang in self._staying)
         self._first_left_waiting: dict[tuple[int, str | None], int] = {}
-        """By priority and project, where None stands for any."""
-        self._hopeless: dict[tuple[str, int, GangRequest], Notice] = {}
+        """The `seq` of the first job left waiting, by (priority, project). None is any project."""
+        self._unplaceable: dict[tuple[str, int, GangRequest], Notice] = {}
+        """Why a job could not be placed, by (project, priority, request)."""
         for gang in self._staying:
             shares.charge(gang.allocation.project, gang.allocation.total)
 
     def consider(self, job: PendingJob) -> None:
-        # A long queue holds few kinds of job, and a later one of a kind can do no better.
-        kind = job.project, job.priority, job.request
-        reason = self._hopeless.get(kind)
-        if reason is None or job.backing_off or job.seq in self._jumped:
-            reason = _never_fits(job, self._idle) or self._start_or_wait(job)
+        """Start `job`, or record in the decision why it waits."""
+        # A long queue has few distinct requests, and a job cannot be placed if an identical one
+        # before it could not, so the reason is reused. There are two exceptions: a job that is
+        # backing off has its own reason, and a job that was backfilled past may pre-empt more.
+        key = job.project, job.priority, job.request
+        reason = self._unplaceable.get(key)
+        if reason is None or job.backing_off or job.seq in self._backfilled_past:
+            reason = _why_it_never_fits(job, self._idle) or self._start_or_wait(job)
             if reason and reason is not MAKING_ROOM and not job.backing_off:
-                self._hopeless[kind] = reason
+                self._unplaceable[key] = reason
         if reason:
             self.decision.reasons[job.job_id] = reason
 
     def _start_or_wait(self, job: PendingJob) -> Notice | None:
+        """Start `job`, or note that later jobs would backfill past it and return why it waits."""
         reason = self._start_or_explain(job)
         if reason:
             self._first_left_waiting.setdefault((job.priority, job.project), job.seq)
-            if reason is not QUOTA_IN_USE:  # Other projects' jobs take nothing from that one.
+            # A job that waits for its own project's quota is not delayed by other projects' jobs,
+            # so starting them does not count as backfilling past it.
+            if reason is not QUOTA_IN_USE:
                 self._first_left_waiting.setdefault((job.priority, None), job.seq)
         return reason
 
     def _start_or_explain(self, job: PendingJob) -> Notice | None:
-        soon = self._free_soon.fit(job.project, job.request)
-        if not soon and job.backing_off:
+        """Start `job` and return None, or return why it waits (steps 2 to 4 of the algorithm)."""
+        workers_soon = self._free_soon.fit(job.project, job.request)
+        if not workers_soon and job.backing_off:
             return BACKING_OFF
-        if not (soon := soon or self._preempt_for(job)):
-            is_allowed = job.request.within(self._free_soon.quota_of(job.project))
-            return _busy(job.request) if is_allowed else QUOTA_IN_USE
+        if not (workers_soon := workers_soon or self._preempt_for(job)):
+            fits_quota = job.request.within(self._free_soon.quota_of(job.project))
+            return _cluster_busy_notice(job.request) if fits_quota else QUOTA_IN_USE
 
-        # An elastic job does not start small while more room is about to be free.
-        at_once = self._free_now.fit(job.project, replace(job.request, min_ranks=len(soon)))
-        if at_once and not job.backing_off:
-            self._start(job, at_once)
+        # Raising `min_ranks` keeps an elastic job (one that accepts a range of rank counts) from
+        # starting small when the resources for a larger gang are about to be free.
+        workers_now = self._free_now.fit(
+            job.project, replace(job.request, min_ranks=len(workers_soon))
+        )
+        if workers_now and not job.backing_off:
+            self._start(job, workers_now)
             return None
 
-        self._reserve(job, soon)  # So that no later job takes its room in the meantime.
+        # Keep the job's resources out of both views, so that no later job takes them meanwhile.
+        self._reserve(job, workers_soon)
         self._free_now = self._free_now.capped(self._free_soon)
         return BACKING_OFF if job.backing_off else MAKING_ROOM
 
@@ -160,18 +212,24 @@ class _Pass:
         self._free_now = self._free_now.without([self._reserve(job, workers)])
 
     def _reserve(self, job: PendingJob, workers: list[str]) -> Allocation:
+        """Subtract the gang from what is free soon, and charge it to its project's fair share."""
         allocation = Allocation.of_gang(job.project, job.request, workers)
         self._free_soon = self._free_soon.without([allocation])
         self._shares.charge(job.project, allocation.total)
         return allocation
 
     def _preempt_for(self, job: PendingJob) -> list[str] | None:
-        """Ask as few jobs as will do to give way, and none unless that lets `job` start."""
+        """Pre-empt gangs so that `job` fits, and return the workers that it will then fit on.
+
+        Start by assuming that every eligible gang is evicted. If `job` would still not fit, evict
+        nothing and return None. Otherwise spare each gang that `job` can fit without evicting,
+        highest priority and oldest first, so that no gang is evicted needlessly.
+        """
         victims = [gang for gang in self._staying if gang.can_be_preempted_by(job)]
         free = self._free_soon.with_freed(gang.allocation for gang in victims)
         if not victims or not free.fit(job.project, job.request):
             return None
-        for gang in sorted(victims, key=lambda each: (-each.priority, each.seq)):
+        for gang in sorted(victims, key=lambda victim: (-victim.priority, victim.seq)):
             if_spared = free.without([gang.allocation])
             if if_spared.fit(job.project, job.request):
                 free = if_spared
@@ -179,41 +237,45 @@ class _Pass:
                 self._staying.remove(gang)
                 self.decision.preemptions[gang.job_id] = job.job_id
         self._free_soon = free
-        self._hopeless.clear()
+        # The evictions may free more than `job` needs, so requests that failed before may fit.
+        self._unplaceable.clear()
         return free.fit(job.project, job.request)
 
 
-def _never_fits(job: PendingJob, idle: FreeResources) -> Notice | None:
+def _why_it_never_fits(job: PendingJob, idle: FreeResources) -> Notice | None:
+    """Return why `job` would not fit even in an idle cluster, or None if it would."""
     if not idle.nodes:
         return NO_WORKERS
     if idle.fit(job.project, job.request):
         return None
     if not pack(job.request, idle.nodes, idle.on_workers):
-        return _too_big(job.request, idle.nodes)
+        return _too_big_notice(job.request, idle.nodes)
     return Notice(
         code="exceeds_quota",
-        message=f"It needs {_needs(job.request)}, which is more than its project's quota. Ask for "
-        "less in `resources`, or have an operator raise the quota.",
+        message=f"It needs {_describe(job.request)}, which is more than its project's quota. "
+        "Ask for less in `resources`, or have an operator raise the quota.",
     )
 
 
-def _needs(request: GangRequest) -> str:
+def _describe(request: GangRequest) -> str:
     return f"{counted(request.min_ranks, 'rank')} of {request.rank_resources(request.min_ranks)}"
 
 
-def _busy(request: GangRequest) -> Notice:
-    message = f"It needs {_needs(request)}, and other jobs are using the room."
+def _cluster_busy_notice(request: GangRequest) -> Notice:
+    message = f"It needs {_describe(request)}, and other jobs are using the room."
     return Notice(code="waiting_for_resources", message=message)
 
 
-def _too_big(request: GangRequest, nodes: Sequence[Node]) -> Notice:
+def _too_big_notice(request: GangRequest, nodes: Sequence[Node]) -> Notice:
     if request.gpus and not any(node.total.gpus for node in nodes):
         message = "It needs a GPU, and no worker has one. It will not train on a CPU instead."
         return Notice(code="no_gpu_workers", message=message)
-    kinds = Counter(f"{node.total} (XGBoost {node.xgboost_version})" for node in nodes)
-    offer = "; ".join(f"{counted(count, 'worker')} with {kind}" for kind, count in kinds.items())
+    count_by_size = Counter(f"{node.total} (XGBoost {node.xgboost_version})" for node in nodes)
+    sizes = "; ".join(
+        f"{counted(count, 'worker')} with {size}" for size, count in count_by_size.items()
+    )
     return Notice(
         code="exceeds_cluster",
-        message=f"It needs {_needs(request)} on one XGBoost version, but the cluster has {offer}. "
-        "Add workers, or ask for less in `resources`.",
+        message=f"It needs {_describe(request)} on one XGBoost version, but the cluster has "
+        f"{sizes}. Add workers, or ask for less in `resources`.",
     )

@@ -1,7 +1,9 @@
-"""One scheduling pass: take a snapshot, let the rules decide, and apply it, under one lock.
+"""The scheduling pass: read the cluster's state, let `placement` decide, and apply the decision.
 
-Only this pass takes room. Anything that runs beside it can only give room back, so a decision
-cannot overbook; and each job is looked at again, under its own lock, before it is changed.
+The whole pass is one transaction under the cluster lock. Only this pass reserves resources, and
+concurrent transactions can only release them, so a decision cannot overbook a worker. A job may
+still change state after the snapshot, so each job is checked again under its row lock before it
+is started or evicted.
 """
 
 import functools
@@ -30,14 +32,23 @@ from boostyard_app.scheduling.waiting_jobs import is_backing_off
 
 SLOTS_BUSY = Notice(code="waiting_to_prepare", message="Every worker is preparing other jobs.")
 PREEMPTED = Notice(code="preempted", message="It gave way to a job that goes before it.")
-SLOT = ResourceSet(cpus=1)
+PREPARE_SLOT = ResourceSet(cpus=1)
+"""One of a worker's slots for preparing, which `FairShare` counts as if it were one CPU."""
 
-_OWNER = Attempt.job_id, Attempt.phase, Attempt.backfilled_past, Job.project, Job.priority, Job.seq
-_HELD = (
+_OWNER_COLUMNS = (
+    Attempt.job_id,
+    Attempt.phase,
+    Attempt.backfilled_past,
+    Job.project,
+    Job.priority,
+    Job.seq,
+)
+# The resources that unreleased ranks reserve, with one row for each attempt and worker.
+_RESERVATIONS = (
     select(
         Rank.attempt_id,
         Rank.worker,
-        *_OWNER,
+        *_OWNER_COLUMNS,
         (Attempt.ended_at.is_not(None) | Attempt.eviction_requested_at.is_not(None)).label(
             "leaving"
         ),
@@ -49,13 +60,20 @@ _HELD = (
     .join(Attempt.job)
     .where(Rank.released_at.is_(None))
     .group_by(
-        Rank.attempt_id, Rank.worker, *_OWNER, Attempt.ended_at, Attempt.eviction_requested_at
+        Rank.attempt_id,
+        Rank.worker,
+        *_OWNER_COLUMNS,
+        Attempt.ended_at,
+        Attempt.eviction_requested_at,
     )
 )
 
 
 def schedule(db: Database) -> float | None:
-    """Start what can start. Return the seconds until the next back-off ends, if one is on."""
+    """Run one scheduling pass, which starts every waiting job that can start.
+
+    Return the seconds until the earliest restart back-off ends, or None if no job is backing off.
+    """
     with db.write() as session:
         lock_cluster(session)
         queued, has_unprepared = (
@@ -64,21 +82,27 @@ def schedule(db: Database) -> float | None:
         )
         if not queued and not has_unprepared:
             return None
-        this_pass = _Pass(session)
+        this_pass = _SchedulingPass(session)
         unprepared = this_pass.place_unprepared() if has_unprepared else []
         if queued:
             this_pass.place_queued(queued)
-    ends = [job.not_before for job in (*unprepared, *queued) if is_backing_off(job, this_pass.at)]
-    return (min(ends) - this_pass.at).total_seconds() if ends else None
+    backoff_ends = [
+        job.not_before for job in (*unprepared, *queued) if is_backing_off(job, this_pass.at)
+    ]
+    return (min(backoff_ends) - this_pass.at).total_seconds() if backoff_ends else None
 
 
 def free_gangs(session: Session, project: str, demand: Demand) -> int:
-    """How many gangs of that size would fit in the room that is free now."""
-    idle = _idle(_willing_workers(session), session.scalars(select(Project)))
-    free = idle.without(gang.allocation for gang in _gangs(session.execute(_HELD).all()))
+    """Return how many gangs sized for `demand` would fit in the free resources and quota now."""
+    idle = _idle_cluster(_schedulable_workers(session), session.scalars(select(Project)))
+    free = idle.without(
+        gang.allocation for gang in _running_gangs(session.execute(_RESERVATIONS).all())
+    )
     request = sizing.request_for(demand, idle.nodes, idle.quota_of(project))
     rank = request.rank_resources(request.ranks)
-    on_workers = sum(room.count_fitting(rank, UNLIMITED) for room in free.on_workers.values())
+    on_workers = sum(
+        resources.count_fitting(rank, UNLIMITED) for resources in free.on_workers.values()
+    )
     return free.quota_of(project).count_fitting(rank, on_workers) // request.ranks
 
 
@@ -86,12 +110,14 @@ def capacity_of(worker: Worker) -> ResourceSet:
     return ResourceSet(worker.cpus, len(worker.gpus), worker.memory_bytes)
 
 
-def _willing_workers(session: Session) -> Sequence[Worker]:
-    willing = select(Worker).where(Worker.state == WorkerState.ALIVE, ~Worker.draining)
-    return session.scalars(willing.order_by(Worker.seq)).all()
+def _schedulable_workers(session: Session) -> Sequence[Worker]:
+    """Return the workers that accept new ranks: those that are alive and not draining."""
+    schedulable = select(Worker).where(Worker.state == WorkerState.ALIVE, ~Worker.draining)
+    return session.scalars(schedulable.order_by(Worker.seq)).all()
 
 
-def _idle(workers: Iterable[Worker], projects: Iterable[Project]) -> FreeResources:
+def _idle_cluster(workers: Iterable[Worker], projects: Iterable[Project]) -> FreeResources:
+    """Return what would be free on these workers, and in the quotas, if nothing were running."""
     nodes = [
         Node(
             worker.name,
@@ -102,38 +128,45 @@ def _idle(workers: Iterable[Worker], projects: Iterable[Project]) -> FreeResourc
         for worker in workers
     ]
     quotas = {
-        project.name: ResourceSet(_or_endless(project.cpus), _or_endless(project.gpus), UNLIMITED)
+        project.name: ResourceSet(
+            _or_unlimited(project.cpus), _or_unlimited(project.gpus), UNLIMITED
+        )
         for project in projects
         if (project.cpus, project.gpus) != (None, None)
     }
     return FreeResources.of_idle(nodes, quotas)
 
 
-def _or_endless(quota: int | None) -> int:
+def _or_unlimited(quota: int | None) -> int:
     return UNLIMITED if quota is None else quota
 
 
-def _gangs(held: Sequence[AnyRow]) -> list[RunningGang]:
-    rooms: dict[int, dict[str, ResourceSet]] = {}
+def _running_gangs(reservations: Sequence[AnyRow]) -> list[RunningGang]:
+    """Group the rows of `_RESERVATIONS` into one gang per attempt, except preparing attempts."""
+    by_attempt: dict[int, dict[str, ResourceSet]] = {}
     gangs = []
-    for row in held:
+    for row in reservations:
         if row.phase is not Phase.RUN:
             continue
-        if row.attempt_id not in rooms:
-            allocation = Allocation(row.project, rooms.setdefault(row.attempt_id, {}))
+        if row.attempt_id not in by_attempt:
+            allocation = Allocation(row.project, by_attempt.setdefault(row.attempt_id, {}))
             gangs.append(
                 RunningGang(
                     row.job_id, row.priority, row.seq, allocation, row.backfilled_past, row.leaving
                 )
             )
-        rooms[row.attempt_id][row.worker] = ResourceSet(int(row.cpus), row.gpus, int(row.memory))
+        by_attempt[row.attempt_id][row.worker] = ResourceSet(
+            int(row.cpus), row.gpus, int(row.memory)
+        )
     return gangs
 
 
-class _Pass:
+class _SchedulingPass:
+    """One scheduling pass: a snapshot of the cluster, and the writes that start jobs on it."""
+
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._workers = {worker.name: worker for worker in _willing_workers(session)}
+        self._workers = {worker.name: worker for worker in _schedulable_workers(session)}
         self._projects = session.scalars(select(Project)).all()
         self._last_started = {
             project.name: project.last_started_at.timestamp()
@@ -141,30 +174,40 @@ class _Pass:
             if project.last_started_at
         }
         self._started_projects: set[str] = set()
-        self._held = session.execute(_HELD).all()
-        # After the snapshot, so that no attempt starts before the room it takes was released.
+        self._reservations = session.execute(_RESERVATIONS).all()
+        # The clock is read after the snapshot, so that an attempt's start time is never earlier
+        # than the release of the resources that it takes.
         self.at: datetime = now(session)
 
     def place_unprepared(self) -> Sequence[AnyRow]:
-        """Return those that were looked at."""
-        spare = Counter({name: worker.prepare_slots for name, worker in self._workers.items()})
-        shares = FairShare(ResourceSet(cpus=spare.total()), self._last_started)
-        for row in self._held:
+        """Give free preparing slots to unprepared jobs, and record why the other jobs wait.
+
+        Return the jobs that were considered, which may be only the front of each project's queue.
+        """
+        free_slots = Counter({name: worker.prepare_slots for name, worker in self._workers.items()})
+        shares = FairShare(ResourceSet(cpus=free_slots.total()), self._last_started)
+        for row in self._reservations:
             if row.phase is Phase.PREPARE:
-                spare[row.worker] -= 1
-                shares.charge(row.project, SLOT)
-        spare = +spare
-        jobs = waiting_jobs.first_unprepared(self._session, spare.total(), self.at) if spare else []
-        for job in shares.in_order(each for each in jobs if not is_backing_off(each, self.at)):
-            if spare and (locked := self._lock_if(job.id, JobState.PREPARING)):
-                name = spare.most_common(1)[0][0]
-                spare -= Counter([name])
-                shares.charge(job.project, SLOT)
-                self._open(locked, Phase.PREPARE, GangPlacement(job.id, [name], ResourceSet()))
+                free_slots[row.worker] -= 1
+                shares.charge(row.project, PREPARE_SLOT)
+        free_slots = +free_slots  # Unary plus drops the workers that have no free slot.
+        jobs = (
+            waiting_jobs.first_unprepared(self._session, free_slots.total(), self.at)
+            if free_slots
+            else []
+        )
+        for job in shares.in_order(job for job in jobs if not is_backing_off(job, self.at)):
+            if free_slots and (locked := self._lock_if_in_state(job.id, JobState.PREPARING)):
+                name = free_slots.most_common(1)[0][0]
+                free_slots -= Counter([name])
+                shares.charge(job.project, PREPARE_SLOT)
+                self._create_attempt(
+                    locked, Phase.PREPARE, GangPlacement(job.id, [name], ResourceSet())
+                )
                 locked.reason = locked.queue_deadline = None
         if not self._workers:
             waiting_jobs.set_unprepared_reason(self._session, placement.NO_WORKERS)
-        elif not spare:
+        elif not free_slots:
             waiting_jobs.set_unprepared_reason(self._session, SLOTS_BUSY)
         else:
             reasons = {
@@ -174,32 +217,37 @@ class _Pass:
         return jobs
 
     def place_queued(self, jobs: Sequence[AnyRow]) -> None:
-        idle = _idle(self._workers.values(), self._projects)
+        """Start the gangs of queued jobs, evict pre-empted jobs, and record why the others wait."""
+        idle = _idle_cluster(self._workers.values(), self._projects)
         queue = list(waiting_jobs.with_requests(jobs, idle, self.at))
-        decision = placement.place(idle, _gangs(self._held), queue, self._last_started)
+        decision = placement.place(
+            idle, _running_gangs(self._reservations), queue, self._last_started
+        )
         for victim_id in decision.preemptions:
-            victim = self._lock_if(victim_id, JobState.RUNNING)
+            victim = self._lock_if_in_state(victim_id, JobState.RUNNING)
             if victim and (attempt := attempts.open_attempt(self._session, victim)):
                 attempts.evict(self._session, attempt, PREEMPTED, self.at)
         for start in decision.starts:
-            if job := self._lock_if(start.job_id, JobState.QUEUED):
+            if job := self._lock_if_in_state(start.job_id, JobState.QUEUED):
                 self._start(job, start)
         waiting_jobs.set_reasons(self._session, jobs, JobState.QUEUED, decision.reasons)
         if self._started_projects:
             started = update(Project).where(Project.name.in_(self._started_projects))
             self._session.execute(started.values(last_started_at=self.at))
 
-    def _lock_if(self, job_id: str, state: JobState) -> Job | None:
+    def _lock_if_in_state(self, job_id: str, state: JobState) -> Job | None:
+        """Lock the job's row, and return the job if it still exists and is still in `state`."""
         job = transitions.try_lock_job(self._session, job_id)
         return job if job and job.state is state else None
 
     def _start(self, job: Job, start: GangPlacement) -> None:
-        attempt = self._open(job, Phase.RUN, start)
+        """Open an attempt for the placed gang, and change the job's state to running."""
+        attempt = self._create_attempt(job, Phase.RUN, start)
         if handler_for(job.kind).has_checkpoints and job.done != attempt.start_round:
             attempts.rewind(self._session, job, attempt.start_round)
-        if (
-            start.rank_resources.cpus
-        ):  # A delivery reserves nothing, and says nothing of the job's size.
+        # An attempt that only turns a checkpoint into a model reserves no CPUs. It says nothing
+        # about the job's size, so it must not overwrite `job.resources`.
+        if start.rank_resources.cpus:
             job.xgboost_version = self._workers[start.workers[0]].xgboost_version
             job.resources = Resources(
                 ranks=len(start.workers),
@@ -210,19 +258,24 @@ class _Pass:
             )
         where = ", ".join(dict.fromkeys(start.workers))
         message = f"{counted(len(start.workers), 'rank')} placed on {where}."
-        why = Notice(code="placed", message=message)
+        notice = Notice(code="placed", message=message)
         waited = (self.at - (job.waiting_since or self.at)).total_seconds()
         after_commit(self._session, lambda: prometheus.QUEUE_WAIT.observe(waited))
         self._started_projects.add(job.project)
-        transitions.change_state(self._session, job, JobState.RUNNING, why, self.at, attempt.number)
+        transitions.change_state(
+            self._session, job, JobState.RUNNING, notice, self.at, attempt.number
+        )
 
-    def _open(self, job: Job, phase: Phase, start: GangPlacement) -> Attempt:
-        earlier = select(func.count()).where(Attempt.job_id == job.id, Attempt.phase == phase)
+    def _create_attempt(self, job: Job, phase: Phase, start: GangPlacement) -> Attempt:
+        """Add an attempt and its ranks. The ranks' rows are what reserves the resources."""
+        earlier_attempts = select(func.count()).where(
+            Attempt.job_id == job.id, Attempt.phase == phase
+        )
         newest_checkpoint = select(func.max(Checkpoint.round)).where(Checkpoint.job_id == job.id)
         attempt = Attempt(
             job_id=job.id,
             phase=phase,
-            number=self._session.scalars(earlier).one() + 1,
+            number=self._session.scalars(earlier_attempts).one() + 1,
             start_round=self._session.scalar(newest_checkpoint) or 0,
             backfilled_past=start.backfilled_past,
             started_at=self.at,
@@ -242,12 +295,13 @@ class _Pass:
         return attempt
 
     def _take_gpu(self, name: str) -> str:
-        offered = (gpu.uuid for gpu in self._workers[name].gpus)
-        gpu = next(each for each in offered if (name, each) not in self._gpus_taken)
+        """Return the UUID of a free GPU on the named worker, and mark that GPU as taken."""
+        uuids = (gpu.uuid for gpu in self._workers[name].gpus)
+        gpu = next(uuid for uuid in uuids if (name, uuid) not in self._gpus_taken)
         self._gpus_taken.add((name, gpu))
         return gpu
 
     @functools.cached_property
     def _gpus_taken(self) -> set[tuple[str, str | None]]:
-        held = select(Rank.worker, Rank.gpu).where(Rank.released_at.is_(None))
-        return set(self._session.execute(held).tuples())
+        reservations = select(Rank.worker, Rank.gpu).where(Rank.released_at.is_(None))
+        return set(self._session.execute(reservations).tuples())
