@@ -18,5 +18,5 @@ router = APIRouter(
 
 @router.get("/trials")
 def list_trials(job_id: PathText, service: ServiceDep, page_request: PageRequestDep) -> Page[Trial]:
-    """A sweep's trials so far, by number."""
+    """List the trials that a sweep has started so far, in order of trial number."""
     return sweep_views.list_trials(service.db, job_id, page_request)

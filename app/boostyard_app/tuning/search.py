@@ -1,4 +1,8 @@
-"""Optuna's samplers and pruners, on a study that is built anew from the recorded trials."""
+"""Choosing and pruning trials with Optuna's samplers and pruners.
+
+The database is the only record of a sweep, so the Optuna study is rebuilt in memory from the
+recorded trials at each step.
+"""
 
 import copy
 import functools
@@ -14,7 +18,7 @@ from boostyard.specs import DimensionSpec, TuneSpec
 from boostyard_app.common.records import TrialRecord
 from boostyard_app.tuning.trials import ASHA_FACTOR, first_rung
 
-STATES = {
+OPTUNA_STATES = {
     "running": TrialState.RUNNING,
     "succeeded": TrialState.COMPLETE,
     "pruned": TrialState.PRUNED,
@@ -24,6 +28,8 @@ optuna.logging.set_verbosity(optuna.logging.ERROR)
 
 
 class OptunaSearch:
+    """The implementation of `sweeps.Search`. The study is built from `trials` on first use."""
+
     def __init__(self, spec: TuneSpec, maximize: bool, trials: Sequence[TrialRecord]) -> None:
         self._spec = spec
         self._maximize = maximize
@@ -31,21 +37,28 @@ class OptunaSearch:
         self._space = {name: _distribution(spec.space[name]) for name in sorted(spec.space)}
 
     def ask(self) -> TrialRecord:
-        """The next trial."""
+        """Sample the next trial's parameters, and return the new trial."""
         number = len(self._study.get_trials(deepcopy=False))
         self._study.sampler = self._sampler(number)
         draw = self._study.ask(self._space).params
+        # For a `choice` dimension Optuna draws an index, which is mapped back to the value here.
         choices = {name: self._spec.space[name].choice for name in draw}
-        params = {name: each[draw[name]] if each else draw[name] for name, each in choices.items()}
+        params = {
+            name: values[draw[name]] if values else draw[name] for name, values in choices.items()
+        }
         return TrialRecord(number=number, params=params, draw=draw)
 
-    def prunes(self, trial: TrialRecord) -> bool:
-        """Judge a trial at its newest rung. What the pruner notes for later is kept on it."""
-        known = copy.copy(self._study.get_trials(deepcopy=False)[trial.number])
-        known.intermediate_values = _curve(trial)
-        verdict = self._study.pruner.prune(self._study, known)
+    def should_prune(self, trial: TrialRecord) -> bool:
+        """Return whether to prune the trial, given its scores up to its latest rung.
+
+        The pruner keeps its state in the Optuna trial's system attributes. They are copied to
+        `trial.pruner_notes`, so that the study can be rebuilt with them at the next step.
+        """
+        optuna_trial = copy.copy(self._study.get_trials(deepcopy=False)[trial.number])
+        optuna_trial.intermediate_values = _intermediate_values(trial)
+        decision = self._study.pruner.prune(self._study, optuna_trial)
         trial.pruner_notes = dict(self._study.get_trials(deepcopy=False)[trial.number].system_attrs)
-        return bool(verdict)
+        return bool(decision)
 
     @functools.cached_property
     def _study(self) -> optuna.Study:
@@ -56,11 +69,11 @@ class OptunaSearch:
         study = optuna.create_study(direction=direction, pruner=pruner)
         study.add_trials(
             optuna.trial.create_trial(
-                state=STATES.get(trial.state, TrialState.FAIL),
+                state=OPTUNA_STATES.get(trial.state, TrialState.FAIL),
                 value=trial.score,
                 params=trial.draw,
                 distributions=self._space,
-                intermediate_values=_curve(trial),
+                intermediate_values=_intermediate_values(trial),
                 system_attrs=dict(trial.pruner_notes),
             )
             for trial in self._trials
@@ -68,9 +81,15 @@ class OptunaSearch:
         return study
 
     def _sampler(self, number: int) -> samplers.BaseSampler:
-        """Seeded by the trial's number, so that it does not matter which process asks."""
+        """Return the sampler for the trial with this number.
+
+        Its seed depends only on the spec's seed and the trial's number, so it does not matter which
+        replica samples the trial.
+        """
         if self._spec.search == "grid":
-            grid = {name: _points(each) for name, each in self._spec.space.items()}
+            grid = {
+                name: _discrete_values(dimension) for name, dimension in self._spec.space.items()
+            }
             return samplers.GridSampler(grid, seed=self._spec.seed % 2**32)
         seed = random.Random(f"{self._spec.seed} {number}").getrandbits(32)
         if self._spec.search == "tpe":
@@ -79,18 +98,21 @@ class OptunaSearch:
 
 
 def _distribution(dimension: DimensionSpec) -> distributions.BaseDistribution:
-    if dimension.choice:  # By their places, since a choice may be a list.
-        return distributions.CategoricalDistribution(_points(dimension))
+    if dimension.choice:
+        # Optuna is given the choices' indexes, because a choice may be a list, not only a scalar.
+        return distributions.CategoricalDistribution(_discrete_values(dimension))
     if dimension.int:
         return distributions.IntDistribution(dimension.int[0], dimension.int[1])
     low, high = dimension.uniform or dimension.loguniform or []
     return distributions.FloatDistribution(low, high, log=dimension.loguniform is not None)
 
 
-def _points(dimension: DimensionSpec) -> list[int]:
+def _discrete_values(dimension: DimensionSpec) -> list[int]:
+    """Return every value of an `int` dimension, or every index of a `choice` dimension."""
     first = dimension.int[0] if dimension.int else 0
     return list(range(first, first + int(dimension.size)))
 
 
-def _curve(trial: TrialRecord) -> dict[int, float]:
+def _intermediate_values(trial: TrialRecord) -> dict[int, float]:
+    """Return the trial's score at each rung as Optuna takes it, with NaN for a missing score."""
     return {rung: float("nan") if value is None else value for rung, value in trial.rungs.items()}

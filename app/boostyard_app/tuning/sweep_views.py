@@ -1,4 +1,4 @@
-"""Reading a sweep: for its next step, and for clients."""
+"""Reading a sweep from the database: the tuner's snapshot, and the views that clients get."""
 
 import functools
 import json
@@ -36,16 +36,18 @@ def trials_of(session: Session, job_id: str) -> list[TrialRecord]:
 
 
 def snapshot(session: Session, job: Job, sweep: Sweep) -> tuple[sweeps.Snapshot, Sequence[Job]]:
-    """Also return the jobs that are in the snapshot."""
-    spec, trials, at = _parsed(json.dumps(job.spec)), trials_of(session, job.id), now(session)
+    """Return the snapshot that `sweeps.next_step` needs, and the rows of the child jobs in it."""
+    spec, trials, at = _parsed_spec(json.dumps(job.spec)), trials_of(session, job.id), now(session)
     running = [trial for trial in trials if trial.state == "running"]
-    named = [sweep.refit_id, *(job_id for trial in running for job_id in trial.job_ids)]
-    matters = or_(Job.id.in_(named), Job.state.in_(UNFINISHED))
-    children = session.scalars(select(Job).where(Job.parent_id == job.id, matters)).all()
+    needed_ids = [sweep.refit_id, *(job_id for trial in running for job_id in trial.job_ids)]
+    is_needed = or_(Job.id.in_(needed_ids), Job.state.in_(UNFINISHED))
+    children = session.scalars(select(Job).where(Job.parent_id == job.id, is_needed)).all()
 
     def score_in(scores: Scores) -> float | None:
         return scores.get(spec.eval_set or "", {}).get(sweep.goal.metric)
 
+    # Only a trial's first job (its first fold) is used for pruning. Rungs count new rounds, whereas
+    # the stored round numbers include the rounds inherited from an input model.
     rungs: dict[str, dict[int, float | None]] = defaultdict(dict)
     inherited = sweep.goal.inherited_rounds
     first_jobs = RoundScores.job_id.in_([trial.job_ids[0] for trial in running])
@@ -54,7 +56,7 @@ def snapshot(session: Session, job: Job, sweep: Sweep) -> tuple[sweeps.Snapshot,
         rungs[row.job_id][row.round - inherited] = score_in(row.scores)
 
     assert job.demand is not None
-    found = sweeps.Snapshot(
+    sweep_snapshot = sweeps.Snapshot(
         spec=spec,
         goal=sweep.goal,
         trials=trials,
@@ -73,10 +75,11 @@ def snapshot(session: Session, job: Job, sweep: Sweep) -> tuple[sweeps.Snapshot,
         free_gangs=scheduler.free_gangs(session, job.project, job.demand),
         stop_requested=job.stop_requested,
     )
-    return found, children
+    return sweep_snapshot, children
 
 
 def result_of(job: Job, sweep: sweeps.Snapshot, winner: Job, at: datetime) -> dict[str, Any]:
+    """Return the JSON result of a sweep that succeeded. `winner` is the job that has its model."""
     best = sweeps.best_of(sweep.trials, sweep.goal)
     assert best is not None and winner.result is not None
     result = views.TuneResult(
@@ -97,6 +100,6 @@ def _seconds_run(job: Job, at: datetime) -> float:
 
 
 @functools.lru_cache(maxsize=256)
-def _parsed(spec_json: str) -> TuneSpec:
-    """Parsing checks the whole space, which is too slow to do at every step."""
+def _parsed_spec(spec_json: str) -> TuneSpec:
+    """Parse a sweep's spec, with a cache: validating the search space is too slow for each step."""
     return TuneSpec.model_validate_json(spec_json)

@@ -1,9 +1,24 @@
-"""A sweep's next step, from a snapshot of its trials and their jobs.
+"""Deciding a sweep's next step from a snapshot of its trials and their jobs.
+
+A trial is one set of parameter values. It runs as one child `train` job, or as one for each fold.
+Nothing here touches the database: `tuner.py` reads the snapshot and applies the step.
 
 Guarantees:
-- It keeps one job in line, and launches more only into free room. So whatever else is submitted
-  at its priority waits for no more than that one.
-- Trials are pruned by their first fold, which is the same rows for all of them.
+- A sweep does not flood the queue. It keeps one job waiting, and launches more only if resources
+  are free for them. So another job of the same priority waits behind at most that one job.
+- Trials are pruned on the scores of their first fold, which has the same rows in every trial.
+
+Each call of `next_step` does the following:
+
+1. Update each running trial from its jobs. Show the pruner the scores at any new rungs (the rounds
+   at which trials are compared, see `trials.py`). If the trial has failed, succeeded, been
+   cancelled or been pruned, end it and its unfinished jobs.
+2. Launch jobs, unless the sweep was asked to stop or too many trials have failed. The remaining
+   folds of running trials are launched before any new trial is sampled.
+3. Fail the sweep if too many trials have failed.
+4. Otherwise, once every job has ended and no trial remains to be launched, conclude with the best
+   trial. If the spec asks for a refit (training the best parameters on all rows), launch that job
+   first, and conclude at a later step when it has ended.
 """
 
 import statistics
@@ -22,83 +37,103 @@ from boostyard_app.common.records import TrialRecord
 from boostyard_app.tuning.trials import rungs_of
 
 MAX_LAUNCHES = 64
-"""In one step, so that its transaction stays short."""
+"""The most jobs that one step launches, so that the step's transaction stays short."""
 
 
 class Search(Protocol):
+    """Samples new trials and decides which to prune. `search.OptunaSearch` implements it."""
+
     def ask(self) -> TrialRecord: ...
 
-    def prunes(self, trial: TrialRecord) -> bool: ...
+    def should_prune(self, trial: TrialRecord) -> bool: ...
 
 
 @dataclass(frozen=True)
 class Child:
+    """What a sweep needs to know about one of its child jobs."""
+
     state: JobState
     error: Notice | None = None
     score: float | None = None
     rounds: int = 0
-    """Those of its model, or else those trained so far."""
+    """The rounds in the job's model, or the rounds trained so far if it has no model yet."""
     seconds: float = 0
     rungs: Mapping[int, float | None] = field(default_factory=dict)
+    """The job's score at each rung that it has reached. Only read for a trial's first job."""
 
 
 @dataclass(frozen=True)
 class Snapshot:
+    """The state of a sweep at one moment, from which its next step is decided."""
+
     spec: TuneSpec
     goal: Goal
     trials: list[TrialRecord]
     children: Mapping[str, Child]
-    """The jobs of running trials, the refit, and any other that has not ended."""
+    """By job id: the jobs of running trials, the refit, and any other child that has not ended."""
     refit_id: str | None
     free_gangs: int
-    """How many more of its jobs would fit now."""
+    """How many more of the sweep's jobs would fit in the resources that are free now."""
     stop_requested: bool
 
 
 @dataclass
 class Step:
+    """The changes for the tuner to apply to a sweep. An empty step changes nothing."""
+
     trials: dict[int, TrialRecord] = field(default_factory=dict)
-    """Those that are new or changed."""
+    """The trials that are new or changed, by number."""
     launches: dict[str, TrainSpec] = field(default_factory=dict)
+    """The child jobs to create, by their new ids."""
     prunes: list[str] = field(default_factory=list)
+    """The ids of the unfinished jobs of pruned trials."""
     cancels: list[str] = field(default_factory=list)
+    """The ids of the unfinished jobs of trials that failed or were cancelled."""
     refit_id: str | None = None
+    """Set when this step launches the refit."""
     failure: Notice | None = None
+    """Set when the sweep fails."""
     winner_id: str | None = None
-    """Set when the sweep succeeds: the job whose model it delivers."""
+    """Set when the sweep succeeds: the id of the job whose model becomes the sweep's model."""
 
 
 def next_step(
     sweep: Snapshot,
-    search_on: Callable[[Sequence[TrialRecord]], Search],
+    make_search: Callable[[Sequence[TrialRecord]], Search],
     new_id: Callable[[], str],
 ) -> Step:
-    """The snapshot's trials are brought up to date in place."""
+    """Return the sweep's next step, and update `sweep.trials` in place to match it.
+
+    `make_search` builds a `Search` from a list of trials. It is called again before launching, so
+    that sampling takes account of the trials that ended in this step.
+    """
     step = Step()
-    judge = search_on(sweep.trials)
-    for trial in _running(sweep):
+    search = make_search(sweep.trials)
+    for trial in _running_trials(sweep):
         before = trial.model_copy(deep=True)
-        _settle(sweep, trial, judge, step)
+        _update_trial(sweep, trial, search, step)
         if (trial.state, trial.rungs) != (before.state, before.rungs):
             step.trials[trial.number] = trial
     if not sweep.stop_requested and not _too_many_failures(sweep):
-        _launch(sweep, search_on(sweep.trials), new_id, step)
+        _launch_jobs(sweep, make_search(sweep.trials), new_id, step)
 
-    is_busy = step.launches or any(not each.state.is_final for each in sweep.children.values())
-    has_more = not sweep.stop_requested and len(sweep.trials) < (sweep.spec.trials or 0)
+    is_busy = step.launches or any(not child.state.is_final for child in sweep.children.values())
+    has_more_trials = not sweep.stop_requested and len(sweep.trials) < (sweep.spec.trials or 0)
     step.failure = _too_many_failures(sweep)
-    if not (step.failure or is_busy or has_more):
+    if not (step.failure or is_busy or has_more_trials):
         _conclude(sweep, new_id, step)
     return step
 
 
 def best_of(trials: Sequence[TrialRecord], goal: Goal) -> TrialRecord | None:
+    """Return the trial with the best score (the earliest, in a tie), or None if none has one."""
     sign = -1 if goal.maximize else 1
-    scored = [(sign * each.score, each.number) for each in trials if each.score is not None]
+    scored = [(sign * trial.score, trial.number) for trial in trials if trial.score is not None]
     return trials[min(scored)[1]] if scored else None
 
 
 def failures_in(trials: Sequence[TrialRecord]) -> str | None:
+    """Return a message with the number of failed trials and the first error, or None."""
     failed = [trial for trial in trials if trial.error]
     if not failed or failed[0].error is None:
         return None
@@ -106,23 +141,27 @@ def failures_in(trials: Sequence[TrialRecord]) -> str | None:
     return f"{counted(len(failed), 'trial')} failed. {first}"
 
 
-def _running(sweep: Snapshot) -> list[TrialRecord]:
+def _running_trials(sweep: Snapshot) -> list[TrialRecord]:
     return [trial for trial in sweep.trials if trial.state == "running"]
 
 
-def _settle(sweep: Snapshot, trial: TrialRecord, judge: Search, step: Step) -> None:
+def _update_trial(sweep: Snapshot, trial: TrialRecord, search: Search, step: Step) -> None:
+    """Record a running trial's new rung scores, and end the trial if its outcome is known.
+
+    The unfinished jobs of a trial that ends are added to `step`, to be pruned or cancelled.
+    """
     jobs = [sweep.children[job_id] for job_id in trial.job_ids]
     states = Counter(job.state for job in jobs)
     pruned_at = None
     for rung in rungs_of(sweep.spec):
         if rung in jobs[0].rungs and rung not in trial.rungs and pruned_at is None:
             trial.rungs[rung] = jobs[0].rungs[rung]
-            pruned_at = rung if judge.prunes(trial) else None
+            pruned_at = rung if search.should_prune(trial) else None
 
     if states[JobState.FAILED]:
         trial.state, trial.error = "failed", next(job.error for job in jobs if job.error)
     elif states[JobState.SUCCEEDED] == (sweep.spec.folds or 1):
-        _score(sweep, trial, jobs)
+        _score_trial(sweep, trial, jobs)
     elif states[JobState.CANCELLED] or sweep.stop_requested:
         trial.state = "cancelled"
     elif pruned_at:
@@ -130,11 +169,12 @@ def _settle(sweep: Snapshot, trial: TrialRecord, judge: Search, step: Step) -> N
     else:
         return
     trial.seconds = round(sum(job.seconds for job in jobs), 3)
-    unfinished = [each for each in trial.job_ids if not sweep.children[each].state.is_final]
+    unfinished = [job_id for job_id in trial.job_ids if not sweep.children[job_id].state.is_final]
     (step.prunes if trial.state == "pruned" else step.cancels).extend(unfinished)
 
 
-def _score(sweep: Snapshot, trial: TrialRecord, jobs: Sequence[Child]) -> None:
+def _score_trial(sweep: Snapshot, trial: TrialRecord, jobs: Sequence[Child]) -> None:
+    """End a trial whose jobs all succeeded: with their mean score, or as failed if one has none."""
     scores = [job.score for job in jobs if job.score is not None]
     trial.fold_scores = [job.score for job in jobs] if sweep.spec.folds else None
     if len(scores) < len(jobs):
@@ -147,6 +187,7 @@ def _score(sweep: Snapshot, trial: TrialRecord, jobs: Sequence[Child]) -> None:
 
 
 def _too_many_failures(sweep: Snapshot) -> Notice | None:
+    """Return the sweep's error if more than `max_failed_trials` trials have failed, else None."""
     allowed = sweep.spec.max_failed_trials
     if allowed is None or sum(trial.state == "failed" for trial in sweep.trials) <= allowed:
         return None
@@ -154,16 +195,18 @@ def _too_many_failures(sweep: Snapshot) -> Notice | None:
     return Notice(code="too_many_failed_trials", message=message)
 
 
-def _launch(sweep: Snapshot, search: Search, new_id: Callable[[], str], step: Step) -> None:
+def _launch_jobs(sweep: Snapshot, search: Search, new_id: Callable[[], str], step: Step) -> None:
+    """Add new jobs to `step`: first the remaining folds of running trials, then new trials."""
     spec, total = sweep.spec, sweep.spec.trials or 0
-    at_once = spec.parallel_trials or (max(2, total // 4) if spec.search == "tpe" else total)
+    # TPE learns from finished trials, so by default only a quarter of its trials run at once.
+    max_parallel = spec.parallel_trials or (max(2, total // 4) if spec.search == "tpe" else total)
     states = Counter(child.state for child in sweep.children.values())
-    in_line = states[JobState.PREPARING] + states[JobState.QUEUED]
-    for _ in range(min(MAX_LAUNCHES, max(1, sweep.free_gangs) - in_line)):
-        running = _running(sweep)
-        trial = next((each for each in running if len(each.job_ids) < (spec.folds or 1)), None)
+    waiting = states[JobState.PREPARING] + states[JobState.QUEUED]
+    for _ in range(min(MAX_LAUNCHES, max(1, sweep.free_gangs) - waiting)):
+        running = _running_trials(sweep)
+        trial = next((trial for trial in running if len(trial.job_ids) < (spec.folds or 1)), None)
         if trial is None:
-            if len(sweep.trials) >= total or len(running) >= at_once:
+            if len(sweep.trials) >= total or len(running) >= max_parallel:
                 return
             trial = search.ask()
             sweep.trials.append(trial)
@@ -171,7 +214,8 @@ def _launch(sweep: Snapshot, search: Search, new_id: Callable[[], str], step: St
         fold = len(trial.job_ids) + 1
         try:
             child = spec.trial(trial.params, fold, sweep.goal.usual_metric)
-        except ValidationError as error:  # Its values are allowed, but not together.
+        except ValidationError as error:
+            # Each value was checked at submission, but this combination of values is invalid.
             cause = error.errors()[0]["msg"]
             trial.state, trial.error = "failed", Notice(code="invalid_params", message=cause)
             continue
@@ -181,6 +225,7 @@ def _launch(sweep: Snapshot, search: Search, new_id: Callable[[], str], step: St
 
 
 def _conclude(sweep: Snapshot, new_id: Callable[[], str], step: Step) -> None:
+    """Finish a sweep whose trials have all ended: name the winner, launch the refit, or fail."""
     best = best_of(sweep.trials, sweep.goal)
     if best is None:
         cause = failures_in(sweep.trials) or "They were cancelled or pruned."
