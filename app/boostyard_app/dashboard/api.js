@@ -1,23 +1,24 @@
 // Calls to the public API. Paths are relative, so a proxy may put the service under a prefix.
 
-const KEY_ITEM = "boostyard-api-key";
-const LARGEST_PAGE = 1000;
-const BLOB_LIFE_MS = 60_000;
+const STORAGE_KEY = "boostyard-api-key";
+const MAX_PAGE_SIZE = 1000;
+const BLOB_LIFETIME_MS = 60_000;
 
+/** The user's API key. It is kept in session storage, so it lasts until the tab is closed. */
 export const apiKey = {
-  get: () => sessionStorage.getItem(KEY_ITEM),
-  set: (key) => sessionStorage.setItem(KEY_ITEM, key),
-  forget: () => sessionStorage.removeItem(KEY_ITEM),
+  get: () => sessionStorage.getItem(STORAGE_KEY),
+  set: (key) => sessionStorage.setItem(STORAGE_KEY, key),
+  forget: () => sessionStorage.removeItem(STORAGE_KEY),
 };
 
+/** A failed request. `status` is the HTTP status, or 0 if the service did not respond. */
 export class ApiError extends Error {
-  /** `status` is 0 if the service gave no answer. */
   constructor(status, detail) {
     super(detail);
     this.status = status;
   }
 
-  get mayPass() {
+  get isRetryable() {
     return this.status === 0 || this.status === 429 || this.status >= 500;
   }
 }
@@ -32,19 +33,24 @@ export async function post(path) {
   return (await send(path, {}, { method: "POST" })).json();
 }
 
+/** Return the items of every page of a paginated list. */
 export async function getAll(path, signal) {
   return follow(path)(signal);
 }
 
-/** For a list that only grows: returns a function that fetches the items it has not yet given. */
+/**
+ * Follow a paginated list that is only ever appended to. Return a function that, on each call,
+ * fetches the items that no earlier call returned.
+ */
 export function follow(path, query = {}) {
-  // The last page has no cursor to go on from, so it is read again and its start is skipped.
+  // The last page has no `next_cursor` to continue from, so the next call fetches that page again
+  // and skips the items that were already seen.
   let lastPage = { cursor: null, seen: 0 };
   return async (signal) => {
     const items = [];
     let { cursor, seen } = lastPage;
     for (;;) {
-      const page = await get(path, { ...query, cursor, limit: LARGEST_PAGE }, signal);
+      const page = await get(path, { ...query, cursor, limit: MAX_PAGE_SIZE }, signal);
       items.push(...page.items.slice(seen));
       if (!page.next_cursor) {
         lastPage = { cursor, seen: page.items.length };
@@ -56,17 +62,17 @@ export function follow(path, query = {}) {
   };
 }
 
-/** A plain link could not carry the key. */
+/** Save a response as a file. It is fetched here because a plain link cannot send the API key. */
 export async function download(path, query, fileName) {
   const response = await send(path, query);
   const link = document.createElement("a");
   link.href = URL.createObjectURL(await response.blob());
   link.download = fileName;
   link.click();
-  setTimeout(() => URL.revokeObjectURL(link.href), BLOB_LIFE_MS);
+  setTimeout(() => URL.revokeObjectURL(link.href), BLOB_LIFETIME_MS);
 }
 
-/** An array repeats its name, and an empty value is left out. */
+/** Build a query string. An array becomes a repeated parameter, and empty values are left out. */
 export function queryString(query) {
   const pairs = Object.entries(query)
     .flatMap(([name, values]) => [values].flat().map((value) => [name, value]))

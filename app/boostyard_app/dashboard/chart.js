@@ -1,47 +1,49 @@
-// A Plotly chart in the page's colours. The legend is ours, since Plotly's needs a mouse.
+// A Plotly chart in the page's colours. The legend is built here from buttons, because Plotly's own
+// legend can only be used with a mouse.
 
 import { h, update } from "./dom.js";
 
 const SERIES_COLOURS = 6;
 const OPTIONS = { displayModeBar: false, showTips: false };
-const dark = matchMedia("(prefers-color-scheme: dark)");
-let library;
+const darkMode = matchMedia("(prefers-color-scheme: dark)");
+let plotlyPromise;
 
-/** It is several megabytes, so only a page with a chart fetches it. */
+/** Load Plotly on first use. It is several megabytes, so only a page with a chart fetches it. */
 function loadPlotly() {
-  library ??= new Promise((resolve, reject) => {
+  plotlyPromise ??= new Promise((resolve, reject) => {
     const onerror = () => {
-      library = null;
+      plotlyPromise = null;
       reject(new Error("The chart library could not be loaded."));
     };
     const onload = () => resolve(window.Plotly);
     document.head.append(h("script", { src: "static/vendor/plotly.js", onload, onerror }));
   });
-  return library;
+  return plotlyPromise;
 }
 
-/** Plotly reads tags, links included, in every string that it draws. */
-function asText(text) {
+/** Escape text for Plotly, which interprets HTML tags, including links, in any string it draws. */
+function escapeHtml(text) {
   return text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 }
 
-const themed = (name) => getComputedStyle(document.documentElement).getPropertyValue(name);
-const colourOf = (at) => `--series-${at % SERIES_COLOURS}`;
+const cssVariable = (name) => getComputedStyle(document.documentElement).getPropertyValue(name);
+const colourOf = (index) => `--series-${index % SERIES_COLOURS}`;
 
+/** A chart whose values can also be read by keyboard. It is disposed of when `pageSignal` fires. */
 export class Chart {
   #title;
   #xTitle;
-  #left;
+  #pageSignal;
   #series = [];
   #hidden = new Set();
   #cursor = null;
   #legend = h("div", { class: "legend" });
   #plot;
 
-  constructor(title, xTitle, left) {
+  constructor(title, xTitle, pageSignal) {
     this.#title = title;
     this.#xTitle = xTitle;
-    this.#left = left;
+    this.#pageSignal = pageSignal;
     this.#plot = h("div", {
       class: "plot",
       role: "group",
@@ -53,16 +55,19 @@ export class Chart {
     const caption = h("figcaption", {}, h("h3", {}, title), this.#legend);
     this.element = h("figure", {}, caption, this.#plot);
 
-    const resizes = new ResizeObserver(() => this.#isDrawn && this.#render());
-    resizes.observe(this.#plot);
-    dark.addEventListener("change", () => this.#render(), { signal: left });
-    left.addEventListener("abort", () => {
-      resizes.disconnect();
+    const resizeObserver = new ResizeObserver(() => this.#isDrawn && this.#render());
+    resizeObserver.observe(this.#plot);
+    darkMode.addEventListener("change", () => this.#render(), { signal: pageSignal });
+    pageSignal.addEventListener("abort", () => {
+      resizeObserver.disconnect();
       if (this.#isDrawn) Plotly.purge(this.#plot);
     });
   }
 
-  /** Each series is `{name, x, y, summary, shape}`, and `shape` is `line`, `steps` or `dots`. */
+  /**
+   * Draw the chart. Each series is `{name, x, y, summary, shape}`, where `summary` is optional text
+   * for the legend and `shape` is `line`, `steps` or `dots`.
+   */
   draw(series) {
     this.#series = series;
     return this.#render();
@@ -73,15 +78,15 @@ export class Chart {
   }
 
   async #render() {
-    update(this.#legend, this.#series.map((series, at) => this.#legendButton(series, at)));
+    update(this.#legend, this.#series.map((series, index) => this.#legendButton(series, index)));
     const plotly = await loadPlotly();
-    if (this.#left.aborted) return;
-    const traces = this.#series.map((series, at) => this.#trace(series, at));
+    if (this.#pageSignal.aborted) return;
+    const traces = this.#series.map((series, index) => this.#trace(series, index));
     await plotly.react(this.#plot, traces, this.#layout(), OPTIONS);
     this.#showCursor();
   }
 
-  #legendButton({ name, summary }, at) {
+  #legendButton({ name, summary }, index) {
     const onclick = () => {
       if (!this.#hidden.delete(name)) this.#hidden.add(name);
       this.#render();
@@ -89,16 +94,16 @@ export class Chart {
     return h(
       "button",
       { type: "button", "aria-pressed": String(!this.#hidden.has(name)), onclick },
-      h("i", { style: `background: var(${colourOf(at)})` }),
+      h("i", { style: `background: var(${colourOf(index)})` }),
       h("span", {}, name),
       summary && h("b", {}, summary),
     );
   }
 
-  #trace({ name, x, y, shape }, at) {
-    const color = themed(colourOf(at));
+  #trace({ name, x, y, shape }, index) {
+    const color = cssVariable(colourOf(index));
     return {
-      name: asText(name),
+      name: escapeHtml(name),
       x,
       y,
       visible: !this.#hidden.has(name),
@@ -111,7 +116,7 @@ export class Chart {
   }
 
   #layout() {
-    const axis = { gridcolor: themed("--line"), zeroline: false, automargin: true };
+    const axis = { gridcolor: cssVariable("--line"), zeroline: false, automargin: true };
     const xs = this.#series[0]?.x ?? [];
     return {
       width: this.#plot.clientWidth,
@@ -119,23 +124,23 @@ export class Chart {
       margin: { t: 8, r: 12, b: 40, l: 44 },
       paper_bgcolor: "rgba(0, 0, 0, 0)",
       plot_bgcolor: "rgba(0, 0, 0, 0)",
-      font: { family: themed("--sans"), size: 12, color: themed("--muted") },
+      font: { family: cssVariable("--sans"), size: 12, color: cssVariable("--muted") },
       showlegend: false,
-      uirevision: this.#title, // Keeps the zoom while data arrives.
+      uirevision: this.#title, // A constant value keeps the user's zoom when new data arrives.
       hovermode: "x unified",
       hoverlabel: {
         namelength: -1,
-        bgcolor: themed("--surface"),
-        bordercolor: themed("--edge"),
-        font: { color: themed("--text") },
+        bgcolor: cssVariable("--surface"),
+        bordercolor: cssVariable("--edge"),
+        font: { color: cssVariable("--text") },
       },
       xaxis: {
         ...axis,
         title: { text: this.#xTitle, standoff: 6, font: { size: 12 } },
         showgrid: false,
         tickformat: ",d",
-        dtick: xs.at(-1) - xs[0] > 10 ? undefined : 1, // There is no round 1.5.
-        spikecolor: themed("--edge"),
+        dtick: xs.at(-1) - xs[0] > 10 ? undefined : 1, // Avoid ticks such as round 1.5.
+        spikecolor: cssVariable("--edge"),
         spikethickness: -1,
       },
       yaxis: { ...axis, nticks: 8, ticklabelstandoff: 6 },

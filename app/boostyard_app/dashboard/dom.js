@@ -1,6 +1,10 @@
-// Building and updating elements. Strings only ever become text nodes, so no text can be markup.
+// Building and updating DOM elements. A string child always becomes a text node, so text from the
+// API is never interpreted as HTML.
 
-/** An attribute or child that is null, undefined or false is left out. `on…` sets a handler. */
+/**
+ * Create an element. An attribute whose name starts with `on` sets an event handler. An attribute
+ * or child that is null, undefined or false is left out.
+ */
 export function h(tag, attributes = {}, ...children) {
   const element = document.createElement(tag);
   for (const [name, value] of Object.entries(attributes)) {
@@ -13,19 +17,20 @@ export function h(tag, attributes = {}, ...children) {
 
 /**
  * Make `parent` hold `children`, changing only what differs, so that focus, selection and
- * scrolling outlive a poll. An element that may move among its siblings needs a `data-key`.
+ * scroll position survive a refresh. An element that may move among its siblings needs a
+ * `data-key` attribute, by which it is matched with its old version.
  */
 export function update(parent, ...children) {
   const focused = document.activeElement;
   patchChildren(parent, toNodes(children));
-  // A keyed row loses focus when it is moved.
+  // Moving an element, such as a table row that changed places, drops its focus, so restore it.
   if (focused?.isConnected && focused !== document.activeElement) {
     focused.focus({ preventScroll: true });
   }
 }
 
 const isPresent = (value) => value !== null && value !== undefined && value !== false;
-const identity = (node) => `${node.nodeName} ${node.dataset?.key ?? ""}`;
+const matchKey = (node) => `${node.nodeName} ${node.dataset?.key ?? ""}`;
 
 function toNodes(children) {
   return children
@@ -34,13 +39,14 @@ function toNodes(children) {
     .map((child) => (child instanceof Node ? child : document.createTextNode(child)));
 }
 
+/** Give `parent` the `wanted` children, reusing existing nodes that have the same tag and key. */
 function patchChildren(parent, wanted) {
-  const spare = Map.groupBy([...parent.childNodes], identity);
+  const unused = Map.groupBy([...parent.childNodes], matchKey);
   const nodes = wanted.map((node) => {
-    const old = spare.get(identity(node))?.shift();
+    const old = unused.get(matchKey(node))?.shift();
     return old ? patch(old, node) : node;
   });
-  for (const node of [...spare.values()].flat()) node.remove();
+  for (const node of [...unused.values()].flat()) node.remove();
 
   let next = parent.firstChild;
   for (const node of nodes) {
@@ -49,6 +55,7 @@ function patchChildren(parent, wanted) {
   }
 }
 
+/** Change the node `old` in place to match `wanted`, and return `old`. */
 function patch(old, wanted) {
   if (old instanceof Text) {
     if (old.data !== wanted.data) old.data = wanted.data;

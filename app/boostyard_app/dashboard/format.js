@@ -1,4 +1,4 @@
-// Values as people read them.
+// Formatting numbers, sizes and times for display.
 
 export const NONE = "–";
 
@@ -37,7 +37,7 @@ export function duration(seconds) {
   return `${Math.floor(whole / 3600)} h ${Math.floor((whole % 3600) / 60)} min`;
 }
 
-/** Until now, if there is no `end`. */
+/** Format the time from `start` to `end`, or from `start` until now if there is no `end`. */
 export function elapsed(start, end) {
   if (!start) return NONE;
   return duration(Math.max(0, ((end ? new Date(end) : Date.now()) - new Date(start)) / 1000));

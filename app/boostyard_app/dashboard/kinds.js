@@ -1,7 +1,7 @@
 // Everything that the dashboard shows differently for each kind of job.
 //
 // panels:       the rows of panels between the summary and the logs.
-// downloads:    the buttons of a job that succeeded. The first is the primary one.
+// downloads:    the download buttons of a job that succeeded. The first is the primary button.
 // resultTiles:  the summary's tiles for a job that has a result.
 // cancelEffect: what the confirmation dialog says that cancelling does.
 // hasChildren:  whether the heading links to the job's child jobs.
@@ -18,8 +18,9 @@ const MODEL_DOWNLOADS = [
   { text: "As JSON", output: "model", format: "json" },
 ];
 
-// A newer API replica may serve a kind that this page has never heard of.
-const ANY_KIND = {
+// The defaults, which an entry in `KINDS` overrides. A newer API replica may serve a kind that this
+// page does not know, and such a job is shown with the defaults alone.
+const DEFAULTS = {
   panels: () => [[attemptsPanel(), eventsPanel()]],
   downloads: [],
   resultTiles: () => null,
@@ -29,7 +30,11 @@ const ANY_KIND = {
 
 export const KINDS = {
   train: {
-    panels: (left) => [[curvesPanel(left)], [importancePanel(), eventsPanel()], [attemptsPanel()]],
+    panels: (pageSignal) => [
+      [curvesPanel(pageSignal)],
+      [importancePanel(), eventsPanel()],
+      [attemptsPanel()],
+    ],
     downloads: MODEL_DOWNLOADS,
     resultTiles: trainTiles,
   },
@@ -41,7 +46,7 @@ export const KINDS = {
     resultTiles: predictTiles,
   },
   tune: {
-    panels: (left) => [[trialsPanel(left)], [eventsPanel()]],
+    panels: (pageSignal) => [[trialsPanel(pageSignal)], [eventsPanel()]],
     downloads: MODEL_DOWNLOADS,
     resultTiles: tuneTiles,
     cancelEffect: "It ends now, and so do all its trials.",
@@ -50,7 +55,7 @@ export const KINDS = {
 };
 
 export function kindOf(job) {
-  return { ...ANY_KIND, ...KINDS[job.kind] };
+  return { ...DEFAULTS, ...KINDS[job.kind] };
 }
 
 function trainTiles({ result }) {

@@ -1,4 +1,4 @@
-// Chooses the page by the address's fragment.
+// The dashboard's entry point and router: shows the page that the URL's fragment names.
 
 import { apiKey } from "./api.js";
 import { jobPage } from "./pages/job.js";
@@ -9,15 +9,18 @@ import { clearProblems } from "./problems.js";
 
 const main = document.querySelector("main");
 const signOut = document.getElementById("sign-out");
-let visit = new AbortController();
+let pageController = new AbortController();
 
-/** `build` gets a signal that fires when its page is left. */
+/**
+ * Replace the current page with the one that `build(pageSignal)` returns. `pageSignal` is an
+ * AbortSignal that fires when the user leaves that page, so that its polls and charts can stop.
+ */
 function show(build) {
-  visit.abort();
-  visit = new AbortController();
+  pageController.abort();
+  pageController = new AbortController();
   clearProblems();
   signOut.hidden = !apiKey.get();
-  main.replaceChildren(build(visit.signal));
+  main.replaceChildren(build(pageController.signal));
 }
 
 function route() {
@@ -27,8 +30,8 @@ function route() {
     link.ariaCurrent = link.hash === (isWorkers ? "#/workers" : "#/jobs") ? "page" : null;
   }
   if (isWorkers) show(workersPage);
-  else if (id) show((left) => jobPage(id, left));
-  else show((left) => jobsPage(new URLSearchParams(query), left));
+  else if (id) show((pageSignal) => jobPage(id, pageSignal));
+  else show((pageSignal) => jobsPage(new URLSearchParams(query), pageSignal));
 }
 
 function navigate() {
@@ -39,9 +42,9 @@ function navigate() {
 
 addEventListener("hashchange", navigate);
 addEventListener("key-needed", ({ detail }) => {
-  const refusal = apiKey.get() ? detail : null;
+  const keyError = apiKey.get() ? detail : null;
   apiKey.forget();
-  show(() => signInPage(refusal, navigate));
+  show(() => signInPage(keyError, navigate));
   main.querySelector("input").focus();
 });
 signOut.onclick = () => {

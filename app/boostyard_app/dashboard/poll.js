@@ -1,41 +1,44 @@
-// Keeping a page fresh.
+// Polling the API to keep a page up to date.
 
 import { ApiError } from "./api.js";
 import { clearProblem, report } from "./problems.js";
 
 /**
- * Call `refresh(signal)` now, and again for as long as it returns true and the page is not left.
- * A hidden tab makes no calls. Returns a function that starts over at once.
+ * Call `refresh(signal)` now, and again after each `intervalMs` for as long as it returns true and
+ * `pageSignal` has not fired. Errors are shown in the banner, and only an API error that is not
+ * retryable ends the polling. Polling pauses while the tab is hidden.
+ *
+ * Return a function that aborts any refresh in progress and restarts the polling at once.
  */
-export function poll(refresh, left, intervalMs) {
+export function poll(refresh, pageSignal, intervalMs) {
   let timer;
-  let running;
-  let isOwed = false;
+  let refreshController;
+  let isPaused = false;
 
   function stop() {
     clearTimeout(timer);
-    running?.abort();
+    refreshController?.abort();
   }
 
   async function run() {
     stop();
-    isOwed = document.hidden;
-    if (isOwed || left.aborted) return;
-    running = new AbortController();
-    const { signal } = running;
-    let goesOn;
+    isPaused = document.hidden;
+    if (isPaused || pageSignal.aborted) return;
+    refreshController = new AbortController();
+    const { signal } = refreshController;
+    let shouldContinue;
     try {
-      goesOn = await refresh(signal);
+      shouldContinue = await refresh(signal);
       if (!signal.aborted) clearProblem("poll");
     } catch (error) {
       if (!signal.aborted) report("poll", error);
-      goesOn = !(error instanceof ApiError) || error.mayPass;
+      shouldContinue = !(error instanceof ApiError) || error.isRetryable;
     }
-    if (goesOn && !signal.aborted) timer = setTimeout(run, intervalMs);
+    if (shouldContinue && !signal.aborted) timer = setTimeout(run, intervalMs);
   }
 
-  left.addEventListener("abort", stop);
-  document.addEventListener("visibilitychange", () => isOwed && run(), { signal: left });
+  pageSignal.addEventListener("abort", stop);
+  document.addEventListener("visibilitychange", () => isPaused && run(), { signal: pageSignal });
   run();
   return run;
 }

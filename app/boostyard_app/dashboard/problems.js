@@ -1,11 +1,12 @@
-// The banner for what went wrong. Each source has its own line, so that a poll that works does
-// not wipe away an action's refusal.
+// The error banner. Each source of errors ("poll" or "action") has its own line, so that a
+// successful poll does not clear the error from an action such as cancelling a job.
 
 import { h, update } from "./dom.js";
 
 const banner = document.getElementById("problems");
 const messages = new Map();
 
+/** Show `error` on the banner's line for `source`. A 401 opens the sign-in page instead. */
 export function report(source, error) {
   if (error.status === 401) {
     dispatchEvent(new CustomEvent("key-needed", { detail: error.message }));

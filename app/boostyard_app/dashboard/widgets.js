@@ -1,8 +1,9 @@
-// Small pieces that several pages share.
+// Small UI components that several pages share.
 
 import { h } from "./dom.js";
 import * as format from "./format.js";
 
+// The CSS class that colours each state of a job, attempt, trial or worker.
 const TONES = {
   running: "active",
   succeeded: "good",
@@ -27,7 +28,7 @@ export function setTitle(title) {
   document.title = `${title} · Boostyard`;
 }
 
-/** Any other state is the code of a fault that ended an attempt. */
+/** A coloured label for a state. A state not in `TONES` is the error code that ended an attempt. */
 export function badge(state) {
   return h("span", { class: `badge ${TONES[state] ?? "bad"}` }, format.words(state));
 }
@@ -56,7 +57,10 @@ export function card(title, body, aside) {
   );
 }
 
-/** Each column is `{title, cell(item), numeric}`. */
+/**
+ * A table with a row for each item. Each column is `{title, cell(item), numeric}`, and
+ * `keyOf(item)` identifies an item's row across updates.
+ */
 export function table(name, columns, items, keyOf) {
   const align = (column) => (column.numeric ? "numeric" : null);
   const heading = (column) => h("th", { scope: "col", class: align(column) }, column.title);
@@ -78,7 +82,7 @@ export function table(name, columns, items, keyOf) {
   );
 }
 
-/** A big figure, for a `dl` of the class `tiles`. */
+/** A named value in large type, with an optional note. It belongs in a `<dl class="tiles">`. */
 export function tile(name, value, note) {
   return h(
     "div",

@@ -1,4 +1,4 @@
-// One job of any kind. Each panel is `{element, refresh(job, signal)}`.
+// The page for one job of any kind. It is made of panels, each `{element, refresh(job, signal)}`.
 
 import { get, jobPath } from "../api.js";
 import { h } from "../dom.js";
@@ -11,14 +11,15 @@ import { hasEnded, setTitle } from "../widgets.js";
 
 const POLL_MS = 1000;
 
-export function jobPage(id, left) {
+export function jobPage(id, pageSignal) {
   setTitle(id);
   const page = h("div", { class: "page" });
-  const refreshNow = poll(refresh, left, POLL_MS);
+  const refreshNow = poll(refresh, pageSignal, POLL_MS);
   let panels;
 
   async function refresh(signal) {
-    // The job is read first: once it has ended, what the panels then read is complete.
+    // Fetch the job before the panels fetch their data. If the job has ended, that data is then
+    // complete, so it is safe to stop polling.
     const job = await get(jobPath(id), {}, signal);
     setTitle(job.name || job.id);
     panels ??= layOut(job);
@@ -28,20 +29,20 @@ export function jobPage(id, left) {
 
   function layOut(job) {
     const rows = [
-      [headingPanel(refreshNow, left)],
+      [headingPanel(refreshNow, pageSignal)],
       [summaryPanel()],
-      ...kindOf(job).panels(left),
+      ...kindOf(job).panels(pageSignal),
       [logsPanel(job.id, refreshNow)],
     ];
     const elementsOf = (row) => row.map((panel) => panel.element);
-    page.append(...rows.map((row) => h("div", { class: "row" }, elementsOf(row))), specOf(job));
+    page.append(...rows.map((row) => h("div", { class: "row" }, elementsOf(row))), specCard(job));
     return rows.flat();
   }
 
   return page;
 }
 
-function specOf(job) {
+function specCard(job) {
   return h(
     "details",
     { class: "card" },

@@ -1,4 +1,4 @@
-// The list of jobs. Its filters are in the address, so a view can be bookmarked.
+// The page that lists jobs. Its filters are kept in the URL, so a filtered list can be bookmarked.
 
 import { get, queryString } from "../api.js";
 import { h, update } from "../dom.js";
@@ -21,10 +21,10 @@ const COLUMNS = [
   { title: "Ran for", numeric: true, cell: (job) => format.elapsed(job.started_at, job.finished_at) },
 ];
 
-export function jobsPage(address, left) {
+export function jobsPage(urlParams, pageSignal) {
   widgets.setTitle("Jobs");
-  let filters = filtersIn(address);
-  let cursor = address.get("cursor");
+  let filters = filtersIn(urlParams);
+  let cursor = urlParams.get("cursor");
   const results = h("div");
   const form = filterForm(filters);
 
@@ -37,7 +37,7 @@ export function jobsPage(address, left) {
     return true;
   }
 
-  const refreshNow = poll(refresh, left, POLL_MS);
+  const refreshNow = poll(refresh, pageSignal, POLL_MS);
   form.onchange = form.onsubmit = (event) => {
     event.preventDefault();
     if (!form.reportValidity()) return;
@@ -52,7 +52,7 @@ export function jobsPage(address, left) {
   return h("div", { class: "page" }, h("div", {}, h("h1", {}, "Jobs"), scope), form, results);
 }
 
-/** `fields` is the form's data or the address's query. */
+/** Read the filters from `fields`, which is the form's FormData or the URL's URLSearchParams. */
 function filtersIn(fields) {
   return {
     state: fields.getAll("state"),

@@ -1,4 +1,4 @@
-// Workers, and how much of each is reserved.
+// The page that lists workers, and how much of each worker's resources is reserved.
 
 import { getAll } from "../api.js";
 import { h, update } from "../dom.js";
@@ -15,12 +15,15 @@ const RESOURCES = [
 const COLUMNS = [
   { title: "Worker", cell: nameCell },
   { title: "State", cell: (worker) => badge(worker.state) },
-  ...RESOURCES.map((each) => ({ title: each.title, cell: (worker) => loadCell(worker, each) })),
+  ...RESOURCES.map((resource) => ({
+    title: resource.title,
+    cell: (worker) => loadCell(worker, resource),
+  })),
   { title: "XGBoost", cell: (worker) => worker.xgboost_version },
   { title: "Last heard", cell: (worker) => time(worker.heartbeat_at) },
 ];
 
-export function workersPage(left) {
+export function workersPage(pageSignal) {
   setTitle("Workers");
   const body = h("div", { class: "page" });
 
@@ -33,7 +36,7 @@ export function workersPage(left) {
     return true;
   }
 
-  poll(refresh, left, POLL_MS);
+  poll(refresh, pageSignal, POLL_MS);
   return h("div", { class: "page" }, h("h1", {}, "Workers"), body);
 }
 

@@ -1,4 +1,4 @@
-// Learning curves: a chart for each metric, with a line for each set.
+// Learning curves: a chart for each metric, with a line for each evaluation set.
 
 import { get, jobPath } from "../api.js";
 import { Chart } from "../chart.js";
@@ -6,33 +6,34 @@ import { h } from "../dom.js";
 import * as format from "../format.js";
 import { card, empty, hasEnded } from "../widgets.js";
 
-export function curvesPanel(left) {
+export function curvesPanel(pageSignal) {
   const placeholder = empty();
   const grid = h("div", { class: "charts" });
   const charts = new Map();
   let curves = new Curves(null);
 
-  async function catchUp(job, signal) {
+  /** Fetch the scores of the rounds since the last refresh, and add them to `curves`. */
+  async function fetchNewRounds(job, signal) {
     const path = `${jobPath(job.id)}/metrics`;
-    let news = await get(path, { after: curves.lastRound }, signal);
-    if (news.attempt !== curves.attempt) {
-      // A restart replaces the rounds after its checkpoint.
-      if (curves.lastRound > 0) news = await get(path, {}, signal);
-      curves = new Curves(news.attempt);
+    let response = await get(path, { after: curves.lastRound }, signal);
+    if (response.attempt !== curves.attempt) {
+      // A new attempt retrains the rounds after its checkpoint, so fetch the whole history again.
+      if (curves.lastRound > 0) response = await get(path, {}, signal);
+      curves = new Curves(response.attempt);
     }
-    curves.add(news);
+    curves.add(response);
   }
 
   function chartFor(metric) {
     if (!charts.has(metric)) {
-      charts.set(metric, new Chart(metric, "round", left));
+      charts.set(metric, new Chart(metric, "round", pageSignal));
       grid.append(charts.get(metric).element);
     }
     return charts.get(metric);
   }
 
   async function refresh(job, signal) {
-    await catchUp(job, signal);
+    await fetchNewRounds(job, signal);
     grid.hidden = curves.byMetric.size === 0;
     placeholder.hidden = !grid.hidden;
     placeholder.textContent = hasEnded(job) ? "No round was scored." : "No round is scored yet.";
@@ -43,6 +44,7 @@ export function curvesPanel(left) {
   return { element: card("Learning curves", [placeholder, grid]), refresh };
 }
 
+/** The scores fetched so far, as of one attempt. `byMetric` maps metric, then set, to `{x, y}`. */
 class Curves {
   lastRound = 0;
   byMetric = new Map();
@@ -51,7 +53,10 @@ class Curves {
     this.attempt = attempt;
   }
 
-  /** Each line has its own rounds, since a plugin's metric may be missing from an answer. */
+  /**
+   * Append a response from `/metrics`. Each line keeps its own list of rounds, because a plugin's
+   * metric may be missing from a response.
+   */
   add({ rounds, metrics }) {
     for (const [set, scores] of Object.entries(metrics)) {
       for (const [metric, values] of Object.entries(scores)) {

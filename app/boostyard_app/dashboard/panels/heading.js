@@ -1,4 +1,4 @@
-// A job's name and state, and what can be done with it.
+// The heading of a job's page: its name and state, and the buttons to cancel it or download output.
 
 import { download, jobPath, post } from "../api.js";
 import { h, update } from "../dom.js";
@@ -6,35 +6,36 @@ import { kindOf } from "../kinds.js";
 import { clearProblem, report } from "../problems.js";
 import { badge, hasEnded, jobLink, labelChips, time } from "../widgets.js";
 
-export function headingPanel(refreshPage, left) {
+export function headingPanel(refreshPage, pageSignal) {
   const heading = h("div", { class: "heading" });
   const element = h("div", {}, heading);
-  const underWay = new Set();
-  let shown;
+  const pendingActions = new Set();
+  let currentJob;
 
+  /** A button that runs `action`, and ignores further clicks until the action has finished. */
   function button(text, style, action) {
     async function onclick() {
-      if (underWay.has(text)) return;
-      underWay.add(text);
+      if (pendingActions.has(text)) return;
+      pendingActions.add(text);
       clearProblem("action");
       draw();
       try {
         await action();
       } catch (error) {
-        if (!left.aborted) report("action", error);
+        if (!pageSignal.aborted) report("action", error);
       }
-      underWay.delete(text);
+      pendingActions.delete(text);
       draw();
     }
-    // Not `disabled`, which would drop the focus.
-    const busy = { "aria-disabled": underWay.has(text) && "true" };
+    // Use `aria-disabled`, because the `disabled` attribute would take the focus off the button.
+    const busy = { "aria-disabled": pendingActions.has(text) && "true" };
     return h("button", { type: "button", class: style, "data-key": text, onclick, ...busy }, text);
   }
 
   function actions(job) {
     const path = jobPath(job.id);
     async function cancel() {
-      if (!(await isConfirmed(element, job))) return;
+      if (!(await confirmCancel(element, job))) return;
       await post(`${path}/cancel`);
       refreshPage();
     }
@@ -49,18 +50,18 @@ export function headingPanel(refreshPage, left) {
   }
 
   function draw() {
-    update(heading, identity(shown), h("div", { class: "actions" }, actions(shown)));
+    update(heading, titleBlock(currentJob), h("div", { class: "actions" }, actions(currentJob)));
   }
 
   function refresh(job) {
-    shown = job;
+    currentJob = job;
     draw();
   }
 
   return { element, refresh };
 }
 
-function identity(job) {
+function titleBlock(job) {
   const children = `#/jobs?${new URLSearchParams({ parent_id: job.id })}`;
   return h(
     "div",
@@ -85,7 +86,8 @@ function identity(job) {
   );
 }
 
-function isConfirmed(parent, job) {
+/** Ask in a modal dialog whether to cancel the job. Resolves to true if the user confirms. */
+function confirmCancel(parent, job) {
   const answer = (value) => () => dialog.close(value);
   const dialog = h(
     "dialog",

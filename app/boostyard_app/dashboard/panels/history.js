@@ -1,4 +1,4 @@
-// What has happened to a job: its attempts and its events.
+// The panels that show a job's history: its attempts and its events.
 
 import { getAll, jobPath } from "../api.js";
 import { h, update } from "../dom.js";
@@ -10,7 +10,11 @@ const ATTEMPT_COLUMNS = [
   { title: "Outcome", cell: (attempt) => badge(attempt.outcome ?? "running") },
   { title: "Ranks", cell: (attempt) => attempt.ranks.map(rankLine) },
   { title: "From round", numeric: true, cell: (attempt) => format.count(attempt.start_round) },
-  { title: "Ran for", numeric: true, cell: (each) => format.elapsed(each.started_at, each.ended_at) },
+  {
+    title: "Ran for",
+    numeric: true,
+    cell: (attempt) => format.elapsed(attempt.started_at, attempt.ended_at),
+  },
 ];
 
 export function attemptsPanel() {
@@ -34,8 +38,8 @@ export function eventsPanel() {
 }
 
 function rankLine({ rank, worker, device, rows }) {
-  const facts = [device, rows !== null && format.counted(rows, "row")].filter(Boolean);
-  return h("div", {}, `${rank} on ${worker}`, muted(facts.map((fact) => ` · ${fact}`)));
+  const details = [device, rows !== null && format.counted(rows, "row")].filter(Boolean);
+  return h("div", {}, `${rank} on ${worker}`, muted(details.map((detail) => ` · ${detail}`)));
 }
 
 function eventLine({ at, code, message }) {

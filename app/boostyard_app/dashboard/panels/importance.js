@@ -1,4 +1,4 @@
-// Which features a model leans on.
+// The feature importance panel: a bar for each of the model's features, most important first.
 
 import { h, update } from "../dom.js";
 import * as format from "../format.js";

@@ -1,11 +1,11 @@
-// What a job's processes printed.
+// The log panel: the output of a job's processes, which can be filtered by rank.
 
 import { follow, jobPath } from "../api.js";
 import { h } from "../dom.js";
 import * as format from "../format.js";
 import { card, muted } from "../widgets.js";
 
-const MOST_LINES = 5000;
+const MAX_LINES = 5000;
 const NEAR_END_PIXELS = 24;
 
 export function logsPanel(jobId, refreshPage) {
@@ -13,33 +13,34 @@ export function logsPanel(jobId, refreshPage) {
   const lines = h("div", { class: "log", role: "log", tabindex: 0, "aria-label": "Log lines" });
   const note = muted();
   const ranks = h("select", { "aria-label": "Rank" }, h("option", { value: "" }, "All ranks"));
-  let fetchNews = follow(path);
+  let fetchNewLines = follow(path);
 
   ranks.onchange = () => {
-    fetchNews = follow(path, { rank: ranks.value });
+    fetchNewLines = follow(path, { rank: ranks.value });
     lines.replaceChildren();
     note.textContent = "";
     refreshPage();
   };
 
-  function offerRanks({ attempts }) {
-    const most = Math.max(0, ...attempts.map((attempt) => attempt.ranks.length));
-    for (let rank = ranks.length - 1; rank < most; rank++) {
+  /** Add an option to the rank filter for each rank of the job's largest attempt. */
+  function addRankOptions({ attempts }) {
+    const rankCount = Math.max(0, ...attempts.map((attempt) => attempt.ranks.length));
+    for (let rank = ranks.length - 1; rank < rankCount; rank++) {
       ranks.append(h("option", { value: rank }, `Rank ${rank}`));
     }
-    ranks.hidden = most < 2;
+    ranks.hidden = rankCount < 2;
   }
 
   async function refresh(job, signal) {
-    offerRanks(job);
-    const news = await fetchNews(signal);
-    if (!news.length) return;
+    addRankOptions(job);
+    const newLines = await fetchNewLines(signal);
+    if (!newLines.length) return;
     const isAtEnd = lines.scrollHeight - lines.scrollTop - lines.clientHeight < NEAR_END_PIXELS;
-    if (lines.childElementCount + news.length > MOST_LINES) {
-      note.textContent = `The last ${format.count(MOST_LINES)} lines`;
+    if (lines.childElementCount + newLines.length > MAX_LINES) {
+      note.textContent = `The last ${format.count(MAX_LINES)} lines`;
     }
-    lines.append(...news.slice(-MOST_LINES).map(logLine));
-    while (lines.childElementCount > MOST_LINES) lines.firstChild.remove();
+    lines.append(...newLines.slice(-MAX_LINES).map(logLine));
+    while (lines.childElementCount > MAX_LINES) lines.firstChild.remove();
     if (isAtEnd) lines.scrollTop = lines.scrollHeight;
   }
 

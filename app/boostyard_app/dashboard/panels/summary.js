@@ -1,4 +1,4 @@
-// A job's main figures, and its error, reason for waiting, and warnings.
+// The summary panel: a job's main figures, and its error, reason for waiting, and warnings.
 
 import { h, update } from "../dom.js";
 import * as format from "../format.js";
@@ -40,16 +40,16 @@ function ranFor({ started_at, finished_at, progress, result }) {
   return tile("Ran for", format.elapsed(started_at, finished_at), note);
 }
 
-function resources({ resources: given }) {
-  if (!given.ranks) return null;
-  const each = [
-    format.counted(given.cpus_per_rank, "CPU"),
-    given.gpus_per_rank && format.counted(given.gpus_per_rank, "GPU"),
-    given.memory_per_rank && format.bytes(given.memory_per_rank),
+function resources({ resources: allocated }) {
+  if (!allocated.ranks) return null;
+  const perRank = [
+    format.counted(allocated.cpus_per_rank, "CPU"),
+    allocated.gpus_per_rank && format.counted(allocated.gpus_per_rank, "GPU"),
+    allocated.memory_per_rank && format.bytes(allocated.memory_per_rank),
   ];
-  const note = `${each.filter(Boolean).join(" · ")} each`;
-  const memory = given.external_memory ? ", external memory" : "";
-  return tile("Resources", format.counted(given.ranks, "rank"), note + memory);
+  const note = `${perRank.filter(Boolean).join(" · ")} each`;
+  const memory = allocated.external_memory ? ", external memory" : "";
+  return tile("Resources", format.counted(allocated.ranks, "rank"), note + memory);
 }
 
 function usage({ usage: used }) {

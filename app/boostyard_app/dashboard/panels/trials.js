@@ -8,7 +8,7 @@ import { badge, card, empty, hasEnded, jobLink, muted, table } from "../widgets.
 
 const SHOWN_AT_FIRST = 20;
 
-export function trialsPanel(left) {
+export function trialsPanel(pageSignal) {
   const plot = h("div", { class: "charts" }, empty("No trial has a score."));
   const board = h("div");
   let chart;
@@ -35,7 +35,7 @@ export function trialsPanel(left) {
     if (!scored.length) return;
     if (!chart) {
       const better = job.goal.direction === "maximize" ? "higher" : "lower";
-      chart = new Chart(`${job.goal.metric}, ${better} is better`, "trial", left);
+      chart = new Chart(`${job.goal.metric}, ${better} is better`, "trial", pageSignal);
       plot.replaceChildren(chart.element);
     }
     await chart.draw(scoreSeries(scored, job.goal));
@@ -82,7 +82,7 @@ function leaderboard(trials, goal, limit) {
 function trialCell({ number, job_ids }) {
   const name = `Trial ${number}`;
   if (job_ids.length === 1) return jobLink(job_ids[0], name);
-  const folds = job_ids.map((id, at) => jobLink(id, `fold ${at + 1}`));
+  const folds = job_ids.map((id, index) => jobLink(id, `fold ${index + 1}`));
   return [name, h("div", { class: "details" }, folds)];
 }
 
