@@ -1,4 +1,7 @@
-"""What preparing finds, as it is stored. A change to these models needs a new `PLAN_FORMAT`."""
+"""The plan: what preparing learns about a job's data, stored as JSON for the job's ranks to read.
+
+These models are a stored format, so a change to them needs a new `PLAN_FORMAT`.
+"""
 
 from collections.abc import Iterable
 from enum import IntEnum, StrEnum
@@ -15,12 +18,14 @@ PLAN_FORMAT = 1
 
 AnyPlan = TypeVar("AnyPlan", bound="StoredPlan")
 Role = Literal["label", "weight", "qid", "base_margin", "label_lower_bound", "label_upper_bound"]
+"""A use for a column other than as a feature. Each is named after its field of `DataSpec`."""
 
 
 class ColumnType(StrEnum):
-    """What a column holds. Plans and models store these values, so they are never reworded."""
+    """What a column holds. Plans and models store these values, so they must not change."""
 
     EMPTY = "nothing"
+    """A column in which every value is missing."""
     BOOLEAN = "booleans"
     INTEGER = "whole numbers"
     NUMBER = "numbers"
@@ -29,7 +34,9 @@ class ColumnType(StrEnum):
     TIME_OF_DAY = "times of day"
     DURATION = "durations"
     VECTOR = "vectors"
+    """A list of numbers or a Spark ML vector. Each element becomes a feature."""
     SPARSE = "sparse rows"
+    """The `index:value` pairs of a LIBSVM file, which hold all its features in one column."""
 
 
 TIME_UNITS = {
@@ -37,16 +44,25 @@ TIME_UNITS = {
     ColumnType.TIME_OF_DAY: "seconds since midnight",
     ColumnType.DURATION: "seconds",
 }
+"""The unit of the number that XGBoost sees, for each column type that holds times."""
 
 
 class Column(BaseModel):
+    """A column of the input files, and how its values are encoded for XGBoost."""
+
     name: str
     kind: ColumnType
+    """The column's type."""
     width: int = 1
+    """How many features the column becomes. Only vector and sparse columns can have several."""
     categories: list[str] | list[bool] | list[int] | None = None
-    """A value's code is its place here. For a label, these are the classes."""
+    """The categories, or a label's classes. Each is encoded as its index in this list.
+
+    None if the column is not categorical.
+    """
 
     def feature_names(self) -> list[str]:
+        """Return the names of the `width` features that this column becomes."""
         if self.kind is ColumnType.SPARSE:
             return [f"f{index}" for index in range(self.width)]
         if self.kind is ColumnType.VECTOR:
@@ -61,16 +77,25 @@ class Column(BaseModel):
 
 
 class CsvConventions(BaseModel):
-    """How training's CSV files spelt their cells. A model keeps it, to read later ones alike."""
+    """How the training job's CSV files wrote missing values, dates and numbers.
+
+    The trained model stores these conventions, so that later jobs read CSV in the same way.
+    """
 
     null_values: list[str] = []
+    """The additional texts that mean a missing value, from `data.csv.null_values`."""
     date_format: str | None = None
+    """The `strptime` format from `data.csv.date_format`."""
     decimals: dict[str, str] = {}
-    """The decimal mark, by the files' separator."""
+    """The decimal mark that the files used, keyed by their delimiter."""
     day_first: dict[str, bool] = {}
-    """By column."""
+    """Whether dates such as 01/02/2024 put the day before the month, keyed by column name."""
 
     def applied_to(self, data: DataSpec) -> DataSpec:
+        """Return a copy of `data` that inherits these null values and this date format.
+
+        The null values are added to the spec's own. A date format in the spec takes precedence.
+        """
         inherited = {
             "null_values": list(dict.fromkeys([*self.null_values, *data.csv.null_values])),
             "date_format": data.csv.date_format or self.date_format,
@@ -79,13 +104,18 @@ class CsvConventions(BaseModel):
 
 
 class Schema(BaseModel):
+    """The columns that a job uses. Every rank encodes rows by the same schema."""
+
     features: list[Column]
     roles: dict[Role, list[Column]]
+    """The columns that are not features, by role. A label or base margin may have several."""
     infinite_as_missing: bool = False
+    """Whether an infinite feature value counts as missing, rather than failing the job."""
     csv: CsvConventions = CsvConventions()
 
     @property
     def width(self) -> int:
+        """The number of features that XGBoost sees."""
         return sum(column.width for column in self.features)
 
     @property
@@ -94,27 +124,33 @@ class Schema(BaseModel):
 
     @property
     def classes(self) -> list[str] | list[bool] | list[int] | None:
+        """The label's classes in the order of their codes, or None if it has no classes."""
         return self.roles["label"][0].categories if "label" in self.roles else None
 
     def feature_names(self) -> list[str]:
         return [name for column in self.features for name in column.feature_names()]
 
     def column_of_each_feature(self) -> list[Column]:
+        """Return the column that each feature comes from, in the order of the features."""
         return [column for column in self.features for _ in range(column.width)]
 
     def columns(self) -> list[Column]:
+        """Return the feature columns, followed by the columns of every role."""
         return [*self.features, *(column for role in self.roles.values() for column in role)]
 
 
 class SourceFile(BaseModel):
+    """An input file, with the size and modification time that it had when it was listed."""
+
     name: str
-    """How messages name it."""
+    """The name shown in messages: an upload's name, or the URI before links are resolved."""
     uri: str
-    """An upload keeps its `dataset://` URI, so that storage can move."""
+    """The resolved URI. An upload keeps its `dataset://` URI, so that storage can be moved."""
     bytes: int
     modified_ns: int | None
+    """The modification time in nanoseconds since 1970, or None for an upload."""
     partition: dict[str, str | None] = {}
-    """The `key=value` folders that it lies in."""
+    """The Hive-style `key=value` folders in the file's path. Each key becomes a column."""
 
     @property
     def is_upload(self) -> bool:
@@ -122,101 +158,151 @@ class SourceFile(BaseModel):
 
     @property
     def version(self) -> str:
-        """It names the content: a changed file has another."""
+        """A key for the file's content, which changes when its size or modification time does."""
         return f"{self.uri} {self.bytes} {self.modified_ns}"
 
 
 class Part(BaseModel):
-    """A run of rows: a Parquet file that ranks read in place, or a block of encoded rows."""
+    """Consecutive rows of a source. Exactly one of `file` and `block` is set."""
 
     rows: int
     file: SourceFile | None = None
+    """A Parquet file of the user's, which ranks read in place."""
     block: StoredObject | None = None
+    """Rows that preparing has already encoded, in the format of `Rows.dump`."""
     group_rows: int = 0
-    """Of the file's longest row group, which sets what a reader holds in memory."""
+    """The row count of the file's largest Parquet row group, or 0 for a block.
+
+    It determines how much of the file a reader holds in memory.
+    """
 
 
 class Source(BaseModel):
-    """The rows behind `data.train`, or behind one of `data.evals`."""
+    """All the rows of the files in `data.train`, or in one entry of `data.evals`."""
 
     files: list[SourceFile]
     parts: list[Part]
+    """The rows in order. A row's number counts through all the parts."""
     layout: StoredObject | None
-    """Each row's `Membership`, and where each query starts. None if all are `MAIN`, in no query."""
+    """An `.npz` archive of each row's `Membership` and the row at which each query starts.
+
+    None if every row is `Membership.MAIN` and there are no ranking queries.
+    """
     member_rows: dict[int, int]
-    """How many rows each `Membership` has, but for the dropped."""
+    """The number of rows with each `Membership` value, except `Membership.DROPPED`."""
 
 
 class Membership(IntEnum):
+    """Which subset of its source a row belongs to. The layout stores one value for each row."""
+
     DROPPED = 0
+    """The row has no label, and `data.drop_missing_labels` leaves it out of every set."""
     MAIN = 1
+    """The row is in no fold, so it is never held out."""
     FIRST_FOLD = 2
-    """Later folds count on from here."""
+    """The row is in fold 1, or is held out by `data.validation_fraction`.
+
+    Later folds take the values that follow: fold N is `FIRST_FOLD + N - 1`.
+    """
 
 
 class RowSet(BaseModel):
+    """The training set or an evaluation set, as a selection of one source's rows."""
+
     source: str
+    """A key of `DataPlan.sources`."""
     members: list[int]
+    """The `Membership` values of the rows that are in the set."""
     rows: int
 
 
 class DataPlan(BaseModel):
+    """The part of a plan that describes the data: its columns, and where its rows are."""
+
     columns: Schema
     objective: str
+    """XGBoost's objective: the one in the spec or the input model, or else one for the label."""
     sources: dict[str, Source]
+    """The source for `data.train`, and one for each name in `data.evals`."""
     sets: dict[str, RowSet] = {}
+    """The sets to train and evaluate on, by name. A held-out set shares the training source."""
 
     def with_sets(self, data: DataSpec) -> "DataPlan":
-        """The same sources, as the sets that this spec asks for."""
+        """Return a copy with the same sources, divided into the sets that `data` asks for.
+
+        This lets the jobs of a sweep share their sources while each holds out its own fold.
+        """
 
         def row_set(source: str, members: Iterable[int]) -> RowSet:
-            counts = {each: self.sources[source].member_rows[each] for each in members}
+            counts = {member: self.sources[source].member_rows[member] for member in members}
             return RowSet(source=source, members=list(counts), rows=sum(counts.values()))
 
-        sets = {name: row_set(name, each.member_rows) for name, each in self.sources.items()}
+        sets = {name: row_set(name, source.member_rows) for name, source in self.sources.items()}
         if data.holds_out:
-            held = Membership.FIRST_FOLD + (data.fold.number - 1 if data.fold else 0)
-            kept = [member for member in sets[TRAIN_SET].members if member != held]
-            sets |= {TRAIN_SET: row_set(TRAIN_SET, kept), HOLDOUT_SET: row_set(TRAIN_SET, [held])}
+            held_out = Membership.FIRST_FOLD + (data.fold.number - 1 if data.fold else 0)
+            remaining = [member for member in sets[TRAIN_SET].members if member != held_out]
+            sets |= {
+                TRAIN_SET: row_set(TRAIN_SET, remaining),
+                HOLDOUT_SET: row_set(TRAIN_SET, [held_out]),
+            }
         return self.model_copy(update={"sets": sets})
 
 
 class StoredPlan(BaseModel):
+    """The fields that the plans of all job kinds have."""
+
     format: int = PLAN_FORMAT
+    """The version of the stored format."""
     seconds: float = 0
     """How long preparing took."""
 
 
 class Plan(StoredPlan):
+    """The plan of a train job."""
+
     data: DataPlan
     params: dict[str, Any]
-    """XGBoost's parameters, with what the data decides filled in."""
+    """XGBoost's parameters, including those derived from the data, such as `num_class`."""
     init_model: StoredObject | None
+    """The input model that training continues from, if there is one."""
     bin_edges: StoredObject | None
-    """For `hist`: the rows from which every rank takes the same edges."""
+    """For `hist`: the stored `Rows` from which every rank computes the same bin edges."""
     outputs: int
+    """How many values the model outputs for each row, such as one for each class."""
     watched_metric: str | None
+    """The metric that early stopping watches, or None if the job has no early stopping."""
 
 
 class SweepPlan(StoredPlan):
-    """What all the jobs of a sweep share. Each makes its own `Plan` from it."""
+    """The plan that all the jobs of a sweep share. Each job derives its own `Plan` from it."""
 
     data: DataPlan
     sample: StoredObject
+    """The stored `Rows` sampled from every fold, for each job's bin edges and intercept."""
     init_model: StoredObject | None
+    """The input model that every trial continues from, if there is one."""
 
 
 class _Versioned(BaseModel):
+    """Reads only the format version, since a newer format's other fields may not parse."""
+
     format: int
 
 
-def check_format(stored_json: str | bytes, newest_known: int, what: str) -> None:
-    found = _Versioned.model_validate_json(stored_json).format
-    if found > newest_known:
-        message = f"A newer Boostyard wrote this {what} (format {found}). Upgrade the workers."
+def check_format(stored_json: str | bytes, newest_known: int, description: str) -> None:
+    """Raise `format_newer` if the JSON's `format` is newer than this worker can read.
+
+    `description` names the stored thing in the message, such as "plan" or "checkpoint".
+    """
+    stored_format = _Versioned.model_validate_json(stored_json).format
+    if stored_format > newest_known:
+        message = (
+            f"A newer Boostyard wrote this {description} (format {stored_format}). "
+            "Upgrade the workers."
+        )
         raise BoostyardError("format_newer", message)
 
 
-def load_plan(kind: type[AnyPlan], content: bytes) -> AnyPlan:
+def load_plan(plan_type: type[AnyPlan], content: bytes) -> AnyPlan:
     check_format(content, PLAN_FORMAT, "plan")
-    return kind.model_validate_json(content)
+    return plan_type.model_validate_json(content)

@@ -1,4 +1,4 @@
-"""Rows as XGBoost takes them: float32, with categories as codes and NaN for missing."""
+"""Encoded rows, as XGBoost takes them: float32, with categories as codes and NaN for missing."""
 
 import io
 from collections.abc import Sequence
@@ -18,24 +18,28 @@ _SPARSE_PARTS = ("data", "indices", "indptr")
 
 @dataclass(frozen=True)
 class Rows:
+    """A batch of encoded rows: the features, and the labels, weights and other roles."""
+
     features: Any
-    """A matrix: dense, or CSR for LIBSVM."""
+    """The feature matrix: a NumPy array, or a SciPy CSR matrix for LIBSVM data."""
     roles: dict[str, Array]
-    """A matrix for each role, with a column for each of its columns."""
+    """A matrix for each role, such as "label", with one column per input column in that role."""
 
     def __len__(self) -> int:
         return int(self.features.shape[0])
 
-    def __getitem__(self, chosen: slice | Array) -> "Rows":
-        roles = {role: values[chosen] for role, values in self.roles.items()}
-        return Rows(self.features[chosen], roles)
+    def __getitem__(self, selection: slice | Array) -> "Rows":
+        roles = {role: values[selection] for role, values in self.roles.items()}
+        return Rows(self.features[selection], roles)
 
     @property
     def cells(self) -> int:
+        """The number of feature values held. A sparse matrix counts only its stored entries."""
         return int(self.features.size)
 
     @classmethod
     def empty(cls, schema: Schema) -> "Rows":
+        """Return zero rows that have the columns of `schema`."""
         features = np.empty((0, schema.width), np.float32)
         roles: dict[str, Array] = {
             role: np.empty((0, len(columns)), np.float32)
@@ -58,6 +62,7 @@ class Rows:
         return cls(features, roles)
 
     def dump(self) -> bytes:
+        """Serialize the rows as an `.npz` archive, which `load` reads back."""
         if not sparse.issparse(self.features):
             return dump_arrays({"features": self.features, **self.roles})
         parts = {part: getattr(self.features, part) for part in _SPARSE_PARTS}
@@ -73,6 +78,7 @@ class Rows:
 
 
 def dump_arrays(arrays: dict[str, Array], *, compress: bool = False) -> bytes:
+    """Serialize named arrays as an `.npz` archive, without using pickle."""
     buffer = io.BytesIO()
     (np.savez_compressed if compress else np.savez)(buffer, allow_pickle=False, **arrays)
     return buffer.getvalue()

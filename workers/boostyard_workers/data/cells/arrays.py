@@ -1,4 +1,4 @@
-"""One Arrow column as numbers, category values, or a matrix."""
+"""Converts one Arrow column to numbers, to category values, or to a matrix."""
 
 from contextlib import suppress
 from typing import Any
@@ -16,10 +16,14 @@ from boostyard_workers.data.rows import Array
 TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 VALUE_TYPES = {ColumnType.TEXT: pa.string(), ColumnType.BOOLEAN: pa.bool_()}
 SPARK_SPARSE = 0
+"""The `type` of a sparse Spark ML vector, which is a struct of type, size, indices and values."""
 
 
 def as_numbers(array: Any) -> Array:
-    """Floats, with NaN for null."""
+    """Return the column as a NumPy array of floats, with NaN for null.
+
+    Dates and timestamps become days since 1970. Times of day and durations become seconds.
+    """
     if array.null_count == len(array):
         return np.full(len(array), np.nan, np.float32)
     if types.is_dictionary(array.type):
@@ -36,9 +40,13 @@ def as_numbers(array: Any) -> Array:
     return numbers
 
 
-def as_values(array: Any, kind: ColumnType) -> Any:
-    """Text, booleans or 64-bit whole numbers: what categories, classes and queries are made of."""
-    value_type = VALUE_TYPES.get(kind, pa.int64())
+def as_values(array: Any, column_type: ColumnType) -> Any:
+    """Return the column as an Arrow array of strings, booleans or 64-bit integers.
+
+    These are the types that categories, classes and query ids can have. Raise `BadCell` for the
+    first value that cannot be converted.
+    """
+    value_type = VALUE_TYPES.get(column_type, pa.int64())
     if array.null_count == len(array):
         return pa.nulls(len(array), value_type)
     if types.is_dictionary(array.type):
@@ -47,15 +55,18 @@ def as_values(array: Any, kind: ColumnType) -> Any:
         array = pa.array(as_numbers(array), from_pandas=True)
     with suppress(pa.ArrowInvalid):
         return array.cast(value_type)
-    at = _first_that_fails(array, value_type)
-    if kind is ColumnType.TEXT:
+    position = _first_failing_cast(array, value_type)
+    if column_type is ColumnType.TEXT:
         complaint = "has bytes that are not UTF-8 text. Leave the column out with data.exclude."
-        raise BadCell("unusable_column", at, complaint)
-    value = for_message(array[at].as_py())
-    raise BadCell("bad_cell", at, f"has {value}. Classes and categories are text or whole numbers.")
+        raise BadCell("unusable_column", position, complaint)
+    value = for_message(array[position].as_py())
+    raise BadCell(
+        "bad_cell", position, f"has {value}. Classes and categories are text or whole numbers."
+    )
 
 
-def _first_that_fails(array: Any, value_type: Any) -> int:
+def _first_failing_cast(array: Any, value_type: Any) -> int:
+    """Return the index of the first value that cannot be cast to `value_type`, by bisection."""
     low, high = 0, len(array)
     while high - low > 1:
         middle = (low + high) // 2
@@ -68,7 +79,7 @@ def _first_that_fails(array: Any, value_type: Any) -> int:
 
 
 def vector_lengths(array: Any) -> Array:
-    """NaN for a null vector."""
+    """Return the length of each list or Spark ML vector, with NaN for null."""
     if array.null_count == len(array):
         return as_numbers(array)
     if not types.is_struct(array.type):
@@ -79,13 +90,17 @@ def vector_lengths(array: Any) -> Array:
 
 
 def as_matrix(array: Any, width: int) -> Array:
-    """A vector column. As in Spark, what a sparse vector leaves out is zero, not missing."""
+    """Return a column of lists or Spark ML vectors as a dense matrix with `width` columns.
+
+    A null vector becomes a row of NaN. As in Spark, the elements that a sparse vector leaves out
+    are zero, not missing.
+    """
     lengths = vector_lengths(array)
     is_null = np.isnan(lengths)
     refuse_any(
         ~is_null & (lengths != width),
         "bad_cell",
-        lambda at: f"has a vector of length {lengths[at]:.0f}, where the first has {width}.",
+        lambda row: f"has a vector of length {lengths[row]:.0f}, where the first has {width}.",
     )
     matrix = np.full((len(array), width), np.nan)
     if is_null.all():
@@ -105,11 +120,12 @@ def as_matrix(array: Any, width: int) -> Array:
 
 
 def _fill_sparse(matrix: Array, is_sparse: Array, indices: Any, values: Any) -> None:
-    damaged = "has a sparse vector whose indices do not fit its values or its size."
+    """Write the entries of the sparse Spark ML vectors into their rows of `matrix`."""
+    complaint = "has a sparse vector whose indices do not fit its values or its size."
     counts = vector_lengths(indices)
-    refuse_any(is_sparse & (counts != vector_lengths(values)), "bad_cell", lambda _: damaged)
+    refuse_any(is_sparse & (counts != vector_lengths(values)), "bad_cell", lambda _: complaint)
     rows = np.repeat(np.flatnonzero(is_sparse), counts[is_sparse].astype(int))
-    places = as_numbers(indices.filter(is_sparse).flatten())
-    if (outside := ~((places >= 0) & (places < matrix.shape[1]))).any():
-        raise BadCell("bad_cell", int(rows[outside][0]), damaged)
-    matrix[rows, places.astype(int)] = as_numbers(values.filter(is_sparse).flatten())
+    columns = as_numbers(indices.filter(is_sparse).flatten())
+    if (outside := ~((columns >= 0) & (columns < matrix.shape[1]))).any():
+        raise BadCell("bad_cell", int(rows[outside][0]), complaint)
+    matrix[rows, columns.astype(int)] = as_numbers(values.filter(is_sparse).flatten())

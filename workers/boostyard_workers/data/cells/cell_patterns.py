@@ -1,7 +1,8 @@
-"""What bare text cells look like, and so what kind of column they make.
+"""Classifies untyped text cells by pattern, and infers a column's type from the counts.
 
-A column that is nearly all numbers is a number column, and reading it then names the stray
-cell. It never becomes a category unasked.
+A column that is nearly all numbers is a number column, and parsing it later reports the stray cell
+that is not a number. So a few bad cells never turn numbers into categories unless the user asks for
+that.
 """
 
 from collections import Counter
@@ -17,15 +18,18 @@ from boostyard_workers.data.plan import ColumnType
 
 MISSING_WORDS = ["na", "n/a", "n.a.", "nan", "-nan", "nat", "null", "none", "<na>", "#n/a", "#na"]
 MISSING_MARKS = ["?", "-", "--", ".", "\u2013", "\u2014", "\\n"]
-STRAY_SHARE = 0.1
-STRAY_SPELLINGS = 2
+MAX_STRAY_SHARE = 0.1
+"""The share of a number, date or time column's cells that may be anything else."""
+MAX_STRAY_WORDS = 2
+"""Beyond that share, how many distinct words, such as "unknown", such a column may still have."""
 
 SIGN = "[+\\-\u2212]?"
 UNAMBIGUOUS_SEPARATORS = " '\u2019\u00a0\u202f"
-"""Thousands separators that can mean nothing else."""
+"""Thousands separators that cannot be mistaken for a decimal mark: spaces and apostrophes."""
 
 
 def number_pattern(decimal: str) -> str:
+    """Return a regular expression for numbers with this decimal mark, thousands grouped or not."""
     thousands = "," if decimal == "." else "."
     whole = rf"(\d+|[1-9]\d{{0,2}}([{thousands}{UNAMBIGUOUS_SEPARATORS}]\d{{3}})+)"
     digits = rf"({whole}([{decimal}]\d*)?|[{decimal}]\d+)"
@@ -33,23 +37,38 @@ def number_pattern(decimal: str) -> str:
 
 
 class CellPattern(Enum):
+    """What a text cell looks like. A cell counts as the first of `PATTERNS` that it matches."""
+
     INTEGER = auto()
     ZERO_PADDED = auto()
+    """Digits with a leading zero, such as 007."""
     EITHER_POINT = auto()
-    """Such as 1.234, where the mark is decimal or groups thousands."""
+    """A number such as 1.234, whose point may be a decimal mark or a thousands separator."""
     EITHER_COMMA = auto()
-    UNMARKED = auto()
+    """A number such as 1,234, whose comma may be a decimal mark or a thousands separator."""
+    NO_DECIMAL_MARK = auto()
+    """Any other number that does not show the decimal mark, such as 1e5, 1 234 or inf."""
     POINT = auto()
+    """A number that can only be read with a decimal point, such as 1.5."""
     COMMA = auto()
+    """A number that can only be read with a decimal comma, such as 1,5."""
     BOOLEAN = auto()
     GIVEN_DATE = auto()
+    """A date in the format of `data.csv.date_format`, which is tried before `PATTERNS`."""
     DAY_FIRST = auto()
+    """A date such as 25/01/2024, in which the day must come first."""
     MONTH_FIRST = auto()
+    """A date such as 01/25/2024, in which the month must come first."""
     EITHER_FIRST = auto()
+    """A date such as 01/02/2024, in which either the day or the month may come first."""
     DATE = auto()
+    """Any other date, such as 2024-01-25 or 25 Jan 2024."""
     TIME_OF_DAY = auto()
-    DRESSED = auto()
-    """A number with a currency, a percent sign or an accountant's brackets."""
+    DECORATED = auto()
+    """A number with a currency sign, a percent sign, accounting brackets or the like.
+
+    It counts as a number when the column's type is inferred, but parsing rejects it.
+    """
     OTHER = auto()
 
 
@@ -61,7 +80,7 @@ PATTERNS = {
     CellPattern.ZERO_PADDED: r"0\d+",
     CellPattern.EITHER_POINT: rf"{SIGN}[1-9]\d{{0,2}}\.\d{{3}}",
     CellPattern.EITHER_COMMA: rf"{SIGN}[1-9]\d{{0,2}},\d{{3}}",
-    CellPattern.UNMARKED: (
+    CellPattern.NO_DECIMAL_MARK: (
         rf"{SIGN}(\d+([eE][+-]?\d+)?|\d{{1,3}}([{UNAMBIGUOUS_SEPARATORS}]\d{{3}})+"
         r"|(?i:inf(inity)?))"
     ),
@@ -73,15 +92,20 @@ PATTERNS = {
     CellPattern.EITHER_FIRST: rf"\d\d?[-/]\d\d?{_YEAR_AND_TIME}",
     CellPattern.DATE: date_cells.ANY_DATE + date_cells.TIME_AFTER_DATE,
     CellPattern.TIME_OF_DAY: date_cells.TIME,
-    CellPattern.DRESSED: (
+    CellPattern.DECORATED: (
         rf"{SIGN}\(?\p{{Sc}}\s?{_BARE_NUMBER}\)?|{_BARE_NUMBER}\s?(%|\p{{Sc}})|\({_BARE_NUMBER}\)"
         rf"|{_BARE_NUMBER}-|=\"?{_BARE_NUMBER}\"?|'{_BARE_NUMBER}"
         rf"|{SIGN}\d{{1,2}}(,\d\d)+,\d{{3}}(\.\d+)?"
     ),
 }
-WHOLE = {CellPattern.INTEGER, CellPattern.ZERO_PADDED}
-MARKED = {CellPattern.EITHER_POINT, CellPattern.EITHER_COMMA, CellPattern.POINT, CellPattern.COMMA}
-NUMBERS = {*WHOLE, *MARKED, CellPattern.UNMARKED, CellPattern.DRESSED}
+WHOLE_NUMBERS = {CellPattern.INTEGER, CellPattern.ZERO_PADDED}
+WITH_DECIMAL_MARK = {
+    CellPattern.EITHER_POINT,
+    CellPattern.EITHER_COMMA,
+    CellPattern.POINT,
+    CellPattern.COMMA,
+}
+NUMBERS = {*WHOLE_NUMBERS, *WITH_DECIMAL_MARK, CellPattern.NO_DECIMAL_MARK, CellPattern.DECORATED}
 DATES = {
     CellPattern.GIVEN_DATE,
     CellPattern.DAY_FIRST,
@@ -92,59 +116,69 @@ DATES = {
 
 
 def matches(cells: Any, pattern: str) -> Any:
+    """Return a boolean array of which cells match the regular expression in full."""
     return pc.match_substring_regex(cells, f"^(?:{pattern})$")
 
 
 def is_missing(cells: Any) -> Any:
+    """Return a boolean array of which cells are a common way to write "missing", such as NA."""
     return pc.is_in(pc.ascii_lower(cells), pa.array([*MISSING_WORDS, *MISSING_MARKS]))
 
 
 class Profile:
-    """How many of a column's cells have each shape."""
+    """Counts how many of a column's cells have each `CellPattern`, with an example of each."""
 
     def __init__(self) -> None:
         self.counts: Counter[CellPattern] = Counter()
         self.examples: dict[CellPattern, str] = {}
-        self._missing_words = 0
-        self._others: set[str] = set()
-        self._booleans: set[str] = set()
+        self._missing_count = 0
+        self._stray_words: set[str] = set()
+        self._boolean_spellings: set[str] = set()
 
     def add(self, cells: Any, date_format: str | None) -> None:
+        """Count a batch of the column's cells. Nulls are ignored."""
         cells = cells.drop_null()
+        # Once the column has shown a decimal point, try casting the whole batch, which is several
+        # times faster than matching the patterns.
         if self.counts[CellPattern.POINT]:
-            with suppress(pa.ArrowInvalid):  # A cast is several times faster than the patterns.
+            with suppress(pa.ArrowInvalid):
                 self.counts[CellPattern.POINT] += len(pc.cast(cells, pa.float64()))
                 return
         missing = is_missing(cells)
-        self._missing_words += missing.true_count
+        self._missing_count += missing.true_count
         cells = cells.filter(pc.invert(missing))
         if date_format and len(cells):
-            cells = self._take(
+            cells = self._count_and_remove(
                 cells, CellPattern.GIVEN_DATE, date_cells.matches_format(cells, date_format)
             )
-        for shape, pattern in PATTERNS.items():
+        for pattern, regex in PATTERNS.items():
             if len(cells):
-                cells = self._take(cells, shape, matches(cells, pattern))
-        self._take(cells, CellPattern.OTHER, cells.is_valid())
-        if len(self._others) <= STRAY_SPELLINGS:
-            self._others.update(pc.unique(cells)[: STRAY_SPELLINGS + 1].to_pylist())
+                cells = self._count_and_remove(cells, pattern, matches(cells, regex))
+        self._count_and_remove(cells, CellPattern.OTHER, cells.is_valid())
+        if len(self._stray_words) <= MAX_STRAY_WORDS:
+            self._stray_words.update(pc.unique(cells)[: MAX_STRAY_WORDS + 1].to_pylist())
 
     def merge(self, other: "Profile") -> None:
         self.counts += other.counts
         self.examples = other.examples | self.examples
-        self._missing_words += other._missing_words
-        self._others |= other._others
-        self._booleans |= other._booleans
+        self._missing_count += other._missing_count
+        self._stray_words |= other._stray_words
+        self._boolean_spellings |= other._boolean_spellings
 
     def spells_two_classes(self) -> bool:
-        """Whether its booleans can serve as they are written: each one way, and none missing."""
-        distinct = {each.lower() for each in self._booleans}
-        return len(distinct) == len(self._booleans) and not self._missing_words
+        """Return whether a boolean column's cells can be class names just as they are written.
+
+        They can if true and false are each written in only one way, and no cell is a word for a
+        missing value.
+        """
+        distinct = {spelling.lower() for spelling in self._boolean_spellings}
+        return len(distinct) == len(self._boolean_spellings) and not self._missing_count
 
     def kind(self) -> ColumnType:
+        """Return the column type that the cells counted so far suggest."""
         present = set(+self.counts)
         if not present:
-            return ColumnType.TEXT if self._missing_words else ColumnType.EMPTY
+            return ColumnType.TEXT if self._missing_count else ColumnType.EMPTY
         if present == {CellPattern.BOOLEAN}:
             return ColumnType.BOOLEAN
         if self._is_nearly_all(DATES):
@@ -157,22 +191,25 @@ class Profile:
             else ColumnType.TEXT
         )
 
-    def _is_nearly_all(self, shapes: set[CellPattern]) -> bool:
+    def _is_nearly_all(self, patterns: set[CellPattern]) -> bool:
+        """Return whether enough cells match `patterns` to treat the other cells as mistakes."""
         total = self.counts.total()
-        fitting = sum(self.counts[shape] for shape in shapes)
-        if fitting >= total * (1 - STRAY_SHARE):
+        matching = sum(self.counts[pattern] for pattern in patterns)
+        if matching >= total * (1 - MAX_STRAY_SHARE):
             return True
-        # However often it comes, a word such as "unknown" does not make measurements text.
-        only_words_stray = fitting + self.counts[CellPattern.OTHER] == total
-        has_fractions = any(self.counts[shape] for shape in MARKED & shapes)
-        few_words = only_words_stray and len(self._others) <= STRAY_SPELLINGS
-        return few_words and (fitting * 2 > total or has_fractions)
+        # A placeholder such as "unknown" should not make a column of measurements text, however
+        # often it occurs.
+        rest_are_words = matching + self.counts[CellPattern.OTHER] == total
+        has_fractions = any(self.counts[pattern] for pattern in WITH_DECIMAL_MARK & patterns)
+        few_words = rest_are_words and len(self._stray_words) <= MAX_STRAY_WORDS
+        return few_words and (matching * 2 > total or has_fractions)
 
-    def _take(self, cells: Any, shape: CellPattern, is_shape: Any) -> Any:
-        if not is_shape.true_count:
+    def _count_and_remove(self, cells: Any, pattern: CellPattern, is_match: Any) -> Any:
+        """Count the cells selected by `is_match` under `pattern`, and return the other cells."""
+        if not is_match.true_count:
             return cells
-        self.counts[shape] += is_shape.true_count
-        if shape is CellPattern.BOOLEAN:
-            self._booleans.update(pc.unique(cells.filter(is_shape)).to_pylist())
-        self.examples.setdefault(shape, cells[pc.index(is_shape, True).as_py()].as_py())
-        return cells.filter(pc.invert(is_shape))
+        self.counts[pattern] += is_match.true_count
+        if pattern is CellPattern.BOOLEAN:
+            self._boolean_spellings.update(pc.unique(cells.filter(is_match)).to_pylist())
+        self.examples.setdefault(pattern, cells[pc.index(is_match, True).as_py()].as_py())
+        return cells.filter(pc.invert(is_match))

@@ -1,4 +1,4 @@
-"""Reads bare text cells as a column's kind, or names the first that does not fit."""
+"""Parses untyped text cells as values of their column's type."""
 
 import functools
 from collections.abc import Callable
@@ -29,38 +29,50 @@ REMEDIES = (
 
 @dataclass(frozen=True)
 class CellFormat:
-    """What the rest of the column or file has shown of how a cell is meant."""
+    """How to read ambiguous cells, as decided by the spec or by the rest of the column or file."""
 
     decimal: str = "."
+    """The decimal mark: a point or a comma."""
     day_first: bool | None = None
+    """Whether the day comes first in a date such as 01/02/2024. None rejects such dates."""
     date_format: str | None = None
+    """The `strptime` format to try before the built-in ones."""
 
 
-def read(cells: Any, kind: ColumnType, spelling: CellFormat) -> Any:
-    """Dates and times come back as the numbers that the model sees."""
-    if kind is ColumnType.TEXT:
+def read(cells: Any, column_type: ColumnType, cell_format: CellFormat) -> Any:
+    """Parse text cells as `column_type`, or raise `BadCell` for the first that is not valid.
+
+    Dates and times are returned as the numbers that the model sees: days since 1970, and seconds
+    since midnight.
+    """
+    if column_type is ColumnType.TEXT:
         return cells
-    if kind is ColumnType.EMPTY:
+    if column_type is ColumnType.EMPTY:
         return pa.nulls(len(cells))
     cells = pc.if_else(is_missing(cells), None, cells)
-    if kind is ColumnType.BOOLEAN:
+    if column_type is ColumnType.BOOLEAN:
         _require(cells, matches(cells, PATTERNS[CellPattern.BOOLEAN]), "true or false", REMEDIES)
         return pc.equal(pc.ascii_lower(cells), "true")
-    if kind is ColumnType.DATETIME:
-        days_of = functools.partial(
-            date_cells.days_of, date_format=spelling.date_format, day_first=spelling.day_first
+    if column_type is ColumnType.DATETIME:
+        parse_date = functools.partial(
+            date_cells.parse_date,
+            date_format=cell_format.date_format,
+            day_first=cell_format.day_first,
         )
         advice = "For another spelling, or a two-digit year, set data.csv.date_format."
-        return _each_distinct(cells, days_of, "a date", f"{advice} {REMEDIES}")
-    if kind is ColumnType.TIME_OF_DAY:
-        return _each_distinct(cells, date_cells.seconds_of, "a time of day", REMEDIES)
-    # Whole numbers stay exact, since they may be categories or query ids.
-    if kind is ColumnType.INTEGER and not matches(cells, PATTERNS[CellPattern.INTEGER]).false_count:
+        return _parse_each_distinct(cells, parse_date, "a date", f"{advice} {REMEDIES}")
+    if column_type is ColumnType.TIME_OF_DAY:
+        return _parse_each_distinct(cells, date_cells.parse_time_of_day, "a time of day", REMEDIES)
+    # Whole numbers are not converted to floats, since categories and query ids must stay exact.
+    if (
+        column_type is ColumnType.INTEGER
+        and not matches(cells, PATTERNS[CellPattern.INTEGER]).false_count
+    ):
         return pc.cast(pc.ascii_ltrim(cells, "+"), pa.int64())
-    return _numbers(cells, spelling.decimal)
+    return _parse_numbers(cells, cell_format.decimal)
 
 
-def _numbers(cells: Any, decimal: str) -> Any:
+def _parse_numbers(cells: Any, decimal: str) -> Any:
     if decimal == ".":
         with suppress(pa.ArrowInvalid):
             return pc.cast(cells, pa.float64())
@@ -72,20 +84,29 @@ def _numbers(cells: Any, decimal: str) -> Any:
     return pc.cast(plain, pa.float64())
 
 
-def _each_distinct(cells: Any, parse: Callable[[str], float], what: str, advice: str) -> Any:
-    def parsed(text: str) -> float | None:
+def _parse_each_distinct(
+    cells: Any, parse: Callable[[str], float], expected: str, advice: str
+) -> Any:
+    """Convert the cells to floats with `parse`, calling it only once for each distinct text."""
+
+    def parse_or_none(text: str) -> float | None:
         with suppress(ValueError):
             return parse(text)
         return None
 
     encoded = pc.dictionary_encode(cells)
-    values = pa.array(map(parsed, encoded.dictionary.to_pylist()), pa.float64())
+    values = pa.array(map(parse_or_none, encoded.dictionary.to_pylist()), pa.float64())
     numbers = values.take(encoded.indices)
-    _require(cells, pc.or_(numbers.is_valid(), cells.is_null()), what, advice)
+    _require(cells, pc.or_(numbers.is_valid(), cells.is_null()), expected, advice)
     return numbers
 
 
-def _require(cells: Any, is_good: Any, what: str, advice: str) -> None:
-    if is_good.false_count:
-        at = pc.index(is_good, False).as_py()
-        raise BadCell("bad_cell", at, f"has {for_message(cells[at].as_py())}, not {what}. {advice}")
+def _require(cells: Any, is_valid: Any, expected: str, advice: str) -> None:
+    """Raise `BadCell` for the first cell for which `is_valid` is false."""
+    if is_valid.false_count:
+        position = pc.index(is_valid, False).as_py()
+        raise BadCell(
+            "bad_cell",
+            position,
+            f"has {for_message(cells[position].as_py())}, not {expected}. {advice}",
+        )

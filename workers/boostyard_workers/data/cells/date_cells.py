@@ -1,4 +1,4 @@
-"""Dates and times of day as people write them."""
+"""Parses dates and times of day in the formats that people commonly write."""
 
 import functools
 import re
@@ -21,66 +21,82 @@ _ZONE = r"\s?(?:Z|UTC|[+-]\d\d(?::?\d\d)?)"
 TIME_AFTER_DATE = rf"(?:(?:T|,? ){TIME}(?:{_ZONE})?)?"
 
 _DATE_AND_TIME = re.compile(rf"({ANY_DATE})(?:(?:T|,? )({TIME})({_ZONE})?)?")
-_PLAIN_FORMATS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
+_UNAMBIGUOUS_FORMATS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 
 
 def matches_format(cells: Any, date_format: str) -> Any:
-    """Which cells are written in the format that the user gave."""
+    """Return a boolean array of which cells are dates in the user's `date_format`.
 
-    def does(text: str) -> bool:
+    `cells` must have no nulls. If none of the first 20 distinct values matches, the result is all
+    false and the other values are not tried.
+    """
+
+    def is_match(text: str) -> bool:
         with suppress(ValueError):
-            moment = _strptime(text, date_format)
+            moment = _strptime_default_utc(text, date_format)
+            # `strptime` also accepts unpadded fields, so an ordinary number could pass for a date.
+            # A cell of only digits must therefore format back to the same text.
             return not text.isdigit() or moment.strftime(date_format) == text
         return False
 
     distinct = pc.unique(cells)
-    if not any(map(does, distinct[:20].to_pylist())):
+    if not any(map(is_match, distinct[:20].to_pylist())):
         return cells.is_null()
-    return pc.is_in(cells, distinct.filter(pa.array(map(does, distinct.to_pylist()), pa.bool_())))
+    return pc.is_in(
+        cells, distinct.filter(pa.array(map(is_match, distinct.to_pylist()), pa.bool_()))
+    )
 
 
-def days_of(text: str, date_format: str | None, day_first: bool | None) -> float:
-    """Days since 1970 in UTC, or `ValueError`. A time with no zone is taken to be UTC."""
+def parse_date(text: str, date_format: str | None, day_first: bool | None) -> float:
+    """Return a date, which may include a time, as days since 1970-01-01 UTC.
+
+    A time with no zone is taken to be UTC. Raise `ValueError` if `text` is not a date.
+    """
     if date_format:
         with suppress(ValueError):
-            return _strptime(text, date_format).timestamp() / DAY_SECONDS
+            return _strptime_default_utc(text, date_format).timestamp() / DAY_SECONDS
     match = _DATE_AND_TIME.fullmatch(text)
     if match is None:
         raise ValueError(text)
     date, clock, zone = match.groups()
-    seconds = _midnight(date, day_first) + (seconds_of(clock) if clock else 0)
-    return (seconds - (_zone_seconds(zone.strip()) if zone else 0)) / DAY_SECONDS
+    seconds = _midnight_timestamp(date, day_first) + (parse_time_of_day(clock) if clock else 0)
+    return (seconds - (_utc_offset_seconds(zone.strip()) if zone else 0)) / DAY_SECONDS
 
 
-def seconds_of(clock: str) -> float:
+def parse_time_of_day(clock: str) -> float:
+    """Return a 12-hour or 24-hour time as seconds since midnight, or raise `ValueError`."""
     if not re.fullmatch(TIME, clock):
         raise ValueError(clock)
     digits = clock.lower().rstrip("apm").strip().replace(",", ".")
     hours, minutes, seconds, *_ = [*map(float, digits.split(":")), 0]
     if clock[-1] in "mM":
         hours = hours % 12 + (12 if clock[-2] in "pP" else 0)
-    time(int(hours), int(minutes), int(seconds))  # Refuses 25:00.
+    time(int(hours), int(minutes), int(seconds))  # Raises for a time such as 25:00.
     return hours * 3600 + minutes * 60 + seconds
 
 
 @functools.lru_cache(maxsize=1 << 16)
-def _midnight(date: str, day_first: bool | None) -> float:
-    formats = list(_PLAIN_FORMATS)
-    if day_first is not None or "." in date:  # Nobody writes the month first with points.
+def _midnight_timestamp(date: str, day_first: bool | None) -> float:
+    """Return the Unix time at which `date` begins in UTC, or raise `ValueError`."""
+    formats = list(_UNAMBIGUOUS_FORMATS)
+    # A date written with points, such as 01.02.2024, always has the day before the month.
+    if day_first is not None or "." in date:
         formats.append("%d %m %Y" if day_first or "." in date else "%m %d %Y")
     for date_format in formats:
         with suppress(ValueError):
-            return _strptime(" ".join(re.findall(r"\w+", date)), date_format).timestamp()
+            return _strptime_default_utc(
+                " ".join(re.findall(r"\w+", date)), date_format
+            ).timestamp()
     raise ValueError(date)
 
 
-def _zone_seconds(zone: str) -> float:
+def _utc_offset_seconds(zone: str) -> float:
     if zone in ("Z", "UTC"):
         return 0
     minutes = int(zone[1:3]) * 60 + int(zone[3:].lstrip(":") or 0)
     return minutes * 60 * (-1 if zone[0] == "-" else 1)
 
 
-def _strptime(text: str, date_format: str) -> datetime:
+def _strptime_default_utc(text: str, date_format: str) -> datetime:
     moment = datetime.strptime(text, date_format)  # noqa: DTZ007
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

@@ -1,4 +1,4 @@
-"""Reading a compressed file, with a limit on what it may grow to."""
+"""Reads gzip and zstd files, with a limit on their decompressed size."""
 
 import io
 from pathlib import Path
@@ -9,23 +9,29 @@ import pyarrow as pa
 from boostyard_workers.data.errors import DataError
 
 CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
-MAX_GROWTH = 500
+MAX_COMPRESSION_RATIO = 500
 ALWAYS_ALLOWED_BYTES = 1 << 30
+"""Any file may decompress to this size, whatever its compression ratio."""
 
 
 def decompressed(path: Path, name: str) -> Any:
+    """Open `path` as a binary stream, decompressing it if its first bytes show gzip or zstd."""
     with path.open("rb") as stream:
         head = stream.read(4)
     codec = next((codec for magic, codec in CODECS.items() if head.startswith(magic)), None)
     stream = pa.input_stream(path, compression=codec)
-    most_bytes = max(ALWAYS_ALLOWED_BYTES, MAX_GROWTH * path.stat().st_size)
-    return io.BufferedReader(_Limited(stream, most_bytes, name), 1 << 20) if codec else stream
+    max_bytes = max(ALWAYS_ALLOWED_BYTES, MAX_COMPRESSION_RATIO * path.stat().st_size)
+    return (
+        io.BufferedReader(_SizeLimitedReader(stream, max_bytes, name), 1 << 20) if codec else stream
+    )
 
 
-class _Limited(io.RawIOBase):
-    def __init__(self, stream: Any, most_bytes: int, name: str) -> None:
+class _SizeLimitedReader(io.RawIOBase):
+    """Wraps a stream, and raises `decompresses_too_far` once it gives more than `max_bytes`."""
+
+    def __init__(self, stream: Any, max_bytes: int, name: str) -> None:
         self._stream = stream
-        self._bytes_left = most_bytes
+        self._bytes_left = max_bytes
         self._name = name
 
     def readable(self) -> bool:
@@ -37,8 +43,8 @@ class _Limited(io.RawIOBase):
         if self._bytes_left < 0:
             raise DataError(
                 "decompresses_too_far",
-                f"{self._name} grows to more than {MAX_GROWTH} times its size, which is the limit. "
-                "Give it uncompressed, or as Parquet.",
+                f"{self._name} grows to more than {MAX_COMPRESSION_RATIO} times its size, which "
+                "is the limit. Give it uncompressed, or as Parquet.",
             )
         return count
 

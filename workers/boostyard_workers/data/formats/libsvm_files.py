@@ -1,4 +1,7 @@
-"""LIBSVM text: a label, perhaps a `qid:`, then `index:value` pairs. The rows stay sparse."""
+"""Reads LIBSVM text into sparse rows.
+
+Each line has a label, an optional `qid:`, and then `index:value` pairs.
+"""
 
 import re
 from collections.abc import Iterator
@@ -20,7 +23,7 @@ _NUMBER = r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?|(?i:nan|inf|infinity))"
 _LINE = rf"^(?P<label>{_NUMBER})(?:\s+qid:(?P<qid>\S+))?(?P<pairs>(?:\s+\d{{1,9}}:{_NUMBER})*)$"
 
 
-def looks_like_one(head: list[str]) -> bool:
+def looks_like_libsvm(head: list[str]) -> bool:
     lines = list(filter(None, map(_without_comment, head)))
     return any(":" in line for line in lines) and bool(re.match(_LINE, lines[0]))
 
@@ -28,7 +31,11 @@ def looks_like_one(head: list[str]) -> bool:
 def read(
     text: TextIO, head: list[str], query_sizes: str | None, name: str
 ) -> tuple[Any, Iterator[Any]]:
-    """`head` holds the first lines, `text` the rest, and `query_sizes` a .query file's text."""
+    """Return the file's Arrow schema and an iterator of its record batches.
+
+    `head` holds the first lines, and `text` is the rest of the file. `query_sizes` is the text of
+    the accompanying `.query` file, if there is one. `name` is the file's name for messages.
+    """
     has_inline_qid = "qid:" in next(filter(None, map(_without_comment, head)), "")
     query_ends = None if query_sizes is None else _query_ends(query_sizes, name)
     if has_inline_qid and query_sizes:
@@ -65,6 +72,10 @@ def _without_comment(line: str) -> str:
 
 
 def _parse(text: TextIO, head: list[str], name: str, has_inline_qid: bool) -> Iterator[Any]:
+    """Yield chunks of lines as struct arrays with the text fields `label`, `qid` and `pairs`.
+
+    Blank lines and comments are dropped. Any other line that does not parse is an error.
+    """
     lines_before = 0
     while chunk := head + text.readlines(CHUNK_BYTES):
         head = []
@@ -72,18 +83,19 @@ def _parse(text: TextIO, head: list[str], name: str, has_inline_qid: bool) -> It
         parsed = pc.extract_regex(lines, _LINE)
         qid_differs = pc.not_equal(pc.match_substring(lines, "qid:"), has_inline_qid)
         is_bad = pc.and_(pc.not_equal(lines, ""), pc.or_(parsed.is_null(), qid_differs))
-        if (at := pc.index(is_bad, True).as_py()) >= 0:
-            shape = "LABEL qid:QUERY INDEX:VALUE …" if has_inline_qid else "LABEL INDEX:VALUE …"
+        if (bad_index := pc.index(is_bad, True).as_py()) >= 0:
+            expected = "LABEL qid:QUERY INDEX:VALUE …" if has_inline_qid else "LABEL INDEX:VALUE …"
             raise DataError(
                 "malformed_libsvm",
-                f"Line {lines_before + at + 1:,} of {name} is not {shape}: "
-                f"{for_message(lines[at].as_py())}.",
+                f"Line {lines_before + bad_index + 1:,} of {name} is not {expected}: "
+                f"{for_message(lines[bad_index].as_py())}.",
             )
         lines_before += len(chunk)
         yield parsed.drop_null()
 
 
 def _entries(pairs: Any) -> Any:
+    """Convert each row's text of `index:value` pairs to a `SPARSE_ROW` list."""
     counts = pc.count_substring(pairs, ":").to_numpy()
     words = pc.ascii_split_whitespace(pc.replace_substring(pairs, ":", " ")).flatten()
     numbers = pc.cast(words.filter(pc.not_equal(words, "")), pa.float64()).to_numpy()
@@ -93,6 +105,7 @@ def _entries(pairs: Any) -> Any:
 
 
 def _query_ends(query_sizes: str, name: str) -> Any:
+    """Return the index just past each query's last row, from the text of a `.query` file."""
     sizes = query_sizes.split()
     if not sizes or not all(re.fullmatch(r"[0-9]{1,9}", size) for size in sizes):
         message = f"The .query file of {name} should hold each query's row count, one on a line."

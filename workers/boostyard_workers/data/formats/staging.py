@@ -1,4 +1,8 @@
-"""Tells a file's format from its first bytes, and brings every format to Parquet in scratch."""
+"""Detects each input file's format from its first bytes, and stages the file as Parquet.
+
+To stage a file is to convert it to a Parquet copy in the scratch folder, so that later steps read
+only one format. A file that is already Parquet is not copied.
+"""
 
 import codecs
 import io
@@ -23,11 +27,15 @@ from boostyard_workers.data.plan import SourceFile
 from boostyard_workers.data.sources.source_files import Sources, naming_file_in_errors
 
 HEAD_BYTES = 4096
-"""With less room than its text needs, pyarrow reports S3's refusal as a passing failure."""
+"""How many bytes are read to detect a format.
 
-QUERY_ENDING = ".query"
+This is far more than detection needs, because the read buffer must also fit an S3 error response.
+If it does not, pyarrow reports an error such as "access denied" as a transient failure.
+"""
+
+QUERY_SUFFIX = ".query"
 ARROW_FILE, ARROW_STREAM = b"ARROW1", b"\xff\xff\xff\xff"
-FOREIGN_FORMATS = {
+UNSUPPORTED_FORMATS = {
     rb"PK\x03\x04": "a zip archive or an Excel workbook",
     rb"\xd0\xcf\x11\xe0": "an Excel workbook",
     rb"Obj\x01": "an Avro file",
@@ -37,40 +45,52 @@ FOREIGN_FORMATS = {
     rb"\s*(\[\s*)?\{\s*\"": "JSON",
     rb"version https://git-lfs": "a Git LFS pointer",
 }
+"""Patterns for the first bytes of formats that cannot be read, each with its name for messages."""
 
 
 class Stager:
+    """Opens a job's input files as `Table`s, staging those that are not Parquet.
+
+    `model_features` are the feature names of the input model, if there is one. `kept_columns` are
+    the columns that a predict job copies to its output, and None for other jobs.
+    """
+
     def __init__(
         self,
         sources: Sources,
         data: DataSpec,
-        expected: Sequence[str],
+        model_features: Sequence[str],
         scratch: Path,
         warn: Warn,
-        kept: Sequence[str] | None = None,
+        kept_columns: Sequence[str] | None = None,
     ) -> None:
-        """`expected` are a model's features. Predicting gives `kept`, the columns it copies."""
         self._sources = sources
         self._data = data
         self._scratch = scratch
         roles = [name for names in data.roles().values() for name in names]
-        used = [*roles, *(data.features or []), *expected]
-        self._anchors = [*used, *(kept or [])]
-        verbatim = set(self._anchors) - set(used)
+        used = [*roles, *(data.features or []), *model_features]
+        self._wanted_columns = [*used, *(kept_columns or [])]
+        verbatim_columns = set(self._wanted_columns) - set(used)
         self._csv = CsvReader(
-            data.csv, self._anchors, verbatim, scratch, warn, reports_empty_rows=kept is not None
+            data.csv,
+            self._wanted_columns,
+            verbatim_columns,
+            scratch,
+            warn,
+            reports_empty_rows=kept_columns is not None,
         )
         scratch.mkdir(parents=True, exist_ok=True)
 
     def open_all(self, files: Sequence[SourceFile]) -> list[Table]:
+        """Return a table for each file, except for the `.query` files that accompany LIBSVM."""
         by_name = {file.name: file for file in files}
-        query_files = {name + QUERY_ENDING for name in by_name}
+        query_files = {name + QUERY_SUFFIX for name in by_name}
         tables = []
         self._sources.fetch_small(files)
         for file in files:
             if file.name not in query_files:
                 with naming_file_in_errors(file.name):
-                    tables.append(self._open(file, by_name.get(file.name + QUERY_ENDING)))
+                    tables.append(self._open(file, by_name.get(file.name + QUERY_SUFFIX)))
         return tables
 
     def _open(self, file: SourceFile, query_file: SourceFile | None) -> Table:
@@ -83,22 +103,23 @@ class Stager:
             with pa.memory_map(str(self._sources.download(file))) as local:
                 return self._stage(file, *_read_arrow(local, head))
 
-        with self._text(file) as text:
+        with self._open_text(file) as text:
             skipped = self._data.csv.skip_rows or 0
             lines = list(itertools.islice(text, skipped, skipped + HEAD_LINES))
             if not any(line.strip() for line in lines):
                 raise DataError("empty_set", f"{file.name} has no rows.")
-            if format == "libsvm" or (format is None and libsvm_files.looks_like_one(lines)):
-                sizes = self._query_sizes(query_file or self._sources.sibling(file, QUERY_ENDING))
+            if format == "libsvm" or (format is None and libsvm_files.looks_like_libsvm(lines)):
+                sizes = self._query_sizes(query_file or self._sources.sibling(file, QUERY_SUFFIX))
                 return self._stage(file, *libsvm_files.read(text, lines, sizes, file.name))
-            if not self._anchors:
+            if not self._wanted_columns:
                 raise label_needed()
             return self._stage(file, *self._csv.read(text, lines, file.name), is_csv=True)
 
     def _query_sizes(self, query_file: SourceFile | None) -> str | None:
+        """Return the text of a LIBSVM `.query` file, which lists each query's row count."""
         if query_file is None:
             return None
-        with self._text(query_file) as text:
+        with self._open_text(query_file) as text:
             return text.read()
 
     def _stage(
@@ -111,7 +132,8 @@ class Stager:
         return Table(self._sources, file, staged=path, is_csv=is_csv)
 
     @contextmanager
-    def _text(self, file: SourceFile) -> Iterator[TextIO]:
+    def _open_text(self, file: SourceFile) -> Iterator[TextIO]:
+        """Download a file and open it as decompressed text, in the encoding of `data.csv`."""
         raw, encoding = self._sources.download(file), self._data.csv.encoding
         decoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
         try:
@@ -127,6 +149,7 @@ class Stager:
 
 
 def label_needed() -> DataError:
+    """Return the error for a job that names no label, and whose files do not supply one."""
     message = (
         "Set data.label to the column to predict: only LIBSVM files bring their own. To score CSV "
         "with a model whose features have no names, name any other column in data.keep."
@@ -135,17 +158,22 @@ def label_needed() -> DataError:
 
 
 def _binary_format(file: SourceFile, head: bytes) -> str | None:
+    """Return "arrow" or "parquet", or None for a file that should be read as text.
+
+    Raise `unsupported_format` if `head` starts like a format that cannot be read.
+    """
     if head.startswith((ARROW_FILE, ARROW_STREAM)):
         return "arrow"
-    for pattern, what in FOREIGN_FORMATS.items():
+    for pattern, description in UNSUPPORTED_FORMATS.items():
         if re.match(pattern, head):
-            message = f"{file.name} is {what}. Save it as CSV, Parquet, Arrow IPC or LIBSVM."
+            message = f"{file.name} is {description}. Save it as CSV, Parquet, Arrow IPC or LIBSVM."
             raise DataError("unsupported_format", message)
     is_parquet = re.match(rb"PAR1[\x00-\x1f]", head) or file.name.endswith(".parquet")
     return "parquet" if is_parquet else None
 
 
 def _read_arrow(source: Any, head: bytes) -> tuple[Any, Iterable[Any]]:
+    """Return the schema and record batches of an Arrow IPC file or stream."""
     if not head.startswith(ARROW_FILE):
         stream = pa.ipc.open_stream(source)
         return stream.schema, stream

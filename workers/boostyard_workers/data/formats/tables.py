@@ -1,4 +1,4 @@
-"""One input file as Parquet, read in batches of bounded size."""
+"""Reads one input file, as Parquet, in batches of bounded size."""
 
 import functools
 from collections import Counter
@@ -24,14 +24,20 @@ LOCAL_BUFFER_BYTES = 1 << 16
 
 @dataclass(frozen=True)
 class Batch:
+    """Consecutive rows of one file, as an Arrow array for each column name."""
+
     file_name: str
     first_row: int
+    """The index in the file of the batch's first row, counting from 0."""
     rows: int
     arrays: dict[str, Any]
 
     @contextmanager
     def locating_errors(self, column: str) -> Iterator[None]:
-        """Say where a `BadCell` is. Rows count from 1, and a header is not one."""
+        """Turn a `BadCell` in the block into a `DataError` that names the file, row and column.
+
+        The message counts rows from 1, and does not count the header.
+        """
         try:
             yield
         except BadCell as bad:
@@ -40,96 +46,117 @@ class Batch:
 
 
 class Table:
+    """The rows of one input file, with an extra column for each of its `key=value` folders.
+
+    A Parquet file is read in place. For any other format, `staged` is the path of the Parquet copy
+    in the scratch folder that is read instead.
+    """
+
     def __init__(
         self, sources: Sources, file: SourceFile, staged: Path | None = None, is_csv: bool = False
     ) -> None:
-        """`staged` is a Parquet copy in scratch, for a file of another format."""
         self.file = file
         self.staged = staged
         self.is_csv = is_csv
         self.spellings: dict[str, CellFormat] = {}
+        """How to parse each untyped column. Type inference fills this in."""
         self._sources = sources
         with self._open() as parquet:
             self.schema = parquet.schema_arrow
             self.rows: int = parquet.metadata.num_rows
             groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
             self.row_group_sizes: list[int] = [group.num_rows for group in groups]
-        self._own_names = Counter(self.schema.names)
-        self.names = list(dict.fromkeys([*self._own_names, *file.partition]))
+        self._file_columns = Counter(self.schema.names)
+        self.names = list(dict.fromkeys([*self._file_columns, *file.partition]))
 
     @property
     def has_resolved_formats(self) -> bool:
-        return any(spelling != CellFormat() for spelling in self.spellings.values())
+        """Whether any column is parsed with something other than the default `CellFormat`.
+
+        Ranks do not run type inference, so they cannot read such a file in place.
+        """
+        return any(cell_format != CellFormat() for cell_format in self.spellings.values())
 
     def has(self, name: str) -> bool:
-        return name in self._own_names or name in self.file.partition
+        return name in self._file_columns or name in self.file.partition
 
     def is_untyped(self, name: str) -> bool:
-        """Whether its cells are bare text: those of a CSV file, or a folder's `key=value`."""
-        return self.is_csv or name not in self._own_names
+        """Return whether a column is unparsed text, from a CSV file or a `key=value` folder."""
+        return self.is_csv or name not in self._file_columns
 
     def arrow_type(self, name: str) -> Any:
-        if self._own_names[name] > 1:
+        if self._file_columns[name] > 1:
             message = f"{self.file.name} has several columns named {name!r}. Rename them."
             raise DataError("duplicate_column", message)
         return self.schema.field(name).type
 
     def is_all_null(self, name: str) -> bool:
-        nulls = (batch.arrays[name].is_null(nan_is_null=True) for batch in self.raw([name]))
-        return not any(each.false_count for each in nulls)
+        null_masks = (batch.arrays[name].is_null(nan_is_null=True) for batch in self.raw([name]))
+        return not any(is_null.false_count for is_null in null_masks)
 
     def batches(
         self, columns: Sequence[Column], start: int = 0, stop: int | None = None
     ) -> Iterator[Batch]:
-        """Rows from `start` up to `stop`, with bare text read as each column's kind."""
+        """Yield the rows from `start` up to `stop`, with untyped text parsed by column type."""
         names = [column.name for column in columns]
         width = sum(column.width for column in columns)
         for batch in self.raw(names, start, stop, width):
             for column in columns:
                 if self.is_untyped(column.name):
-                    spelling = self.spellings.get(column.name, CellFormat())
+                    cell_format = self.spellings.get(column.name, CellFormat())
                     with batch.locating_errors(column.name):
                         cells = batch.arrays[column.name]
-                        batch.arrays[column.name] = cell_values.read(cells, column.kind, spelling)
+                        batch.arrays[column.name] = cell_values.read(
+                            cells, column.kind, cell_format
+                        )
             yield batch
 
     def raw(
         self, names: Sequence[str], start: int = 0, stop: int | None = None, width: int = 0
     ) -> Iterator[Batch]:
+        """Yield the rows from `start` up to `stop` as they are stored, without parsing any text.
+
+        `width` is the number of values in a row, if vectors make that more than the number of
+        columns. Wider rows are read in smaller batches.
+        """
         stop = self.rows if stop is None else stop
-        size = max(1024, min(MAX_BATCH_ROWS, BATCH_CELLS // max(width, len(names))))
-        own = [name for name in names if name in self._own_names]
+        batch_rows = max(1024, min(MAX_BATCH_ROWS, BATCH_CELLS // max(width, len(names))))
+        names_in_file = [name for name in names if name in self._file_columns]
         stream: Iterator[Any] | None = None
 
         def next_batch(position: int) -> Any:
             nonlocal stream
             try:
-                stream = stream or self._stream(own, position, size)
+                stream = stream or self._stream(names_in_file, position, batch_rows)
                 return next(stream)
             except OSError:
-                stream = None  # After an outage, go on from the same row.
+                stream = None  # The retry then reopens the file at the same row.
                 raise
 
         while start < stop:
             with naming_file_in_errors(self.file.name):
-                read = self._sources.store.with_retries(functools.partial(next_batch, start))
-            rows = min(len(read), stop - start)
-            arrays = {name: read.column(name).slice(0, rows) for name in own}
+                record_batch = self._sources.store.with_retries(
+                    functools.partial(next_batch, start)
+                )
+            rows = min(len(record_batch), stop - start)
+            arrays = {name: record_batch.column(name).slice(0, rows) for name in names_in_file}
             for name in set(names) - arrays.keys():
                 arrays[name] = pa.repeat(pa.scalar(self.file.partition[name], pa.string()), rows)
             yield Batch(self.file.name, start, rows, arrays)
             start += rows
 
-    def _stream(self, names: list[str], start: int, size: int) -> Iterator[Any]:
+    def _stream(self, names: list[str], start: int, batch_rows: int) -> Iterator[Any]:
+        """Yield record batches from row `start` on. The caller must stop at the last row."""
         with self._open() as parquet:
             position = 0
-            # A row group at a time, since the reader keeps what it has buffered until it ends.
+            # Each row group gets a new reader, because a reader keeps everything that it has
+            # buffered until it finishes.
             for group in range(parquet.num_row_groups):
                 group_rows = parquet.metadata.row_group(group).num_rows
                 if position + group_rows <= start:
                     position += group_rows
                     continue
-                for batch in parquet.iter_batches(size, [group], names, use_threads=False):
+                for batch in parquet.iter_batches(batch_rows, [group], names, use_threads=False):
                     if position + len(batch) > start:
                         yield batch.slice(max(0, start - position))
                     position += len(batch)
@@ -141,7 +168,8 @@ class Table:
             is_local = isinstance(file, pa.OSFile) or self._sources.locate(self.file).scheme != "s3"
             options = {"pre_buffer": not is_local, "buffer_size": LOCAL_BUFFER_BYTES * is_local}
             yield self._sources.store.with_retries(
-                # In nanoseconds, the default, Spark's year 9999 wraps round to 1816.
+                # Spark's INT96 timestamps are read as milliseconds. In the default unit,
+                # nanoseconds, the year 9999 overflows and becomes 1816.
                 lambda: pq.ParquetFile(
                     file,
                     coerce_int96_timestamp_unit="ms",

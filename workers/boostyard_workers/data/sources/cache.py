@@ -1,4 +1,4 @@
-"""Remote files that a worker has fetched, for the later trials of a sweep. Processes share it."""
+"""A worker's disk cache of remote files, so that a sweep's trials do not each download them."""
 
 import fcntl
 import hashlib
@@ -13,38 +13,48 @@ from typing import Any
 import pyarrow as pa
 
 COPY_BYTES = 8 << 20
-LOCKS = 16
+LOCK_SLOTS = 16
 
 
 class Cache:
-    def __init__(self, folder: Path, most_bytes: int) -> None:
-        self._files = folder / "files"
-        self._work = folder / "work"
-        self._most_bytes = most_bytes
+    """A folder of downloaded files that all the processes of a worker share.
 
-    def holds(self, size: int) -> bool:
-        return size <= self._most_bytes
+    The least recently used files are evicted to keep it within `most_bytes`. A file's modification
+    time records when it was last used.
+    """
+
+    def __init__(self, folder: Path, most_bytes: int) -> None:
+        self._files_folder = folder / "files"
+        self._work_folder = folder / "work"
+        self._max_bytes = most_bytes
+
+    def can_hold(self, size: int) -> bool:
+        return size <= self._max_bytes
 
     def open(
-        self, identity: str, source: Callable[[], Any], check: Callable[[], Any] = lambda: None
+        self, identity: str, open_source: Callable[[], Any], check: Callable[[], Any] = lambda: None
     ) -> Any:
-        """`identity` must change with the content. `check` may refuse a new copy, by raising."""
+        """Open the cached copy of a file, first copying it from `open_source()` if there is none.
+
+        `identity` is the cache key, so it must change whenever the content does. `check` is called
+        after a download, and may raise to keep the new copy out of the cache.
+        """
         digest = hashlib.sha256(identity.encode(errors="surrogateescape"))
-        path = self._files / digest.hexdigest()
+        path = self._files_folder / digest.hexdigest()
         with suppress(FileNotFoundError):
-            return _touched(path)
-        for folder in (self._files, self._work):
+            return _touch_and_open(path)
+        for folder in (self._files_folder, self._work_folder):
             folder.mkdir(parents=True, exist_ok=True)
-        # Ranks that want one file wait for the first to fetch it. Each lock has one partial
-        # file, so that killed ranks cannot pile them up.
-        slot = digest.digest()[0] % LOCKS
-        with (self._work / f"{slot}.lock").open("w") as lock:
+        # Ranks that want the same file take the same lock, so only the first downloads it. Each
+        # lock reuses one partial file, so that killed ranks cannot leave more and more behind.
+        slot = digest.digest()[0] % LOCK_SLOTS
+        with (self._work_folder / f"{slot}.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             with suppress(FileNotFoundError):
-                return _touched(path)
-            partial = self._work / f"{slot}.partial"
-            with source() as remote, partial.open("wb") as local:
-                self._make_room(remote.size())
+                return _touch_and_open(path)
+            partial = self._work_folder / f"{slot}.partial"
+            with open_source() as remote, partial.open("wb") as local:
+                self._evict_to_fit(remote.size())
                 shutil.copyfileobj(remote, local, COPY_BYTES)
                 local.flush()
                 os.fsync(local.fileno())
@@ -54,27 +64,32 @@ class Cache:
         return opened
 
     def evict_unused(self, seconds: float) -> None:
+        """Delete the files that have not been used in the last `seconds`."""
         for used_at, _, path in self._oldest_first():
             if used_at < time.time() - seconds:
                 path.unlink(missing_ok=True)
 
-    def _make_room(self, needed: int) -> None:
-        """A rank that has a removed file open can still read it."""
+    def _evict_to_fit(self, needed_bytes: int) -> None:
+        """Delete the least recently used files until `needed_bytes` more would fit.
+
+        A rank that already has a deleted file open can still read it.
+        """
         entries = self._oldest_first()
-        excess = needed + sum(size for _, size, _ in entries) - self._most_bytes
+        excess = needed_bytes + sum(size for _, size, _ in entries) - self._max_bytes
         for _, size, path in entries:
             if excess > 0:
                 path.unlink(missing_ok=True)
                 excess -= size
 
     def _oldest_first(self) -> list[tuple[float, int, Path]]:
+        """Return each file's time of last use, size and path, least recently used first."""
         entries = []
-        for path in self._files.glob("*"):
+        for path in self._files_folder.glob("*"):
             with suppress(FileNotFoundError):
                 entries.append((path.stat().st_mtime, path.stat().st_size, path))
         return sorted(entries)
 
 
-def _touched(path: Path) -> Any:
+def _touch_and_open(path: Path) -> Any:
     os.utime(path)
     return pa.OSFile(str(path))

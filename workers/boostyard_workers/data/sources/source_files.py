@@ -1,4 +1,4 @@
-"""Which files a URI stands for, and opening them only as they were when they were listed."""
+"""Expands a job's URIs into files, and opens a file only if it has not changed since listing."""
 
 import fnmatch
 import functools
@@ -27,21 +27,29 @@ MAX_FILES = 100_000
 COPY_BYTES = 8 << 20
 SMALL_FILE_BYTES = 8 << 20
 MAX_FETCHED_BYTES = 1 << 30
-FETCHERS = 8
+FETCH_THREADS = 8
 WILDCARD = re.compile(r"[*?\[]")
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 TABLE_MARKERS = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
+"""The folders that identify a table format, each with the format's name for messages."""
 
 
 class Sources:
+    """One child process's access to a job's input files: uploads, local files and S3 objects.
+
+    Every URI other than an upload's must lie within the job's data roots.
+    """
+
     def __init__(self, store: Store, inputs: Inputs, scratch: Path) -> None:
         self.store = store
         self._inputs = inputs
         self._scratch = scratch
         self._fetched: dict[str, Path] = {}
-        self._room_to_fetch = MAX_FETCHED_BYTES
+        """The local copies that `fetch_small` has made, keyed by `SourceFile.version`."""
+        self._fetch_bytes_left = MAX_FETCHED_BYTES
 
     def list_files(self, uris: Sequence[str]) -> list[SourceFile]:
+        """Return the files of one set. Each URI names an upload, a file, a folder or a glob."""
         files = []
         for uri in uris:
             with naming_file_in_errors(uri):
@@ -57,13 +65,15 @@ class Sources:
             raise DataError("too_many_files", message)
         return files
 
-    def sibling(self, file: SourceFile, ending: str) -> SourceFile | None:
-        """The file whose name is this one's with `ending` added, if there is one."""
+    def sibling(self, file: SourceFile, suffix: str) -> SourceFile | None:
+        """Return the file whose name is that of `file` plus `suffix`, or None if there is none."""
         if file.is_upload:
             return None
-        location = self._confine(file.name + ending)
-        info = self._info(location)
-        return _file(file.name + ending, location, info) if info.type == FileType.File else None
+        location = self._confine(file.name + suffix)
+        info = self._file_info(location)
+        return (
+            _source_file(file.name + suffix, location, info) if info.type == FileType.File else None
+        )
 
     def locate(self, file: SourceFile) -> Location:
         if file.is_upload:
@@ -71,25 +81,29 @@ class Sources:
         return self._confine(file.uri)
 
     def fetch_small(self, files: Iterable[SourceFile]) -> None:
-        """Copy small S3 files side by side. In place, each takes a dozen requests in turn."""
-        chosen = {}
+        """Download the small S3 files among `files` in parallel, for `open` to use later.
+
+        Reading a file in place takes about a dozen requests, one after another. A process downloads
+        at most `MAX_FETCHED_BYTES` in this way, and reads the remaining files in place.
+        """
+        to_fetch = {}
         for file in files:
-            is_new = file.version not in chosen and file.version not in self._fetched
-            fits = file.bytes <= min(SMALL_FILE_BYTES, self._room_to_fetch)
+            is_new = file.version not in to_fetch and file.version not in self._fetched
+            fits = file.bytes <= min(SMALL_FILE_BYTES, self._fetch_bytes_left)
             if is_new and fits and self.locate(file).scheme == "s3":
-                chosen[file.version] = file
-                self._room_to_fetch -= file.bytes
+                to_fetch[file.version] = file
+                self._fetch_bytes_left -= file.bytes
 
         def fetch(file: SourceFile) -> Path:
             with naming_file_in_errors(file.name):
                 return self.download(file)
 
-        with ThreadPoolExecutor(FETCHERS, "fetch") as pool:
-            paths = list(pool.map(fetch, chosen.values()))
-        self._fetched.update(zip(chosen, paths, strict=True))
+        with ThreadPoolExecutor(FETCH_THREADS, "fetch") as pool:
+            paths = list(pool.map(fetch, to_fetch.values()))
+        self._fetched.update(zip(to_fetch, paths, strict=True))
 
     def download(self, file: SourceFile) -> Path:
-        """A new copy in scratch, which is the caller's to remove."""
+        """Copy the file to a new path in the scratch folder. The caller must delete the copy."""
         self._scratch.mkdir(parents=True, exist_ok=True)
         path = self._scratch / uuid.uuid4().hex
 
@@ -98,29 +112,34 @@ class Sources:
                 shutil.copyfileobj(source, target, COPY_BYTES)
 
         self.store.with_retries(copy)
-        self.check_unchanged(file)  # It may have been replaced while it was read.
+        self.check_unchanged(file)  # The file may have been replaced during the copy.
         return path
 
     def open(self, file: SourceFile) -> Any:
+        """Open the file for random access, from a local copy or the worker's cache if possible."""
         if path := self._fetched.get(file.version):
             return pa.OSFile(str(path))
         location = self.check_unchanged(file)
-        at_source = functools.partial(filesystem_of(location).open_input_file, location.path)
+        open_original = functools.partial(filesystem_of(location).open_input_file, location.path)
         cache = self.store.cache
-        if not (cache and location.scheme == "s3" and cache.holds(file.bytes)):
-            return self.store.with_retries(at_source)
+        if not (cache and location.scheme == "s3" and cache.can_hold(file.bytes)):
+            return self.store.with_retries(open_original)
 
         def check() -> None:
             self.check_unchanged(file)
             print(f"Fetched {file.name} into the worker's cache.")
 
-        return self.store.with_retries(lambda: cache.open(file.version, at_source, check))
+        return self.store.with_retries(lambda: cache.open(file.version, open_original, check))
 
     def check_unchanged(self, file: SourceFile) -> Location:
+        """Return the file's location, or raise `data_changed` if it has changed since listing.
+
+        A file that `fetch_small` has copied is not checked again, since only the copy is read.
+        """
         location = self.locate(file)
         if file.version in self._fetched:
             return location
-        info = self._info(location)
+        info = self._file_info(location)
         if info.type != FileType.File:
             change = "has been removed"
         elif info.size != file.bytes or file.modified_ns not in (
@@ -137,9 +156,10 @@ class Sources:
         )
 
     def _expand(self, uri: str) -> list[SourceFile]:
+        """Return the files that one URI names. It is a glob only if no such path exists."""
         if upload := self._inputs.uploads.get(uri):
             location = self.store.locate(upload.key)
-            info = self._info(location)
+            info = self._file_info(location)
             if info.type != FileType.File:
                 raise DataError(
                     "file_not_found",
@@ -149,13 +169,13 @@ class Sources:
             return [SourceFile(name=upload.name, uri=uri, bytes=info.size, modified_ns=None)]
 
         location = self._confine(uri)
-        info = self._info(location)
+        info = self._file_info(location)
         if info.type == FileType.File:
-            return [_file(uri, location, info)]
+            return [_source_file(uri, location, info)]
         folder, pattern = location, ["**"]
         if info.type == FileType.NotFound:
             folder, pattern = _split_glob(location)
-            if not pattern or self._info(folder).type != FileType.Directory:
+            if not pattern or self._file_info(folder).type != FileType.Directory:
                 raise DataError("file_not_found", f"There is no file or folder {uri}.")
         files = self._search(self._confine(folder.uri), pattern)
         if not files:
@@ -163,39 +183,49 @@ class Sources:
         return files
 
     def _search(self, folder: Location, pattern: list[str]) -> list[SourceFile]:
-        self._refuse_enclosing_table(folder)
+        """Return the files below `folder` that match `pattern`, except hidden and empty ones."""
+        self._reject_enclosing_table(folder)
         files = []
-        for info in sorted(self._walk(folder, ()), key=lambda each: each.path):
-            named = Location(folder.scheme, info.path)
+        for info in sorted(self._walk(folder, ()), key=lambda entry: entry.path):
+            listed = Location(folder.scheme, info.path)
             segments = PurePosixPath(info.path).relative_to(folder.path).parts
-            _refuse_table_part(folder, segments)
+            _reject_table_metadata(folder, segments)
             if info.type != FileType.File or not _matches(segments, pattern):
                 continue
             if any(map(_is_hidden, segments)) or info.size == 0:
-                print(f"Skipped {named.uri}")
+                print(f"Skipped {listed.uri}")
                 continue
-            file = _file(named.uri, self._confine(named.uri), info)
-            file.partition = _partition(segments[:-1])
+            file = _source_file(listed.uri, self._confine(listed.uri), info)
+            file.partition = _partition_values(segments[:-1])
             files.append(file)
         return files
 
-    def _walk(self, folder: Location, above: tuple[Location, ...]) -> Iterator[Any]:
+    def _walk(self, folder: Location, ancestors: tuple[Location, ...]) -> Iterator[Any]:
+        """Yield a pyarrow `FileInfo` for each entry below `folder`, at any depth.
+
+        `ancestors` are the resolved folders above this one, for detecting a loop of links.
+        """
         filesystem = filesystem_of(folder)
         selector = FileSelector(folder.path, recursive=folder.scheme == "s3")
-        real = self._confine(folder.uri)
-        if real in above:
+        resolved = self._confine(folder.uri)
+        if resolved in ancestors:
             raise DataError("duplicate_file", f"{folder.uri} links to a folder that holds it.")
         for info in self.store.with_retries(lambda: filesystem.get_file_info(selector)):
             yield info
-            # One level at a time, so that a link out of the data roots is never listed.
+            # Local folders are listed one level at a time and each is checked first, so that a link
+            # that leads out of the data roots is never listed.
             is_local_folder = folder.scheme == "file" and info.type == FileType.Directory
             if is_local_folder and not _is_hidden(info.base_name):
-                yield from self._walk(Location("file", info.path), (*above, real))
+                yield from self._walk(Location("file", info.path), (*ancestors, resolved))
             elif info.type == FileType.NotFound and not _is_hidden(info.base_name):
                 raise DataError("file_not_found", f"{info.path} is a link to nothing.")
 
-    def _refuse_enclosing_table(self, folder: Location) -> None:
-        """A partition of a table, or Iceberg's `data` folder, holds removed rows as well."""
+    def _reject_enclosing_table(self, folder: Location) -> None:
+        """Raise `table_format` if `folder` is inside a Delta, Hudi or Iceberg table.
+
+        A table's partition folder, or Iceberg's `data` folder, also holds rows that have been
+        deleted from the table, but the metadata that identifies the table is in a folder above.
+        """
         path = PurePosixPath(folder.path)
         while ("=" in path.name or path.name == "data") and path.parent.name:
             path = path.parent
@@ -204,21 +234,22 @@ class Sources:
                 selector = FileSelector(f"{path}/{marker}", allow_not_found=True)
                 try:
                     found = filesystem_of(folder).get_file_info(selector)
-                except OSError:  # The worker's rights may end at the folder that was named.
+                except OSError:  # The worker may have no access above the folder in the spec.
                     continue
                 for info in found:
-                    _refuse_table_part(table, (marker, info.base_name))
+                    _reject_table_metadata(table, (marker, info.base_name))
 
     def _confine(self, uri: str) -> Location:
+        """Resolve `uri`, and raise `data_not_allowed` unless this job may read it."""
         return locations.confine(uri, self._inputs.data_roots, self._inputs.off_limits)
 
-    def _info(self, location: Location) -> Any:
+    def _file_info(self, location: Location) -> Any:
         return self.store.with_retries(lambda: filesystem_of(location).get_file_info(location.path))
 
 
 @contextmanager
 def naming_file_in_errors(name: str) -> Iterator[None]:
-    """Put the file's name on whatever goes wrong in reading it."""
+    """Turn an I/O or Arrow error in the block into an `unreadable_file` error about `name`."""
     try:
         yield
     except MemoryError:
@@ -227,51 +258,70 @@ def naming_file_in_errors(name: str) -> Iterator[None]:
         raise DataError("unreadable_file", f"{name} cannot be read: {error}") from error
 
 
-def _file(name: str, location: Location, info: Any) -> SourceFile:
+def _source_file(name: str, location: Location, info: Any) -> SourceFile:
     modified_ns = _modified_ns(location, info)
     return SourceFile(name=name, uri=location.uri, bytes=info.size, modified_ns=modified_ns)
 
 
 def _modified_ns(location: Location, info: Any) -> int:
-    """MinIO and Ceph list milliseconds, but give whole seconds when asked for one object."""
+    """Return the modification time in nanoseconds, rounded down to whole seconds on S3.
+
+    MinIO and Ceph report milliseconds in a listing, but whole seconds when asked about one object.
+    Without the rounding, an unchanged file would seem to have changed.
+    """
     nanoseconds: int = info.mtime_ns
     return nanoseconds - nanoseconds % 10**9 if location.scheme == "s3" else nanoseconds
 
 
 def _split_glob(location: Location) -> tuple[Location, list[str]]:
+    """Split a glob into the folder before its first wildcard, and the remaining path segments."""
     segments = location.path.split("/")
-    fixed = next((at for at, each in enumerate(segments) if WILDCARD.search(each)), len(segments))
-    return Location(location.scheme, "/".join(segments[:fixed]) or "/"), segments[fixed:]
+    first_wildcard = next(
+        (index for index, segment in enumerate(segments) if WILDCARD.search(segment)), len(segments)
+    )
+    return (
+        Location(location.scheme, "/".join(segments[:first_wildcard]) or "/"),
+        segments[first_wildcard:],
+    )
 
 
 def _matches(segments: Sequence[str], pattern: Sequence[str]) -> bool:
-    """Whether the path, or a folder that it lies in, fits. `**` spans any number of folders."""
+    """Return whether the glob `pattern` matches the path, or a folder that contains it.
+
+    Both are given as path segments. `**` matches any number of folders.
+    """
     if not pattern:
         return True
     if pattern[0] == "**":
-        return any(_matches(segments[at:], pattern[1:]) for at in range(len(segments)))
+        return any(_matches(segments[skip:], pattern[1:]) for skip in range(len(segments)))
     if not segments or not fnmatch.fnmatchcase(segments[0], pattern[0]):
         return False
     return _matches(segments[1:], pattern[1:])
 
 
 def _is_hidden(segment: str) -> bool:
+    """Return whether a file or folder name marks something other than data, such as `_SUCCESS`.
+
+    A `key=value` partition folder is not hidden, even if its key starts with an underscore.
+    """
     is_partition = "=" in segment and not segment.startswith(".")
     return segment.endswith("_$folder$") or (segment.startswith(("_", ".")) and not is_partition)
 
 
-def _partition(folders: Sequence[str]) -> dict[str, str | None]:
+def _partition_values(folders: Sequence[str]) -> dict[str, str | None]:
+    """Return the column values that Hive-style `key=value` folder names stand for."""
     pairs = [folder.split("=", 1) for folder in folders if "=" in folder]
     return {unquote(key): None if text == NULL_PARTITION else unquote(text) for key, text in pairs}
 
 
-def _refuse_table_part(folder: Location, segments: Sequence[str]) -> None:
-    kinds = [TABLE_MARKERS[segment] for segment in segments if segment in TABLE_MARKERS]
+def _reject_table_metadata(folder: Location, segments: Sequence[str]) -> None:
+    """Raise `table_format` if the path `segments` below `folder` is a table format's metadata."""
+    table_formats = [TABLE_MARKERS[segment] for segment in segments if segment in TABLE_MARKERS]
     if "metadata" in segments and segments[-1].endswith(".metadata.json"):
-        kinds.append("an Iceberg")
-    if kinds:
+        table_formats.append("an Iceberg")
+    if table_formats:
         raise DataError(
             "table_format",
-            f"{folder.uri} holds {kinds[0]} table. Its files include removed rows, so they cannot "
-            "be read as loose files. Export a snapshot of it as plain Parquet.",
+            f"{folder.uri} holds {table_formats[0]} table. Its files include removed rows, so they "
+            "cannot be read as loose files. Export a snapshot of it as plain Parquet.",
         )

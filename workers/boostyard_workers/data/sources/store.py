@@ -1,4 +1,4 @@
-"""Object storage for a child process, which waits out an outage rather than lose its work."""
+"""Object storage for child processes, with retries so that an outage does not lose their work."""
 
 import re
 import threading
@@ -16,8 +16,9 @@ from boostyard_app.storage.objects import Storage, filesystem_of, read_chunks
 from boostyard_workers.data.sources.cache import Cache
 
 RETRY_SECONDS = 1
-REFUSALS_FORGIVEN = 2
-PASSING = re.compile(
+OTHER_ERROR_RETRIES = 2
+"""How many times to retry Boostyard's own storage after an error that is not a known outage."""
+TRANSIENT_S3_ERROR = re.compile(
     r"AWS Error (NETWORK_CONNECTION|SERVICE_UNAVAILABLE|INTERNAL_FAILURE|SLOW_DOWN|THROTTLING"
     r"|REQUEST_TIMEOUT|UNKNOWN \(HTTP status (5\d\d|429)\))"
 )
@@ -26,23 +27,31 @@ Result = TypeVar("Result")
 
 
 class Store:
+    """Reads and writes Boostyard's own objects, such as plans, checkpoints and models.
+
+    Reads of the user's files also go through `with_retries`, and use the same `cache`.
+    """
+
     def __init__(self, url: str, outage_seconds: float, cache: Cache | None = None) -> None:
         self.cache = cache
         self._storage = Storage(url)
         self._outage_seconds = outage_seconds
-        self._calls_began: list[float] = []
-        threading.Thread(target=self._show_waiting, name="store", daemon=True).start()
+        self._call_start_times: list[float] = []
+        threading.Thread(
+            target=self._report_activity_while_waiting, name="store", daemon=True
+        ).start()
 
     def locate(self, key: str) -> Location:
         return self._storage.locate(key)
 
     def put(self, key: str, content: bytes) -> StoredObject:
-        return self._own(lambda: self._storage.write(key, [content]))
+        return self._call_own_storage(lambda: self._storage.write(key, [content]))
 
     def get(self, stored: StoredObject) -> bytes:
+        """Return an object's content, from the worker's cache if it is in S3 and small enough."""
         location, cache = self.locate(stored.key), self.cache
-        if not (cache and location.scheme == "s3" and cache.holds(stored.bytes)):
-            return self._own(lambda: self._storage.read(stored))
+        if not (cache and location.scheme == "s3" and cache.can_hold(stored.bytes)):
+            return self._call_own_storage(lambda: self._storage.read(stored))
 
         def through_cache() -> bytes:
             def fetch() -> Any:
@@ -51,28 +60,37 @@ class Store:
             with cache.open(stored.sha256, fetch) as file:
                 return bytes(file.read())
 
-        return self._own(through_cache)
+        return self._call_own_storage(through_cache)
 
     def put_file(self, key: str, path: Path) -> StoredObject:
-        return self._own(lambda: self._storage.write(key, read_chunks(path.open("rb"))))
+        return self._call_own_storage(
+            lambda: self._storage.write(key, read_chunks(path.open("rb")))
+        )
 
     def get_unrecorded(self, key: str) -> bytes:
-        """For an object that no row names, and that carries its own checksums."""
+        """Return the content of an object that has no `StoredObject` record in the database.
+
+        There is no recorded checksum to verify, so the content must carry checksums of its own.
+        """
         location = self.locate(key)
-        return self._own(
+        return self._call_own_storage(
             lambda: b"".join(read_chunks(filesystem_of(location).open_input_file(location.path)))
         )
 
     def with_retries(self, call: Callable[[], Result]) -> Result:
-        """Call again for as long as S3 is away, within the outage timeout."""
+        """Return `call()`, retrying for as long as it fails with a transient S3 error.
+
+        Raise `storage_unavailable` once the outage has lasted `outage_seconds`. Any other error is
+        raised at once.
+        """
         deadline = None
         while True:
-            began = time.monotonic()
-            self._calls_began.append(began)
+            started = time.monotonic()
+            self._call_start_times.append(started)
             try:
                 return call()
             except OSError as error:
-                if not PASSING.search(str(error)):
+                if not TRANSIENT_S3_ERROR.search(str(error)):
                     raise
                 deadline = deadline or time.monotonic() + self._outage_seconds
                 if time.monotonic() > deadline:
@@ -81,25 +99,33 @@ class Store:
                 print(f"Storage is unavailable; trying again. {error}")
                 time.sleep(RETRY_SECONDS)
             finally:
-                self._calls_began.remove(began)
+                self._call_start_times.remove(started)
 
-    def _show_waiting(self) -> None:
-        """An empty line tells the worker that this process is not frozen, and is not logged."""
+    def _report_activity_while_waiting(self) -> None:
+        """Print an empty line every second while a storage call is slow, up to the outage timeout.
+
+        A process that waits uses no CPU, so the worker could take it for frozen. The worker counts
+        an empty line as activity, and leaves it out of the job's log.
+        """
         while True:
             time.sleep(RETRY_SECONDS)
-            ages = [time.monotonic() - began for began in self._calls_began.copy()]
+            ages = [time.monotonic() - started for started in self._call_start_times.copy()]
             if any(RETRY_SECONDS < age < self._outage_seconds for age in ages):
                 print()
 
-    def _own(self, call: Callable[[], Result]) -> Result:
-        # A job should outlive one odd answer, and a store's passing errors have no fixed list.
-        refusals = 0
+    def _call_own_storage(self, call: Callable[[], Result]) -> Result:
+        """Return `call()` like `with_retries`, but also retry any other `OSError` a few times.
+
+        There is no complete list of the transient errors that a storage server can return, and a
+        single unexpected response should not fail a job.
+        """
+        failures = 0
         while True:
             try:
                 return self.with_retries(call)
             except OSError as error:
-                refusals += 1
-                if refusals > REFUSALS_FORGIVEN:
+                failures += 1
+                if failures > OTHER_ERROR_RETRIES:
                     message = f"The worker cannot use BOOSTYARD_STORAGE_URL: {error}"
                     raise BoostyardError("storage_failed", message) from error
                 print(f"Storage refused; trying again. {error}")
