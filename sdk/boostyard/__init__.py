@@ -39,10 +39,10 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        """Import on first use, so that `boostyard --help` waits for no httpx or pydantic."""
+        """Import a public name on first use, so `boostyard --help` loads no httpx or pydantic."""
         if name in __all__:
-            for home in ("errors", "views", "specs", "client", "async_client"):
-                if found := getattr(importlib.import_module(f"boostyard.{home}"), name, None):
+            for module in ("errors", "views", "specs", "client", "async_client"):
+                if found := getattr(importlib.import_module(f"boostyard.{module}"), name, None):
                     return found
         raise AttributeError(f"module 'boostyard' has no attribute {name!r}")
 

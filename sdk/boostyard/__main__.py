@@ -1,3 +1,5 @@
+"""Runs the command line as `python -m boostyard`."""
+
 from boostyard.cli import main
 
 main()

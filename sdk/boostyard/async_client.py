@@ -1,4 +1,4 @@
-"""The client for asyncio. It has the methods of `Client`."""
+"""The asyncio client, which has the same methods as `Client`."""
 
 import asyncio
 import os
@@ -17,28 +17,37 @@ from boostyard.views import Dataset, Job
 Given = ParamSpec("Given")
 
 
-def _calling(
+def _call_method(
     route: Callable[Given, Call[Answer]],
 ) -> Callable[Concatenate["AsyncClient", Given], Coroutine[Any, Any, Answer]]:
+    """Build a client method that sends a route's request and returns the parsed response."""
+
     async def method(self: "AsyncClient", /, *args: Given.args, **kwargs: Given.kwargs) -> Answer:
         return await self._send(route(*args, **kwargs))
 
     return calls.described_as(route, method)
 
 
-def _listing(
+def _listing_method(
     route: Callable[Given, Listing[Answer]],
 ) -> Callable[Concatenate["AsyncClient", Given], AsyncIterator[Answer]]:
+    """Build a client method that iterates over a paginated route, fetching pages as needed."""
+
     def method(
         self: "AsyncClient", /, *args: Given.args, **kwargs: Given.kwargs
     ) -> AsyncIterator[Answer]:
-        return self._items(route(*args, **kwargs))
+        return self._iterate_items(route(*args, **kwargs))
 
     return calls.described_as(route, method)
 
 
 class AsyncClient:
-    """A connection to one service. The defaults are `BOOSTYARD_URL` and `BOOSTYARD_API_KEY`."""
+    """An asyncio client for one Boostyard service.
+
+    `url` and `api_key` default to the environment variables `BOOSTYARD_URL` and
+    `BOOSTYARD_API_KEY`. `timeout` is the HTTP timeout in seconds. A request that gets no response,
+    or a 502, 503 or 504, is retried up to `retries` times if repeating it is safe.
+    """
 
     def __init__(
         self,
@@ -63,36 +72,41 @@ class AsyncClient:
         await self.close()
 
     async def close(self) -> None:
+        """Close the client's HTTP connections."""
         await self._http.aclose()
 
-    dataset = _calling(routes.dataset)
-    delete_dataset = _calling(routes.delete_dataset)
-    submit = _calling(routes.submit)
-    job = _calling(routes.job)
-    cancel = _calling(routes.cancel)
-    stop = _calling(routes.stop)
-    resume = _calling(routes.resume)
-    delete = _calling(routes.delete)
-    metrics = _calling(routes.metrics)
-    drain = _calling(routes.drain)
-    undrain = _calling(routes.undrain)
-    project = _calling(routes.project)
-    put_project = _calling(routes.put_project)
-    create_key = _calling(routes.create_key)
-    revoke_key = _calling(routes.revoke_key)
+    dataset = _call_method(routes.dataset)
+    delete_dataset = _call_method(routes.delete_dataset)
+    submit = _call_method(routes.submit)
+    job = _call_method(routes.job)
+    cancel = _call_method(routes.cancel)
+    stop = _call_method(routes.stop)
+    resume = _call_method(routes.resume)
+    delete = _call_method(routes.delete)
+    metrics = _call_method(routes.metrics)
+    drain = _call_method(routes.drain)
+    undrain = _call_method(routes.undrain)
+    project = _call_method(routes.project)
+    put_project = _call_method(routes.put_project)
+    create_key = _call_method(routes.create_key)
+    revoke_key = _call_method(routes.revoke_key)
 
-    datasets = _listing(routes.datasets)
-    jobs = _listing(routes.jobs)
-    events = _listing(routes.events)
-    logs = _listing(routes.logs)
-    checkpoints = _listing(routes.checkpoints)
-    trials = _listing(routes.trials)
-    workers = _listing(routes.workers)
-    projects = _listing(routes.projects)
-    keys = _listing(routes.keys)
+    datasets = _listing_method(routes.datasets)
+    jobs = _listing_method(routes.jobs)
+    events = _listing_method(routes.events)
+    logs = _listing_method(routes.logs)
+    checkpoints = _listing_method(routes.checkpoints)
+    trials = _listing_method(routes.trials)
+    workers = _listing_method(routes.workers)
+    projects = _listing_method(routes.projects)
+    keys = _listing_method(routes.keys)
 
     async def upload(self, source: Any, *, name: str | None = None) -> Dataset:
-        """Upload a file by its path, or a pandas, Polars or Arrow table as Parquet."""
+        """Upload a file or a table, and return the new dataset.
+
+        `source` is a path, or a pandas, Polars or Arrow table, which is sent as Parquet. Use the
+        dataset's `uri` in a job's `data`.
+        """
         with closing(await asyncio.to_thread(transfers.Upload, source)) as upload:
             call = routes.upload(name or upload.path.name, upload.size)
             return upload.checked(await self._send(call, upload=upload))
@@ -105,16 +119,22 @@ class AsyncClient:
         on_progress: waiting.OnProgress | None = None,
         progress: bool | None = None,
     ) -> Job:
-        """Wait for a job to succeed, or raise `JobFailed`. In a terminal, a bar shows `progress`.
+        """Wait for a job to succeed, and return the finished job.
 
-        Once the job has been seen, an outage of the service of up to five minutes is waited out.
+        Raises `JobFailed` if the job fails or is cancelled, and `WaitTimeout` after `timeout`
+        seconds, which leaves the job running. Once the first request has succeeded, the wait
+        survives an outage of the service of up to five minutes.
+
+        `on_progress` is called with the job after every poll. `progress` turns the progress bar on
+        or off. By default the bar is shown if standard error is a terminal and there is no
+        `on_progress`.
         """
         with waiting.watchers(on_progress, progress) as watchers:
             wait = waiting.Wait(await self.job(job_id), timeout, watchers)
             while not wait.is_over:
                 poll = wait.next_poll()
                 try:
-                    wait.saw(await self._exchange(poll))
+                    wait.saw(await self._send_once(poll))
                 except BoostyardError as error:
                     await asyncio.sleep(wait.pause_after(error))
         return wait.outcome()
@@ -127,7 +147,11 @@ class AsyncClient:
         format: Literal["ubj", "json"] | None = None,
         round: int | None = None,
     ) -> Path:
-        """Save a job's model, or its checkpoint at `round`. `format` follows the path's ending."""
+        """Save a job's model, or its checkpoint at `round`, and return the path.
+
+        By default the path's extension decides the `format`. The file appears only after its
+        checksum has been verified.
+        """
         target = Path(path)
         await self._send(routes.model(job_id, target, format, round), target=target)
         return target
@@ -139,7 +163,10 @@ class AsyncClient:
         *,
         format: Literal["parquet", "csv"] | None = None,
     ) -> Path:
-        """Save a predict job's output as one file. `format` follows the path's ending."""
+        """Save a predict job's output as one file, and return the path.
+
+        By default the path's extension decides the `format`.
+        """
         target = Path(path)
         await self._send(routes.predictions(job_id, target, format), target=target)
         return target
@@ -155,17 +182,22 @@ class AsyncClient:
         resources: Mapping[str, Any] | None = None,
         **data: Any,
     ) -> Job:
-        """Score a URI, file or table with a model, and save the output. `data` are its fields."""
-        endings.predictions_format(Path(path))  # Refuses before the work, not after it.
+        """Run a predict job, save its output to `path`, and return the finished job.
+
+        `model` is a job's id, `job_…@<round>` for a checkpoint, or the URI of a model file.
+        `source` is a URI, or a file or table to upload. Other keyword arguments become fields of
+        the spec's `data`, such as `keep` or `label`.
+        """
+        endings.predictions_format(Path(path))  # Reject a bad extension before the job runs.
         is_uri = isinstance(source, str) and "://" in source
         data["input"] = source if is_uri else (await self.upload(source)).uri
-        how = {"output": output, "eval_metric": eval_metric, "resources": dict(resources or {})}
-        job = await self.submit({"kind": "predict", "model": model, "data": data, **how})
+        options = {"output": output, "eval_metric": eval_metric, "resources": dict(resources or {})}
+        job = await self.submit({"kind": "predict", "model": model, "data": data, **options})
         job = await self.wait(job.id)
         await self.download_predictions(job.id, path)
         return job
 
-    async def _items(self, listing: Listing[Answer]) -> AsyncIterator[Answer]:
+    async def _iterate_items(self, listing: Listing[Answer]) -> AsyncIterator[Answer]:
         cursor = None
         while True:
             page = await self._send(listing.page(cursor))
@@ -175,21 +207,23 @@ class AsyncClient:
                 return
 
     async def _send(self, call: Call[Answer], **files: Any) -> Answer:
+        """Send a request, and retry it after a temporary failure if repeating it is safe."""
         tries = 0
         while True:
             tries += 1
             try:
-                return await self._exchange(call, **files)
+                return await self._send_once(call, **files)
             except BoostyardError as error:
                 if calls.was_done_before(call, error, tries):
                     return call.parse(b"")
                 await asyncio.sleep(self._endpoint.pause_before_retry(call, error, tries))
 
-    async def _exchange(
+    async def _send_once(
         self, call: Call[Answer], upload: transfers.Upload | None = None, target: Path | None = None
     ) -> Answer:
+        """Send a request once, streaming its body from `upload` or its response to `target`."""
         request = self._endpoint.request_for(call)
-        content = _off_the_loop(upload.chunks()) if upload else None
+        content = _read_in_thread(upload.chunks()) if upload else None
         with self._endpoint.reached():
             async with self._http.stream(**request, content=content) as response:
                 if target is None or not response.is_success:
@@ -201,6 +235,7 @@ class AsyncClient:
         return call.parse(b"")
 
 
-async def _off_the_loop(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
+async def _read_in_thread(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
+    """Yield `chunks`, reading each in a thread so that file I/O does not block the event loop."""
     while chunk := await asyncio.to_thread(next, chunks, b""):
         yield chunk

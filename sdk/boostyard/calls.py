@@ -1,4 +1,4 @@
-"""What a request is, and what its answer means, whichever client sends it."""
+"""Request descriptions, response parsing and the retry policy, shared by both clients."""
 
 import inspect
 import os
@@ -25,6 +25,8 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class Call(Generic[Answer]):
+    """A description of one HTTP request, with the function that parses its response body."""
+
     method: str
     path: str
     parse: Callable[[bytes], Answer]
@@ -32,15 +34,18 @@ class Call(Generic[Answer]):
     json: Any = None
     headers: Mapping[str, str] = field(default_factory=dict)
     waits: float = 0
-    """For how many seconds the service may hold its answer back."""
+    """For how many seconds the service may delay its response (a long poll)."""
     repeatable: bool = True
-    """Whether sending it twice does no more than sending it once."""
+    """Whether the request is idempotent, and so safe to retry."""
 
 
 @dataclass(frozen=True)
 class Listing(Generic[Answer]):
+    """A description of a paginated route, which builds the request for each page."""
+
     path: str
     shape: type[Page[Answer]]
+    """The model that parses one page."""
     query: Mapping[str, Any] = field(default_factory=dict)
 
     def page(self, cursor: str | None) -> Call[Page[Answer]]:
@@ -49,7 +54,7 @@ class Listing(Generic[Answer]):
 
 
 class Endpoint:
-    """Where the service is, and how patient to be with it."""
+    """The service's URL and API key, with the client's timeout and retry policy."""
 
     def __init__(self, url: str | None, api_key: str | None, timeout: float, retries: int) -> None:
         self.url = url or os.environ.get("BOOSTYARD_URL") or DEFAULT_URL
@@ -57,14 +62,15 @@ class Endpoint:
             message = "Write the service's URL as http://HOST:PORT, with no password in it."
             raise BoostyardError("invalid_url", message)
         key = (os.environ.get("BOOSTYARD_API_KEY", "") if api_key is None else api_key).strip()
-        if not re.fullmatch(r"[!-~]*", key):  # httpx would repeat it in its error.
+        # Check the key here, because httpx's error for an invalid header would reveal the key.
+        if not re.fullmatch(r"[!-~]*", key):
             raise BoostyardError("invalid_key", "The API key holds a character that no key has.")
         self.headers = {"Authorization": f"Bearer {key}"} if key else {}
         self._timeout = timeout
         self._retries = retries
 
     def request_for(self, call: Call[Any]) -> dict[str, Any]:
-        """As httpx takes it."""
+        """Return the keyword arguments with which httpx sends `call`."""
         return {
             "method": call.method,
             "url": call.path,
@@ -76,62 +82,73 @@ class Endpoint:
 
     @contextmanager
     def reached(self) -> Iterator[None]:
+        """Turn httpx's transport and URL errors inside the block into `Unreachable`."""
         try:
             yield
         except (httpx.TransportError, httpx.InvalidURL) as error:
             raise Unreachable(self.url, error) from error
 
     def pause_before_retry(self, call: Call[Any], error: BoostyardError, tries: int) -> float:
-        """Raise the error instead, if another try is unsafe or would do no good."""
+        """Return how many seconds to sleep before retrying `call`.
+
+        Raises `error` instead if the retries are used up, the failure is not temporary, or
+        repeating the request is unsafe.
+        """
         never_arrived = isinstance(error.__cause__, httpx.ConnectError | httpx.ConnectTimeout)
-        is_passing = is_outage(error) or error.code == "damaged_download"
-        if tries > self._retries or not is_passing or not (call.repeatable or never_arrived):
+        is_temporary = is_outage(error) or error.code == "damaged_download"
+        if tries > self._retries or not is_temporary or not (call.repeatable or never_arrived):
             raise error
-        asked = error.retry_after if isinstance(error, ApiError) else None
-        return min(asked or FIRST_RETRY_SECONDS * 2.0 ** (tries - 1), LONGEST_RETRY_SECONDS)
+        retry_after = error.retry_after if isinstance(error, ApiError) else None
+        return min(retry_after or FIRST_RETRY_SECONDS * 2.0 ** (tries - 1), LONGEST_RETRY_SECONDS)
 
 
 def described_as(route: Callable[..., Any], method: Method) -> Method:
-    """Give a client's method the name, docstring and parameters of its route, for `help`."""
-    own = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
-    signature = inspect.Signature([own, *inspect.signature(route).parameters.values()])
+    """Give a client method the name, docstring and parameters of its route, for `help()`."""
+    self_parameter = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
+    signature = inspect.Signature([self_parameter, *inspect.signature(route).parameters.values()])
     method.__name__, method.__doc__ = route.__name__, route.__doc__
     vars(method)["__signature__"] = signature
     return method
 
 
 def is_outage(error: BoostyardError) -> bool:
+    """Return whether `error` means that the service is unreachable or temporarily unavailable."""
     if isinstance(error, ApiError):
         return error.status in (502, 503, 504)
     return isinstance(error, Unreachable)
 
 
 def was_done_before(call: Call[Any], error: BoostyardError, tries: int) -> bool:
-    """A delete whose answer was lost finds nothing the second time."""
+    """Return whether a retried DELETE failed only because an earlier try had succeeded.
+
+    If the response to a successful DELETE is lost, the retry gets a 404.
+    """
     is_gone = isinstance(error, ApiError) and error.status == 404
     return call.method == "DELETE" and is_gone and tries > 1
 
 
 def answer_in(response: httpx.Response, call: Call[Answer]) -> Answer:
+    """Return the parsed body of a response, or raise `ApiError` if the request failed."""
     if not response.is_success:
         raise refusal_in(response)
     try:
         return call.parse(response.content)
     except ValidationError as error:
-        raise ApiError(_foreign(response)) from error
+        raise ApiError(_unexpected_response(response)) from error
 
 
 def refusal_in(response: httpx.Response) -> ApiError:
+    """Return the `ApiError` that describes an error response."""
     try:
         problem = Problem.model_validate_json(response.content)
     except ValidationError:
-        problem = _foreign(response)
+        problem = _unexpected_response(response)
     retry_after = response.headers.get("Retry-After", "")
     return ApiError(problem, float(retry_after) if retry_after.isdecimal() else None)
 
 
-def _foreign(response: httpx.Response) -> Problem:
-    """A proxy answered, or another program did."""
+def _unexpected_response(response: httpx.Response) -> Problem:
+    """Describe a response that came from a proxy or another program instead of Boostyard."""
     status, title = response.status_code, response.reason_phrase
     detail = f"{response.url} answered {status} {title}, and not as Boostyard does."
     return Problem(title=title, status=status, code="unexpected_answer", detail=detail)

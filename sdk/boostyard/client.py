@@ -17,26 +17,35 @@ from boostyard.views import Dataset, Job
 Given = ParamSpec("Given")
 
 
-def _calling(
+def _call_method(
     route: Callable[Given, Call[Answer]],
 ) -> Callable[Concatenate["Client", Given], Answer]:
+    """Build a client method that sends a route's request and returns the parsed response."""
+
     def method(self: "Client", /, *args: Given.args, **kwargs: Given.kwargs) -> Answer:
         return self._send(route(*args, **kwargs))
 
     return calls.described_as(route, method)
 
 
-def _listing(
+def _listing_method(
     route: Callable[Given, Listing[Answer]],
 ) -> Callable[Concatenate["Client", Given], Iterator[Answer]]:
+    """Build a client method that iterates over a paginated route, fetching pages as needed."""
+
     def method(self: "Client", /, *args: Given.args, **kwargs: Given.kwargs) -> Iterator[Answer]:
-        return self._items(route(*args, **kwargs))
+        return self._iterate_items(route(*args, **kwargs))
 
     return calls.described_as(route, method)
 
 
 class Client:
-    """A connection to one service. The defaults are `BOOSTYARD_URL` and `BOOSTYARD_API_KEY`."""
+    """A client for one Boostyard service.
+
+    `url` and `api_key` default to the environment variables `BOOSTYARD_URL` and
+    `BOOSTYARD_API_KEY`. `timeout` is the HTTP timeout in seconds. A request that gets no response,
+    or a 502, 503 or 504, is retried up to `retries` times if repeating it is safe.
+    """
 
     def __init__(
         self,
@@ -61,36 +70,41 @@ class Client:
         self.close()
 
     def close(self) -> None:
+        """Close the client's HTTP connections."""
         self._http.close()
 
-    dataset = _calling(routes.dataset)
-    delete_dataset = _calling(routes.delete_dataset)
-    submit = _calling(routes.submit)
-    job = _calling(routes.job)
-    cancel = _calling(routes.cancel)
-    stop = _calling(routes.stop)
-    resume = _calling(routes.resume)
-    delete = _calling(routes.delete)
-    metrics = _calling(routes.metrics)
-    drain = _calling(routes.drain)
-    undrain = _calling(routes.undrain)
-    project = _calling(routes.project)
-    put_project = _calling(routes.put_project)
-    create_key = _calling(routes.create_key)
-    revoke_key = _calling(routes.revoke_key)
+    dataset = _call_method(routes.dataset)
+    delete_dataset = _call_method(routes.delete_dataset)
+    submit = _call_method(routes.submit)
+    job = _call_method(routes.job)
+    cancel = _call_method(routes.cancel)
+    stop = _call_method(routes.stop)
+    resume = _call_method(routes.resume)
+    delete = _call_method(routes.delete)
+    metrics = _call_method(routes.metrics)
+    drain = _call_method(routes.drain)
+    undrain = _call_method(routes.undrain)
+    project = _call_method(routes.project)
+    put_project = _call_method(routes.put_project)
+    create_key = _call_method(routes.create_key)
+    revoke_key = _call_method(routes.revoke_key)
 
-    datasets = _listing(routes.datasets)
-    jobs = _listing(routes.jobs)
-    events = _listing(routes.events)
-    logs = _listing(routes.logs)
-    checkpoints = _listing(routes.checkpoints)
-    trials = _listing(routes.trials)
-    workers = _listing(routes.workers)
-    projects = _listing(routes.projects)
-    keys = _listing(routes.keys)
+    datasets = _listing_method(routes.datasets)
+    jobs = _listing_method(routes.jobs)
+    events = _listing_method(routes.events)
+    logs = _listing_method(routes.logs)
+    checkpoints = _listing_method(routes.checkpoints)
+    trials = _listing_method(routes.trials)
+    workers = _listing_method(routes.workers)
+    projects = _listing_method(routes.projects)
+    keys = _listing_method(routes.keys)
 
     def upload(self, source: Any, *, name: str | None = None) -> Dataset:
-        """Upload a file by its path, or a pandas, Polars or Arrow table as Parquet."""
+        """Upload a file or a table, and return the new dataset.
+
+        `source` is a path, or a pandas, Polars or Arrow table, which is sent as Parquet. Use the
+        dataset's `uri` in a job's `data`.
+        """
         with closing(transfers.Upload(source)) as upload:
             call = routes.upload(name or upload.path.name, upload.size)
             return upload.checked(self._send(call, upload=upload))
@@ -103,16 +117,22 @@ class Client:
         on_progress: waiting.OnProgress | None = None,
         progress: bool | None = None,
     ) -> Job:
-        """Wait for a job to succeed, or raise `JobFailed`. In a terminal, a bar shows `progress`.
+        """Wait for a job to succeed, and return the finished job.
 
-        Once the job has been seen, an outage of the service of up to five minutes is waited out.
+        Raises `JobFailed` if the job fails or is cancelled, and `WaitTimeout` after `timeout`
+        seconds, which leaves the job running. Once the first request has succeeded, the wait
+        survives an outage of the service of up to five minutes.
+
+        `on_progress` is called with the job after every poll. `progress` turns the progress bar on
+        or off. By default the bar is shown if standard error is a terminal and there is no
+        `on_progress`.
         """
         with waiting.watchers(on_progress, progress) as watchers:
             wait = waiting.Wait(self.job(job_id), timeout, watchers)
             while not wait.is_over:
                 poll = wait.next_poll()
                 try:
-                    wait.saw(self._exchange(poll))
+                    wait.saw(self._send_once(poll))
                 except BoostyardError as error:
                     time.sleep(wait.pause_after(error))
         return wait.outcome()
@@ -125,7 +145,11 @@ class Client:
         format: Literal["ubj", "json"] | None = None,
         round: int | None = None,
     ) -> Path:
-        """Save a job's model, or its checkpoint at `round`. `format` follows the path's ending."""
+        """Save a job's model, or its checkpoint at `round`, and return the path.
+
+        By default the path's extension decides the `format`. The file appears only after its
+        checksum has been verified.
+        """
         target = Path(path)
         self._send(routes.model(job_id, target, format, round), target=target)
         return target
@@ -137,7 +161,10 @@ class Client:
         *,
         format: Literal["parquet", "csv"] | None = None,
     ) -> Path:
-        """Save a predict job's output as one file. `format` follows the path's ending."""
+        """Save a predict job's output as one file, and return the path.
+
+        By default the path's extension decides the `format`.
+        """
         target = Path(path)
         self._send(routes.predictions(job_id, target, format), target=target)
         return target
@@ -153,17 +180,22 @@ class Client:
         resources: Mapping[str, Any] | None = None,
         **data: Any,
     ) -> Job:
-        """Score a URI, file or table with a model, and save the output. `data` are its fields."""
-        endings.predictions_format(Path(path))  # Refuses before the work, not after it.
+        """Run a predict job, save its output to `path`, and return the finished job.
+
+        `model` is a job's id, `job_…@<round>` for a checkpoint, or the URI of a model file.
+        `source` is a URI, or a file or table to upload. Other keyword arguments become fields of
+        the spec's `data`, such as `keep` or `label`.
+        """
+        endings.predictions_format(Path(path))  # Reject a bad extension before the job runs.
         is_uri = isinstance(source, str) and "://" in source
         data["input"] = source if is_uri else self.upload(source).uri
-        how = {"output": output, "eval_metric": eval_metric, "resources": dict(resources or {})}
-        job = self.submit({"kind": "predict", "model": model, "data": data, **how})
+        options = {"output": output, "eval_metric": eval_metric, "resources": dict(resources or {})}
+        job = self.submit({"kind": "predict", "model": model, "data": data, **options})
         job = self.wait(job.id)
         self.download_predictions(job.id, path)
         return job
 
-    def _items(self, listing: Listing[Answer]) -> Iterator[Answer]:
+    def _iterate_items(self, listing: Listing[Answer]) -> Iterator[Answer]:
         cursor = None
         while True:
             page = self._send(listing.page(cursor))
@@ -172,19 +204,21 @@ class Client:
                 return
 
     def _send(self, call: Call[Answer], **files: Any) -> Answer:
+        """Send a request, and retry it after a temporary failure if repeating it is safe."""
         tries = 0
         while True:
             tries += 1
             try:
-                return self._exchange(call, **files)
+                return self._send_once(call, **files)
             except BoostyardError as error:
                 if calls.was_done_before(call, error, tries):
                     return call.parse(b"")
                 time.sleep(self._endpoint.pause_before_retry(call, error, tries))
 
-    def _exchange(
+    def _send_once(
         self, call: Call[Answer], upload: transfers.Upload | None = None, target: Path | None = None
     ) -> Answer:
+        """Send a request once, streaming its body from `upload` or its response to `target`."""
         request = self._endpoint.request_for(call)
         content = upload.chunks() if upload else None
         with self._endpoint.reached(), self._http.stream(**request, content=content) as response:

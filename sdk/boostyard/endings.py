@@ -1,4 +1,4 @@
-"""Which format a download gets from the name that it is saved under."""
+"""Chooses the format of a download from the extension of the path that it is saved to."""
 
 from pathlib import Path
 
@@ -9,16 +9,19 @@ PREDICTION_FORMATS = {".csv": "csv", ".parquet": "parquet", ".pq": "parquet", ""
 
 
 def model_format(path: Path) -> str:
+    """Return the model format for `path`, or raise if its extension names an unsupported format."""
     if path.suffix.lower() in OTHER_MODEL_FORMATS:
-        raise _misleading(path, "A model is saved as .ubj or .json")
-    return "json" if path.suffix == ".json" else "ubj"  # As XGBoost picks its parser.
+        raise _wrong_extension(path, "A model is saved as .ubj or .json")
+    # XGBoost picks its parser by the same rule when it loads the file.
+    return "json" if path.suffix == ".json" else "ubj"
 
 
 def predictions_format(path: Path) -> str:
+    """Return the predictions format for `path`, or raise if its extension is not supported."""
     if path.suffix.lower() not in PREDICTION_FORMATS:
-        raise _misleading(path, "Predictions are saved as .csv or .parquet")
+        raise _wrong_extension(path, "Predictions are saved as .csv or .parquet")
     return PREDICTION_FORMATS[path.suffix.lower()]
 
 
-def _misleading(path: Path, rule: str) -> BoostyardError:
+def _wrong_extension(path: Path, rule: str) -> BoostyardError:
     return BoostyardError("wrong_ending", f"{rule}, so {path.name} would not be what it says.")

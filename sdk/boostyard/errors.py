@@ -1,4 +1,4 @@
-"""What the client raises. Every error has a stable `code` and says what to change."""
+"""The client's exceptions. Each has a stable `code`, and a message that says what to change."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 
 class BoostyardError(Exception):
-    """The root of every Boostyard error, in the client and in the service."""
+    """The base class of every Boostyard error, in the client and in the service."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
@@ -18,7 +18,11 @@ class BoostyardError(Exception):
 
 
 class ApiError(BoostyardError):
-    """The service refused a request."""
+    """The service responded with an error.
+
+    `status` is the HTTP status, `errors` lists the invalid fields, and `retry_after` is how many
+    seconds the service asked the client to wait, if it did.
+    """
 
     def __init__(self, problem: Problem, retry_after: float | None = None) -> None:
         super().__init__(problem.code, problem.detail)
@@ -28,7 +32,7 @@ class ApiError(BoostyardError):
 
 
 class Unreachable(BoostyardError):
-    """The service did not answer."""
+    """The client could not connect to the service, or got no response."""
 
     def __init__(self, url: str, cause: Exception) -> None:
         super().__init__(
@@ -39,7 +43,7 @@ class Unreachable(BoostyardError):
 
 
 class JobFailed(BoostyardError):
-    """A job that was waited for failed or was cancelled."""
+    """The job that the client was waiting for failed or was cancelled."""
 
     def __init__(self, job: Job) -> None:
         if job.error:
@@ -51,7 +55,7 @@ class JobFailed(BoostyardError):
 
 
 class WaitTimeout(BoostyardError, TimeoutError):
-    """The wait ran out. The job itself goes on."""
+    """The wait timed out before the job ended. The job itself is not affected."""
 
     def __init__(self, job: Job) -> None:
         super().__init__("wait_timeout", f"Job {job.id} is still {job.state}.")

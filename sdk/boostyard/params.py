@@ -1,7 +1,8 @@
-"""XGBoost's parameters: their names, aliases and bounds.
+"""The names, aliases and bounds of XGBoost's parameters.
 
 XGBoost only warns about a misspelt name, accepts `eta=nan` and stalls on `num_class=1e8`, so
-these are checked before it sees them. A test holds the table to each supported XGBoost.
+Boostyard validates parameters before XGBoost sees them. A test compares this table with each
+supported version of XGBoost.
 """
 
 import functools
@@ -59,7 +60,7 @@ METRICS = (
     "expectile",
 )
 CLASS_METRICS = ("f1", "accuracy")
-"""Boostyard's own."""
+"""Classification metrics that Boostyard computes itself, because XGBoost lacks them."""
 
 ALIASES = {
     "learning_rate": "eta",
@@ -90,6 +91,7 @@ REFUSED = {
     "num_feature": _SET_BY_SERVICE,
     "num_target": _SET_BY_SERVICE,
 }
+"""Parameters that a spec may not set, each with the advice that its error message gives."""
 
 
 def _number(**bounds: Any) -> Any:
@@ -98,7 +100,7 @@ def _number(**bounds: Any) -> Any:
     return Annotated[float, Field(allow_inf_nan=False, **limits)]
 
 
-def _whole(lowest: int, highest: int = 2**31 - 1) -> Any:
+def _integer(lowest: int, highest: int = 2**31 - 1) -> Any:
     return Annotated[int, Field(ge=lowest, le=highest)]
 
 
@@ -126,14 +128,14 @@ def _check_metrics(metrics: str | list[str]) -> list[str]:
     for name in names:
         if re.fullmatch(r"(ndcg|map|pre)(@[1-9]\d{0,8})?-?", name):
             continue
-        family, at, argument = name.partition("@")
+        family, at_sign, argument = name.partition("@")
         if family in RANKING_METRICS:
             raise ValueError(f"{name!r} needs a count of rows after '@'.")
         if family not in (known := (*METRICS, *CLASS_METRICS)):
             raise ValueError(f"{name!r} is not a metric. {suggest(family, known)}")
-        if at and family not in ("error", "tweedie-nloglik", "ams"):
+        if at_sign and family not in ("error", "tweedie-nloglik", "ams"):
             raise ValueError(f"{family!r} takes no argument after '@'.")
-        if at and not re.fullmatch(r"\d*\.?\d+", argument):
+        if at_sign and not re.fullmatch(r"\d*\.?\d+", argument):
             raise ValueError(f"{name!r} needs a number after '@'.")
     return names
 
@@ -144,11 +146,11 @@ def _check_device(device: str) -> str:
     return "cpu" if device == "cpu" else "cuda"
 
 
-_SHARE = _number(gt=0, le=1)
-_CHANCE = _number(ge=0, le=1)
-_CHANCES = _CHANCE | Annotated[list[_CHANCE], Field(min_length=1, max_length=1000)]  # type: ignore[valid-type]
+_FRACTION = _number(gt=0, le=1)
+_PROBABILITY = _number(ge=0, le=1)
+_PROBABILITIES = _PROBABILITY | Annotated[list[_PROBABILITY], Field(min_length=1, max_length=1000)]  # type: ignore[valid-type]
 _NOT_NEGATIVE = _number(ge=0)
-_DIRECTION = _whole(-1, 1)
+_DIRECTION = _integer(-1, 1)
 
 TYPES: dict[str, Any] = {
     "objective": Annotated[str, AfterValidator(_check_objective)],
@@ -156,57 +158,57 @@ TYPES: dict[str, Any] = {
     "device": Annotated[str, AfterValidator(_check_device)],
     "booster": _one_of("gbtree", "dart", "gblinear"),
     "tree_method": _one_of("auto", "hist", "approx", "exact"),
-    "verbosity": _whole(0, 3),
-    "seed": _whole(-(2**63), 2**63 - 1),
+    "verbosity": _integer(0, 3),
+    "seed": _integer(-(2**63), 2**63 - 1),
     "base_score": _number() | list[_number()],  # type: ignore[misc]
-    "num_class": _whole(2, MAX_CLASSES),
+    "num_class": _integer(2, MAX_CLASSES),
     # Trees
     "eta": _NOT_NEGATIVE,
     "gamma": _NOT_NEGATIVE,
     "lambda": _NOT_NEGATIVE,
     "alpha": _NOT_NEGATIVE,
-    "max_depth": _whole(0, 1024),
-    "max_leaves": _whole(0),
-    "max_bin": _whole(2, 65_536),
+    "max_depth": _integer(0, 1024),
+    "max_leaves": _integer(0),
+    "max_bin": _integer(2, 65_536),
     "min_child_weight": _NOT_NEGATIVE,
     "max_delta_step": _NOT_NEGATIVE,
-    "subsample": _SHARE,
-    "colsample_bytree": _SHARE,
-    "colsample_bylevel": _SHARE,
-    "colsample_bynode": _SHARE,
+    "subsample": _FRACTION,
+    "colsample_bytree": _FRACTION,
+    "colsample_bylevel": _FRACTION,
+    "colsample_bynode": _FRACTION,
     "sampling_method": _one_of("uniform", "gradient_based"),
     "grow_policy": _one_of("depthwise", "lossguide"),
-    "num_parallel_tree": _whole(1, 10_000),
+    "num_parallel_tree": _integer(1, 10_000),
     "multi_strategy": _one_of("one_output_per_tree", "multi_output_tree"),
-    "max_cat_to_onehot": _whole(1),
-    "max_cat_threshold": _whole(1),
-    "max_cached_hist_node": _whole(1),
-    "sparse_threshold": _CHANCE,
+    "max_cat_to_onehot": _integer(1),
+    "max_cat_threshold": _integer(1),
+    "max_cached_hist_node": _integer(1),
+    "sparse_threshold": _PROBABILITY,
     "default_direction": _one_of("learn", "left", "right"),
-    "opt_dense_col": _CHANCE,
+    "opt_dense_col": _PROBABILITY,
     "monotone_constraints": dict[str, _DIRECTION] | list[_DIRECTION] | str,  # type: ignore[valid-type]
     "interaction_constraints": list[list[int | str]] | str,
     # Dart
     "sample_type": _one_of("uniform", "weighted"),
     "normalize_type": _one_of("tree", "forest"),
-    "rate_drop": _CHANCE,
-    "skip_drop": _CHANCE,
+    "rate_drop": _PROBABILITY,
+    "skip_drop": _PROBABILITY,
     "one_drop": bool,
     # Linear
     "updater": _one_of("shotgun", "coord_descent"),
     "feature_selector": _one_of("cyclic", "shuffle", "random", "greedy", "thrifty"),
-    "top_k": _whole(0),
+    "top_k": _integer(0),
     "tolerance": _NOT_NEGATIVE,
     # Objectives
     "scale_pos_weight": _NOT_NEGATIVE,
     "huber_slope": _number(gt=0),
     "tweedie_variance_power": _number(ge=1, lt=2),
-    "quantile_alpha": _CHANCES,
-    "expectile_alpha": _CHANCES,
+    "quantile_alpha": _PROBABILITIES,
+    "expectile_alpha": _PROBABILITIES,
     "aft_loss_distribution": _one_of("normal", "logistic", "extreme"),
     "aft_loss_distribution_scale": _number(gt=0),
     "lambdarank_pair_method": _one_of("topk", "mean"),
-    "lambdarank_num_pair_per_sample": _whole(1, 1_000_000),
+    "lambdarank_num_pair_per_sample": _integer(1, 1_000_000),
     "lambdarank_normalization": bool,
     "lambdarank_score_normalization": bool,
     "lambdarank_unbiased": bool,
@@ -216,31 +218,35 @@ TYPES: dict[str, Any] = {
 
 
 class BadParams(ValueError):
+    """Some parameters are invalid. `problems` maps each such parameter's name to a message."""
+
     def __init__(self, problems: dict[str, str]) -> None:
         super().__init__(" ".join(f"{name}: {text}" for name, text in problems.items()))
         self.problems = problems
 
 
 def canonical(params: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the parameters under their main names, typed and sorted, or raise `BadParams`."""
+    """Return the parameters validated, sorted and with aliases resolved, or raise `BadParams`."""
     checked: dict[str, Any] = {}
     problems: dict[str, str] = {}
-    for given, value in sorted(params.items()):
-        name = ALIASES.get(given, given)
-        if given != name and name in params:
-            problems[given] = f"{given!r} and {name!r} are the same parameter; give one."
+    for given_name, value in sorted(params.items()):
+        name = ALIASES.get(given_name, given_name)
+        if given_name != name and name in params:
+            problems[given_name] = f"{given_name!r} and {name!r} are the same parameter; give one."
         elif name in REFUSED:
-            problems[given] = f"{given!r} cannot be set. {REFUSED[name]}"
+            problems[given_name] = f"{given_name!r} cannot be set. {REFUSED[name]}"
         elif name not in TYPES:
-            hint = suggest(given, [*TYPES, *ALIASES])
-            problems[given] = f"{given!r} is not an XGBoost parameter that Boostyard takes. {hint}"
+            hint = suggest(given_name, [*TYPES, *ALIASES])
+            problems[given_name] = (
+                f"{given_name!r} is not an XGBoost parameter that Boostyard takes. {hint}"
+            )
         elif isinstance(value, bool) and TYPES[name] is not bool:
-            problems[given] = "Input should not be true or false."
-        elif value is not None:  # As in XGBoost, null asks for the default.
+            problems[given_name] = "Input should not be true or false."
+        elif value is not None:  # As in XGBoost, null means the default value.
             try:
                 checked[name] = _adapter(name).validate_python(value)
             except ValidationError as error:
-                problems[given] = error.errors()[0]["msg"].removeprefix("Value error, ")
+                problems[given_name] = error.errors()[0]["msg"].removeprefix("Value error, ")
     if "updater" in checked and checked.get("booster") != "gblinear":
         problems["updater"] = "Only 'gblinear' takes an updater. For trees, set tree_method."
     if problems:
@@ -254,14 +260,17 @@ def _adapter(name: str) -> TypeAdapter[Any]:
 
 
 def drops_trees(params: Mapping[str, Any]) -> bool:
-    """Whether a round reweights earlier trees. From XGBoost 3.4, `gbtree` can too."""
+    """Return whether dropout is on, so that each round reweights earlier trees.
+
+    From XGBoost 3.4, `gbtree` supports dropout as well as `dart`.
+    """
     return bool(
         params.get("booster") == "dart" or params.get("rate_drop") or params.get("one_drop")
     )
 
 
 def single_rank_cause(params: Mapping[str, Any]) -> str | None:
-    """Name the setting, if any, that XGBoost gets wrong or refuses across several ranks."""
+    """Return the setting, if any, that XGBoost gets wrong or rejects on more than one rank."""
     if params.get("tree_method") == "exact":
         return "tree_method 'exact'"
     if params.get("booster") == "gblinear":
@@ -277,6 +286,7 @@ def single_rank_cause(params: Mapping[str, Any]) -> str | None:
 
 
 def family_of(metric: str) -> str:
+    """Return a metric's name without its argument or trailing minus: `ndcg` for `ndcg@5-`."""
     return metric.partition("@")[0].removesuffix("-")
 
 
@@ -285,11 +295,11 @@ def is_maximized(metric: str) -> bool:
 
 
 def can_page(params: Mapping[str, Any]) -> bool:
-    """Whether XGBoost can train this from external memory."""
+    """Return whether XGBoost can train with these parameters from external memory."""
     return params.get("booster") != "gblinear" and params.get("tree_method") != "exact"
 
 
 def uses_shared_bins(params: Mapping[str, Any]) -> bool:
-    """Whether this is `hist`, whose bin edges are fixed once, before the first round."""
+    """Return whether the tree method is `hist`, which fixes its bin edges before training."""
     is_tree = params.get("booster") != "gblinear"
     return is_tree and params.get("tree_method", "auto") in ("auto", "hist")

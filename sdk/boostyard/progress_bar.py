@@ -1,4 +1,4 @@
-"""A job's progress as a bar on standard error."""
+"""Shows a job's progress as a bar on standard error."""
 
 from __future__ import annotations
 
@@ -19,10 +19,13 @@ _TERMINAL_IN_USE = threading.Lock()
 
 
 def console() -> Console:
+    """Return a console on standard error that prints text literally, without Rich's markup."""
     return Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 
 class Bar(Progress):
+    """A progress bar for one job."""
+
     def __init__(self) -> None:
         super().__init__(
             TextColumn("{task.description}", markup=False),
@@ -35,6 +38,7 @@ class Bar(Progress):
         self._task = self.add_task("", total=None, detail="")
 
     def show(self, job: Job, detail: str = "") -> None:
+        """Update the bar. If the job is waiting, the reason is shown instead of `detail`."""
         self.update(
             self._task,
             description=job.state,
@@ -46,7 +50,11 @@ class Bar(Progress):
 
 @contextmanager
 def shown() -> Iterator[Callable[[Job], None]]:
-    """Of several waits at once only the first draws, or they would overwrite each other."""
+    """Display a progress bar, and yield the function that updates it from a job.
+
+    When several waits run at once, only the first gets a bar, because their bars would overwrite
+    each other.
+    """
     if not _TERMINAL_IN_USE.acquire(blocking=False):
         yield lambda job: None
         return

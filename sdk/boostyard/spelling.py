@@ -1,4 +1,4 @@
-"""Suggest the name that was probably meant."""
+"""Text helpers for messages: "Did you mean" suggestions, lists, plurals and escaping."""
 
 import difflib
 from collections.abc import Iterable
@@ -7,13 +7,14 @@ MOST_NAMES_LISTED = 12
 
 
 def nearest(wrong: str, names: Iterable[str]) -> str | None:
+    """Return the name most similar to `wrong`, ignoring case, or None if no name is close."""
     by_folded = {name.casefold(): name for name in names}
     close = difflib.get_close_matches(wrong.casefold(), by_folded, n=1)
     return by_folded[close[0]] if close else None
 
 
 def suggest(wrong: str, names: Iterable[str]) -> str:
-    """Return a sentence that offers the nearest of `names`, or else lists some of them."""
+    """Return a sentence that suggests the nearest of `names`, or else lists some of them."""
     choices = list(names)
     if meant := nearest(wrong, choices):
         return f"Did you mean {meant!r}?"
@@ -21,7 +22,7 @@ def suggest(wrong: str, names: Iterable[str]) -> str:
 
 
 def listing(values: Iterable[object]) -> str:
-    """Quote the first few values, and count the rest."""
+    """Return the first few values, quoted, followed by a count of the rest."""
     quoted = [repr(value) for value in values]
     shown = ", ".join(quoted[:MOST_NAMES_LISTED])
     hidden = len(quoted) - MOST_NAMES_LISTED
@@ -29,9 +30,14 @@ def listing(values: Iterable[object]) -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """Return a count with its noun, such as "1 row" or "1,200 rows"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def printable(text: str) -> str:
-    """A name or a log line is a user's text, and must not steer the terminal."""
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+    """Return `text` with its unprintable characters escaped.
+
+    Names and log lines come from users, and control characters in them could otherwise manipulate
+    the terminal.
+    """
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

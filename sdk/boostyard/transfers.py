@@ -1,4 +1,4 @@
-"""Files on their way to and from the service, with their checksums."""
+"""Streams uploads and downloads, and verifies their checksums."""
 
 import hashlib
 import importlib
@@ -16,7 +16,10 @@ CHUNK_BYTES = 1 << 20
 
 
 class Upload:
-    """A file, or a table that is written as Parquet first. Close it after use."""
+    """The file to upload. A table is first written to a temporary Parquet file.
+
+    Close the upload after use to delete the temporary file.
+    """
 
     def __init__(self, source: Any) -> None:
         self._folder = None
@@ -35,6 +38,7 @@ class Upload:
             self._folder.cleanup()
 
     def chunks(self) -> Iterator[bytes]:
+        """Yield the file's content while computing its checksum. Each call starts afresh."""
         self._digest = hashlib.sha256()
         with self.path.open("rb") as file:
             while chunk := file.read(min(CHUNK_BYTES, self.size - file.tell())):
@@ -44,6 +48,7 @@ class Upload:
             raise BoostyardError("damaged_upload", f"{self.path} changed while it was being sent.")
 
     def checked(self, dataset: Dataset) -> Dataset:
+        """Return `dataset`, or raise if its checksum differs from that of the bytes sent."""
         if dataset.sha256 != self._digest.hexdigest():
             raise BoostyardError("damaged_upload", f"{dataset.id} arrived damaged. Try again.")
         return dataset
@@ -51,7 +56,11 @@ class Upload:
 
 @contextmanager
 def saving(target: Path, headers: Mapping[str, str]) -> Iterator[Callable[[bytes], None]]:
-    """Yield what writes a chunk. The file appears only once it is whole."""
+    """Yield a function that writes one chunk of a download.
+
+    The chunks go to a temporary file, which replaces `target` only after the download is complete
+    and matches the checksum header, if there is one.
+    """
     digest = hashlib.sha256()
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         partial = Path(folder, target.name)
@@ -62,7 +71,8 @@ def saving(target: Path, headers: Mapping[str, str]) -> Iterator[Callable[[bytes
                 file.write(chunk)
 
             yield write
-        # Predictions are made into one file as they are sent. The service checks their parts.
+        # Predictions have no checksum header, because the service joins their parts into one file
+        # while sending it. The service verifies the parts itself.
         if headers.get("Boostyard-Sha256") not in (None, digest.hexdigest()):
             raise BoostyardError("damaged_download", "The model arrived damaged. Try again.")
         partial.replace(target)
@@ -71,11 +81,11 @@ def saving(target: Path, headers: Mapping[str, str]) -> Iterator[Callable[[bytes
 def _write_table(table: Any, path: Path) -> None:
     if hasattr(table, "write_parquet"):  # Polars
         table.write_parquet(path)
-    elif hasattr(table, "to_parquet"):  # pandas, where an index with no name is not data
+    elif hasattr(table, "to_parquet"):  # pandas. Only a named index counts as data.
         table.to_parquet(path, index=any(name is not None for name in table.index.names))
     elif hasattr(table, "__arrow_c_stream__"):
         arrow_table = importlib.import_module("pyarrow").table(table)
         importlib.import_module("pyarrow.parquet").write_table(arrow_table, path)
     else:
-        kind = type(table).__name__
-        raise TypeError(f"Upload a path or a pandas, Polars or Arrow table, not a {kind}.")
+        type_name = type(table).__name__
+        raise TypeError(f"Upload a path or a pandas, Polars or Arrow table, not a {type_name}.")

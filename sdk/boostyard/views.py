@@ -1,4 +1,7 @@
-"""What the service answers. Unknown fields are kept, so an old client reads a newer service."""
+"""The models of the API's responses.
+
+Their docstrings, and those of their fields, are published in the OpenAPI document.
+"""
 
 from datetime import datetime
 from enum import StrEnum
@@ -15,11 +18,13 @@ ClassName = str | bool | int
 
 
 class View(BaseModel):
+    """The base of all responses. Unknown fields are kept, so old clients can use newer services."""
+
     model_config = ConfigDict(extra="allow", use_attribute_docstrings=True)
 
 
 class JobState(StrEnum):
-    """No later version adds one."""
+    """The state of a job. This list is complete: later versions will not add states."""
 
     PREPARING = "preparing"
     QUEUED = "queued"
@@ -34,7 +39,7 @@ class JobState(StrEnum):
 
 
 class Role(StrEnum):
-    """Each may do all that those before it may."""
+    """The role of an API key. Each role has all the permissions of the roles listed before it."""
 
     VIEWER = "viewer"
     MEMBER = "member"
@@ -42,11 +47,15 @@ class Role(StrEnum):
     OPERATOR = "operator"
 
     def includes(self, other: "Role") -> bool:
+        """Return whether this role has all the permissions of `other`."""
         return list(Role).index(self) >= list(Role).index(other)
 
 
 class Page(View, Generic[Item]):
-    # For each `Page[X]`, pydantic would search the caller's source for the docstrings.
+    """One page of a list."""
+
+    # With attribute docstrings on, pydantic would search the caller's source for them each time
+    # that a `Page[X]` is created.
     model_config = ConfigDict(use_attribute_docstrings=False)
 
     items: list[Item]
@@ -54,34 +63,38 @@ class Page(View, Generic[Item]):
 
 
 class Notice(View):
-    """A reason, error or warning."""
+    """A code and a message that describe an error, a warning, or why a job is waiting."""
 
     code: str
     message: str
 
 
 class FieldError(View):
+    """What is wrong with one field of a request."""
+
     field: str
     message: str
 
 
 class Problem(View):
-    """An error, as RFC 9457 defines it."""
+    """An error response, in the format that RFC 9457 defines."""
 
     type: str = "about:blank"
     title: str
     status: int
     code: str
-    """Stable, for programs."""
+    """A stable identifier of the error, for programs to match on."""
     detail: str
     """What is wrong, and what to change."""
     errors: list[FieldError] = []
 
 
 class Dataset(View):
+    """An uploaded file."""
+
     id: str
     uri: str
-    """Use it in a job's `data`."""
+    """The URI that refers to this dataset in a job's `data`."""
     name: str
     bytes: int
     sha256: str
@@ -89,7 +102,10 @@ class Dataset(View):
 
 
 class Resources(View):
-    """What the newest attempt was given. Empty until the job is first placed."""
+    """The resources allocated to the job's latest attempt.
+
+    All fields are null until the job is first placed on workers.
+    """
 
     ranks: int | None = None
     cpus_per_rank: int | None = None
@@ -99,6 +115,8 @@ class Resources(View):
 
 
 class Progress(View):
+    """How much of a job's work is done, counted in `unit`."""
+
     done: int
     total: int
     unit: str
@@ -106,66 +124,79 @@ class Progress(View):
 
 
 class Usage(View):
-    """What was reserved, times how long."""
+    """Resource usage: the CPUs and GPUs reserved, multiplied by the seconds they were held."""
 
     cpu_seconds: float
     gpu_seconds: float
 
 
 class Rank(View):
+    """One of the XGBoost processes that run an attempt."""
+
     rank: int
     worker: str
     pid: int | None
     device: str | None
     rows: int | None
-    """How many rows it trains on, or scores."""
+    """How many rows this rank trains on or scores."""
 
 
 class Tracker(View):
+    """The process through which an attempt's ranks find each other (XGBoost's rabit tracker)."""
+
     worker: str
     pid: int
 
 
 class Attempt(View):
+    """One run of all of a job's ranks. Each restart is a new attempt."""
+
     number: int
     start_round: int
-    """How many rounds it inherited from a checkpoint."""
+    """How many rounds the attempt inherited from a checkpoint."""
     outcome: str | None
-    """`succeeded`, `cancelled`, or the code of what ended it. Null while it runs."""
+    """`succeeded`, `cancelled`, or the code of whatever ended the attempt. Null while it runs."""
     started_at: datetime
     ended_at: datetime | None
     ranks: list[Rank]
     tracker: Tracker | None
-    """Null for a single rank, which needs none."""
+    """Null if the attempt has a single rank, which needs no tracker."""
 
 
 class Feature(View):
+    """An input column of the model."""
+
     name: str
     type: str
     """`number`, `category` or `time`."""
 
 
 class StoredModel(View):
+    """The location, size and checksum of a model file."""
+
     uri: str
     bytes: int
     sha256: str
 
 
 class TrainResult(View):
+    """The result of a train job."""
+
     rounds: int
-    """How many rounds the delivered model has."""
+    """How many rounds the final model has."""
     best_round: int | None
-    """Set with early stopping, which cuts the model there."""
+    """With early stopping, the round that scored best. The final model is truncated there."""
     stop_reason: str
     """`completed`, `early_stopping`, `stopped` or `pruned`."""
     metrics: Scores
-    """The scores of the delivered model."""
+    """The final model's scores, as `{set: {metric: value}}`. A value that is not finite is null."""
     rows: dict[str, int]
+    """How many rows each set has."""
     files: dict[str, int]
-    """How many files each set was read from. The logs name them."""
+    """How many files each set was read from. The job's logs name the files."""
     features: list[Feature]
     classes: list[ClassName] | None
-    """A classifier's classes, in the order of its outputs. Of two, the second is the positive."""
+    """A classifier's classes, in the order of its outputs. With two, the second is positive."""
     importance: dict[str, float]
     """Each feature's share of the total gain (for a linear model, of the absolute weights)."""
     model: StoredModel
@@ -175,18 +206,21 @@ class TrainResult(View):
 
 
 class PredictResult(View):
+    """The result of a predict job."""
+
     rows: int
     uri: str
-    """The folder of Parquet parts. In the order of their names, they are in input order."""
+    """The folder of Parquet parts. Read in name order, the parts give the rows in input order."""
     metrics: dict[str, float | None] | None
-    """With `data.label`."""
+    """The metrics of the whole input. Null unless the spec has `data.label`."""
     files: int
+    """How many input files were read."""
     timings: dict[str, float]
     versions: dict[str, str]
 
 
 class Goal(View):
-    """What a sweep ranks its trials by."""
+    """The metric by which a sweep ranks its trials."""
 
     metric: str
     direction: str
@@ -194,36 +228,46 @@ class Goal(View):
 
 
 class Trial(View):
+    """One combination of parameter values that a sweep tries."""
+
     number: int
     params: dict[str, JsonValue]
-    """Its values from the space."""
+    """The values that this trial took from the sweep's `space`."""
     state: str
     """`running`, `succeeded`, `pruned`, `failed` or `cancelled`."""
     score: float | None
-    """Once it has succeeded. With folds, their mean."""
+    """The trial's score, once it has succeeded. With folds, the mean of `fold_scores`."""
     fold_scores: list[float | None] | None
     spread: float | None
     """The standard deviation of `fold_scores`."""
     rounds: int | None
-    """Those of its model, as a mean over folds; or the round by which it was pruned."""
+    """How many rounds the trial's model has, averaged over folds.
+
+    For a pruned trial, the round by which it was pruned.
+    """
     seconds: float
-    """How long its jobs ran, once it has ended."""
+    """How long the trial's jobs ran. Set once the trial has ended."""
     error: Notice | None
     job_ids: list[str]
 
 
 class BestTrial(View):
+    """The trial with the best score."""
+
     number: int
     params: dict[str, JsonValue]
     score: float
     job_id: str
-    """The job whose model the sweep delivers: the refit, or else the trial's first."""
+    """The job that trained the sweep's model: the refit job, or else the trial's first job."""
 
 
 class TuneResult(View):
+    """The result of a sweep (a tune job)."""
+
     best: BestTrial
     trials: list[Trial]
     trial_states: dict[str, int]
+    """How many trials ended in each state."""
     stop_reason: str
     """`completed` or `stopped`."""
     model: StoredModel
@@ -231,7 +275,7 @@ class TuneResult(View):
 
 
 class OtherResult(View):
-    """That of a kind of job which a later version adds."""
+    """The result of a kind of job that a later version of Boostyard adds."""
 
 
 AnyResult = Annotated[
@@ -240,6 +284,8 @@ AnyResult = Annotated[
 
 
 class Job(View):
+    """A train, predict or tune job, with its current state."""
+
     id: str
     kind: str
     name: str | None
@@ -247,21 +293,23 @@ class Job(View):
     metadata: JsonValue
     project: str
     parent_id: str | None
+    """The id of the sweep that started this job, if any."""
     resumed_from: str | None
+    """The id of the failed or cancelled job that this job resumes, if any."""
     state: JobState
     reason: Notice | None
-    """Why it waits."""
+    """Why the job is waiting, if it is."""
     error: Notice | None
     warnings: list[Notice]
     spec: dict[str, Any]
-    """The request, with defaults filled in."""
+    """The submitted spec, with defaults filled in."""
     resources: Resources
     progress: Progress
     usage: Usage
-    """Over all attempts. A sweep's is that of its jobs."""
+    """The total over all attempts. For a sweep, the total of its child jobs."""
     attempts: list[Attempt]
     goal: Goal | None = None
-    """A sweep's, once it is prepared."""
+    """The metric by which a sweep ranks its trials. Set once the sweep has been prepared."""
     result: AnyResult | None
     created_at: datetime
     started_at: datetime | None
@@ -269,51 +317,63 @@ class Job(View):
 
 
 class Metrics(View):
+    """A job's metrics, round by round."""
+
     attempt: int
-    """The newest attempt. When it changes, rounds after its `start_round` are replaced."""
+    """The latest attempt's number. A new attempt replaces the rounds after its `start_round`."""
     rounds: list[int]
     metrics: dict[str, dict[str, list[float | None]]]
     """`{set: {metric: values}}`, one value for each of `rounds`."""
 
 
 class Event(View):
+    """An entry in a job's history, usually a state transition."""
+
     at: datetime
     code: str
     message: str
     from_state: JobState | None
-    """Null for the first event, and for one that moved nothing."""
+    """The job's previous state. Null for the first event, and if the state did not change."""
     state: JobState
     """The job's state after the event."""
     attempt: int | None
     key_id: str | None
-    """The key that acted. Null where the service did, or was open."""
+    """The API key that caused the event. Null if the service did, or if authentication was off."""
 
 
 class LogLine(View):
+    """A line that one of a job's processes printed."""
+
     at: datetime
     attempt: int | None
-    """Null for a line from preparing."""
+    """Null for a line printed while the job was preparing."""
     rank: int | None
-    """Null for a line from preparing."""
+    """Null for a line printed while the job was preparing."""
     message: str
 
 
 class Checkpoint(View):
+    """A copy of the model that was saved during training."""
+
     round: int
     attempt: int
     bytes: int
     sha256: str
-    """Of the UBJSON file."""
+    """The checksum of the checkpoint's UBJSON file."""
     created_at: datetime
 
 
 class Capacity(View):
+    """An amount of CPUs, GPUs and memory."""
+
     cpus: int
     gpus: int
     memory_bytes: int
 
 
 class Worker(Capacity):
+    """A `boostyard worker` process, with its total and free resources."""
+
     name: str
     state: str
     """`alive`, `draining`, `stopped` or `lost`."""
@@ -325,6 +385,8 @@ class Worker(Capacity):
 
 
 class Key(View):
+    """An API key, without its secret."""
+
     id: str
     name: str | None
     project: str
@@ -334,12 +396,14 @@ class Key(View):
 
 
 class NewKey(Key):
+    """A newly created API key, with its secret."""
+
     secret: str = Field(repr=False)
-    """Send it as `Authorization: Bearer …`. It is never shown again."""
+    """The token to send as `Authorization: Bearer …`. It is never shown again."""
 
 
 class Quotas(View):
-    """Null is no limit."""
+    """A project's limits. Null means no limit."""
 
     cpus: int | None
     gpus: int | None
@@ -348,21 +412,29 @@ class Quotas(View):
 
 
 class ProjectUsage(Usage):
-    """The seconds are those of every attempt that has ended, deleted jobs' too."""
+    """A project's past and current resource usage.
+
+    The seconds cover every attempt that has ended, including those of deleted jobs.
+    """
 
     cpus: int
+    """How many CPUs the project's jobs currently hold."""
     gpus: int
-    """Held now, like `cpus`."""
+    """How many GPUs the project's jobs currently hold."""
     queued_jobs: int
 
 
 class Project(View):
+    """A group of jobs, datasets and API keys, with its own quotas."""
+
     name: str
     quotas: Quotas
     data_roots: list[str] | None
-    """Null stands for those of the service."""
+    """Where the project's jobs may read data. Null means the service's own data roots."""
     usage: ProjectUsage
 
 
 class Health(View):
+    """The response to a health check."""
+
     status: str

@@ -1,4 +1,4 @@
-"""Waiting for a job: how long each poll is, what is waited out, and the bar in a terminal."""
+"""The polling logic behind `wait()` in both clients: poll lengths, outages and progress."""
 
 import math
 import sys
@@ -20,6 +20,8 @@ OnProgress = Callable[[Job], None]
 
 
 class Wait:
+    """The state of one wait for a job. The client sends the requests and does the sleeping."""
+
     def __init__(self, job: Job, timeout: float | None, watchers: list[OnProgress]) -> None:
         self._deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         self._watchers = watchers
@@ -30,24 +32,30 @@ class Wait:
         return self._job.state.is_final
 
     def next_poll(self) -> Call[Job]:
+        """Return the next long-poll request, or raise `WaitTimeout` if the deadline has passed."""
         remaining = self._deadline - time.monotonic()
         if remaining <= 0:
             raise WaitTimeout(self._job)
-        poll = PROGRESS_POLL_SECONDS if self._watchers else LONG_POLL_SECONDS
-        return routes.job(self._job.id, wait=min(poll, remaining))
+        poll_seconds = PROGRESS_POLL_SECONDS if self._watchers else LONG_POLL_SECONDS
+        return routes.job(self._job.id, wait=min(poll_seconds, remaining))
 
     def saw(self, job: Job) -> None:
+        """Record the job that a poll returned, and pass it to the progress callbacks."""
         self._job, self._answered_at = job, time.monotonic()
         for watcher in self._watchers:
             watcher(job)
 
     def pause_after(self, error: BoostyardError) -> float:
-        """Raise the error instead, unless it is an outage that may still pass."""
+        """Return how many seconds to sleep after a failed poll.
+
+        Raises `error` instead if it is not an outage, or if the outage has lasted too long.
+        """
         if not is_outage(error) or time.monotonic() - self._answered_at > OUTAGE_PATIENCE_SECONDS:
             raise error
         return max(0, min(OUTAGE_POLL_SECONDS, self._deadline - time.monotonic()))
 
     def outcome(self) -> Job:
+        """Return the ended job, or raise `JobFailed` unless it succeeded."""
         if self._job.state is not JobState.SUCCEEDED:
             raise JobFailed(self._job)
         return self._job
@@ -55,6 +63,7 @@ class Wait:
 
 @contextmanager
 def watchers(on_progress: OnProgress | None, progress: bool | None) -> Iterator[list[OnProgress]]:
+    """Yield the callbacks to call after each poll: the progress bar's, `on_progress`, or both."""
     if progress is None:
         progress = on_progress is None and sys.stderr is not None and sys.stderr.isatty()
     with ExitStack() as stack:

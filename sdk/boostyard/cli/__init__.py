@@ -1,4 +1,8 @@
-"""The `boostyard` command. Its modules say `boostyard.Client`, so that it loads only when used."""
+"""The `boostyard` command.
+
+The command modules write `boostyard.Client` instead of importing the name, so that httpx and
+pydantic are loaded only when a command needs them.
+"""
 
 import sys
 from importlib import metadata
@@ -18,8 +22,8 @@ COMMANDS = (
 )
 
 
-def _show_version(is_asked: bool) -> None:
-    if is_asked:
+def _show_version(is_requested: bool) -> None:
+    if is_requested:
         print(metadata.version("boostyard"))
         raise typer.Exit
 
@@ -47,6 +51,7 @@ def create_app() -> typer.Typer:
 
 
 def main() -> None:
+    """Run the command line, and turn expected errors into a message and an exit code."""
     try:
         create_app()(prog_name="boostyard")
     except BoostyardError as error:

@@ -1,4 +1,4 @@
-"""What the client's commands share."""
+"""The options, input parsing and output helpers that the commands share."""
 
 from __future__ import annotations
 
@@ -34,12 +34,16 @@ Fields = Annotated[
 
 
 def check_folder_of(output: Path) -> None:
+    """Raise a usage error unless the folder that will hold `output` exists."""
     if not output.parent.is_dir():
         raise typer.BadParameter(f"There is no folder {output.parent}.", param_hint="--output")
 
 
 def assign(request: dict[str, Any], pairs: list[str]) -> None:
-    """Apply `a.b=value` pairs. A value is JSON where it parses as JSON, and otherwise text."""
+    """Set the fields of `request` from `a.b=value` pairs.
+
+    A value is parsed as JSON if possible, and is otherwise taken as text.
+    """
     seen = set()
     for pair in pairs:
         field, equals, text = pair.partition("=")
@@ -60,32 +64,37 @@ def assign(request: dict[str, Any], pairs: list[str]) -> None:
 
 
 def checked(kind: type[Checked], request: dict[str, Any]) -> Checked:
-    from pydantic import ValidationError  # Here, to keep it out of --help.
+    """Validate `request` as the model `kind`, and raise all its problems as one error."""
+    from pydantic import ValidationError  # Imported here to keep --help fast.
 
     try:
         return kind.model_validate(request)
     except ValidationError as error:
         problems = [
-            f"{'.'.join(map(str, each['loc']))}: {each['msg'].removeprefix('Value error, ')}"
-            for each in error.errors()
+            f"{'.'.join(map(str, detail['loc']))}: {detail['msg'].removeprefix('Value error, ')}"
+            for detail in error.errors()
         ]
         raise BoostyardError("invalid_spec", " ".join(problems)) from None
 
 
 def is_model_file(model: str) -> bool:
+    """Return whether a model argument is a local path, rather than a URI or a job's id."""
     return "://" not in model and (Path(model).is_file() or not model.startswith("job_"))
 
 
 def uri_of(client: Client, source: str) -> str:
+    """Return `source` if it is a URI. Otherwise upload the file and return its dataset's URI."""
     return source if "://" in source else client.upload(source).uri
 
 
 def say(*lines: str) -> None:
+    """Print lines, with their control characters escaped."""
     for line in lines:
         print(printable(line), flush=True)
 
 
 def describe(scores: Scores) -> str:
+    """Format scores on one line, such as "train auc 0.91, valid auc 0.87"."""
     return ", ".join(
         f"{name} {metric} {'undefined' if value is None else format(value, '.5g')}"
         for name, metrics in scores.items()
@@ -94,14 +103,15 @@ def describe(scores: Scores) -> str:
 
 
 def say_json(answer: BaseModel | list[Any]) -> None:
+    """Print a response model, or a list of them, as JSON."""
     if isinstance(answer, list):
-        print(json.dumps([each.model_dump(mode="json") for each in answer], indent=2))
+        print(json.dumps([item.model_dump(mode="json") for item in answer], indent=2))
     else:
         print(json.dumps(answer.model_dump(mode="json"), indent=2))
 
 
 def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Plain columns that are never cut, so that an id can be copied."""
+    """Print rows in aligned columns. Cells are never truncated, so that ids can be copied."""
     lines = [headings, *([printable(str(cell)) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
@@ -109,7 +119,10 @@ def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 
 def server_module(module: str) -> Any:
-    """Loaded by name: the base install lacks what it imports."""
+    """Import a server module by name, or raise an error that says how to install the server.
+
+    The import is deferred because the base install lacks the server's dependencies.
+    """
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:

@@ -1,4 +1,4 @@
-"""A job's progress, live in a terminal."""
+"""Shows a job's live progress in a terminal."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ LEADERS = 10
 
 
 def follow(client: Client, job: Job, *, as_json: bool, timeout: float | None = None) -> Job:
-    """Show a job's progress until it succeeds. `as_json` prints the job, however it ends."""
+    """Show a job's progress until it ends, and return the job, or raise `JobFailed`.
+
+    With `as_json`, the ended job is printed as JSON whether or not it succeeded.
+    """
     bar = progress_bar.Bar()
 
     def show(job: Job) -> None:
@@ -41,7 +44,7 @@ def follow(client: Client, job: Job, *, as_json: bool, timeout: float | None = N
             say_json(failure.job)
         raise
     finally:
-        if not console.is_terminal:  # In a file or a pipe, Live leaves its last line open.
+        if not console.is_terminal:  # In a file or a pipe, Live writes no final newline.
             console.line()
     if as_json:
         say_json(job)
@@ -49,7 +52,7 @@ def follow(client: Client, job: Job, *, as_json: bool, timeout: float | None = N
 
 
 def see_through(client: Client, job: Job, *, as_json: bool) -> Job:
-    """Follow a job that this command submitted, then show its warnings. Ctrl-C cancels it."""
+    """Follow a job that this command submitted, then print its warnings. Ctrl-C cancels the job."""
     console = progress_bar.console()
     console.print(f"Submitted {job.id}")
     try:
@@ -64,29 +67,31 @@ def see_through(client: Client, job: Job, *, as_json: bool) -> Job:
 
 
 def leaderboard(job: Job, trials: Sequence[Trial]) -> Table:
+    """Return a table of a sweep's top trials: scored trials best first, then running trials."""
     assert job.goal is not None
     sign, names = -1 if job.goal.direction == "maximize" else 1, sorted(job.spec["space"])
 
-    def place(trial: Trial) -> tuple[bool, bool, float]:
+    def sort_key(trial: Trial) -> tuple[bool, bool, float]:
         return trial.score is None, trial.state != "running", sign * (trial.score or 0)
 
     headings = ["trial", "state", job.goal.metric, *names]
     table = Table(box=None)
     for heading in headings:
         table.add_column(Text(printable(heading)))
-    for trial in sorted(trials, key=place)[:LEADERS]:
-        score = "" if trial.score is None else _short(trial.score)
+    for trial in sorted(trials, key=sort_key)[:LEADERS]:
+        score = "" if trial.score is None else _format_cell(trial.score)
         score += "" if trial.spread is None else f" ± {trial.spread:.2g}"
         cells = [trial.number, trial.state, score, *(trial.params[name] for name in names)]
-        table.add_row(*(Text(printable(_short(cell))) for cell in cells))
+        table.add_row(*(Text(printable(_format_cell(cell))) for cell in cells))
     return table
 
 
-def _short(value: object) -> str:
+def _format_cell(value: object) -> str:
     return f"{value:.5g}" if isinstance(value, float) else str(value)
 
 
 def _latest_scores(client: Client, job: Job) -> str:
+    """Return a train job's latest scores as text, or "" if it is waiting or has none."""
     if job.reason or job.kind != "train" or not job.progress.done:
         return ""
     latest = client.metrics(job.id, after=job.progress.done - 1).metrics

@@ -1,4 +1,4 @@
-"""The commands that list and steer jobs."""
+"""The commands that list, cancel, stop, resume and delete jobs."""
 
 import itertools
 from typing import Annotated
@@ -21,7 +21,7 @@ def jobs(
     url: common.Url = None,
 ) -> None:
     """List jobs, newest first."""
-    pairs = [each.partition(":") for each in label or []]
+    pairs = [pair.partition(":") for pair in label or []]
     labels = {key: value for key, colon, value in pairs if colon}
     if len(labels) < len(pairs):
         raise typer.BadParameter("Write KEY:VALUE, with each key once.", param_hint="--label")
@@ -45,32 +45,35 @@ def jobs(
 
 
 def cancel(job_id: common.JobId, as_json: common.AsJson = False, url: common.Url = None) -> None:
-    """End a job now. Its checkpoints stay."""
+    """Cancel a job immediately. Its checkpoints are kept."""
     with boostyard.Client(url) as client:
-        _say(client.cancel(job_id), as_json, f"Cancelled {job_id}")
+        _print_result(client.cancel(job_id), as_json, f"Cancelled {job_id}")
 
 
 def stop(job_id: common.JobId, as_json: common.AsJson = False, url: common.Url = None) -> None:
-    """Have a job succeed with the model so far."""
+    """Stop a job early and keep the model trained so far."""
     with boostyard.Client(url) as client:
-        _say(client.stop(job_id), as_json, f"Asked {job_id} to stop")
+        _print_result(client.stop(job_id), as_json, f"Asked {job_id} to stop")
 
 
 def resume(job_id: common.JobId, as_json: common.AsJson = False, url: common.Url = None) -> None:
-    """Go on from a failed or cancelled job, as a new one."""
+    """Resume a failed or cancelled job as a new job.
+
+    The new job starts from the last checkpoint, and its id is printed.
+    """
     with boostyard.Client(url) as client:
         job = client.resume(job_id)
-    _say(job, as_json, job.id)
+    _print_result(job, as_json, job.id)
 
 
 def delete(job_id: common.JobId, url: common.Url = None) -> None:
-    """Remove an ended job and its stored objects."""
+    """Delete a job that has ended, and its stored files."""
     with boostyard.Client(url) as client:
         client.delete(job_id)
     common.say(f"Deleted {job_id}")
 
 
-def _say(job: "boostyard.Job", as_json: bool, line: str) -> None:
+def _print_result(job: "boostyard.Job", as_json: bool, line: str) -> None:
     if as_json:
         common.say_json(job)
     else:

@@ -1,4 +1,4 @@
-"""`boostyard keys`: over HTTP for those who hold a key, and otherwise on the database itself."""
+"""`boostyard keys`: manages API keys, either over HTTP or directly in the database."""
 
 import os
 from pathlib import Path
@@ -26,9 +26,12 @@ def create(
     as_json: common.AsJson = False,
     url: Url = None,
 ) -> None:
-    """Print a new key. It is never shown again."""
+    """Create an API key and print its secret.
+
+    The secret is never shown again.
+    """
     common.checked(boostyard.KeySpec, {"role": role, "project": project, "name": name})
-    key = _keeper(url, state_dir).create_key(role, project=project, name=name)
+    key = _key_backend(url, state_dir).create_key(role, project=project, name=name)
     if as_json:
         common.say_json(key)
     else:
@@ -37,8 +40,8 @@ def create(
 
 @app.command("list")
 def list_keys(state_dir: StateDir = None, as_json: common.AsJson = False, url: Url = None) -> None:
-    """List keys, newest first."""
-    found = list(_keeper(url, state_dir).keys())
+    """List API keys, newest first."""
+    found = list(_key_backend(url, state_dir).keys())
     if as_json:
         return common.say_json(found)
     rows = [
@@ -54,16 +57,22 @@ def revoke(
     state_dir: StateDir = None,
     url: Url = None,
 ) -> None:
-    """Revoke a key, at once and for good."""
-    _keeper(url, state_dir).revoke_key(key_id)
+    """Revoke an API key, immediately and permanently."""
+    _key_backend(url, state_dir).revoke_key(key_id)
     common.say(f"Revoked {key_id}")
 
 
-def _keeper(url: str | None, state_dir: Path | None) -> Any:
+def _key_backend(url: str | None, state_dir: Path | None) -> Any:
+    """Return a `Client` or a `LocalKeys`, which have the same methods for keys.
+
+    `--url` always selects the service. `BOOSTYARD_URL` or `BOOSTYARD_API_KEY` selects it only if no
+    database or state folder is named. Otherwise the database is used, which needs no key.
+    """
+
     def is_set(*names: str) -> bool:
         return any(os.environ.get(f"BOOSTYARD_{name}") for name in names)
 
-    names_database = state_dir or is_set("DATABASE_URL", "STATE_DIR")
-    if url or (is_set("URL", "API_KEY") and not names_database):
+    has_database = state_dir or is_set("DATABASE_URL", "STATE_DIR")
+    if url or (is_set("URL", "API_KEY") and not has_database):
         return boostyard.Client(url)
     return common.server_module("boostyard_app.server.local_keys").LocalKeys(state_dir)

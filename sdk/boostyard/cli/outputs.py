@@ -20,13 +20,13 @@ def logs(
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON object a line.")] = False,
     url: common.Url = None,
 ) -> None:
-    """Print what a job's processes printed."""
-    shown, goes_on = 0, True
+    """Print the logs of a job's processes."""
+    lines_shown, keep_following = 0, True
     with boostyard.Client(url) as client:
-        while goes_on:
-            goes_on = follow and not client.job(job_id, wait=FOLLOW_SECONDS).state.is_final
-            for line in itertools.islice(client.logs(job_id, rank=rank), shown, None):
-                shown += 1
+        while keep_following:
+            keep_following = follow and not client.job(job_id, wait=FOLLOW_SECONDS).state.is_final
+            for line in itertools.islice(client.logs(job_id, rank=rank), lines_shown, None):
+                lines_shown += 1
                 source = "preparing" if line.rank is None else f"rank {line.rank}"
                 plain = f"{line.at:%H:%M:%S} {source}: {line.message}"
                 common.say(json.dumps(line.model_dump(mode="json")) if as_json else plain)
@@ -47,7 +47,7 @@ def download(
     round: Annotated[int | None, typer.Option(help="A checkpoint, instead of the model.")] = None,
     url: common.Url = None,
 ) -> None:
-    """Save a job's model, or a predict job's output."""
+    """Download a job's model, or a predict job's output."""
     if output:
         common.check_folder_of(output)
     with boostyard.Client(url) as client:

@@ -1,4 +1,4 @@
-"""`boostyard predict`: from a model and a local file to saved scores."""
+"""`boostyard predict`: scores a file with a model, and saves the predictions."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -28,7 +28,7 @@ def predict(
     as_json: common.AsJson = False,
     url: common.Url = None,
 ) -> None:
-    """Score a file with a model, and save the scores."""
+    """Score a file with a model, and save the predictions."""
     common.check_folder_of(output)
     endings.predictions_format(output)
     is_file = common.is_model_file(model)

@@ -15,8 +15,8 @@ Cpus = Annotated[
 ]
 
 
-def _bytes_in(size: str) -> int:
-    from pydantic import ByteSize, TypeAdapter  # Here, to keep it out of --help.
+def _parse_size(size: str) -> int:
+    from pydantic import ByteSize, TypeAdapter  # Imported here to keep --help fast.
 
     return TypeAdapter(ByteSize).validate_python(size)
 
@@ -35,19 +35,22 @@ def serve(
         typer.Option(help="A folder or s3:// prefix that jobs may read. Repeat it for more."),
     ] = None,
 ) -> None:
-    """Run the API, its migrations and local workers in one command."""
+    """Run the whole service on this machine.
+
+    This migrates the database, and starts the API and local workers.
+    """
     server_module("boostyard_app.server.commands").serve(
         host, port, state_dir, workers, cpus, data_root or []
     )
 
 
 def api(host: Host = "127.0.0.1", port: Port = 8000) -> None:
-    """Run one API replica, with the scheduler inside it."""
+    """Run one API replica, which includes the scheduler."""
     server_module("boostyard_app.server.commands").api(host, port)
 
 
 def migrate() -> None:
-    """Bring the database to the current schema."""
+    """Migrate the database to the current schema."""
     server_module("boostyard_app.server.commands").migrate()
 
 
@@ -63,7 +66,7 @@ def worker(
     memory: Annotated[
         int | None,
         typer.Option(
-            parser=_bytes_in,
+            parser=_parse_size,
             metavar="SIZE",
             help="Memory that it offers, such as 32GiB.",
             show_default="all",
@@ -78,7 +81,7 @@ def worker(
     ] = None,
 ) -> None:
     """Run one worker."""
-    # XGBoost takes a while to import, so the fork server starts on it before anything else.
+    # Start the fork server first, so that its slow import of XGBoost overlaps the worker's start.
     server_module("boostyard_workers.supervisor.fork_server").start()
     server_module("boostyard_workers.agent.worker").run(
         name=name, cpus=cpus, gpus=gpus, memory=memory, advertise_host=advertise_host, share=share

@@ -1,4 +1,4 @@
-"""`boostyard show`: what became of a job."""
+"""`boostyard show`: prints a summary of a job."""
 
 import json
 from typing import TYPE_CHECKING
@@ -23,9 +23,10 @@ def show(job_id: common.JobId, as_json: common.AsJson = False, url: common.Url =
 
 
 def summary_of(client: "boostyard.Client", job: "boostyard.Job") -> list[str]:
+    """Return the lines that summarize a job. For a finished sweep they cover its best model too."""
     progress, result = job.progress, job.result
-    how_far = f"{progress.done:,} of {progress.total:,} {progress.unit}"
-    lines = [f"{job.id}: {job.kind}, {job.state}, {how_far}"]
+    progress_text = f"{progress.done:,} of {progress.total:,} {progress.unit}"
+    lines = [f"{job.id}: {job.kind}, {job.state}, {progress_text}"]
     for title, notice in (("Waiting", job.reason), ("Error", job.error)):
         lines += [f"{title}: {notice.message}"] if notice else []
     if isinstance(result, boostyard.PredictResult):
@@ -47,6 +48,7 @@ def summary_of(client: "boostyard.Client", job: "boostyard.Job") -> list[str]:
 
 
 def _best_so_far(client: "boostyard.Client", job: "boostyard.Job", goal: "Goal") -> list[str]:
+    """Return a line about the leading trial of a sweep that has no result, if any has a score."""
     scored = [trial for trial in client.trials(job.id) if trial.score is not None]
     if not scored:
         return []

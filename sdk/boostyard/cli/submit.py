@@ -1,4 +1,4 @@
-"""`boostyard submit`: a job from a JSON or YAML file."""
+"""`boostyard submit`: submits a job from a JSON or YAML file."""
 
 import json
 import sys
@@ -24,8 +24,8 @@ def submit(
     as_json: common.AsJson = False,
     url: common.Url = None,
 ) -> None:
-    """Submit a job of any kind, and print its id."""
-    spec = _spec_in(file)
+    """Submit a job from a JSON or YAML spec, and print its id."""
+    spec = _read_spec(file)
     common.assign(spec, set_ or [])
     with boostyard.Client(url) as client:
         job = client.submit(spec, idempotency_key=idempotency_key)
@@ -37,17 +37,19 @@ def submit(
             following.follow(client, job, as_json=as_json)
 
 
-def _spec_in(file: str) -> dict[str, Any]:
+def _read_spec(file: str) -> dict[str, Any]:
+    """Read a spec from a JSON or YAML file, or from standard input if `file` is `-`."""
     content = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
     try:
-        # YAML 1.2 holds JSON, reads 1e-4 as a number and `no` as text, and refuses repeated keys.
+        # YAML 1.2 is a superset of JSON, so one parser reads both. It also reads 1e-4 as a number
+        # and `no` as text, and rejects repeated keys.
         spec = YAML(typ="safe", pure=True).load(content)
-        as_json = json.loads(json.dumps(spec, default=str, allow_nan=False))
+        json_spec = json.loads(json.dumps(spec, default=str, allow_nan=False))
     except (YAMLError, ValueError, TypeError) as error:
         cause = " ".join(str(error).partition("To suppress")[0].split())
         raise BoostyardError("invalid_spec", f"{file} is not JSON or YAML: {cause}") from None
-    if not isinstance(as_json, dict):
+    if not isinstance(json_spec, dict):
         raise BoostyardError(
             "invalid_spec", f"{file} holds no spec: it needs fields, such as data."
         )
-    return as_json
+    return json_spec

@@ -1,4 +1,4 @@
-"""`boostyard train`: from a local file to a saved model."""
+"""`boostyard train`: trains on a file, and saves the model."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -61,7 +61,8 @@ def train(
     if early_stopping is not None:
         request["early_stopping"] = {"rounds": early_stopping}
     common.assign(request, [*(f"params.{pair}" for pair in param or []), *(set_ or [])])
-    spec = common.checked(boostyard.TrainSpec, request)  # Before a long upload.
+    # Validate the spec first, so that a mistake is reported before a long upload.
+    spec = common.checked(boostyard.TrainSpec, request)
 
     with boostyard.Client(url) as client:
         if model_file:

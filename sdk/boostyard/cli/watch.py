@@ -1,4 +1,4 @@
-"""`boostyard watch`: follow a job until it ends."""
+"""`boostyard watch`: follows a job until it ends."""
 
 from typing import Annotated
 

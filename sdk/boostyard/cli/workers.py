@@ -1,4 +1,4 @@
-"""`boostyard workers`: the cluster and its load."""
+"""`boostyard workers`: lists the cluster's workers and their load."""
 
 import boostyard
 from boostyard.cli import common
@@ -7,7 +7,7 @@ GIB = 1 << 30
 
 
 def workers(as_json: common.AsJson = False, url: common.Url = None) -> None:
-    """List workers, with what each has free."""
+    """List the workers and their free resources."""
     with boostyard.Client(url) as client:
         found = list(client.workers())
     if as_json:

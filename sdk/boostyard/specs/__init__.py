@@ -1,4 +1,7 @@
-"""What a client may ask for. The service checks requests with these same models."""
+"""The models of the API's requests. The service validates requests with these same models.
+
+Their docstrings, and those of their fields, are published in the OpenAPI document.
+"""
 
 from typing import Annotated, Any, Literal, get_args
 

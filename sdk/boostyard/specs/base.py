@@ -1,4 +1,4 @@
-"""What every kind of spec is made of. A spec refuses any field that it does not know."""
+"""The base classes, field types and limits that all specs share."""
 
 import json
 import re
@@ -35,7 +35,10 @@ ROLES = ("label", "label_lower_bound", "label_upper_bound", "weight", "qid", "ba
 
 
 def refuse(problems: Mapping[str, str]) -> NoReturn:
-    """Raise errors for named fields, below whichever field is being validated."""
+    """Raise a validation error from a mapping of field names to messages.
+
+    The names are relative to the model or field that is being validated.
+    """
     details = [
         InitErrorDetails(
             type=PydanticCustomError("refused", "{text}", {"text": text}),
@@ -48,7 +51,7 @@ def refuse(problems: Mapping[str, str]) -> NoReturn:
 
 
 def expecting(description: str) -> WrapValidator:
-    """Give one error for a union, where pydantic would give one for each branch."""
+    """Return a validator that reports one error for a union, instead of one for each branch."""
 
     def validate(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
         try:
@@ -115,37 +118,40 @@ Seconds = Annotated[float, Field(gt=0, le=YEAR_SECONDS)]
 
 
 class Spec(BaseModel):
+    """The base of all requests. Types are strict, and unknown fields are rejected."""
+
     model_config = ConfigDict(
         extra="forbid", strict=True, allow_inf_nan=False, use_attribute_docstrings=True
     )
 
     @model_validator(mode="before")
     @classmethod
-    def _name_unknown_fields(cls, given: Any) -> Any:
-        if isinstance(given, dict):
+    def _reject_unknown_fields(cls, raw: Any) -> Any:
+        """Reject unknown fields before pydantic does, so that the error can suggest a name."""
+        if isinstance(raw, dict):
             unknown = {
                 str(name): f"{name!r} is not a field. {suggest(str(name), cls.model_fields)}"
-                for name in given
+                for name in raw
                 if name not in cls.model_fields
             }
             if unknown:
                 refuse(unknown)
-        return given
+        return raw
 
 
 class ResourcesSpec(Spec):
-    """The size of the gang."""
+    """How many ranks (XGBoost processes) a job runs, and the resources of each rank."""
 
     ranks: Count = "auto"
-    """How many XGBoost processes train together."""
+    """How many XGBoost processes run the job together."""
     min_ranks: Annotated[int, Field(ge=1, le=MAX_RANKS)] | None = None
-    """Start or restart on as few ranks as this, rather than wait."""
+    """Let the job start or restart on as few ranks as this, rather than wait for all `ranks`."""
     cpus_per_rank: Count = "auto"
     gpus_per_rank: Annotated[int, Field(ge=0, le=1)] = 0
     memory_per_rank: Annotated[ByteSize, Field(gt=0, le=2**50)] | None = None
-    """What to reserve: bytes, or text such as `4GiB`. By default estimated from the data."""
+    """The memory to reserve: bytes, or text such as `4GiB`. By default estimated from the data."""
     external_memory: Annotated[bool | Literal["auto"], expecting('"auto", true or false')] = "auto"
-    """Keep the training data on disk. By default only if it would not fit in memory."""
+    """Whether to keep the training data on disk. `auto` does so if it would not fit in memory."""
 
     @model_validator(mode="after")
     def _check_min_ranks(self) -> Self:
@@ -155,18 +161,18 @@ class ResourcesSpec(Spec):
 
 
 class JobSpec(Spec):
-    """What every kind of job takes."""
+    """The fields that every kind of job accepts."""
 
     name: Text | None = None
     labels: Annotated[dict[LabelKey, Text], Field(max_length=MAX_LABELS)] = {}
-    """Text to text, for filtering the list of jobs. A key holds no colon."""
+    """Key-value pairs for filtering the list of jobs. A key cannot contain a colon."""
     metadata: FreeJson = None
-    """Any JSON. It is returned unchanged, and kept with every checkpoint."""
+    """Any JSON value. It is returned unchanged, and stored with every checkpoint."""
     priority: Priority = 0
-    """A higher priority goes first, and pre-empts a lower one."""
+    """A job with a higher priority is scheduled first, and pre-empts jobs with a lower priority."""
     max_restarts: Annotated[int, Field(ge=0, le=1000)] = 3
-    """How often to restart after losing a rank, tracker or worker."""
+    """How many times the job may restart after losing a rank, tracker or worker."""
     timeout_seconds: Seconds | None = None
-    """A limit on running time, over all attempts."""
+    """A limit on the job's running time, summed over all attempts."""
     queue_timeout_seconds: Seconds | None = None
-    """A limit on each wait for workers."""
+    """A limit on how long the job waits for workers, each time that it is queued."""

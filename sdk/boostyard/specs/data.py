@@ -1,4 +1,4 @@
-"""Where a job's rows are, and how to read them."""
+"""The specs that say where a job's data is, and how to read it."""
 
 import codecs
 import re
@@ -38,9 +38,14 @@ class FoldSpec(Spec):
     """One fold of a cross-validation, held out as the eval set `valid`."""
 
     number: Annotated[int, Field(ge=1, le=MAX_FOLDS)]
+    """Which fold to hold out, counting from 1."""
     of: FoldCount
+    """How many folds the rows are divided into."""
     by: Column | None = None
-    """A column whose equal values stay in one fold. It is no feature, unless named as one."""
+    """A grouping column: rows with the same value stay in the same fold.
+
+    The column is not used as a feature unless `features` lists it.
+    """
 
     @model_validator(mode="after")
     def _check_number(self) -> Self:
@@ -50,12 +55,12 @@ class FoldSpec(Spec):
 
 
 class CsvSpec(Spec):
-    """How to read CSV files, where the file itself does not make it plain."""
+    """Options for reading CSV files, for cases where automatic detection is not enough."""
 
     delimiter: Annotated[str, StringConstraints(min_length=1, max_length=1)] | None = None
     """The separator. Detected by default."""
     decimal: Literal[".", ","] | None = None
-    """The decimal mark. By default the one that the file's numbers show."""
+    """The decimal mark. By default detected from the file's numbers."""
     encoding: str = "utf-8"
     """A text encoding that Python knows, such as `cp1252` or `utf-16`."""
     skip_rows: Annotated[int, Field(ge=0, le=1_000_000)] | None = None
@@ -63,7 +68,7 @@ class CsvSpec(Spec):
     column_names: Annotated[ColumnList, Field(min_length=1)] | None = None
     """The names of the columns, for a file with no header."""
     null_values: Annotated[list[Text], Field(max_length=MAX_NULL_VALUES)] = []
-    """Further spellings of a missing value, in every column."""
+    """Additional strings that mean a missing value, in every column."""
     date_format: Annotated[Text, StringConstraints(min_length=2)] | None = None
     """How dates are written, in `strptime`'s notation, such as `%d/%m/%Y`."""
 
@@ -98,46 +103,49 @@ class CsvSpec(Spec):
 
 
 class DataSpec(Spec):
-    """Where the rows are, and what each column is for."""
+    """Where the training and evaluation data is, and what each column is used for."""
 
     train: Uris
     """A `dataset://`, `s3://` or `file://` URI of a file, folder or glob, or a list of them."""
     evals: Annotated[dict[SetName, Uris], Field(max_length=MAX_EVAL_SETS)] = {}
-    """Eval sets by name."""
+    """Eval sets: a mapping from each set's name to its URI or list of URIs."""
     label: Columns | None = None
-    """The column to predict, or a list of them. LIBSVM and survival data need none."""
+    """The column to predict, or a list of columns. Not needed for LIBSVM or survival data."""
     label_lower_bound: Column | None = None
-    """For survival data, with `label_upper_bound`: the earliest time of the event."""
+    """For survival data, the column with the event's earliest time. Needs `label_upper_bound`."""
     label_upper_bound: Column | None = None
-    """The latest time of the event. Infinite where it has not been seen."""
+    """The column with the event's latest time, which is infinite if the event was not observed."""
     weight: Column | None = None
-    """Each row's weight. With `qid`, its query's."""
+    """The column with each row's weight. With `qid`, the weight is that of the row's query."""
     qid: Column | None = None
-    """For ranking: the query that each row belongs to. The rows need not be sorted."""
+    """For ranking, the column with each row's query id. The rows need not be sorted."""
     base_margin: Columns | None = None
-    """The margin that each row starts from: one column for each output."""
+    """The column with each row's initial margin, or a list with one column for each output."""
     positive_class: Annotated[
         str | bool | int | None, expecting("text, a whole number, true or false")
     ] = None
-    """Which of two classes is the positive one. By default the second in sorted order."""
+    """Which of two classes is the positive class. By default the second in sorted order."""
     features: Annotated[ColumnList, Field(min_length=1)] | None = None
     """The columns to learn from. By default every column with no other role."""
     exclude: ColumnList = []
-    """Columns to leave out."""
+    """Columns to leave out of the features."""
     categorical: ColumnList = []
     """Columns to treat as categories, although they hold numbers."""
     validation_fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
     """Hold out this share of the training rows as an eval set named `valid`."""
     fold: FoldSpec | None = None
-    """Hold out one of several folds instead. A sweep with `folds` sets it for each of its jobs."""
+    """Hold out one cross-validation fold, instead of a `validation_fraction`.
+
+    A sweep with `folds` sets this field for each of its jobs.
+    """
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
-    """Chooses the rows that are held out."""
+    """The random seed that decides which rows are held out."""
     drop_missing_labels: bool = False
-    """Leave out rows with no label, and count them, rather than fail."""
+    """Drop and count the rows that have no label, instead of failing the job."""
     infinite_as_missing: bool = False
-    """Treat infinite features as missing, and count them, rather than fail."""
+    """Treat infinite feature values as missing and count them, instead of failing the job."""
     format: Literal["parquet", "csv", "arrow", "libsvm"] | None = None
-    """By default taken from each file's content."""
+    """The file format. By default detected from each file's content."""
     csv: CsvSpec = CsvSpec()
 
     @model_validator(mode="after")
@@ -171,22 +179,26 @@ class DataSpec(Spec):
 
     @property
     def holds_out(self) -> bool:
+        """Whether some training rows are held out as the eval set `valid`."""
         return bool(self.validation_fraction or self.fold)
 
     def names(self, column: str) -> bool:
-        """Whether the spec itself says what a column is for."""
+        """Return whether the spec gives `column` a role, or lists it in `features` or `exclude`."""
         with_roles = (name for names in self.roles().values() for name in names)
         return column in (*with_roles, *(self.features or []), *self.exclude)
 
     def roles(self) -> dict[str, list[str]]:
-        """The columns of each role that is given."""
-        given = {role: getattr(self, role) for role in ROLES if getattr(self, role)}
-        return {role: [each] if isinstance(each, str) else each for role, each in given.items()}
+        """Return the columns of each role that the spec sets, such as `label` or `weight`."""
+        by_role = {role: getattr(self, role) for role in ROLES if getattr(self, role)}
+        return {
+            role: [value] if isinstance(value, str) else value for role, value in by_role.items()
+        }
 
     def uris(self) -> dict[str, list[str]]:
-        """Each set's URIs: the training set first, then the eval sets by name."""
+        """Return each set's URIs: the training set first, then the eval sets sorted by name."""
         sets = {TRAIN_SET: self.train, **dict(sorted(self.evals.items()))}
         return {name: [uris] if isinstance(uris, str) else uris for name, uris in sets.items()}
 
     def eval_names(self) -> list[str]:
+        """Return the sorted names of the eval sets, including the held-out set if there is one."""
         return sorted([*self.evals, *([HOLDOUT_SET] if self.holds_out else [])])

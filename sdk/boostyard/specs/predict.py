@@ -20,18 +20,18 @@ from boostyard.specs.data import CsvSpec, DataSpec
 
 
 class PredictDataSpec(Spec):
-    """The rows to score. Features are matched to the model's by name."""
+    """The rows to score. Columns are matched to the model's features by name."""
 
     input: Uris
-    """As `data.train` takes them."""
+    """A `dataset://`, `s3://` or `file://` URI of a file, folder or glob, or a list of them."""
     keep: ColumnList = []
     """Columns to copy to the output, such as an id."""
     label: Columns | None = None
-    """With it, the job also reports metrics."""
+    """The column or columns with the true values. If given, the job also reports metrics."""
     weight: Column | None = None
-    """Each row's weight in the metrics. With `qid`, its query's."""
+    """The column with each row's weight in the metrics. With `qid`, the weight is per query."""
     qid: Column | None = None
-    """The query of each row, for ranking metrics."""
+    """The column with each row's query id, for ranking metrics."""
     base_margin: Columns | None = None
     infinite_as_missing: bool = False
     format: Literal["parquet", "csv", "arrow", "libsvm"] | None = None
@@ -44,23 +44,24 @@ class PredictDataSpec(Spec):
         for field in ("qid", "weight"):
             if getattr(self, field) and not self.label:
                 refuse({field: "It serves the metrics alone, so it needs data.label."})
-        self.as_data_spec()
+        self.as_data_spec()  # Building a DataSpec runs its checks of the columns' roles.
         return self
 
     def as_data_spec(self) -> DataSpec:
+        """Return the equivalent `DataSpec`, with the input in place of the training set."""
         return DataSpec(train=self.input, **self.model_dump(exclude={"input", "keep"}))
 
 
 class PredictSpec(JobSpec):
-    """A request to score rows."""
+    """A request to score rows with a model."""
 
     kind: Literal["predict"] = "predict"
     model: ModelReference
-    """`job_…`, `job_…@<round>`, or the URI of a stock model file."""
+    """A job's id, `job_…@<round>` for a checkpoint, or the URI of an XGBoost model file."""
     data: PredictDataSpec
     output: Literal["prediction", "margin", "contributions", "leaf"] = "prediction"
     eval_metric: list[str] | None = None
-    """What to report with `data.label`. By default the usual metrics of the model's objective."""
+    """The metrics to report, given `data.label`. By default the usual ones for the objective."""
     resources: ResourcesSpec = ResourcesSpec()
 
     @field_validator("eval_metric")

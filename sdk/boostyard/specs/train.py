@@ -1,4 +1,4 @@
-"""The request to train."""
+"""The request to train a model."""
 
 from typing import Annotated, Literal, Self
 
@@ -27,18 +27,18 @@ from boostyard.spelling import suggest
 
 
 class EarlyStoppingSpec(Spec):
-    """Stop when a metric no longer improves, and cut the model at its best round."""
+    """Stop training when a metric no longer improves, and truncate the model at its best round."""
 
     rounds: Annotated[int, Field(ge=1, le=MAX_ROUNDS)]
     """How many rounds without improvement to allow."""
     eval_set: str | None = None
-    """The set to watch. Needed where there are several."""
+    """The eval set to watch. Required if there are several."""
     metric: str | None = None
-    """The metric to watch. By default the last of `eval_metric`."""
+    """The metric to watch. By default the last one in `params.eval_metric`."""
 
 
 class CheckpointSpec(Spec):
-    """When to save the model so far. There is always a checkpoint at the end."""
+    """When to save checkpoints during training. A checkpoint is always saved at the end."""
 
     every_rounds: Annotated[int, Field(ge=1, le=MAX_ROUNDS)] | None = None
     every_seconds: Seconds | None = 30
@@ -47,14 +47,14 @@ class CheckpointSpec(Spec):
 
 
 class PluginsSpec(Spec):
-    """Code that the operator has installed on the workers, by name."""
+    """The plugins to use, by name. The operator must have installed them on the workers."""
 
     objective: Text | None = None
     metric: Text | None = None
     callbacks: list[Text] = []
     train_loop: Text | None = None
     config: FreeJson = None
-    """Any JSON. Each plugin is handed it."""
+    """Any JSON value. It is passed to each plugin."""
 
     @model_validator(mode="after")
     def _check_train_loop(self) -> Self:
@@ -71,14 +71,17 @@ class TrainSpec(JobSpec):
     kind: Literal["train"] = "train"
     data: DataSpec
     params: dict[str, JsonValue] = {}
-    """XGBoost's own parameters, aliases included."""
+    """XGBoost's parameters. Aliases such as `learning_rate` are accepted."""
     num_boost_round: Annotated[int, Field(ge=1, le=MAX_ROUNDS)] = 100
-    """The total that the model should have, with those of `init_model`."""
+    """The total number of rounds that the model should have, including those of `init_model`."""
     init_model: ModelReference | None = None
-    """A model to go on from: `job_…`, `job_…@<round>`, or the URI of a stock model file."""
+    """A model to continue training from.
+
+    Give a job's id, `job_…@<round>` for a checkpoint, or the URI of an XGBoost model file.
+    """
     early_stopping: EarlyStoppingSpec | None = None
     eval_train: bool = True
-    """Report metrics on the training set, as `train`."""
+    """Whether to report metrics on the training set, under the name `train`."""
     checkpoint: CheckpointSpec = CheckpointSpec()
     resources: ResourcesSpec = ResourcesSpec()
     plugins: PluginsSpec = PluginsSpec()
@@ -139,6 +142,7 @@ class TrainSpec(JobSpec):
         return self
 
     def check_watched_set(self) -> None:
+        """Raise a validation error unless early stopping has exactly one scored set to watch."""
         assert self.early_stopping is not None
         evals = self.data.eval_names()
         chosen = self.early_stopping.eval_set
@@ -160,16 +164,20 @@ class TrainSpec(JobSpec):
         return self.data
 
     def shares_bins(self) -> bool:
-        """An earlier model's trees split at other edges, so they need the values themselves."""
+        """Return whether all ranks train on data binned with edges fixed during preparing.
+
+        A job with `init_model` cannot, because that model's trees split at other edges and so need
+        the raw values.
+        """
         params = xgboost_params.canonical(self.params)
         return self.init_model is None and xgboost_params.uses_shared_bins(params)
 
     def single_rank_cause(self) -> str | None:
-        """What, if anything, XGBoost gets wrong or refuses across several ranks."""
+        """Return the setting, if any, that XGBoost gets wrong or rejects on more than one rank."""
         if self.data.qid and self.data.weight:
             return "query weights"
         return xgboost_params.single_rank_cause(xgboost_params.canonical(self.params))
 
     def scored_sets(self) -> list[str]:
-        """The names of the sets that get metrics every round."""
+        """Return the names of the sets whose metrics are computed every round."""
         return [*([TRAIN_SET] if self.eval_train else []), *self.data.eval_names()]

@@ -17,6 +17,7 @@ DEFAULT_TRIALS = 20
 ROUNDS = "num_boost_round"
 FIXED_FOR_A_SWEEP = ("objective", "eval_metric", "num_class", "device")
 HANDED_DOWN = ("priority", "max_restarts", "queue_timeout_seconds", "metadata")
+"""The fields that trials inherit from the sweep, unless `train` sets them."""
 
 TrialCount = Annotated[int, Field(ge=1, le=MAX_TRIALS)]
 Range = Annotated[list[float], Field(min_length=2, max_length=2)]
@@ -24,96 +25,118 @@ WholeRange = Annotated[list[int], Field(min_length=2, max_length=2)]
 Choices = Annotated[list[JsonValue], Field(min_length=1, max_length=MAX_TRIALS)]
 
 
-def _left_out_if_none() -> Any:
+def _omitted_if_none() -> Any:
     return Field(None, exclude_if=lambda value: value is None)
 
 
 class DimensionSpec(Spec):
-    """The values that one parameter may take. Give one field. A range includes both ends."""
+    """The values that one parameter may take. Set exactly one field. Ranges include both ends."""
 
-    choice: Choices | None = _left_out_if_none()
-    uniform: Range | None = _left_out_if_none()
-    loguniform: Range | None = _left_out_if_none()
-    int: WholeRange | None = _left_out_if_none()
+    choice: Choices | None = _omitted_if_none()
+    uniform: Range | None = _omitted_if_none()
+    loguniform: Range | None = _omitted_if_none()
+    int: WholeRange | None = _omitted_if_none()
 
     @model_validator(mode="before")
     @classmethod
-    def _explain_bare_values(cls, given: Any) -> Any:
-        if not isinstance(given, dict | cls):
+    def _explain_bare_values(cls, raw: Any) -> Any:
+        if not isinstance(raw, dict | cls):
             raise ValueError('Say what the values are, as in {"choice": [3, 6]} or {"int": [3, 6]}')
-        return given
+        return raw
 
     @model_validator(mode="after")
     def _check_range(self) -> Self:
-        given = self.model_dump()
-        if len(given) != 1:
+        fields = self.model_dump()
+        if len(fields) != 1:
             raise ValueError("Give one of choice, uniform, loguniform and int")
-        ((kind, values),) = given.items()
-        if kind == "choice" and len(set(map(repr, values))) < len(values):
-            refuse({kind: "Give each value once."})
-        if kind != "choice" and values[0] >= values[1]:
-            refuse({kind: "Give the lowest value, then a higher one."})
-        if kind == "loguniform" and values[0] <= 0:
-            refuse({kind: "A logarithmic range lies above 0."})
+        ((field, values),) = fields.items()
+        if field == "choice" and len(set(map(repr, values))) < len(values):
+            refuse({field: "Give each value once."})
+        if field != "choice" and values[0] >= values[1]:
+            refuse({field: "Give the lowest value, then a higher one."})
+        if field == "loguniform" and values[0] <= 0:
+            refuse({field: "A logarithmic range lies above 0."})
         return self
 
     @property
     def size(self) -> float:
+        """How many different values there are. A continuous range has infinitely many."""
         if self.int:
             return self.int[1] - self.int[0] + 1
         return len(self.choice) if self.choice else math.inf
 
     def telling_values(self) -> list[Any]:
-        """Values that are all allowed only if every value is."""
+        """Return a few values that are enough to validate the whole dimension.
+
+        These are all the choices, or both ends of a range. A continuous range adds a fractional
+        value between its ends, which a parameter that takes only integers rejects.
+        """
         if ends := self.uniform or self.loguniform:
             return [*ends, ends[0] + (ends[1] - ends[0]) / math.pi]
         return list(self.choice or self.int or [])
 
 
 class TrialSpec(TrainSpec):
-    """A train spec that every trial starts from."""
+    """The train spec to which each trial's parameter values are added."""
 
     def check_watched_set(self) -> None:
-        """The folds may bring the set, so each trial's own spec is checked instead."""
+        """Skip the check, which runs on each trial's own spec instead.
+
+        The set to watch may not exist until the sweep's `folds` add it.
+        """
 
 
 class TuneSpec(JobSpec):
-    """A request to search for the best parameters."""
+    """A request for a sweep, which searches for the best parameters, cross-validates, or both."""
 
     kind: Literal["tune"] = "tune"
     train: TrialSpec
     space: dict[Text, DimensionSpec] = {}
-    """XGBoost's parameters, and `num_boost_round`. With none, this is plain cross-validation."""
+    """The values to search, by the name of an XGBoost parameter or `num_boost_round`.
+
+    With an empty space, the job is plain cross-validation.
+    """
     search: Literal["grid", "random", "tpe"] = "random"
     trials: TrialCount | None = None
-    """By default the whole grid, or else 20."""
+    """How many trials to run. By default the whole grid for a grid search, and otherwise 20."""
     metric: Text | None = None
-    """One of XGBoost's, `f1` or `accuracy`. By default the last that a trial reports."""
+    """The metric that ranks the trials: an XGBoost metric, `f1` or `accuracy`.
+
+    By default the last metric that a trial reports.
+    """
     direction: Literal["minimize", "maximize"] | None = None
-    """By default the way in which the metric improves."""
+    """Whether a lower or a higher score is better. By default inferred from the metric."""
     eval_set: str | None = None
-    """The set to score on. Needed where there are several."""
+    """The eval set on which trials are scored. Required if there are several."""
     folds: FoldCount | None = None
+    """How many cross-validation folds to score each trial on."""
     fold_by: Column | None = None
-    """A column whose equal values stay in one fold."""
+    """A grouping column: rows with the same value stay in the same fold."""
     refit: bool | None = None
-    """Train the best parameters on all rows. By default, with folds."""
+    """Whether to retrain on all rows with the best parameters. By default true with `folds`."""
     pruner: Literal["none", "median", "asha"] = "none"
     grace_rounds: Annotated[int, Field(ge=1, le=MAX_ROUNDS)] | None = None
     """The first round at which a trial may be pruned."""
     parallel_trials: TrialCount | None = None
-    """By default as many as there is room for; for `tpe`, at most a quarter of them."""
+    """How many trials may run at once.
+
+    By default as many as the free resources allow, but for `tpe` at most a quarter of the trials
+    (or two, if that is more).
+    """
     max_failed_trials: Annotated[int, Field(ge=0, le=MAX_TRIALS)] | None = None
-    """One more fails the sweep. By default it fails only if no trial succeeds."""
+    """How many trials may fail before the next failure fails the sweep.
+
+    By default the sweep fails only if no trial succeeds.
+    """
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
-    """Seeds the search. Added to `train.data.seed`, it also seeds the folds."""
+    """The random seed of the search. Its sum with `train.data.seed` seeds the folds."""
 
     @model_validator(mode="after")
-    def _hand_down(self) -> Self:
-        own = self.train.model_fields_set
-        if "priority" in own and self.train.priority != self.priority:
+    def _inherit_sweep_fields(self) -> Self:
+        set_in_train = self.train.model_fields_set
+        if "priority" in set_in_train and self.train.priority != self.priority:
             refuse({"train.priority": "Trials have the sweep's priority. Set it beside train."})
-        inherited = {name: getattr(self, name) for name in HANDED_DOWN if name not in own}
+        inherited = {name: getattr(self, name) for name in HANDED_DOWN if name not in set_in_train}
         self.train = self.train.model_copy(update=inherited)
         return self
 
@@ -149,7 +172,7 @@ class TuneSpec(JobSpec):
             refuse({"space": "Give a space to search, or folds to cross-validate."})
         if self.grace_rounds and self.pruner == "none":
             refuse({"grace_rounds": "It needs a pruner."})
-        points = math.prod(each.size for each in self.space.values())
+        points = math.prod(dimension.size for dimension in self.space.values())
         if self.search != "grid" and self.space:
             self.trials = self.trials or DEFAULT_TRIALS
         elif points > MAX_TRIALS:
@@ -180,6 +203,10 @@ class TuneSpec(JobSpec):
         return self
 
     def _check_trial(self, values: Mapping[str, Any], blamed: str | None) -> None:
+        """Validate the spec of a trial with `values`.
+
+        An error is reported under the dimension `blamed`, or under `train` if `blamed` is None.
+        """
         try:
             self.trial(values)
         except ValidationError as error:
@@ -199,17 +226,19 @@ class TuneSpec(JobSpec):
 
     @property
     def most_rounds(self) -> int:
+        """The largest `num_boost_round` that any trial can have."""
         rounds = self.space.get(ROUNDS)
         return max(rounds.telling_values()) if rounds else self.train.num_boost_round
 
     def trial(
         self, values: Mapping[str, Any], fold: int = 1, usual_metric: str | None = None
     ) -> TrainSpec:
-        """The spec of a trial with these values, or of one of its folds.
+        """Return the train spec of the trial with these values, or of one of its folds.
 
-        `usual_metric` is the objective's own, which is known once the data has been read.
+        `usual_metric` is the objective's default metric, which is known only after the data has
+        been read.
         """
-        spec = self._with(values, self._named_watched_metric() or usual_metric)
+        spec = self._spec_dict_with(values, self._named_watched_metric() or usual_metric)
         if self.folds:
             spec["data"]["fold"] = {"number": fold, "of": self.folds, "by": self.fold_by}
             spec["data"]["seed"] = (self.train.data.seed + self.seed) % 2**63
@@ -218,14 +247,19 @@ class TuneSpec(JobSpec):
         return TrainSpec.model_validate(spec)
 
     def refitting(self, values: Mapping[str, Any], rounds: int) -> TrainSpec:
-        spec = self._with({**values, ROUNDS: rounds})
+        """Return the spec that retrains on all rows with these values, without early stopping."""
+        spec = self._spec_dict_with({**values, ROUNDS: rounds})
         spec["early_stopping"] = spec["data"]["validation_fraction"] = None
         if self.fold_by and not self.train.data.names(self.fold_by):
             spec["data"]["exclude"].append(self.fold_by)
         return TrainSpec.model_validate(spec)
 
     def stops_on_usual_metric(self) -> bool:
-        """Whether early stopping watches the objective's own metric, beside that of the sweep."""
+        """Return whether early stopping watches the objective's default metric.
+
+        This is true only if the sweep adds its own `metric`. Adding that to `eval_metric` turns
+        XGBoost's default metric off, so each trial must then name the default as well.
+        """
         train = self.train
         if train.early_stopping is None or self.metric in (None, train.plugins.metric):
             return False
@@ -233,16 +267,23 @@ class TuneSpec(JobSpec):
         return not any(named)
 
     def _named_watched_metric(self) -> str | None:
+        """Return the metric that `early_stopping` names, unless it is the plugin's metric."""
         metric = self.train.early_stopping.metric if self.train.early_stopping else None
         return None if metric == self.train.plugins.metric else metric
 
-    def _with(self, values: Mapping[str, Any], watched: str | None = None) -> dict[str, Any]:
+    def _spec_dict_with(
+        self, values: Mapping[str, Any], watched: str | None = None
+    ) -> dict[str, Any]:
+        """Return `train` as a dict, with a trial's values and the sweep's metric added.
+
+        `watched` is the metric for early stopping, in case `train` has no `eval_metric`.
+        """
         spec = self.train.model_dump(mode="json")
         spec["params"] |= values
         spec[ROUNDS] = spec["params"].pop(ROUNDS, spec[ROUNDS])
         metrics = xgboost_params.canonical(self.train.params).get("eval_metric", [])
         if self.metric not in (None, self.train.plugins.metric, *metrics):
-            # First, so that early stopping still watches the metric that it would have.
+            # Early stopping watches the last metric by default, so the sweep's metric goes first.
             others = metrics or ([watched] if watched not in (None, self.metric) else [])
             spec["params"]["eval_metric"] = [self.metric, *others]
         return spec
