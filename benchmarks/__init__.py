@@ -1,1 +1,1 @@
-"""Measurements. Each module is one `make` target, and docs/performance.md holds the figures."""
+"""Benchmarks. Each one is a module with a `make` target; docs/performance.md has the results."""

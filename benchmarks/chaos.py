@@ -1,7 +1,9 @@
-"""Jobs on the production set-up under seeded random faults.
+"""Runs jobs on the production set-up (Postgres, Redis, S3) while injecting seeded random faults.
 
-Every accepted job must succeed with the model and history of its unbroken twin, and nothing may
-be left behind. Usage: python -m benchmarks.chaos [JOBS [SEED]]
+Every accepted job must succeed with the same model and metric history as its baseline, which is the
+same spec run without faults. No process, reservation or scratch file may be left behind.
+
+Usage: python -m benchmarks.chaos [JOBS [SEED]]
 """
 
 import random
@@ -22,11 +24,12 @@ from tests.support.waiting import until
 
 WORKERS = ("w1", "w2", "w3")
 IN_FLIGHT = 4
-PATIENCE_SECONDS = 900
+FINISH_TIMEOUT_SECONDS = 900
 SETTINGS = {"heartbeat_timeout_seconds": 6, "progress_timeout_seconds": 10}
 
 
-def kinds_of_job(cluster):
+def job_specs(cluster):
+    """Upload a table, and return the specs from which the run picks its jobs."""
     uri = cluster.client.upload(mixed(3000)).uri
     sampled = {"max_depth": 4, "subsample": 0.8, "colsample_bynode": 0.8}
     common = {
@@ -44,21 +47,25 @@ def kinds_of_job(cluster):
 
 
 class Faults:
-    """Each returns once the thing that it broke is back, and whether there was any to break."""
+    """The faults to inject, one for each public method.
 
-    def __init__(self, cluster, draw):
-        self._cluster, self._draw = cluster, draw
+    A method that takes down a server or a worker returns once it is back. Each method's result is
+    false if there was nothing to break.
+    """
+
+    def __init__(self, cluster, rng):
+        self._cluster, self._rng = cluster, rng
 
     def kill_child(self):
-        """A rank, tracker or preparer, whatever it is doing."""
-        for child in self._some_child():
+        """Kill a random child process (a rank, tracker or preparer), whatever it is doing."""
+        for child in self._random_child():
             with suppress(psutil.Error):
                 child.kill()
                 return True
         return False
 
     def freeze_child(self):
-        for child in self._some_child():
+        for child in self._random_child():
             with suppress(psutil.Error):
                 child.suspend()
                 return True
@@ -71,11 +78,11 @@ class Faults:
         return self._restart_worker("terminate")
 
     def freeze_worker(self):
-        with frozen(self._cluster.processes[self._draw.choice(WORKERS)].pid):
+        with frozen(self._cluster.processes[self._rng.choice(WORKERS)].pid):
             return self._pause(10)
 
     def drain_worker(self):
-        name = self._draw.choice(WORKERS)
+        name = self._rng.choice(WORKERS)
         self._cluster.client.drain(name)
         self._pause(2)
         return self._cluster.client.undrain(name)
@@ -98,24 +105,25 @@ class Faults:
         with frozen(self._cluster.s3.process.pid):
             return self._pause(12)
 
-    def _some_child(self):
+    def _random_child(self):
+        """Return a list of one random child process, or an empty list if there are none."""
         children = self._cluster.rank_processes()
-        return self._draw.sample(children, min(1, len(children)))
+        return self._rng.sample(children, min(1, len(children)))
 
-    def _restart_worker(self, how):
-        name = self._draw.choice(WORKERS)
-        getattr(self._cluster.processes[name], how)()
+    def _restart_worker(self, stop_method):
+        name = self._rng.choice(WORKERS)
+        getattr(self._cluster.processes[name], stop_method)()
         self._cluster.processes[name].wait()
         self._pause(6)
         self._cluster.start_worker(name)
         return True
 
-    def _pause(self, longest):
-        time.sleep(self._draw.uniform(0, longest))
+    def _pause(self, max_seconds):
+        time.sleep(self._rng.uniform(0, max_seconds))
         return True
 
 
-WEIGHTS = {
+FAULT_WEIGHTS = {
     "kill_child": 16,
     "freeze_child": 1,
     "kill_worker": 2,
@@ -130,6 +138,7 @@ WEIGHTS = {
 
 
 def submit(cluster, spec):
+    """Submit a job, retrying with the same idempotency key until the API accepts it."""
     key = uuid.uuid4().hex
 
     def accepted():
@@ -140,45 +149,53 @@ def submit(cluster, spec):
     return until(accepted, "the job is accepted")
 
 
-def unfinished(cluster):
+def count_unfinished(cluster):
     states = {"state": ["preparing", "queued", "running"]}
     return len(cluster.http.get("/v1/jobs", params=states).json()["items"])
 
 
-def check(cluster, twin_of):
-    wrong, endings = [], Counter()
-    for job_id, twin in twin_of.items():
+def check(cluster, baseline_of):
+    """Exit with an error unless every job has the model and metric history of its baseline."""
+    mismatches, outcomes = [], Counter()
+    for job_id, baseline in baseline_of.items():
         job = cluster.client.job(job_id)
-        endings.update(attempt.outcome for attempt in job.attempts)
-        history, expected = (cluster.client.metrics(each.id) for each in (job, twin))
-        if not job.result or job.result.model.sha256 != twin.result.model.sha256:
-            wrong.append(f"{job_id}: {job.state}, {job.error}, {job.warnings}")
+        outcomes.update(attempt.outcome for attempt in job.attempts)
+        history, expected = (cluster.client.metrics(run.id) for run in (job, baseline))
+        if not job.result or job.result.model.sha256 != baseline.result.model.sha256:
+            mismatches.append(f"{job_id}: {job.state}, {job.error}, {job.warnings}")
         elif (history.rounds, history.metrics) != (expected.rounds, expected.metrics):
-            wrong.append(f"{job_id}: its history differs")
-    print(f"attempts: {dict(endings.most_common())}")
-    print(f"{len(twin_of) - len(wrong)} of {len(twin_of)} jobs equal their unbroken twins")
-    if wrong:
-        sys.exit("\n".join(wrong))
+            mismatches.append(f"{job_id}: its history differs")
+    print(f"attempts: {dict(outcomes.most_common())}")
+    print(
+        f"{len(baseline_of) - len(mismatches)} of {len(baseline_of)} "
+        "jobs equal their unbroken twins"
+    )
+    if mismatches:
+        sys.exit("\n".join(mismatches))
 
 
 def main(jobs=100, seed=0):
-    draw = random.Random(seed)
+    rng = random.Random(seed)
     with production(workers=len(WORKERS), **SETTINGS) as cluster:
-        twins = [(spec, cluster.train(spec)) for spec in kinds_of_job(cluster)]
-        faults, injected, twin_of = Faults(cluster, draw), Counter(), {}
+        baselines = [(spec, cluster.train(spec)) for spec in job_specs(cluster)]
+        faults, injected, baseline_of = Faults(cluster, rng), Counter(), {}
         started = time.monotonic()
-        while len(twin_of) < jobs:
-            for _ in range(min(IN_FLIGHT - unfinished(cluster), jobs - len(twin_of))):
-                spec, twin = draw.choice(twins)
-                twin_of[submit(cluster, spec | {"priority": draw.choice([0, 0, 0, 1])}).id] = twin
-            time.sleep(draw.uniform(0.2, 4))
-            (fault,) = draw.choices(list(WEIGHTS), list(WEIGHTS.values()))
+        while len(baseline_of) < jobs:
+            for _ in range(min(IN_FLIGHT - count_unfinished(cluster), jobs - len(baseline_of))):
+                spec, baseline = rng.choice(baselines)
+                baseline_of[submit(cluster, spec | {"priority": rng.choice([0, 0, 0, 1])}).id] = (
+                    baseline
+                )
+            time.sleep(rng.uniform(0.2, 4))
+            (fault,) = rng.choices(list(FAULT_WEIGHTS), list(FAULT_WEIGHTS.values()))
             injected[fault] += bool(getattr(faults, fault)())
-        until(lambda: not unfinished(cluster), "every job has ended", PATIENCE_SECONDS)
+        until(lambda: not count_unfinished(cluster), "every job has ended", FINISH_TIMEOUT_SECONDS)
 
         print(f"{time.monotonic() - started:.0f} s, {injected.total()} faults: {dict(injected)}")
-        assert len(list(cluster.client.jobs())) == jobs + len(twins), "a job was lost or doubled"
-        check(cluster, twin_of)
+        assert len(list(cluster.client.jobs())) == jobs + len(baselines), (
+            "a job was lost or doubled"
+        )
+        check(cluster, baseline_of)
         cluster.wait_until_idle()
         assert_never_overbooked(cluster)
         print("No process, reservation or scratch file is left, and no worker was overbooked.")

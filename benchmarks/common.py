@@ -1,3 +1,5 @@
+"""What the benchmarks share: synthetic data, clusters, and timing and memory measurement."""
+
 import itertools
 import os
 import statistics
@@ -18,38 +20,43 @@ from tests.support.clusters import Embedded, Production
 from tests.support.servers import S3, Postgres, Redis
 
 WIDTH = 28
-FEATURES = [f"x{at}" for at in range(WIDTH)]
+FEATURES = [f"x{index}" for index in range(WIDTH)]
 PARAMS = {"objective": "binary:logistic", "tree_method": "hist", "max_depth": 6, "eta": 0.1}
 MIB = 2**20
 
-_copies = itertools.count()
+_s3_folder_numbers = itertools.count()
 
 
 def write_data(folder, rows, files=1, seed=0, width=WIDTH):
-    """Seeded float32 features with a non-linear binary label, as Parquet. Returns the folder."""
+    """Write seeded float32 features and a non-linear binary label as Parquet. Return the folder."""
     folder.mkdir(parents=True, exist_ok=True)
     for number in range(files):
-        random = np.random.default_rng([seed, number])
-        x = random.standard_normal((width, rows // files), np.float32)
+        rng = np.random.default_rng([seed, number])
+        x = rng.standard_normal((width, rows // files), np.float32)
         signal = x[0] * x[1] + np.sin(2 * x[2]) + 0.5 * x[3] - np.abs(x[4]) + x[5] * (x[6] > 0)
-        label = (signal + 0.8 + random.logistic(0, 0.7, rows // files) > 0).astype(np.int8)
-        columns = {f"x{at}": values for at, values in enumerate(x)} | {"label": label}
+        label = (signal + 0.8 + rng.logistic(0, 0.7, rows // files) > 0).astype(np.int8)
+        columns = {f"x{index}": values for index, values in enumerate(x)} | {"label": label}
         pq.write_table(pa.table(columns), folder / f"part-{number:05}.parquet")
     return folder
 
 
-def spec_for(train, rounds, **more):
+def spec_for(train, rounds, **overrides):
+    """Return a train spec for two ranks of one CPU each.
+
+    The overrides `data` and `params` are merged with the defaults. Any other replaces its field.
+    """
     return {
-        "data": {"train": train, "label": "label", **more.pop("data", {})},
-        "params": PARAMS | more.pop("params", {}),
+        "data": {"train": train, "label": "label", **overrides.pop("data", {})},
+        "params": PARAMS | overrides.pop("params", {}),
         "num_boost_round": rounds,
         "resources": {"ranks": 2, "cpus_per_rank": 1},
-        **more,
+        **overrides,
     }
 
 
 @contextmanager
 def embedded(**options):
+    """Run `boostyard serve` in a temporary folder, and yield the cluster."""
     with (
         tempfile.TemporaryDirectory() as folder,
         Embedded(folder, **{"cpus": 2, **options}) as cluster,
@@ -59,26 +66,31 @@ def embedded(**options):
 
 @contextmanager
 def production(**options):
+    """Run the API and workers with temporary Postgres, Redis and S3, and yield the cluster."""
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
-        servers = [stack.enter_context(kind()) for kind in (Postgres, Redis, S3)]
+        servers = [stack.enter_context(server_class()) for server_class in (Postgres, Redis, S3)]
         yield stack.enter_context(Production(folder, *servers, **{"cpus": 1, **options}))
 
 
 def uri_on(cluster, folder):
+    """Return a URI at which `cluster` can read `folder`, copying it to S3 if the cluster has S3."""
     if not hasattr(cluster, "s3"):
         return folder.as_uri()
-    target = f"{cluster.s3_root}/{next(_copies)}"
-    systems = {
+    target = f"{cluster.s3_root}/{next(_s3_folder_numbers)}"
+    filesystems = {
         "source_filesystem": LocalFileSystem(),
         "destination_filesystem": cluster.s3.filesystem,
     }
-    copy_files(str(folder), target, **systems)
+    copy_files(str(folder), target, **filesystems)
     return f"s3://{target}"
 
 
-def post_to_model(cluster, spec, meanwhile=None):
-    """Return the seconds from the POST until the model is on disk, and the job."""
+def time_job(cluster, spec, meanwhile=None):
+    """Run a job, and return the seconds from its POST until its model is on disk, and the job.
+
+    `meanwhile` is called with the job just after it is submitted.
+    """
     started = time.perf_counter()
     job = cluster.client.submit(spec)
     if meanwhile:
@@ -88,12 +100,12 @@ def post_to_model(cluster, spec, meanwhile=None):
     return time.perf_counter() - started, job
 
 
-def spread(values, unit="s"):
+def median_and_range(values, unit="s"):
     return f"{statistics.median(values):.2f} {unit} ({min(values):.2f} to {max(values):.2f})"
 
 
 class PeakMemory:
-    """The highest total PSS of some processes, above what they had at the start."""
+    """Measures the peak total memory (PSS) of some processes, above their total on entry."""
 
     def __init__(self, list_processes):
         self._list_processes = list_processes
@@ -123,5 +135,6 @@ class PeakMemory:
 
 
 def process_tree(pid):
+    """Return a function that lists a process and its current descendants."""
     root = psutil.Process(pid)
     return lambda: [root, *root.children(recursive=True)]

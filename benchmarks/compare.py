@@ -1,6 +1,7 @@
-"""Boostyard, from POST to model in hand, beside `xgboost.dask` and plain `xgboost.train`.
+"""Compares Boostyard with `xgboost.dask` and plain `xgboost.train`.
 
-Give the names of rows to run only those: small, large, sweep, start.
+Boostyard is timed from the POST until the model is on the client's disk. To run only some of the
+comparisons, name them as arguments: small, large, sweep, start.
 """
 
 import functools
@@ -16,11 +17,11 @@ from benchmarks.common import (
     PARAMS,
     PeakMemory,
     embedded,
-    post_to_model,
+    median_and_range,
     process_tree,
     production,
     spec_for,
-    spread,
+    time_job,
     uri_on,
     write_data,
 )
@@ -31,22 +32,25 @@ SWEEP_TRIALS = 4
 IDLE_SECONDS = 20
 
 
-def data_in(folder, rows, files, eval_rows, seed=0):
+def write_sets(folder, rows, files, eval_rows, seed=0):
+    """Write a training set and an eval set, and return their folders by name."""
     return {
         "train": write_data(folder / f"train-{seed}", rows, files, 2 * seed),
         "valid": write_data(folder / f"valid-{seed}", eval_rows, 2, 2 * seed + 1),
     }
 
 
-def ours(cluster, rounds, folders, **changes):
+def run_boostyard(cluster, rounds, folders, **changes):
+    """Train on `cluster`, and return the seconds taken and the validation logloss."""
     uris = {name: uri_on(cluster, folder) for name, folder in folders.items()}
     spec = spec_for(uris["train"], rounds, data={"evals": {"valid": uris["valid"]}}) | changes
-    seconds, job = post_to_model(cluster, spec)
+    seconds, job = time_job(cluster, spec)
     cluster.wait_until_idle()
     return seconds, job.result.metrics["valid"]["logloss"]
 
 
 def alternate(title, contenders, data_sets):
+    """Run the contenders in turn on each data set, and print their times and mean logloss."""
     results = defaultdict(list)
     for folders in data_sets:
         for name, run in contenders.items():
@@ -57,68 +61,76 @@ def alternate(title, contenders, data_sets):
         seconds, losses = zip(*runs, strict=True)
         ratios = [f"{medians[name] / medians[peer]:.2f} x {peer}" for peer in ("Dask", "plain")]
         loss = f"logloss {statistics.mean(losses):.5f}"
-        print(f"  {name}: {spread(seconds)}", *ratios, loss, sep=", ", flush=True)
+        print(f"  {name}: {median_and_range(seconds)}", *ratios, loss, sep=", ", flush=True)
 
 
 @contextmanager
-def warm_field(rounds):
+def warm_contenders(rounds):
+    """Start every contender, and warm it up with a tiny job.
+
+    Yields the embedded cluster, a function that runs each contender, and the process ids whose
+    memory can be measured.
+    """
     with embedded() as local, production() as full, Peer(Dask) as dask, Peer(Plain) as plain:
         contenders = {
-            "Boostyard": functools.partial(ours, local, rounds),
-            "on Postgres, Redis and S3": functools.partial(ours, full, rounds),
+            "Boostyard": functools.partial(run_boostyard, local, rounds),
+            "on Postgres, Redis and S3": functools.partial(run_boostyard, full, rounds),
             "Dask": lambda folders: dask.run(folders, [PARAMS], rounds),
             "plain": lambda folders: plain.run(folders, [PARAMS], rounds),
         }
-        little = data_in(local.data_root / "warm-up", 1000, 2, 1000)
+        warm_up_data = write_sets(local.data_root / "warm-up", 1000, 2, 1000)
         for run in contenders.values():
-            run(little)
+            run(warm_up_data)
         pids = {"Boostyard": local.processes["serve"].pid, "Dask": dask.pid, "plain": plain.pid}
         yield local, contenders, pids
 
 
 def small():
-    with warm_field(rounds=10) as (local, contenders, _):
-        contenders['with "auto"'] = functools.partial(ours, local, 10, **AUTO)
-        sets = [data_in(local.data_root, 10_000, 2, 2000, seed) for seed in range(15)]
+    with warm_contenders(rounds=10) as (local, contenders, _):
+        contenders['with "auto"'] = functools.partial(run_boostyard, local, 10, **AUTO)
+        sets = [write_sets(local.data_root, 10_000, 2, 2000, seed) for seed in range(15)]
         alternate("10,000 rows and 2,000 to evaluate, 10 rounds", contenders, sets)
         alternate("The same files again", contenders, sets)
 
 
 def large():
-    with warm_field(rounds=100) as (local, contenders, pids):
-        sets = [data_in(local.data_root, 2_000_000, 8, 200_000, seed) for seed in range(4)]
-        for name, pid in pids.items():  # First, while no peer holds memory from an earlier run.
+    with warm_contenders(rounds=100) as (local, contenders, pids):
+        sets = [write_sets(local.data_root, 2_000_000, 8, 200_000, seed) for seed in range(4)]
+        # Measure memory first, while no peer still holds memory from an earlier run.
+        for name, pid in pids.items():
             with PeakMemory(process_tree(pid)) as peak:
                 contenders[name](sets[0])
             print(f"{name}: {peak.bytes / MIB:.0f} MiB above idle", flush=True)
         alternate("2M rows and 200,000 to evaluate, 100 rounds", contenders, sets[1:])
 
 
-def sweeping():
+def compare_sweep():
+    """Compare the time for each trial. The peers train the trials that Boostyard's sweep chose."""
     with embedded() as local, Peer(Dask) as dask, Peer(Plain) as plain:
         spec = sweep.sweep_spec(local.data_root, trials=SWEEP_TRIALS)
         folders = {name: local.data_root / f"sweep-{name}" for name in ("train", "valid")}
         trials = []
 
         def tune(changes, _):
-            seconds, job = post_to_model(local, spec | {"train": spec["train"] | changes})
-            trials[:] = [spec["train"]["params"] | each.params for each in job.result.trials]
+            seconds, job = time_job(local, spec | {"train": spec["train"] | changes})
+            trials[:] = [spec["train"]["params"] | trial.params for trial in job.result.trials]
             return seconds / SWEEP_TRIALS, job.result.best.score
 
-        def by_hand(peer, folders):
+        def run_peer(peer, folders):
             seconds, loss = peer.run(folders, trials, 100)
             return seconds / SWEEP_TRIALS, loss
 
         contenders = {
             "Boostyard": functools.partial(tune, {}),
             'with "auto"': functools.partial(tune, AUTO),
-            "Dask": functools.partial(by_hand, dask),
-            "plain": functools.partial(by_hand, plain),
+            "Dask": functools.partial(run_peer, dask),
+            "plain": functools.partial(run_peer, plain),
         }
         alternate("For each trial of an approx sweep on 50,000 rows", contenders, [folders] * 3)
 
 
 def start():
+    """Compare start-up times, and measure the CPU use of an idle service."""
     starts = {"Boostyard": embedded, "Dask": lambda: Peer(Dask), "plain": lambda: Peer(Plain)}
     seconds = defaultdict(list)
     for name, begin in [*starts.items()] * 5:
@@ -126,11 +138,11 @@ def start():
         with begin():
             seconds[name].append(time.perf_counter() - began)
     print("\nFrom start to ready")
-    for name, each in seconds.items():
-        print(f"  {name}: {spread(each)}")
+    for name, times in seconds.items():
+        print(f"  {name}: {median_and_range(times)}")
 
     with embedded() as local:
-        ours(local, 10, data_in(local.data_root, 1000, 2, 1000))
+        run_boostyard(local, 10, write_sets(local.data_root, 1000, 2, 1000))
         processes = process_tree(local.processes["serve"].pid)()
         before = cpu_seconds(processes)
         time.sleep(IDLE_SECONDS)
@@ -138,11 +150,11 @@ def start():
 
 
 def cpu_seconds(processes):
-    return sum(sum(each.cpu_times()[:2]) for each in processes)
+    return sum(sum(process.cpu_times()[:2]) for process in processes)
 
 
-ROWS = {"small": small, "large": large, "sweep": sweeping, "start": start}
+COMPARISONS = {"small": small, "large": large, "sweep": compare_sweep, "start": start}
 
 if __name__ == "__main__":
-    for row in sys.argv[1:] or ROWS:
-        ROWS[row]()
+    for comparison in sys.argv[1:] or COMPARISONS:
+        COMPARISONS[comparison]()

@@ -1,4 +1,6 @@
-"""One GPU: Boostyard from POST to model in hand, beside plain `xgboost.train` on the same files.
+"""Compares Boostyard with plain `xgboost.train` on one GPU, using the same files.
+
+Boostyard is timed from the POST until the model is on the client's disk.
 
 Usage: python -m benchmarks.gpu [ROWS [ROUNDS [DEVICE]]]
 """
@@ -16,9 +18,9 @@ from benchmarks.common import (
     FEATURES,
     PARAMS,
     embedded,
-    post_to_model,
+    median_and_range,
     spec_for,
-    spread,
+    time_job,
     write_data,
 )
 
@@ -26,6 +28,7 @@ RUNS = 3
 
 
 def plain(train, valid, rounds, device):
+    """Train with plain XGBoost, and return the seconds taken and the validation logloss."""
     started = time.perf_counter()
     matrices = []
     for folder in (train, valid):
@@ -56,19 +59,22 @@ def main(rows="10000000", rounds="500", device="cuda"):
             data=data,
             resources={"ranks": 1},
         )
-        ours, theirs = [], []
+        boostyard_times, plain_times = [], []
         for _ in range(RUNS):
-            seconds, job = post_to_model(cluster, spec)
-            ours.append(seconds)
+            seconds, job = time_job(cluster, spec)
+            boostyard_times.append(seconds)
             cluster.wait_until_idle()
-            # A new process each time, since ours starts CUDA for each job too.
+            # Use a new process for each run, because Boostyard also initializes CUDA for each job.
             with ProcessPoolExecutor(1, get_context("spawn")) as process:
                 seconds, logloss = process.submit(plain, train, valid, int(rounds), device).result()
-            theirs.append(seconds)
-    print(f"Boostyard on {job.attempts[0].ranks[0].device}: {spread(ours)}")
+            plain_times.append(seconds)
+    print(f"Boostyard on {job.attempts[0].ranks[0].device}: {median_and_range(boostyard_times)}")
     print(f"Its scores: {job.result.metrics['valid']}; its steps: {job.result.timings}")
-    print(f"Plain: {spread(theirs)}, logloss {logloss:.6f}")
-    print(f"Ratio: {statistics.median(ours) / statistics.median(theirs):.2f} (target: 1.1 at most)")
+    print(f"Plain: {median_and_range(plain_times)}, logloss {logloss:.6f}")
+    print(
+        f"Ratio: {statistics.median(boostyard_times) / statistics.median(plain_times):.2f} "
+        "(target: 1.1 at most)"
+    )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Time and memory as rows, columns and files each grow tenfold. Jobs train for 10 rounds."""
+"""Measures time and memory as rows, columns and files each grow tenfold. Jobs train 10 rounds."""
 
 import shutil
 
@@ -6,10 +6,10 @@ from benchmarks.common import (
     MIB,
     PeakMemory,
     embedded,
-    post_to_model,
     process_tree,
     production,
     spec_for,
+    time_job,
     uri_on,
     write_data,
 )
@@ -22,9 +22,10 @@ PAIRS = [
 
 
 def measure(cluster, size):
+    """Train on new data of this size, and return the seconds taken and the peak memory in bytes."""
     folder = write_data(cluster.data_root / "rows", **size)
     with PeakMemory(process_tree(cluster.processes["serve"].pid)) as peak:
-        seconds, job = post_to_model(cluster, spec_for(folder.as_uri(), 10))
+        seconds, job = time_job(cluster, spec_for(folder.as_uri(), 10))
     cluster.wait_until_idle()
     shutil.rmtree(folder)
     print(f"{size}: {seconds:.1f} s, {peak.bytes / MIB:.0f} MiB, {job.result.timings}", flush=True)
@@ -32,10 +33,11 @@ def measure(cluster, size):
 
 
 def files_on_s3():
+    """Repeat the pair with many files on the production set-up, reading the files from S3."""
     with production() as cluster:
         for size in PAIRS[-1]:
             folder = write_data(cluster.folder / f"files-{size['files']}", **size)
-            seconds, job = post_to_model(cluster, spec_for(uri_on(cluster, folder), 10))
+            seconds, job = time_job(cluster, spec_for(uri_on(cluster, folder), 10))
             print(f"{size} on S3: {seconds:.1f} s, {job.result.timings}", flush=True)
 
 

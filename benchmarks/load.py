@@ -1,4 +1,7 @@
-"""The API on Postgres, with 100,000 jobs stored, 200 clients long-polling and a job training."""
+"""Measures the API's read latency and submission rate under load.
+
+The API runs on Postgres, with 100,000 jobs stored, 200 clients long-polling and a job training.
+"""
 
 import http.client
 import json
@@ -29,25 +32,27 @@ SUBMITTERS = 8
 
 
 class Connection:
-    """httpx would take as much of the machine as the service does."""
+    """A minimal HTTP client, because httpx would use as much CPU as the service being measured."""
 
     def __init__(self, url):
         self._http = http.client.HTTPConnection(urlsplit(url).netloc)
 
-    def ask(self, method, path, body=None, **headers):
+    def request(self, method, path, body=None, **headers):
         headers |= {"Authorization": f"Bearer {FIRST_KEY}", "Content-Type": "application/json"}
         self._http.request(method, path, body, headers)
-        answer = self._http.getresponse()
-        content = answer.read()
-        assert answer.status < 300, content
+        response = self._http.getresponse()
+        content = response.read()
+        assert response.status < 300, content
         return content
 
 
 def copy_job(cluster, job, count):
-    """Store copies of a real job, with its attempts, ranks, labels and events."""
+    """Store `count` copies of a real job, with its attempts, ranks, labels and events."""
     job_id = "'job_' || lpad(to_hex(n), 20, '0')"
     attempt_id = "{} + 1000 * n"
     of_job = f"job_id = '{job.id}'"
+    # For each table: which rows to copy, and SQL for the columns that differ in copy number `n`.
+    # A column mapped to None is left out, so that the database generates its value.
     changes = {
         "jobs": (f"id = '{job.id}'", {"seq": None, "id": job_id, "idempotency_key": "NULL"}),
         "attempts": (
@@ -62,22 +67,25 @@ def copy_job(cluster, job, count):
         "events": (of_job, {"id": None, "job_id": job_id}),
     }
     with database_of(cluster).write() as session:
-        for table, (which, changed) in changes.items():
-            values = {each.name: f'"{each.name}"' for each in Base.metadata.tables[table].columns}
+        for table, (condition, changed) in changes.items():
+            values = {
+                column.name: f'"{column.name}"' for column in Base.metadata.tables[table].columns
+            }
             values = {name: value for name, value in (values | changed).items() if value}
             names = ", ".join(f'"{name}"' for name in values)
-            source = f"{table}, generate_series(1, {count}) AS n WHERE {which}"
+            source = f"{table}, generate_series(1, {count}) AS n WHERE {condition}"
             rows = f"SELECT {', '.join(values.values())} FROM {source} ORDER BY n"
             session.execute(text(f"INSERT INTO {table} ({names}) {rows}"))
         session.execute(text("ANALYZE"))
 
 
 def long_poll(url, job_id):
+    """Long-poll a job until the API goes away. A random first wait staggers the clients."""
     connection = Connection(url)
     with suppress(OSError, http.client.HTTPException):
-        connection.ask("GET", f"/v1/jobs/{job_id}?wait={random.uniform(0, 30):.1f}")
+        connection.request("GET", f"/v1/jobs/{job_id}?wait={random.uniform(0, 30):.1f}")
         while True:
-            connection.ask("GET", f"/v1/jobs/{job_id}?wait=30")
+            connection.request("GET", f"/v1/jobs/{job_id}?wait=30")
 
 
 def time_reads(url, running):
@@ -92,32 +100,38 @@ def time_reads(url, running):
     for _ in range(READS):
         for title, path in paths.items():
             began = time.perf_counter()
-            connection.ask("GET", f"/v1/jobs{path()}")
+            connection.request("GET", f"/v1/jobs{path()}")
             times[title].append(1000 * (time.perf_counter() - began))
-    for title, each in times.items():
-        print(f"{title}: median {np.median(each):.0f} ms, p99 {np.percentile(each, 99):.0f} ms")
+    for title, latencies in times.items():
+        print(
+            f"{title}: median {np.median(latencies):.0f} ms, "
+            f"p99 {np.percentile(latencies, 99):.0f} ms"
+        )
 
 
 def time_submissions(cluster, spec):
+    """Submit jobs from several threads. Print the rate, the jobs lost and the API's CPU time."""
     body = json.dumps(spec | {"labels": {"flood": "yes"}}).encode()
 
     def submit_some(_):
         connection = Connection(cluster.url)
         return [
-            connection.ask("POST", "/v1/jobs", body, **{"Idempotency-Key": uuid.uuid4().hex})
+            connection.request("POST", "/v1/jobs", body, **{"Idempotency-Key": uuid.uuid4().hex})
             for _ in range(SUBMISSIONS // SUBMITTERS)
         ]
 
     api = psutil.Process(cluster.processes["api"].pid)
-    began, spent = time.perf_counter(), sum(api.cpu_times()[:2])
+    began, cpu_seconds = time.perf_counter(), sum(api.cpu_times()[:2])
     with ThreadPoolExecutor(SUBMITTERS) as pool:
-        answers = [each for some in pool.map(submit_some, range(SUBMITTERS)) for each in some]
-    seconds, spent = time.perf_counter() - began, sum(api.cpu_times()[:2]) - spent
+        responses = [
+            response for batch in pool.map(submit_some, range(SUBMITTERS)) for response in batch
+        ]
+    seconds, cpu_seconds = time.perf_counter() - began, sum(api.cpu_times()[:2]) - cpu_seconds
     stored = {job.id for job in cluster.client.jobs(labels={"flood": "yes"})}
-    lost = {json.loads(answer)["id"] for answer in answers} - stored
+    lost = {json.loads(content)["id"] for content in responses} - stored
     print(
-        f"Submissions: {len(answers) / seconds:.0f} a second, {len(lost)} lost; "
-        f"{1000 * spent / len(answers):.1f} ms of the API's CPU time each"
+        f"Submissions: {len(responses) / seconds:.0f} a second, {len(lost)} lost; "
+        f"{1000 * cpu_seconds / len(responses):.1f} ms of the API's CPU time each"
     )
 
 
@@ -126,9 +140,9 @@ def main():
     with production(workers=1, cpus=2, first_key=FIRST_KEY) as cluster:
         client = cluster.client
         uri = client.upload(next(write_data(cluster.data_root, 100_000).glob("*.parquet"))).uri
-        model = cluster.train(spec_for(uri, 10, labels={"model": "first"}))
+        template_job = cluster.train(spec_for(uri, 10, labels={"model": "first"}))
         cluster.wait_until_idle()
-        copy_job(cluster, model, STORED_JOBS)
+        copy_job(cluster, template_job, STORED_JOBS)
 
         endless = spec_for(uri, ENDLESS) | {"resources": {"ranks": 1, "cpus_per_rank": 1}}
         running = wait_for_round(cluster, client.submit(endless))

@@ -1,4 +1,7 @@
-"""What Boostyard is compared with. Each peer runs warm, in a process tree of its own."""
+"""The alternatives that Boostyard is compared with: plain XGBoost and `xgboost.dask`.
+
+Each peer is started ahead of the timed runs, in a process tree of its own.
+"""
 
 import functools
 import importlib
@@ -30,8 +33,10 @@ class Plain:
         for name, folder in folders.items():
             features, labels = read(sorted(folder.iterdir()))
             if binned:
-                edges = matrices.get("train")
-                matrices[name] = xgboost.QuantileDMatrix(features, labels, ref=edges, nthread=CORES)
+                reference = matrices.get("train")
+                matrices[name] = xgboost.QuantileDMatrix(
+                    features, labels, ref=reference, nthread=CORES
+                )
             else:
                 matrices[name] = xgboost.DMatrix(features, labels, nthread=CORES)
         return matrices
@@ -70,14 +75,14 @@ class Dask:
     def load(self, folders, binned):
         matrices = {}
         for name, folder in folders.items():
-            features, labels = self._pinned(sorted(folder.iterdir()))
+            features, labels = self._read_on_workers(sorted(folder.iterdir()))
             if binned:
-                kind = functools.partial(
+                make_matrix = functools.partial(
                     self._xgboost.DaskQuantileDMatrix, ref=matrices.get("train")
                 )
             else:
-                kind = self._xgboost.DaskDMatrix
-            matrices[name] = kind(self._client, features, labels)
+                make_matrix = self._xgboost.DaskDMatrix
+            matrices[name] = make_matrix(self._client, features, labels)
         return matrices
 
     def train(self, matrices, params, rounds):
@@ -90,16 +95,17 @@ class Dask:
     def close(self):
         self._client.shutdown()
 
-    def _pinned(self, files):
+    def _read_on_workers(self, files):
+        """Return features and labels as Dask arrays, assigning the files to the workers in turn."""
         workers, features, labels = sorted(self._client.nthreads()), [], []
         for number, file in enumerate(files):
-            there = {"workers": [workers[number % len(workers)]], "pure": False}
-            both = self._client.submit(read, [file], **there)
-            about = pq.read_metadata(file)
-            shapes = (about.num_rows, about.num_columns - 1), (about.num_rows,)
-            for at, (parts, kind) in enumerate([(features, np.float32), (labels, np.int8)]):
-                part = self._client.submit(operator.getitem, both, at, **there)
-                parts.append(self._arrays.from_delayed(part, shapes[at], kind))
+            placement = {"workers": [workers[number % len(workers)]], "pure": False}
+            arrays = self._client.submit(read, [file], **placement)
+            metadata = pq.read_metadata(file)
+            shapes = (metadata.num_rows, metadata.num_columns - 1), (metadata.num_rows,)
+            for index, (parts, dtype) in enumerate([(features, np.float32), (labels, np.int8)]):
+                part = self._client.submit(operator.getitem, arrays, index, **placement)
+                parts.append(self._arrays.from_delayed(part, shapes[index], dtype))
         return self._arrays.concatenate(features), self._arrays.concatenate(labels)
 
 
@@ -109,11 +115,11 @@ def _import_what_a_job_needs():
 
 
 class Peer:
-    """Drives a `Plain` or a `Dask` from outside, so that its memory can be watched."""
+    """Runs a `Plain` or a `Dask` in a separate process, so that its memory can be measured."""
 
-    def __init__(self, kind):
+    def __init__(self, peer_class):
         self._process = ProcessPoolExecutor(1, get_context("spawn"))
-        self.pid = self._process.submit(_start, kind).result()
+        self.pid = self._process.submit(_start, peer_class).result()
 
     def __enter__(self):
         return self
@@ -123,27 +129,31 @@ class Peer:
         self._process.shutdown()
 
     def run(self, folders, trials, rounds):
-        """Load once, and train with each set of parameters. Return seconds and the best logloss."""
+        """Load the data once, and train with each set of parameters in `trials`.
+
+        Returns the seconds taken and the best validation logloss.
+        """
         return self._process.submit(_run, folders, trials, rounds).result()
 
 
-_running = []
+# The rest of this module runs in the peer's process, where this list holds the `Plain` or `Dask`.
+_peer_in_process = []
 
 
-def _start(kind):
-    _running.append(kind())
+def _start(peer_class):
+    _peer_in_process.append(peer_class())
     return os.getpid()
 
 
 def _close():
-    _running.pop().close()
+    _peer_in_process.pop().close()
 
 
 def _run(folders, trials, rounds):
     started, losses = time.perf_counter(), []
-    matrices = _running[0].load(folders, binned=trials[0]["tree_method"] == "hist")
+    matrices = _peer_in_process[0].load(folders, binned=trials[0]["tree_method"] == "hist")
     for params in trials:
-        booster, history = _running[0].train(matrices, params, rounds)
+        booster, history = _peer_in_process[0].train(matrices, params, rounds)
         booster.save_model(folders["train"].parent / "peer.ubj")
         losses.append(history["valid"]["logloss"][-1])
     return time.perf_counter() - started, min(losses)

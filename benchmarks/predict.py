@@ -1,4 +1,4 @@
-"""Scoring 2M and 20M rows, beside a plain script that streams the same files."""
+"""Compares predict jobs on 2M and 20M rows with a plain script that streams the same files."""
 
 import statistics
 import time
@@ -15,9 +15,9 @@ from benchmarks.common import (
     MIB,
     PeakMemory,
     embedded,
+    median_and_range,
     process_tree,
     spec_for,
-    spread,
     write_data,
 )
 
@@ -26,13 +26,14 @@ ROWS_PER_FILE = 250_000
 
 
 def plain(model, folder, output):
+    """Score the files in `folder` with plain XGBoost, and return the seconds taken."""
     started = time.perf_counter()
     booster = xgboost.Booster(model_file=model)
     with pq.ParquetWriter(output, pa.schema({"probability": pa.float32()})) as writer:
         for file in sorted(folder.iterdir()):
             for batch in pq.ParquetFile(file).iter_batches(columns=FEATURES):
-                chances = booster.inplace_predict(np.column_stack(batch.columns))
-                writer.write_table(pa.table({"probability": chances}))
+                probabilities = booster.inplace_predict(np.column_stack(batch.columns))
+                writer.write_table(pa.table({"probability": probabilities}))
     return time.perf_counter() - started
 
 
@@ -47,20 +48,21 @@ def main():
             folder = write_data(cluster.data_root / str(rows), rows, rows // ROWS_PER_FILE, seed=1)
             spec = {"kind": "predict", "model": model.id, "data": {"input": folder.as_uri()}}
             spec["resources"] = {"ranks": 2, "cpus_per_rank": 1}
-            ours, theirs = [], []
+            boostyard_times, plain_times = [], []
             for _ in range(RUNS):
                 started = time.perf_counter()
                 client.wait(client.submit(spec).id)
-                ours.append(time.perf_counter() - started)
+                boostyard_times.append(time.perf_counter() - started)
                 cluster.wait_until_idle()
                 output = cluster.folder / "plain.parquet"
-                theirs.append(process.submit(plain, model_file, folder, output).result())
+                plain_times.append(process.submit(plain, model_file, folder, output).result())
             with PeakMemory(process_tree(cluster.processes["serve"].pid)) as peak:
                 client.wait(client.submit(spec).id)
             cluster.wait_until_idle()
-            ratio = statistics.median(ours) / statistics.median(theirs)
+            ratio = statistics.median(boostyard_times) / statistics.median(plain_times)
             print(
-                f"{rows:,} rows: {spread(ours)}, plain {spread(theirs)}, ratio {ratio:.2f}; "
+                f"{rows:,} rows: {median_and_range(boostyard_times)}, "
+                f"plain {median_and_range(plain_times)}, ratio {ratio:.2f}; "
                 f"{peak.bytes / MIB:.0f} MiB",
                 flush=True,
             )

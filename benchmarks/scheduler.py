@@ -1,6 +1,7 @@
-"""A simulation: the real scheduler on Postgres, with workers and ranks that are only rows.
+"""Simulates a large cluster: the real scheduler runs on Postgres, but no worker or rank does.
 
-Each job is a gang of 32 ranks that runs for 20 to 40 s. As one ends another is queued.
+Workers and ranks exist only as database rows. Each job is a gang of 32 ranks that runs for
+20 to 40 seconds. Whenever a job ends, another is queued.
 """
 
 import random
@@ -35,6 +36,7 @@ SIMULATED = Notice(code="simulated", message="By the benchmark.")
 
 
 def queue_jobs(db, count):
+    """Insert `count` jobs directly in the `queued` state, as if they had been prepared."""
     with db.write() as session:
         at = now(session)
         for _ in range(count):
@@ -64,34 +66,37 @@ def end_job(db, job_id):
 
 
 def simulate(db, worker_count, job_count):
+    """Run the scheduler for `SECONDS`, and print the duration of its passes and the CPU use."""
     for name in map(str, range(worker_count)):
-        offer = workers.WorkerInfo(name, name, "host", 1, CPUS_PER_WORKER, [], 128 << 30, 2, "3.4")
-        workers.register(db, offer)
+        worker_info = workers.WorkerInfo(
+            name, name, "host", 1, CPUS_PER_WORKER, [], 128 << 30, 2, "3.4"
+        )
+        workers.register(db, worker_info)
     queue_jobs(db, job_count)
 
-    ends, passes, busy_seconds = {}, [], 0.0
-    held = select(func.sum(Rank.cpus)).where(Rank.released_at.is_(None))
+    end_times, pass_seconds, busy_seconds = {}, [], 0.0
+    reserved_cpus = select(func.sum(Rank.cpus)).where(Rank.released_at.is_(None))
     running = select(Job.id).where(Job.state == JobState.RUNNING)
     began = None
     while began is None or time.monotonic() < began + SECONDS:
         started = time.monotonic()
         scheduler.schedule(db)
-        passes.append(time.monotonic() - started)
+        pass_seconds.append(time.monotonic() - started)
         at = time.monotonic()
         began = began or at
         for job in db.fetch_all(running):
-            if job.id not in ends:
-                ends[job.id] = at + random.uniform(20, 40)
-                busy_seconds += RANKS * max(0, min(ends[job.id], began + SECONDS) - at)
-        assert db.fetch_all(held)[0][0] <= worker_count * CPUS_PER_WORKER
-        time.sleep(max(0, min(ends.values()) - time.monotonic()))
-        due = [job_id for job_id, end in ends.items() if end <= time.monotonic()]
+            if job.id not in end_times:
+                end_times[job.id] = at + random.uniform(20, 40)
+                busy_seconds += RANKS * max(0, min(end_times[job.id], began + SECONDS) - at)
+        assert db.fetch_all(reserved_cpus)[0][0] <= worker_count * CPUS_PER_WORKER
+        time.sleep(max(0, min(end_times.values()) - time.monotonic()))
+        due = [job_id for job_id, end in end_times.items() if end <= time.monotonic()]
         for job_id in due:
             end_job(db, job_id)
-            del ends[job_id]
+            del end_times[job_id]
         queue_jobs(db, len(due))
 
-    first, *later = passes
+    first, *later = pass_seconds
     cpus = worker_count * CPUS_PER_WORKER
     print(
         f"{cpus:,} CPUs, {job_count:,} jobs: the first pass {first:.2f} s; "
@@ -104,7 +109,7 @@ def simulate(db, worker_count, job_count):
 def main():
     random.seed(0)
     configure_logging("warning")
-    gc_tuning.freeze_gc()  # As in an API replica.
+    gc_tuning.freeze_gc()  # An API replica, where the scheduler normally runs, does this too.
     with Postgres() as postgres:
         for worker_count, job_count in ((32, 2 * 31), (320, 320 + 10_000)):
             db = Database(Settings(database_url=postgres.new_database()).database_url)

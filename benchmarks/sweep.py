@@ -1,21 +1,22 @@
-"""A sweep of 31 `approx` trials with and without ASHA, and one trial of 32 ranks."""
+"""Times a sweep of 31 `approx` trials with each pruner, and a single trial of 32 ranks."""
 
 import sys
 
-from benchmarks.common import embedded, post_to_model, spec_for, write_data
+from benchmarks.common import embedded, spec_for, time_job, write_data
 
 TRIALS = 31
 PARAMS = {"tree_method": "approx", "eval_metric": ["logloss", "error"], "max_depth": 4}
 SPACE = {"eta": {"loguniform": [1e-4, 0.1]}, "subsample": {"uniform": [0.5, 1]}}
 
 
-def sweep_spec(folder, rows=50_000, **more):
+def sweep_spec(folder, rows=50_000, **overrides):
+    """Write the sweep's data into `folder`, and return the sweep's spec."""
     train = write_data(folder / "sweep-train", rows, files=2).as_uri()
     valid = write_data(folder / "sweep-valid", rows // 5, files=2, seed=1).as_uri()
     trial = spec_for(train, 100, params=PARAMS, data={"evals": {"valid": valid}})
     del trial["params"]["eta"]
     options = {"trials": TRIALS, "metric": "logloss", "max_restarts": 1}
-    return {"kind": "tune", "train": trial, "space": SPACE, **options, **more}
+    return {"kind": "tune", "train": trial, "space": SPACE, **options, **overrides}
 
 
 def report(title, seconds, job):
@@ -25,14 +26,14 @@ def report(title, seconds, job):
 
 def prune_with(pruner):
     with embedded() as cluster:
-        report(pruner, *post_to_model(cluster, sweep_spec(cluster.data_root, pruner=pruner)))
+        report(pruner, *time_job(cluster, sweep_spec(cluster.data_root, pruner=pruner)))
 
 
 def one_wide_trial():
     with embedded(cpus=32) as cluster:
         spec = sweep_spec(cluster.data_root, rows=5000, trials=1)
         spec["train"]["resources"]["ranks"] = 32
-        report("One trial of 32 ranks on 5,000 rows", *post_to_model(cluster, spec))
+        report("One trial of 32 ranks on 5,000 rows", *time_job(cluster, spec))
 
 
 def main(*chosen):
