@@ -13,6 +13,7 @@ from boostyard.views import TrainResult
 
 @contextmanager
 def service() -> Iterator[str]:
+    """Run `boostyard serve` on a free port with a temporary state folder, and yield its URL."""
     with tempfile.TemporaryDirectory() as state:
         options = ["--port", "0", "--cpus", "2", "--state-dir", state]
         command = [sys.executable, "-m", "boostyard", "serve", *options]

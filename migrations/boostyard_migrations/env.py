@@ -1,4 +1,8 @@
-"""Alembic's entry point. The caller opens the transaction, and holds the cluster lock."""
+"""Alembic's entry point, which runs the migrations on the connection that it is given.
+
+The caller, `boostyard_app.db.schema.upgrade`, has already opened the transaction and holds the
+cluster lock.
+"""
 
 from alembic import context
 
