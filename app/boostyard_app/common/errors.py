@@ -1,4 +1,4 @@
-"""Why the service turns a request down. Each carries its HTTP status."""
+"""The errors with which the API refuses a request. `web/problems.py` turns them into responses."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,8 @@ from boostyard.views import FieldError, JobState
 
 
 class RequestError(BoostyardError):
+    """An error that is sent to the client, with the HTTP status that its class defines."""
+
     status = 400
     errors: Sequence[FieldError] = ()
 
@@ -36,14 +38,17 @@ class UnsupportedMediaType(RequestError):
 
 
 class Invalid(RequestError):
+    """A request with invalid fields or parameters, each of which is listed in `errors`."""
+
     status = 422
 
     def __init__(self, code: str, errors: Sequence[FieldError]) -> None:
-        super().__init__(code, " ".join(f"{each.field}: {each.message}" for each in errors))
+        super().__init__(code, " ".join(f"{error.field}: {error.message}" for error in errors))
         self.errors = errors
 
     @classmethod
     def field(cls, code: str, field: str, message: str) -> "Invalid":
+        """Return the error for a request with a single invalid field."""
         return cls(code, [FieldError(field=field, message=message)])
 
 
@@ -60,5 +65,6 @@ def no_such_job(job_id: str) -> NotFound:
 
 
 def no_model_yet(state: JobState) -> Conflict:
+    """Return the error for a request to stop a job early before the job has a model to keep."""
     message = f"The job is {state}, and has no model to keep yet. Cancel it instead."
     return Conflict("job_not_started", message)

@@ -1,4 +1,7 @@
-"""Waiting on a file or folder, which is how the embedded service's processes wake each other."""
+"""Waiting for a file or folder to change, which is how processes wake each other on one machine.
+
+The SQLite notifications and the spool broker use this in place of Postgres and Redis.
+"""
 
 import time
 from contextlib import suppress
@@ -10,16 +13,19 @@ MAX_WAIT_SECONDS = 0.1
 
 
 class FileWatcher:
-    """Rings when its path is touched, or when a file is moved into it."""
+    """Waits, using inotify, until a path is touched or a file is moved into that folder."""
 
     def __init__(self, path: Path) -> None:
-        self._changes: INotify | None = None
-        with suppress(OSError):  # Past the user's limit of watches, the timer alone serves.
-            self._changes = INotify()
-            self._changes.add_watch(path, flags.ATTRIB | flags.MOVED_TO)
+        self._inotify: INotify | None = None
+        # inotify fails once the user's limit on watches is reached. `wait` then always lasts
+        # `MAX_WAIT_SECONDS`, so the caller falls back to polling.
+        with suppress(OSError):
+            self._inotify = INotify()
+            self._inotify.add_watch(path, flags.ATTRIB | flags.MOVED_TO)
 
     def wait(self) -> None:
-        if self._changes is None:
+        """Block until the path changes, or for at most `MAX_WAIT_SECONDS`."""
+        if self._inotify is None:
             time.sleep(MAX_WAIT_SECONDS)
         else:
-            self._changes.read(timeout=1000 * MAX_WAIT_SECONDS)
+            self._inotify.read(timeout=1000 * MAX_WAIT_SECONDS)

@@ -1,4 +1,4 @@
-"""Python's garbage collector, set for a service process."""
+"""Tuning Python's garbage collector for a long-running service process."""
 
 import gc
 
@@ -6,6 +6,10 @@ ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 
 
 def freeze_gc() -> None:
-    """Call it once all is imported. A full collection would otherwise stop it for 200 ms."""
+    """Exempt all existing objects from garbage collection, and make collections less frequent.
+
+    Call this after all imports. Otherwise every full collection would scan the objects of the
+    imported libraries, and pause the process for 200 ms.
+    """
     gc.freeze()
     gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)

@@ -1,4 +1,7 @@
-"""URIs of files, and the rule that keeps jobs inside the data roots."""
+"""Parsing file URIs, and checking that a job reads only from its data roots.
+
+A data root is a folder or an S3 prefix that an operator allows jobs to read.
+"""
 
 import os
 from collections.abc import Iterable
@@ -14,34 +17,39 @@ DATASET_SCHEME = "dataset://"
 
 @dataclass(frozen=True)
 class Location:
+    """A file or folder, on the local file system or in S3."""
+
     scheme: Literal["file", "s3"]
     path: str
-    """An absolute path, or `bucket/key`."""
+    """An absolute path for a local file, or `bucket/key` for S3."""
 
     @property
     def uri(self) -> str:
         return f"file://{quote(self.path)}" if self.scheme == "file" else f"s3://{self.path}"
 
     def resolved(self) -> "Location":
-        """The place that this really names, with `..` and symlinks followed."""
+        """Return this location with `..` and symlinks resolved. An S3 location is unchanged."""
         return Location("file", os.path.realpath(self.path)) if self.scheme == "file" else self
 
     def is_within(self, root: "Location") -> bool:
-        # By whole path segments, so that /data-private is not inside /data.
+        # Whole path segments are compared, so that /data-private is not inside /data.
         return self.scheme == root.scheme and PurePosixPath(self.path).is_relative_to(root.path)
 
 
 def parse(uri: str) -> Location:
+    """Parse a `file://` or `s3://` URI, and raise `invalid_uri` for anything else."""
     scheme, _, rest = uri.partition("://")
     if scheme == "file" and rest.startswith("/") and "\0" not in unquote(rest):
         return Location("file", unquote(rest))
     if scheme == "s3":
         path = rest.removesuffix("/")
-        # Some S3 servers and proxies collapse such segments, which would step out of a root.
+        # Some S3 servers and proxies collapse empty, `.` and `..` segments, so a key with such
+        # segments could name an object outside the data roots.
         if {"", ".", ".."} & set(path.split("/")):
             raise BoostyardError("invalid_uri", f"{uri!r} has an empty, '.' or '..' segment.")
         return Location("s3", path)
-    without_query = uri.partition("?")[0]  # That of a signed URL is a secret.
+    # The message leaves out the query string, because the query of a signed URL is a secret.
+    without_query = uri.partition("?")[0]
     raise BoostyardError(
         "invalid_uri",
         f"{without_query!r} is not a URI that Boostyard reads. Upload the file to POST "
@@ -50,18 +58,19 @@ def parse(uri: str) -> Location:
 
 
 def as_uri(uri_or_path: str) -> str:
-    """Normalise an operator's setting, which may be a plain path."""
+    """Return the normalised URI for an operator's setting, which may be a URI or a plain path."""
     if "://" in uri_or_path:
         return parse(uri_or_path).uri
     return Location("file", str(Path(uri_or_path).expanduser().absolute())).uri
 
 
 def lies_within(location: Location, places: Iterable[str]) -> bool:
+    """Return whether the already resolved `location` is inside any of the URIs in `places`."""
     return any(location.is_within(parse(place).resolved()) for place in places)
 
 
 def confine(uri: str, roots: Iterable[str], off_limits: Iterable[str]) -> Location:
-    """Resolve `uri`, and refuse it unless it lies within one of `roots`."""
+    """Resolve `uri`, and raise an error unless it is inside `roots` and outside `off_limits`."""
     location = parse(uri).resolved()
     if lies_within(location, off_limits):
         raise BoostyardError(

@@ -1,4 +1,4 @@
-"""The log of a service process, on standard error: JSON lines, or plain text in a terminal."""
+"""Logging to standard error: JSON lines, or plain text when standard error is a terminal."""
 
 import logging
 import sys
@@ -8,25 +8,27 @@ from structlog.typing import Processor
 
 
 def configure_logging(level: str) -> None:
-    facts: list[Processor] = [
+    """Log Boostyard's messages from `level` up, and libraries' warnings in the same format."""
+    shared_processors: list[Processor] = [
         structlog.contextvars.merge_contextvars,
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="iso"),
-        structlog.processors.format_exc_info,  # Without local variables, which can be secrets.
+        # This formats tracebacks without local variables, which could hold secrets.
+        structlog.processors.format_exc_info,
     ]
-    render: Processor = structlog.processors.JSONRenderer()
+    renderer: Processor = structlog.processors.JSONRenderer()
     if sys.stderr.isatty():
-        render = structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)
+        renderer = structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)
     structlog.configure(
-        processors=[*facts, render],
+        processors=[*shared_processors, renderer],
         wrapper_class=structlog.make_filtering_bound_logger(level),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
     )
-    from_libraries = logging.StreamHandler()
-    from_libraries.setFormatter(
+    library_handler = logging.StreamHandler()
+    library_handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(
-            render, foreign_pre_chain=[structlog.stdlib.add_logger_name, *facts]
+            renderer, foreign_pre_chain=[structlog.stdlib.add_logger_name, *shared_processors]
         )
     )
-    logging.basicConfig(level=logging.WARNING, handlers=[from_libraries], force=True)
+    logging.basicConfig(level=logging.WARNING, handlers=[library_handler], force=True)
     logging.captureWarnings(True)

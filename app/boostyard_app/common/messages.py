@@ -1,4 +1,8 @@
-"""What passes between the database, a worker and its child processes, always as JSON."""
+"""The types that pass, always as JSON, between the database, a worker and its child processes.
+
+A rank receives one `Assignment` when it starts, and `RankControl` updates while it runs. In the
+other direction go the `Report` types, which `execution/reports.py` records in the database.
+"""
 
 from enum import StrEnum
 from typing import Annotated, Any, Literal
@@ -12,18 +16,22 @@ ModelFormat = Literal["ubj", "json"]
 
 
 class Phase(StrEnum):
+    """What an attempt does: read and check the job's data to make a plan, or run that plan."""
+
     PREPARE = "prepare"
     RUN = "run"
 
 
 class StoredObject(BaseModel):
+    """A reference to an object in storage, with the size and checksum to verify it by."""
+
     key: str
     bytes: int
     sha256: str
 
 
 StoredBooster = dict[ModelFormat, StoredObject]
-"""Ranks write both formats, since the API has no XGBoost to convert with."""
+"""A model in each format. Ranks write both, because the API has no XGBoost to convert with."""
 
 
 class SavedCheckpoint(BaseModel):
@@ -32,6 +40,8 @@ class SavedCheckpoint(BaseModel):
 
 
 class Upload(BaseModel):
+    """An uploaded dataset: its file name, and the key of its object in storage."""
+
     name: str
     key: str
 
@@ -41,18 +51,21 @@ class Inputs(BaseModel):
 
     data_roots: list[str]
     off_limits: list[str] = []
-    """The service's own storage and state, which hold other projects' data."""
+    """URIs that the job may not read even inside a data root.
+
+    These are the service's own storage and state, which hold other projects' data.
+    """
     uploads: dict[str, Upload]
-    """By `dataset://` URI."""
+    """The uploaded datasets that the job's spec names, by `dataset://` URI."""
     model: StoredObject | None = None
-    """This job's own copy of the other job's model that it names."""
+    """If the spec names another job's model: this job's own copy of that model."""
     sweep_plan: StoredObject | None = None
-    """For a sweep's job: the data as the sweep prepared it."""
+    """For a job that a sweep launched: the sweep's plan, which describes the prepared data."""
 
 
 class Gpu(BaseModel):
     number: int
-    """As `nvidia-smi` shows it on its worker."""
+    """The GPU's index, as `nvidia-smi` shows it on the worker's machine."""
     uuid: str
     memory_bytes: int
 
@@ -64,104 +77,138 @@ class OutputPart(BaseModel):
     rows: int
     content: StoredObject
     counts: dict[str, dict[str, int]]
-    """`{warning's code: {column: values}}`."""
+    """How many values caused each warning, as `{warning code: {column name: count}}`."""
 
 
 class DataSize(BaseModel):
+    """The size of a job's data as measured by preparing, from which memory is estimated."""
+
     train_rows: int
+    """The number of training rows or, for a predict job, of input rows."""
     eval_rows: int
     features: int
     row_cells: int
-    """How many values a row holds: fewer than there are features, for sparse data."""
+    """How many values an average row holds. For sparse data this is less than `features`."""
     outputs: int
+    """How many values the model predicts for each row."""
     file_columns: int = 0
-    """A vector counts as one, and so does a LIBSVM row."""
+    """How many feature columns the files have. A vector column or a LIBSVM row counts as one."""
     part_rows: int = 0
-    """The most rows that a reader has open at once."""
+    """The most rows that a reader has open at once, such as the largest Parquet row group."""
 
 
 class Goal(BaseModel):
+    """What a sweep optimises, as determined when the sweep is prepared."""
+
     metric: str
-    """As trials report it."""
+    """The metric's name, spelled as it appears in the trials' scores."""
     maximize: bool
     inherited_rounds: int
+    """The number of rounds in the sweep's `init_model`, or 0 if there is no such model."""
     usual_metric: str | None = None
-    """The objective's own, where that is what early stopping watches."""
+    """The objective's default metric, if early stopping watches it and trials must name it.
+
+    See `TuneSpec.stops_on_usual_metric`.
+    """
 
 
 class Assignment(BaseModel):
     """Everything that one rank needs to start."""
 
     rank_id: int
+    """The id of the rank's row in the database."""
     job_id: str
     phase: Phase
     attempt: int
+    """The attempt's number, counted from 1 for each phase of the job."""
     rank: int
+    """The rank's number within its gang, counted from 0."""
     ranks: int
+    """The number of ranks in the gang."""
     needs_tracker: bool
     """Whether the ranks form a rabit group. If so, rank 0's worker starts their tracker."""
     cpus: int
     gpu: str | None
-    """Its UUID."""
+    """The UUID of the rank's GPU, if it has one."""
     external_memory: bool
     spec: AnySpec
     inputs: Inputs
     plan: StoredObject | None
     checkpoints: list[SavedCheckpoint]
-    """Newest first."""
+    """The job's checkpoints, newest first."""
     parts_done: list[OutputPart]
-    """What earlier attempts of a predict job finished."""
+    """For a predict job: the output parts that earlier attempts finished."""
     is_restart: bool
+    """Whether this is a later attempt or a resumed job, so that the data files may have changed."""
     stop_requested: bool
     prefix: str
-    """Where this attempt, and no other, writes its objects."""
+    """The storage folder for this attempt's objects. No other attempt writes there."""
 
 
 class TrackerAddress(BaseModel):
+    """Where an attempt's rabit tracker listens, and the name of the worker that runs it."""
+
     worker: str
     host: str
     port: int
 
 
 class RankControl(BaseModel):
-    """What the database wants of a rank whose attempt goes on."""
+    """The current instructions for a rank whose attempt has not ended, read from the database."""
 
     tracker: TrackerAddress | None = None
+    """The tracker to join, once it has started."""
     stop: bool = False
+    """Whether to stop training early and keep the model trained so far."""
     evict: bool = False
+    """Whether to write a checkpoint and end the attempt, so that the job can restart later."""
     all_parts_done: bool = False
+    """For a predict job: whether every output part is recorded, so that rank 0 can finish."""
 
 
 class Activity(BaseModel):
-    """A worker's view of one rank, timed by the worker's own clock."""
+    """How long a rank has been inactive, as measured by its worker on the worker's own clock."""
 
     idle_seconds: float
+    """The time since the rank's process last used the CPU or showed any other activity."""
     suspended_seconds: float
+    """How long the rank's process has been stopped, for example by SIGSTOP or a debugger."""
 
 
 class Started(BaseModel):
+    """The worker has started the rank's process."""
+
     kind: Literal["started"] = "started"
     pid: int
 
 
 class TrackerReady(BaseModel):
+    """The attempt's tracker is listening, so the ranks can join it."""
+
     kind: Literal["tracker_ready"] = "tracker_ready"
     address: TrackerAddress
     pid: int
 
 
 class Joined(BaseModel):
+    """The rank has joined its rabit group or, if it needs no group, has begun to run."""
+
     kind: Literal["joined"] = "joined"
 
 
 class Restored(BaseModel):
-    """The round that training really goes on from: earlier than planned after a fallback."""
+    """Training continues from `round`.
+
+    This is earlier than planned if the ranks had to fall back from the newest checkpoint.
+    """
 
     kind: Literal["restored"] = "restored"
     round: int
 
 
 class LoadedRank(BaseModel):
+    """One rank's entry in a `Loaded` report."""
+
     number: int
     pid: int
     rows: int
@@ -169,39 +216,55 @@ class LoadedRank(BaseModel):
 
 
 class Loaded(BaseModel):
-    """In a group, rank 0 speaks for all, so that this is recorded before the first round is."""
+    """The listed ranks are ready to train on, or to score, their rows.
+
+    In a rabit group, rank 0 sends one report for all the ranks. Rank 0 also reports the rounds, so
+    every rank is recorded as loaded before the first round is recorded.
+    """
 
     kind: Literal["loaded"] = "loaded"
     ranks: list[LoadedRank]
 
 
 class Scored(BaseModel):
+    """A boosting round has finished, with these evaluation scores."""
+
     kind: Literal["scored"] = "scored"
     round: int
     scores: Scores
 
 
 class Checkpointed(BaseModel):
+    """A checkpoint has been written to storage."""
+
     kind: Literal["checkpointed"] = "checkpointed"
     checkpoint: SavedCheckpoint
 
 
 class PartDone(BaseModel):
+    """One part of a predict job's output has been written to storage."""
+
     kind: Literal["part_done"] = "part_done"
     part: OutputPart
 
 
 class Warned(BaseModel):
+    """A warning to add to the job's warnings."""
+
     kind: Literal["warned"] = "warned"
     warning: Notice
 
 
 class Logged(BaseModel):
+    """A line to add to the job's log."""
+
     kind: Literal["logged"] = "logged"
     line: str
 
 
 class Prepared(BaseModel):
+    """Preparing has succeeded and stored the job's plan. Only a sweep has a `goal`."""
+
     kind: Literal["prepared"] = "prepared"
     plan: StoredObject
     size: DataSize
@@ -209,29 +272,39 @@ class Prepared(BaseModel):
 
 
 class Finished(BaseModel):
+    """The job has succeeded. `booster` is None for a job that produces no model."""
+
     kind: Literal["finished"] = "finished"
     booster: StoredBooster | None
     result: dict[str, Any]
 
 
 class Evicted(BaseModel):
+    """The gang has stopped for an eviction, and has finished writing its checkpoint."""
+
     kind: Literal["evicted"] = "evicted"
 
 
 class Failed(BaseModel):
+    """The rank has failed with `error`, which ends its attempt."""
+
     kind: Literal["failed"] = "failed"
     error: Notice
 
 
 class GroupBroke(BaseModel):
-    """Probably the echo of a failure elsewhere, so the real cause gets time to arrive."""
+    """The rank has lost contact with its rabit group, probably because another rank failed.
+
+    This is a secondary error. It does not end the attempt at once, so that the report of the real
+    cause has time to arrive.
+    """
 
     kind: Literal["group_broke"] = "group_broke"
     error: Notice
 
 
 class Exited(BaseModel):
-    """The rank's processes are gone. While its attempt goes on, `cause` ends that too."""
+    """The rank's processes have exited. If the attempt is still open, it ends with `cause`."""
 
     kind: Literal["exited"] = "exited"
     cause: Notice

@@ -1,4 +1,7 @@
-"""What each replica measures for itself. Prometheus adds the replicas up."""
+"""The Prometheus metrics that each API replica measures in its own process.
+
+A replica exports only its own observations, so queries must sum them over the replicas.
+"""
 
 from prometheus_client import Histogram
 

@@ -1,6 +1,7 @@
 """Types that the database stores as JSON, and groups of job states that several features query.
 
-They are here, and not with their features, because `db/tables.py` must import them.
+The types are defined here, and not with the features that use them, because `db/tables.py` must
+import them.
 """
 
 from typing import Any
@@ -15,32 +16,46 @@ UNFINISHED = tuple(state for state in JobState if not state.is_final)
 
 
 class Footprint(BaseModel):
+    """An estimate of the memory that a job's ranks need, in bytes."""
+
     own: int
-    """What each rank needs, however many there are."""
+    """The host memory that each rank needs, however many ranks there are."""
     shared: int
-    """What is divided between the ranks."""
+    """The host memory for the job's data, which is divided equally between the ranks."""
     shared_on_gpu: int = 0
+    """The GPU memory for the job's data, which is divided equally between the ranks."""
 
     def per_rank(self, ranks: int) -> int:
+        """Return the host memory that each rank needs in a gang of this many ranks."""
         return self.own + self.shared // ranks
 
 
 class Demand(BaseModel):
-    """What the scheduler needs to know of a prepared job. None stands for `"auto"`."""
+    """What the scheduler sizes a prepared job's gang from: requested resources and data size.
+
+    A resource is None if the spec leaves it at `"auto"`. `cpus`, `gpus` and `memory` are per rank,
+    and `memory` is in bytes.
+    """
 
     ranks: int | None
     min_ranks: int | None
+    """The fewest ranks that the job may start with, or None if the spec gives no minimum."""
     cpus: int | None
     gpus: int
     memory: int | None
     external_memory: bool | None
     in_memory: Footprint
+    """The job's memory estimate without XGBoost's external memory."""
     on_disk: Footprint
+    """The job's memory estimate with XGBoost's external memory."""
     rows: int
     row_cells: int
+    """See `DataSize.row_cells`."""
 
 
 class TrialRecord(BaseModel):
+    """One trial of a sweep: the fields of `views.Trial`, and the state that Optuna needs."""
+
     number: int
     params: dict[str, Any]
     state: str = "running"
@@ -53,10 +68,14 @@ class TrialRecord(BaseModel):
     job_ids: list[str] = []
 
     draw: dict[str, Any]
-    """`params` as the search knows them."""
+    """`params` as Optuna sampled them. A `choice` dimension holds an index instead of a value."""
     rungs: dict[int, float | None] = {}
-    """The score of its first job at each rung that it has been judged at."""
+    """The score of the trial's first job at each rung that the pruner has judged.
+
+    A rung is a number of boosting rounds after which the trial may be pruned.
+    """
     pruner_notes: dict[str, Any] = {}
+    """The state that Optuna's pruner keeps in the trial's `system_attrs`."""
 
     def view(self) -> views.Trial:
         return views.Trial(**self.model_dump(include=set(views.Trial.model_fields)))

@@ -1,4 +1,7 @@
-"""Settings, from `BOOSTYARD_*` variables. docs/settings.md describes each."""
+"""The service's settings, read from `BOOSTYARD_*` environment variables.
+
+docs/settings.md describes each setting.
+"""
 
 import os
 import re
@@ -25,8 +28,9 @@ from boostyard_app.common.logs import configure_logging
 
 PREFIX = "BOOSTYARD_"
 CLIENT_VARIABLES = ("BOOSTYARD_URL", "BOOSTYARD_API_KEY")
-HEARTBEATS_PER_LEASE = 5
-SHORTEST_KEY = 16
+"""Variables that the client reads. They are not settings, but must not be reported as unknown."""
+HEARTBEATS_PER_TIMEOUT = 5
+MIN_KEY_LENGTH = 16
 
 Days = Annotated[float, Field(gt=0, le=36_500)]
 
@@ -34,6 +38,8 @@ log = structlog.get_logger()
 
 
 class Settings(BaseSettings):
+    """The settings of an API replica or a worker. Empty URLs default to paths in `state_dir`."""
+
     model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True)
 
     state_dir: Path = Path(".boostyard")
@@ -45,7 +51,7 @@ class Settings(BaseSettings):
     log_level: Literal["debug", "info", "warning"] = "info"
 
     max_upload_size: ByteSize = ByteSize(90 << 30)
-    """pyarrow writes parts of 10 MiB, and S3 takes 10,000 of them."""
+    """The default is just under S3's limit: 10,000 parts, which pyarrow writes at 10 MiB each."""
     keep_jobs_days: Days | None = None
     keep_cache_days: Days = 7
     keep_orphans_days: Days = 1
@@ -61,7 +67,8 @@ class Settings(BaseSettings):
 
     @property
     def heartbeat_seconds(self) -> float:
-        return min(2.0, self.heartbeat_timeout_seconds / HEARTBEATS_PER_LEASE)
+        """The interval between a worker's heartbeats."""
+        return min(2.0, self.heartbeat_timeout_seconds / HEARTBEATS_PER_TIMEOUT)
 
     @property
     def scratch_dir(self) -> Path:
@@ -72,32 +79,36 @@ class Settings(BaseSettings):
         return self.state_dir / "cache"
 
     def off_limits(self, cluster_id: str, data_roots: list[str]) -> list[str]:
-        """What no job may read, although a data root may hold it."""
+        """Return the URIs of the service's own storage and state, which no job may read.
+
+        These places are forbidden even when they are inside one of the `data_roots`.
+        """
         places = [f"{self.storage_url}/{cluster_id}", str(self.scratch_dir), str(self.cache_dir)]
         if self.database_url.startswith("sqlite"):
-            file = self.database_url.partition(":///")[2]
-            places += [file, f"{file}-wal", f"{file}-shm"]
+            db_file = self.database_url.partition(":///")[2]
+            places += [db_file, f"{db_file}-wal", f"{db_file}-shm"]
         if self.broker_url.startswith("spool://"):
             places.append(self.broker_url.removeprefix("spool://"))
         roots = [locations.parse(root).resolved() for root in data_roots]
-        for whole in (self.storage_url, locations.as_uri(str(self.state_dir))):
-            # An operator may keep data beside the service's own, by naming a root there.
-            if not any(locations.lies_within(root, [whole]) for root in roots):
-                places.append(whole)
+        # The rest of the storage location and of the state folder is forbidden too, unless a data
+        # root lies inside it: an operator may keep data beside the service's own files.
+        for service_folder in (self.storage_url, locations.as_uri(str(self.state_dir))):
+            if not any(locations.lies_within(root, [service_folder]) for root in roots):
+                places.append(service_folder)
         return [locations.as_uri(place) for place in places]
 
     @field_validator("first_key")
     @classmethod
     def _check_first_key(cls, key: SecretStr | None) -> SecretStr | None:
-        if key and not re.fullmatch(rf"[!-~]{{{SHORTEST_KEY},}}", key.get_secret_value()):
-            raise ValueError(f"use {SHORTEST_KEY} or more random ASCII characters, with no space")
+        if key and not re.fullmatch(rf"[!-~]{{{MIN_KEY_LENGTH},}}", key.get_secret_value()):
+            raise ValueError(f"use {MIN_KEY_LENGTH} or more random ASCII characters, with no space")
         return key
 
     @field_validator("data_roots", mode="before")
     @classmethod
     def _parse_roots(cls, roots: str | list[str]) -> list[str]:
-        given = roots.split(",") if isinstance(roots, str) else roots
-        return [locations.as_uri(root.strip()) for root in given if root.strip()]
+        entries = roots.split(",") if isinstance(roots, str) else roots
+        return [locations.as_uri(root.strip()) for root in entries if root.strip()]
 
     @field_validator("database_url")
     @classmethod
@@ -126,7 +137,10 @@ class Settings(BaseSettings):
 
 
 def load_settings(**overrides: Any) -> Settings:
-    """Read the settings, and set up the log by them. Command-line `overrides` win."""
+    """Read the settings from the environment, and configure logging with their log level.
+
+    `overrides` come from the command line, and take precedence unless they are empty.
+    """
     configure_logging("info")
     known = [*(PREFIX + name.upper() for name in Settings.model_fields), *CLIENT_VARIABLES]
     for name in os.environ:
@@ -135,7 +149,7 @@ def load_settings(**overrides: Any) -> Settings:
     try:
         settings = Settings(**{name: value for name, value in overrides.items() if value})
     except ValidationError as error:
-        # Not str(error): it would repeat the value, and a URL can hold a password.
+        # `str(error)` would include the rejected value, which may be a URL with a password.
         problem = error.errors()[0]
         variable = "".join(f"{PREFIX}{name}: ".upper() for name in problem["loc"])
         message = variable + problem["msg"].removeprefix("Value error, ")
