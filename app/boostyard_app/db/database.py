@@ -1,4 +1,4 @@
-"""Transactions, the cluster lock and the clock, alike on PostgreSQL and SQLite."""
+"""Transactions, the cluster lock and the clock, with one interface for PostgreSQL and SQLite."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -23,17 +23,18 @@ from sqlalchemy.orm import Session
 from boostyard_app.db.tables import Cluster
 
 CLUSTER_LOCK = 0xB0057
+"""The key of the PostgreSQL advisory lock that `lock_cluster` takes."""
 
 AnyRow = Row[*tuple[Any, ...]]
 
-# Building a statement costs more than running it, so the frequent ones are built once.
+# Building a SQLAlchemy statement costs more than running it, so frequent statements are built once.
 _LOCK_CLUSTER = select(func.pg_advisory_xact_lock(CLUSTER_LOCK))
 _CLOCK = select(func.clock_timestamp())
 
 OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError)
-"""Errors that pass: the server is down, a lock timed out, or it ended an idle transaction."""
+"""Transient errors: the server is down, a lock timed out, or an idle transaction was ended."""
 
-# A cut network would otherwise block a call for as long as TCP keeps trying.
+# Without these timeouts, a network failure would block a call for as long as TCP keeps retrying.
 POSTGRES_TIMEOUTS = {
     "connect_timeout": 3,
     "tcp_user_timeout": 10_000,
@@ -43,6 +44,8 @@ POSTGRES_TIMEOUTS = {
 
 
 class Database:
+    """A pool of connections to PostgreSQL or SQLite, which any thread may use."""
+
     def __init__(self, url: str) -> None:
         self.url = make_url(url)
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
@@ -63,38 +66,48 @@ class Database:
 
     @contextmanager
     def read(self) -> Iterator[Session]:
-        """A consistent snapshot that blocks nobody."""
+        """Open a session for reading, which sees a consistent snapshot and blocks no writer."""
         with Session(self._reader, autoflush=False) as session:
             yield session
 
     @contextmanager
     def write(self, key_id: str | None = None) -> Iterator[Session]:
-        """A transaction that commits when the block ends. Its events name the key that acts."""
-        sequels: list[Callable[[], object]] = []
-        info = {"key_id": key_id, "sequels": sequels}
+        """Open a transaction that commits when the block ends, or rolls back on an exception.
+
+        `key_id` identifies the API key on whose behalf the transaction acts. Job events that the
+        transaction records carry that id.
+        """
+        callbacks: list[Callable[[], object]] = []
+        info = {"key_id": key_id, "sequels": callbacks}
         with Session(self.engine, expire_on_commit=False, info=info) as session, session.begin():
             yield session
-        for sequel in sequels:
-            sequel()
+        for callback in callbacks:
+            callback()
 
     def fetch_all(self, query: Executable, **values: Any) -> Sequence[Row[Any]]:
-        """One statement needs no transaction, which would double its round trips."""
+        """Run one read-only statement and return its rows.
+
+        On PostgreSQL this opens no transaction, which would double the number of round trips.
+        """
         with self._autocommit.connect() as connection:
             return connection.execute(query, values).all()
 
     @functools.cached_property
     def cluster_id(self) -> str:
+        """The id of this database, with which every object key starts."""
         with self.read() as session:
             return session.scalars(select(Cluster.id)).one()
 
 
 def current_key_id(session: Session) -> str | None:
+    """Return the `key_id` that was passed to `Database.write` for this session."""
     key_id: str | None = session.info["key_id"]
     return key_id
 
 
-def after_commit(session: Session, sequel: Callable[[], object]) -> None:
-    session.info["sequels"].append(sequel)
+def after_commit(session: Session, callback: Callable[[], object]) -> None:
+    """Call `callback` after this `Database.write` session commits, but not after a rollback."""
+    session.info["sequels"].append(callback)
 
 
 def on_sqlite(session: Session) -> bool:
@@ -102,40 +115,50 @@ def on_sqlite(session: Session) -> bool:
 
 
 def lock_cluster(session: Session) -> None:
-    """Take the one lock under which capacity is handed out and several jobs may be changed."""
+    """Take the cluster-wide lock, and hold it until the transaction ends.
+
+    A transaction needs this lock to reserve workers' resources, or to change several jobs.
+    """
     if on_sqlite(session):
-        session.connection()  # Begins the transaction, and SQLite has one writer at a time.
+        # This begins the transaction, which takes SQLite's single write lock.
+        session.connection()
     else:
         session.execute(_LOCK_CLUSTER)
 
 
 def now(session: Session) -> datetime:
-    """The database's time, so that the clocks of API replicas and workers do not matter."""
+    """Return the database's time, so that the clocks of API replicas and workers do not matter.
+
+    With SQLite all processes run on one machine, so this is the local clock.
+    """
     if on_sqlite(session):
-        session.connection()
+        session.connection()  # Wait for the write lock, if one is needed, before reading the clock.
         return datetime.now(UTC)
-    moment: datetime = session.execute(_CLOCK).scalar_one()
-    return moment.astimezone(UTC)
+    database_time: datetime = session.execute(_CLOCK).scalar_one()
+    return database_time.astimezone(UTC)
 
 
 def describe(error: Exception) -> str:
-    """The driver's own first line, without the statement and its values."""
+    """Return the first line of the driver's error, without the SQL statement and its values."""
     return str(getattr(error, "orig", None) or error).partition("\n")[0]
 
 
 def _set_up_sqlite(connection: Any, _: object) -> None:
+    # Stop the driver from beginning transactions itself, so that `_begin_on_sqlite` can.
     connection.isolation_level = None
     connection.execute("PRAGMA journal_mode = WAL")
     connection.execute("PRAGMA foreign_keys = ON")
 
 
 def _begin_on_sqlite(connection: Connection) -> None:
+    """Begin a transaction. A writer takes the write lock at once, so writers run one at a time."""
     reads_only = connection.get_execution_options().get("reads_only")
     connection.exec_driver_sql("BEGIN" if reads_only else "BEGIN IMMEDIATE")
 
 
 def _set_up_postgres(connection: Any, _: object) -> None:
-    # A process that freezes inside a transaction must not hold its locks for ever.
+    # End idle transactions, so that a process that freezes inside one cannot hold its locks for
+    # ever.
     connection.execute("SET idle_in_transaction_session_timeout = '4s'")
     connection.execute("SET lock_timeout = '20s'")
     connection.commit()

@@ -1,4 +1,4 @@
-"""A duty that runs on its own thread: at once when woken, and otherwise on a timer."""
+"""Background loops, such as the scheduler, which run when woken and otherwise on a timer."""
 
 import threading
 import time
@@ -8,20 +8,27 @@ import structlog
 
 from boostyard_app.db import database
 
-SHARE_OF_A_CORE = 0.2
+CPU_SHARE = 0.2
+"""The fraction of one core that a throttled loop may use on average."""
 BURST_SECONDS = 0.5
-"""A loop that is woken without pause works off this much, and then keeps to its share."""
+"""How much CPU time a throttled loop may use beyond its share before it has to sleep."""
 
 log = structlog.get_logger()
 
 
 class Loop:
+    """Calls a step function repeatedly on its own thread, and logs any error without stopping."""
+
     def __init__(
         self, name: str, step: Callable[[], float | None], interval: float, *, yields: bool = False
     ) -> None:
-        """`step` may return the seconds after which it wants to run again, if that is sooner."""
-        self._yields = yields
-        self._debt = self._spent = self._counted_at = 0.0
+        """Create a loop that calls `step` whenever it is woken, or else after `interval` seconds.
+
+        `step` may return a number of seconds, to be called again sooner than `interval`. If
+        `yields` is true, the loop is throttled to `CPU_SHARE` of a core.
+        """
+        self._throttled = yields
+        self._excess_cpu_seconds = self._last_cpu_time = self._last_measured_at = 0.0
         self._name = name
         self._step = step
         self._interval = interval
@@ -33,6 +40,7 @@ class Loop:
         self._thread.start()
 
     def wake(self) -> None:
+        """Run the step at once or, if it is already running, again as soon as it ends."""
         self._woken.set()
 
     def stop(self) -> None:
@@ -40,31 +48,39 @@ class Loop:
         self._woken.set()
         self._thread.join(timeout=2)
 
-    def _rest(self) -> None:
-        """Python runs one thread at a time, and requests must have their turn."""
-        spent, at = time.thread_time(), time.monotonic()
-        earned = (at - self._counted_at) * SHARE_OF_A_CORE
-        self._debt = max(0.0, self._debt + spent - self._spent - earned)
-        self._spent, self._counted_at = spent, at
-        if self._debt > BURST_SECONDS:
-            time.sleep(min((self._debt - BURST_SECONDS) / SHARE_OF_A_CORE, self._interval))
+    def _throttle(self) -> None:
+        """Sleep if this thread has used more than its share of CPU time.
+
+        Python runs one thread at a time, so a loop that is woken constantly would otherwise slow
+        down the API's requests.
+        """
+        cpu_time, measured_at = time.thread_time(), time.monotonic()
+        allowed_cpu_seconds = (measured_at - self._last_measured_at) * CPU_SHARE
+        self._excess_cpu_seconds = max(
+            0.0, self._excess_cpu_seconds + cpu_time - self._last_cpu_time - allowed_cpu_seconds
+        )
+        self._last_cpu_time, self._last_measured_at = cpu_time, measured_at
+        if self._excess_cpu_seconds > BURST_SECONDS:
+            time.sleep(min((self._excess_cpu_seconds - BURST_SECONDS) / CPU_SHARE, self._interval))
 
     def _run(self) -> None:
         in_outage = False
         while not self._stopped:
-            if self._yields:
-                self._rest()
+            if self._throttled:
+                self._throttle()
             self._woken.clear()
-            sooner = None
+            requested_delay = None
             try:
-                sooner = self._step()
+                requested_delay = self._step()
                 in_outage = False
             except database.OUTAGES as error:
-                if not in_outage:
+                if not in_outage:  # Log each outage once, and not at every step.
                     log.warning(
                         "database unavailable", loop=self._name, cause=database.describe(error)
                     )
                 in_outage = True
             except Exception:
                 log.exception("step failed", loop=self._name)
-            self._woken.wait(self._interval if sooner is None else min(sooner, self._interval))
+            self._woken.wait(
+                self._interval if requested_delay is None else min(requested_delay, self._interval)
+            )

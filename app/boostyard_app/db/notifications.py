@@ -1,7 +1,10 @@
-"""Wake-ups between processes, sent when a transaction commits.
+"""Notifications with which a transaction wakes other processes when it commits.
 
-A signal only says "look now". Whoever waits for one also looks on a timer, so losing one costs
-time and nothing else.
+A notification carries only a topic, and means "check the database now". Every listener also checks
+on a timer, so a lost notification only causes a delay.
+
+PostgreSQL delivers notifications with NOTIFY. On SQLite the sender inserts a row and touches the
+database file, which listeners watch with inotify.
 """
 
 import os
@@ -23,6 +26,7 @@ from boostyard_app.db.tables import Notification
 CHANNEL = "boostyard"
 RECONNECT_SECONDS = 0.5
 
+# The topics that wake the scheduler, the tuner and the cleaner.
 SCHEDULE = "schedule"
 TUNE = "tune"
 GARBAGE = "garbage"
@@ -31,17 +35,20 @@ _NOTIFY = select(func.pg_notify(CHANNEL, bindparam("topic")))
 
 
 def job_ended(job_id: str) -> str:
+    """Return the topic that wakes the long polls that are waiting for this job to end."""
     return f"job:{job_id}"
 
 
 def control_changed(incarnation: str) -> str:
+    """Return the topic that tells a worker process to read its ranks' `RankControl` again."""
     return f"worker:{incarnation}"
 
 
 def send(session: Session, topic: str) -> None:
+    """Notify all listeners of `topic` if and when the session's transaction commits."""
     if on_sqlite(session):
         session.add(Notification(topic=topic))
-        after_commit(session, lambda: _ring(session))
+        after_commit(session, lambda: _touch_database_file(session))
     else:
         session.execute(_NOTIFY, {"topic": topic})
 
@@ -60,8 +67,10 @@ def listen(db: Database, on_notification: Callable[[str], None]) -> None:
     threading.Thread(target=run, name="signals", daemon=True).start()
 
 
-def _ring(session: Session) -> None:
-    with suppress(OSError):  # The commit has landed, so nothing may fail now.
+def _touch_database_file(session: Session) -> None:
+    """Wake the SQLite listeners, which watch the database file's timestamps."""
+    # The transaction has already committed, so an error here must not reach the caller.
+    with suppress(OSError):
         os.utime(session.get_bind().engine.url.database or "")
 
 
@@ -77,10 +86,10 @@ def _listen_to_sqlite(db: Database, on_notification: Callable[[str], None]) -> N
     file = Path(db.url.database or "")
     watcher = FileWatcher(file)
     with closing(sqlite3.connect(file)) as connection:
-        (seen,) = connection.execute("SELECT coalesce(max(id), 0) FROM signals").fetchone()
+        (last_seen_id,) = connection.execute("SELECT coalesce(max(id), 0) FROM signals").fetchone()
         while True:
             watcher.wait()
             query = "SELECT id, topic FROM signals WHERE id > ? ORDER BY id"
-            for signal_id, topic in connection.execute(query, (seen,)).fetchall():
-                seen = signal_id
+            for notification_id, topic in connection.execute(query, (last_seen_id,)).fetchall():
+                last_seen_id = notification_id
                 on_notification(topic)

@@ -1,4 +1,7 @@
-"""Keyset paging: a page stays right while rows come and go."""
+"""Keyset pagination, which neither skips nor repeats rows when other rows are added or deleted.
+
+Rows are ordered by a unique integer column, the key. A cursor is the key of a page's last row.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -28,9 +31,10 @@ def page(
     *,
     newest_first: bool = False,
 ) -> Page[Item]:
+    """Run `query` for one page, ordered by `key`, and convert each row with `view`."""
     rows = session.scalars(limit_to_page(query, key, page_request, newest_first=newest_first)).all()
-    shown, next_cursor = split_page(rows, key, page_request)
-    return Page(items=[view(row) for row in shown], next_cursor=next_cursor)
+    page_rows, next_cursor = split_page(rows, key, page_request)
+    return Page(items=[view(row) for row in page_rows], next_cursor=next_cursor)
 
 
 def limit_to_page(
@@ -40,7 +44,7 @@ def limit_to_page(
     *,
     newest_first: bool,
 ) -> Select[*Columns]:
-    """The page's rows, and one more if there is another page."""
+    """Restrict `query` to the page's rows plus one, which shows whether another page follows."""
     if page_request.cursor is not None:
         query = query.where(
             key < int(page_request.cursor) if newest_first else key > int(page_request.cursor)
@@ -51,6 +55,6 @@ def limit_to_page(
 def split_page(
     rows: Sequence[Item], key: InstrumentedAttribute[int], page_request: PageRequest
 ) -> tuple[Sequence[Item], str | None]:
-    """The rows to show, and the next page's cursor."""
-    shown = rows[: page_request.limit]
-    return shown, str(getattr(shown[-1], key.key)) if len(rows) > len(shown) else None
+    """Split the result of `limit_to_page` into the page's rows and the next page's cursor."""
+    page_rows = rows[: page_request.limit]
+    return page_rows, str(getattr(page_rows[-1], key.key)) if len(rows) > len(page_rows) else None

@@ -1,4 +1,4 @@
-"""Bring the database to the current schema, or check that it is there."""
+"""Migrating the database with Alembic, and checking at start-up that its schema is current."""
 
 from alembic import command
 from alembic.config import Config
@@ -11,10 +11,12 @@ from boostyard_app.db.database import OUTAGES, Database, describe, lock_cluster
 
 
 def upgrade(db: Database) -> None:
+    """Apply all outstanding migrations in one transaction."""
     try:
         with db.write() as session:
             lock_cluster(session)  # Replicas may each run `migrate` at the same moment.
             if not db.is_sqlite:
+                # A migration may pause between statements for longer than the usual limit.
                 session.connection().exec_driver_sql(
                     "SET LOCAL idle_in_transaction_session_timeout = 0"
                 )
@@ -25,13 +27,14 @@ def upgrade(db: Database) -> None:
 
 
 def check(db: Database) -> None:
+    """Raise an error unless the database is reachable and has exactly this version's schema."""
     try:
         with db.read() as session:
-            found = MigrationContext.configure(session.connection()).get_current_revision()
+            revision = MigrationContext.configure(session.connection()).get_current_revision()
     except OUTAGES as error:
         raise _unreachable(db, error) from None
-    _refuse_newer(found)
-    if found != _scripts().get_current_head():
+    _refuse_newer(revision)
+    if revision != _scripts().get_current_head():
         raise BoostyardError(
             "schema_outdated",
             f"The database at {db.url} does not have this version's tables. "
@@ -39,10 +42,11 @@ def check(db: Database) -> None:
         )
 
 
-def _refuse_newer(found: str | None) -> None:
-    known = {script.revision for script in _scripts().walk_revisions()}
-    if found is not None and found not in known:
-        message = f"A newer Boostyard migrated this database (to {found}). Upgrade this one."
+def _refuse_newer(revision: str | None) -> None:
+    """Raise an error if the database is at a revision that this version does not know."""
+    known_revisions = {script.revision for script in _scripts().walk_revisions()}
+    if revision is not None and revision not in known_revisions:
+        message = f"A newer Boostyard migrated this database (to {revision}). Upgrade this one."
         raise BoostyardError("schema_newer", message)
 
 

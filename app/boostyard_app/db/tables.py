@@ -1,4 +1,7 @@
-"""The database schema. A change here needs a migration."""
+"""The database's tables, as SQLAlchemy models. Any change to the schema needs a migration.
+
+A `seq` column numbers a table's rows in order of creation, and is the key by which lists are paged.
+"""
 
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -41,7 +44,10 @@ DEFAULT_PROJECT = "default"
 
 
 class UtcTime(TypeDecorator[datetime]):
-    """SQLite drops time zones unconverted, so every time goes in and comes out as UTC."""
+    """A timestamp that is always stored and returned in UTC.
+
+    SQLite drops a time zone without converting the time, so the conversion is done here.
+    """
 
     impl = DateTime(timezone=True)
     cache_ok = True
@@ -56,7 +62,10 @@ class UtcTime(TypeDecorator[datetime]):
 
 
 class TypedJson(TypeDecorator[Any]):
-    """A pydantic type, stored as JSON: not JSONB, which reorders keys and refuses NUL."""
+    """A value of a pydantic type, stored as JSON and validated when it is read.
+
+    The column is not JSONB, because JSONB reorders keys and refuses NUL characters.
+    """
 
     impl = JSON(none_as_null=True)
     cache_ok = True
@@ -76,20 +85,28 @@ class TypedJson(TypeDecorator[Any]):
 class WorkerState(StrEnum):
     ALIVE = "alive"
     STOPPED = "stopped"
+    """The worker shut down cleanly."""
     LOST = "lost"
+    """The worker missed its heartbeats."""
 
 
-def _enum(kind: type[StrEnum]) -> Enum:
+def _enum(enum_type: type[StrEnum]) -> Enum:
+    """Return a column type that stores the enum's values, not its member names, as text."""
     return Enum(
-        kind, native_enum=False, length=32, values_callable=lambda each: list(map(str, each))
+        enum_type,
+        native_enum=False,
+        length=32,
+        values_callable=lambda members: list(map(str, members)),
     )
 
 
 def _serial() -> Mapped[int]:
+    """Return an auto-incrementing primary key. SQLite auto-increments only the type INTEGER."""
     return mapped_column(BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
 
 
 def _job_id(*, primary_key: bool = False) -> Mapped[str]:
+    """Return a foreign key to a job. Deleting the job deletes the row too."""
     return mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=primary_key)
 
 
@@ -99,7 +116,8 @@ def _partial_index(name: str, column: str, where: str, *, unique: bool = False) 
     )
 
 
-# Without this SQLite hands a deleted row's id to the next, and a late message would find it.
+# By default SQLite may give a deleted row's id to a new row. A delayed message about the deleted
+# row would then be applied to the new row.
 NEVER_REUSE_IDS = {"sqlite_autoincrement": True}
 
 
@@ -123,20 +141,27 @@ class Base(DeclarativeBase):
 
 
 class Cluster(Base):
-    """One row."""
+    """State that belongs to the whole cluster. The table has exactly one row."""
 
     __tablename__ = "cluster"
 
     id: Mapped[str] = mapped_column(primary_key=True)
-    """Starts every object key, so that another database cannot touch this one's objects."""
+    """The prefix of every object key, so that no other database can touch this one's objects."""
     reconciled_at: Mapped[datetime | None]
+    """When any replica last ran the reconciler."""
     monitored_since: Mapped[datetime | None] = mapped_column("watched_since")
-    """When the last outage of the control side ended. Deadlines count from here at the earliest."""
+    """Since when the reconciler has run without a gap, such as an outage of the API or database.
+
+    Ranks may have been unable to report during a gap, so timeouts count from this time at the
+    earliest.
+    """
     retired_restarts: Mapped[dict[str, int] | None] = mapped_column(JSON(none_as_null=True))
-    """Those of deleted jobs, by cause, so that the totals never fall."""
+    """The restarts of deleted jobs, by cause, so that the restart counters never decrease."""
 
 
 class Project(Base):
+    """A project, with its quotas. A quota of None means that there is no limit."""
+
     __tablename__ = "projects"
     __table_args__ = NEVER_REUSE_IDS
 
@@ -147,15 +172,23 @@ class Project(Base):
     queued_jobs: Mapped[int | None]
     max_priority: Mapped[int | None]
     data_roots: Mapped[list[str] | None] = mapped_column(JSON(none_as_null=True))
+    """The URIs that the project's jobs may read. None means the service's own `data_roots`."""
     last_started_at: Mapped[datetime | None]
-    """Of two projects that hold as much, the one that started a job longer ago goes first."""
+    """When the project last started a job.
+
+    Of two projects with equal shares of the cluster, the project with the earlier time goes first.
+    """
     retired_cpu_seconds: Mapped[float] = mapped_column(default=0)
+    """The CPU seconds of the project's deleted jobs, which still count towards its usage."""
     retired_gpu_seconds: Mapped[float] = mapped_column(default=0)
-    """Those of its deleted jobs."""
+    """The GPU seconds of the project's deleted jobs."""
 
 
 class Key(Base):
-    """Never deleted: that one was ever made is what keeps the service closed."""
+    """An API key. Only the hash of its secret is stored.
+
+    Revoked keys keep their rows, because any row in this table turns authentication on.
+    """
 
     __tablename__ = "keys"
     __table_args__ = NEVER_REUSE_IDS
@@ -171,6 +204,8 @@ class Key(Base):
 
 
 class Dataset(Base):
+    """An uploaded file."""
+
     __tablename__ = "datasets"
     __table_args__ = (
         UniqueConstraint("project", "idempotency_key"),
@@ -188,6 +223,8 @@ class Dataset(Base):
 
 
 class Job(Base):
+    """A job of any kind, including a sweep and the jobs that the sweep launches."""
+
     __tablename__ = "jobs"
     __table_args__ = (
         UniqueConstraint("project", "idempotency_key"),
@@ -198,43 +235,54 @@ class Job(Base):
     )
 
     seq: Mapped[int] = _serial()
-    """The order of arrival."""
+    """The job's order of arrival: a lower number was submitted earlier."""
     id: Mapped[str] = mapped_column(unique=True)
     project: Mapped[str]
     kind: Mapped[str]
     parent_id: Mapped[str | None] = mapped_column(index=True)
+    """The id of the sweep that launched this job, if any."""
     resumed_from: Mapped[str | None]
     idempotency_key: Mapped[str | None]
     request_sha256: Mapped[str]
+    """The request's hash, to detect an idempotency key that is reused for a different request."""
     spec: Mapped[dict[str, Any]] = mapped_column(JSON)
     inputs: Mapped[Inputs] = mapped_column(TypedJson(Inputs))
     priority: Mapped[int]
 
     state: Mapped[JobState]
     reason: Mapped[Notice | None]
+    """Why the job is waiting, if it is."""
     error: Mapped[Notice | None]
     warnings: Mapped[list[Notice]] = mapped_column(TypedJson(list[Notice]), default=list)
     stop_requested: Mapped[bool] = mapped_column(default=False)
     pruned: Mapped[bool] = mapped_column(default=False)
-    """Whether it was its sweep that asked it to stop."""
+    """Whether the request to stop came from the job's sweep, and not from a user."""
     not_before: Mapped[datetime | None]
-    """The end of its back-off."""
+    """When the job's backoff ends. The job does not restart before this time."""
     waiting_since: Mapped[datetime | None]
     queue_deadline: Mapped[datetime | None]
+    """When the job fails if it is still waiting, as set by its `queue_timeout_seconds`."""
 
     plan: Mapped[StoredObject | None] = mapped_column(TypedJson(StoredObject))
     plan_owner: Mapped[str] = mapped_column(index=True)
-    """The job whose folder holds the plan. Resumed jobs and a sweep's jobs share it."""
+    """The id of the job whose plan folder holds this job's plan.
+
+    A resumed job shares its original's plan folder, and a sweep's jobs share the sweep's.
+    """
     demand: Mapped[Demand | None] = mapped_column(TypedJson(Demand))
+    """What the scheduler sizes the job's gang from. Set when the job has been prepared."""
     resources: Mapped[Resources | None] = mapped_column(TypedJson(Resources))
+    """The resources that the scheduler chose for the job's gang."""
     xgboost_version: Mapped[str | None]
     done: Mapped[int] = mapped_column(default=0)
-    """Rounds trained, rows scored, or trials ended."""
+    """The job's progress: rounds trained, rows scored or trials ended, depending on its kind."""
     booster: Mapped[StoredBooster | None] = mapped_column(TypedJson(StoredBooster))
+    """The finished model."""
     result: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     cpu_seconds: Mapped[float] = mapped_column(default=0)
+    """The reserved CPUs times the duration, summed over the job's attempts that have ended."""
     gpu_seconds: Mapped[float] = mapped_column(default=0)
-    """Of its attempts that have ended."""
+    """The same sum as `cpu_seconds`, for GPUs."""
 
     created_at: Mapped[datetime]
     started_at: Mapped[datetime | None]
@@ -246,6 +294,8 @@ class Job(Base):
 
 
 class JobLabel(Base):
+    """One of the key-value labels by which jobs can be listed."""
+
     __tablename__ = "job_labels"
     __table_args__ = (Index(None, "key", "value"),)
 
@@ -255,7 +305,7 @@ class JobLabel(Base):
 
 
 class JobDataset(Base):
-    """Pins a dataset for as long as the job has not ended."""
+    """Records that a job reads a dataset, which cannot be deleted until the job has ended."""
 
     __tablename__ = "job_datasets"
 
@@ -266,9 +316,12 @@ class JobDataset(Base):
 
 
 class Attempt(Base):
-    """One placement of a job's ranks, and the fence for everything that they write.
+    """One placement of a job's gang, from the reservation of its resources until it ends.
 
-    Preparing is an attempt too, with one rank that reserves a slot instead of CPUs.
+    The attempt is the fencing token for its ranks: they write objects only under the attempt's own
+    keys, and their reports cannot change the job once the attempt has ended.
+
+    Preparing is an attempt too, with one rank that reserves a prepare slot instead of CPUs.
     """
 
     __tablename__ = "attempts"
@@ -283,35 +336,44 @@ class Attempt(Base):
     job_id: Mapped[str] = _job_id()
     phase: Mapped[Phase] = mapped_column(_enum(Phase))
     number: Mapped[int]
+    """Counted from 1 for each phase of the job."""
     start_round: Mapped[int]
+    """The boosting round from which this attempt continues."""
     backfilled_past: Mapped[int | None] = mapped_column("jumped")
-    """The `seq` of a job of its priority that it started ahead of, and which may pre-empt it."""
+    """The `seq` of the waiting job of equal priority that this attempt started ahead of, if any.
+
+    The waiting job may pre-empt this attempt. See `scheduling/placement.py`.
+    """
     tracker: Mapped[TrackerAddress | None] = mapped_column(TypedJson(TrackerAddress))
     tracker_pid: Mapped[int | None]
     eviction: Mapped[Notice | None] = mapped_column("give_way")
-    """Why it is to checkpoint and end."""
+    """Why the attempt has been told to write a checkpoint and end, if it has been."""
     eviction_requested_at: Mapped[datetime | None] = mapped_column("give_way_at")
     secondary_error: Mapped[Notice | None] = mapped_column("echo")
-    """The first sign that the group broke, kept in case no real cause is reported."""
+    """The first report that the rabit group broke, used only if no rank reports the real cause."""
     secondary_error_at: Mapped[datetime | None] = mapped_column("echo_at")
     outcome: Mapped[str | None]
+    """Once the attempt has ended: `succeeded`, or the code of the cause that ended it."""
     charged: Mapped[bool] = mapped_column(default=False)
-    """Whether its end counts against `max_restarts`."""
+    """Whether the restart after this attempt counts against the job's `max_restarts`."""
 
     started_at: Mapped[datetime]
     dispatched_at: Mapped[datetime | None]
+    """When all the ranks had been sent to the broker. The join timeout counts from this time."""
     training_since: Mapped[datetime | None]
+    """When the ranks first reported that they had loaded their data."""
     progressed_at: Mapped[datetime | None] = mapped_column("stepped_at")
+    """When a rank last reported progress, such as joining, loading or finishing a round."""
     ended_at: Mapped[datetime | None]
     restarted_at: Mapped[datetime | None]
-    """Set if its job went on after it."""
+    """When the attempt ended, if its job was to restart afterwards. Otherwise None."""
 
     job: Mapped[Job] = relationship(back_populates="attempts")
     ranks: Mapped[list["Rank"]] = relationship(back_populates="attempt", order_by="Rank.number")
 
 
 class Rank(Base):
-    """One process of an attempt. It holds its reservation until `released_at`."""
+    """One process of an attempt's gang, which reserves worker resources until `released_at`."""
 
     __tablename__ = "ranks"
     __table_args__ = (
@@ -323,48 +385,59 @@ class Rank(Base):
     id: Mapped[int] = _serial()
     attempt_id: Mapped[int] = mapped_column(ForeignKey("attempts.id", ondelete="CASCADE"))
     number: Mapped[int]
+    """The rank's number within its gang, counted from 0."""
     worker: Mapped[str]
     incarnation: Mapped[str]
+    """The `Worker.incarnation` that the rank was placed on. No other process may claim the rank."""
     cpus: Mapped[int]
     gpu: Mapped[str | None]
+    """The UUID of the rank's GPU, if it has one."""
     memory_bytes: Mapped[int]
     pid: Mapped[int | None]
     device: Mapped[str | None]
     rows: Mapped[int | None]
 
     sent_at: Mapped[datetime | None]
+    """When the rank's id was last sent to its worker through the broker."""
     claimed_at: Mapped[datetime | None]
     joined_at: Mapped[datetime | None]
     released_at: Mapped[datetime | None]
+    """When the reservation ended. For a claimed rank, not until it exits or its worker is gone."""
 
     attempt: Mapped[Attempt] = relationship(back_populates="ranks")
 
 
 class Worker(Base):
+    """A registered worker. A worker that restarts under the same name reuses its row."""
+
     __tablename__ = "workers"
     __table_args__ = NEVER_REUSE_IDS
 
     seq: Mapped[int] = _serial()
     name: Mapped[str] = mapped_column(unique=True)
     incarnation: Mapped[str]
-    """New each time that the process starts. It also names the worker's queue."""
+    """An id that is new each time the worker's process starts. It also names the Celery queue."""
     state: Mapped[WorkerState] = mapped_column(_enum(WorkerState))
     draining: Mapped[bool]
+    """Whether the worker's ranks are being evicted, and no new ranks are placed on it."""
     leaving: Mapped[bool]
-    """It was told to shut down, so its drain cannot be undone."""
+    """Whether the worker has been told to shut down, in which case its drain cannot be undone."""
     host: Mapped[str]
     pid: Mapped[int]
     cpus: Mapped[int]
     gpus: Mapped[list[Gpu]] = mapped_column(TypedJson(list[Gpu]))
     memory_bytes: Mapped[int]
     prepare_slots: Mapped[int]
+    """How many jobs the worker may prepare at once, in addition to running ranks."""
     xgboost_version: Mapped[str]
     heartbeat_at: Mapped[datetime]
     activity: Mapped[dict[int, Activity]] = mapped_column(TypedJson(dict[int, Activity]))
-    """By rank id. Kept here so that a heartbeat locks one row."""
+    """Each rank's activity, by rank id. Stored here so that a heartbeat locks only one row."""
 
 
 class RoundScores(Base):
+    """A job's evaluation scores after one boosting round."""
+
     __tablename__ = "round_scores"
 
     job_id: Mapped[str] = _job_id(primary_key=True)
@@ -378,12 +451,14 @@ class Checkpoint(Base):
     job_id: Mapped[str] = _job_id(primary_key=True)
     round: Mapped[int] = mapped_column(primary_key=True)
     attempt: Mapped[int]
-    """0 for one inherited by `resume`."""
+    """The number of the attempt that wrote it, or 0 if a resumed job inherited the checkpoint."""
     booster: Mapped[StoredBooster] = mapped_column(TypedJson(StoredBooster))
     created_at: Mapped[datetime]
 
 
 class PredictionPart(Base):
+    """A finished part of a predict job's output, which is kept when the job restarts."""
+
     __tablename__ = "prediction_parts"
 
     job_id: Mapped[str] = _job_id(primary_key=True)
@@ -393,17 +468,21 @@ class PredictionPart(Base):
 
 
 class Sweep(Base):
-    """A tune job that has been prepared."""
+    """The state of a tune job. The row is created when the job has been prepared."""
 
     __tablename__ = "sweeps"
 
     job_id: Mapped[str] = _job_id(primary_key=True)
     goal: Mapped[Goal] = mapped_column(TypedJson(Goal))
     revision: Mapped[int] = mapped_column(default=0)
+    """Counts changes, so that the tuner can discard a step that it based on an old snapshot."""
     refit_id: Mapped[str | None]
+    """The id of the job that retrains the best trial, once that job has been launched."""
 
 
 class Trial(Base):
+    """One trial of a sweep. `job_id` is the id of the sweep's tune job."""
+
     __tablename__ = "trials"
 
     job_id: Mapped[str] = _job_id(primary_key=True)
@@ -412,6 +491,8 @@ class Trial(Base):
 
 
 class Event(Base):
+    """An entry in a job's history, such as a change of state."""
+
     __tablename__ = "events"
     __table_args__ = (Index(None, "job_id", "id"),)
 
@@ -423,6 +504,7 @@ class Event(Base):
     state: Mapped[JobState]
     attempt: Mapped[int | None]
     key_id: Mapped[str | None]
+    """The id of the API key whose request caused the event, if any."""
 
 
 class LogLine(Base):
@@ -438,7 +520,7 @@ class LogLine(Base):
 
 
 class Garbage(Base):
-    """A folder of objects that no row names any more, until the cleaner has removed it."""
+    """A folder of objects that no other row refers to, and that the cleaner has yet to delete."""
 
     __tablename__ = "garbage"
 
@@ -448,7 +530,7 @@ class Garbage(Base):
 
 
 class Notification(Base):
-    """Stands in for NOTIFY on SQLite."""
+    """A notification on SQLite, which has no NOTIFY. See `db/notifications.py`."""
 
     __tablename__ = "signals"
     __table_args__ = NEVER_REUSE_IDS
