@@ -1,7 +1,7 @@
-"""Objects in a local folder or on S3.
+"""Reading and writing objects in a local folder or in S3.
 
-An object is written whole, under a key that is new, and only then recorded with its checksum.
-So a half-written object is never one that a row names.
+Each object is written completely, under a new key, before the database records it with its
+checksum. No row therefore ever refers to a half-written object.
 """
 
 import functools
@@ -23,15 +23,22 @@ from boostyard_app.common.messages import StoredObject
 
 CHUNK_BYTES = 1 << 20
 MAX_BYTES_IN_FLIGHT = 32 << 20
-"""pyarrow queues S3 parts in memory without limit when they come faster than they go."""
+"""How much is written between flushes.
+
+Without flushes, pyarrow queues S3 parts in memory without limit when they are written faster than
+they upload.
+"""
 
 
 class DamagedObject(BoostyardError):
-    def __init__(self, key: str, what: str) -> None:
-        super().__init__("damaged_object", f"The stored object {key} {what}.")
+    """A stored object is missing, or differs from what was recorded when it was written."""
+
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__("damaged_object", f"The stored object {key} {problem}.")
 
 
 def filesystem_of(location: Location) -> Any:
+    """Return the pyarrow file system that can open `location.path`."""
     if location.scheme == "file":
         return pyarrow.fs.LocalFileSystem()
     return _bucket_filesystem(location.path.partition("/")[0])
@@ -39,19 +46,23 @@ def filesystem_of(location: Location) -> Any:
 
 @functools.cache
 def _bucket_filesystem(bucket: str) -> Any:
-    # from_uri reads AWS_ENDPOINT_URL, and otherwise looks up the bucket's region.
-    # With a delayed open, a small object takes one request and not a multipart upload's three.
+    # `from_uri` uses AWS_ENDPOINT_URL if it is set, and otherwise looks up the bucket's region.
+    # With `allow_delayed_open`, writing a small object takes one request instead of the three of a
+    # multipart upload.
     filesystem, _ = pyarrow.fs.FileSystem.from_uri(f"s3://{bucket}?allow_delayed_open=true")
     return filesystem
 
 
 def read_chunks(stream: Any) -> Iterator[bytes]:
+    """Yield the contents of a binary stream in chunks, and then close the stream."""
     with stream:
         while chunk := stream.read(CHUNK_BYTES):
             yield chunk
 
 
 class Storage:
+    """The service's object storage. Keys and prefixes are relative to the storage URL."""
+
     def __init__(self, url: str) -> None:
         self._root = locations.parse(url)
 
@@ -59,25 +70,27 @@ class Storage:
         return Location(self._root.scheme, f"{self._root.path}/{key}")
 
     def write(self, key: str, chunks: Iterable[bytes]) -> StoredObject:
-        digest, size, flushed = hashlib.sha256(), 0, 0
+        """Write an object, and return the reference to record in the database."""
+        digest, size, flushed_size = hashlib.sha256(), 0, 0
         with self._create(key) as stream:
             for chunk in chunks:
                 stream.write(chunk)
                 digest.update(chunk)
                 size += len(chunk)
-                if size - flushed >= MAX_BYTES_IN_FLIGHT:
+                if size - flushed_size >= MAX_BYTES_IN_FLIGHT:
                     stream.flush()
-                    flushed = size
+                    flushed_size = size
         return StoredObject(key=key, bytes=size, sha256=digest.hexdigest())
 
     def read(self, stored: StoredObject) -> bytes:
-        """Return an object's bytes, or raise `DamagedObject` if they are not those written."""
+        """Return an object's bytes, or raise `DamagedObject` if it is missing or has changed."""
         content = b"".join(self.stream(stored))
         if hashlib.sha256(content).hexdigest() != stored.sha256:
             raise DamagedObject(stored.key, "does not match its checksum")
         return content
 
     def stream(self, stored: StoredObject) -> Iterator[bytes]:
+        """Return an object's chunks. Unlike `read`, this checks the size but not the checksum."""
         try:
             stream = self._filesystem.open_input_file(self.locate(stored.key).path)
         except FileNotFoundError:
@@ -91,16 +104,20 @@ class Storage:
             self._filesystem.delete_dir(self.locate(prefix).path)
 
     def names_in(self, prefix: str) -> set[str]:
+        """Return the names of the files and folders directly inside a folder."""
         return {info.base_name for info in self._list(prefix, recursive=False)}
 
     def last_written(self, prefix: str) -> datetime | None:
+        """Return when the newest file under `prefix` was written, or None if there is no file."""
         files = [info for info in self._list(prefix, recursive=True) if info.is_file]
         return max((info.mtime for info in files), default=None)
 
     def check_reachable(self, prefix: str) -> None:
+        """Raise `OSError` if storage does not answer. The folder does not have to exist."""
         self._filesystem.get_file_info(self.locate(prefix).path)
 
     def check_writable(self, prefix: str) -> None:
+        """Write and delete a small object under `prefix`, and raise `OSError` if either fails."""
         probe = self.write(f"{prefix}/probe-{secrets.token_hex(8)}", [b"probe"])
         self._filesystem.delete_file(self.locate(probe.key).path)
 
@@ -115,6 +132,7 @@ class Storage:
 
     @contextmanager
     def _create(self, key: str) -> Iterator[Any]:
+        """Open a new object for writing, and delete the object if the block raises an exception."""
         path = self.locate(key).path
         is_local = self._root.scheme == "file"
         if is_local:
