@@ -1,7 +1,8 @@
-"""A folder as Celery's broker, for the embedded service.
+"""A kombu transport that makes a folder Celery's broker, so that `boostyard serve` needs no Redis.
 
-kombu's own `filesystem://` writes messages in place, and a half-written one kills the consumer.
-Here a message is written under another name and then renamed. Each queue has one consumer.
+kombu's own `filesystem://` transport writes messages in place, and reading a half-written message
+kills the consumer. This transport writes each message under a temporary name and then renames it.
+Reading takes no lock, because each queue has only one consumer.
 """
 
 import functools
@@ -18,6 +19,8 @@ from boostyard_app.common.file_watcher import FileWatcher
 
 
 class Channel(virtual.Channel):  # type: ignore[misc]
+    """Stores each message as a file named `QUEUE.TIME.RANDOM`, so that names sort by age."""
+
     @property
     def _folder(self) -> str:
         folder: str = self.connection.client.transport_options["folder"]
@@ -36,7 +39,9 @@ class Channel(virtual.Channel):  # type: ignore[misc]
         draft.rename(draft.with_name(f"{queue}.{time.time_ns()}{draft.suffix}"))
 
     def _get(self, queue: str, timeout: float | None = None) -> Any:
-        watcher = self._watcher  # Before looking, to miss nothing.
+        # Start watching before listing the folder, so that a message that arrives between the
+        # listing and the wait still ends the wait.
+        watcher = self._watcher
         oldest = min(Path(self._folder).glob(f"{queue}.*"), default=None)
         if oldest is None:
             watcher.wait()
@@ -47,6 +52,8 @@ class Channel(virtual.Channel):  # type: ignore[misc]
 
 
 class Transport(virtual.Transport):  # type: ignore[misc]
+    """The entry point that `make_celery` names as Celery's `broker_transport`."""
+
     Channel = Channel
     driver_type = "spool"
     driver_name = "spool"
