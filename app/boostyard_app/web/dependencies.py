@@ -1,4 +1,4 @@
-"""What routes are handed: the service's parts, and parameters that several routes share."""
+"""FastAPI dependencies and parameter types that several routes share."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -15,10 +15,13 @@ NO_NUL = r"^[^\x00]*$"  # PostgreSQL refuses NUL in text.
 
 @dataclass(frozen=True)
 class Service:
+    """The settings and connections that routes use. Each API replica has one instance."""
+
     settings: Settings
     db: Database
     storage: Storage
     on_loopback: bool
+    """Whether the API listens only on a loopback address, which running without keys requires."""
 
 
 async def _service(request: Request) -> Service:

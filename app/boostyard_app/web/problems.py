@@ -1,4 +1,4 @@
-"""The one place where errors become RFC 9457 answers."""
+"""Turning every error that a request raises into an RFC 9457 problem response."""
 
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
@@ -21,7 +21,7 @@ MEDIA_TYPE = "application/problem+json"
 RETRY_AFTER_SECONDS = 2
 MAX_ERRORS_LISTED = 100
 
-MEANINGS = {
+STATUS_DESCRIPTIONS = {
     400: "The request is malformed, or was cut short.",
     401: "The API key is missing, unknown or revoked.",
     403: "The key's role is too low, or a foreign web page sent the request.",
@@ -38,11 +38,16 @@ log = structlog.get_logger()
 
 
 def error_responses(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    """Return a value for a route's `responses` that documents these error statuses in OpenAPI."""
     content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
-    return {status: {"description": MEANINGS[status], "content": content} for status in statuses}
+    return {
+        status: {"description": STATUS_DESCRIPTIONS[status], "content": content}
+        for status in statuses
+    }
 
 
 def install(app: FastAPI) -> None:
+    """Register the exception handlers that make `app` answer every error with a problem."""
     expected = (
         RequestError,
         RequestValidationError,
@@ -50,39 +55,48 @@ def install(app: FastAPI) -> None:
         ClientDisconnect,
         DamagedObject,
     )
-    for kind in (*expected, *database.OUTAGES, OSError, Exception):
-        app.add_exception_handler(kind, _answer)
+    for error_type in (*expected, *database.OUTAGES, OSError, Exception):
+        app.add_exception_handler(error_type, _handle_error)
 
 
-async def _answer(request: Request, error: Exception) -> JSONResponse:
+async def _handle_error(request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, RequestValidationError):
-        error = _as_refusal(error.errors())
+        error = _as_invalid(error.errors())
     if isinstance(error, RequestError):
-        return _problem(error.status, error.code, error.message, error.errors)
+        return _problem_response(error.status, error.code, error.message, error.errors)
     if isinstance(error, HTTPException):
         code = HTTPStatus(error.status_code).name.lower()
         detail = f"{request.method} {request.url.path}: {error.detail}. /docs lists the routes."
-        return _problem(error.status_code, code, detail, headers=error.headers)
+        return _problem_response(error.status_code, code, detail, headers=error.headers)
     if isinstance(error, ClientDisconnect):
-        return _problem(400, "request_cut_short", "The connection closed before the body ended.")
+        return _problem_response(
+            400, "request_cut_short", "The connection closed before the body ended."
+        )
     if isinstance(error, DamagedObject):
-        return _problem(500, error.code, error.message)
+        return _problem_response(500, error.code, error.message)
     if isinstance(error, database.OUTAGES):
         log.warning("database unavailable", cause=database.describe(error))
-        return _problem(503, "database_unavailable", "The database is down or busy. Try again.")
+        return _problem_response(
+            503, "database_unavailable", "The database is down or busy. Try again."
+        )
     if isinstance(error, OSError):
         log.warning("storage unavailable", cause=str(error))
-        return _problem(503, "storage_unavailable", "Storage failed; the service's log says why.")
+        return _problem_response(
+            503, "storage_unavailable", "Storage failed; the service's log says why."
+        )
     log.error("request failed", exc_info=error)
-    return _problem(500, "internal_error", "This is a bug in Boostyard; its log has the details.")
+    return _problem_response(
+        500, "internal_error", "This is a bug in Boostyard; its log has the details."
+    )
 
 
-def _as_refusal(errors: Sequence[Mapping[str, Any]]) -> Invalid:
+def _as_invalid(errors: Sequence[Mapping[str, Any]]) -> Invalid:
+    """Convert pydantic's validation errors into one `Invalid` error that lists the fields."""
     first = errors[0]
     fields = [
         FieldError(
-            field=_printable(_field_of(error["loc"])),
-            message=_printable(_as_sentence(error["msg"].removeprefix("Value error, "))),
+            field=_escape_surrogates(_field_of(error["loc"])),
+            message=_escape_surrogates(_as_sentence(error["msg"].removeprefix("Value error, "))),
         )
         for error in errors[:MAX_ERRORS_LISTED]
     ]
@@ -90,8 +104,11 @@ def _as_refusal(errors: Sequence[Mapping[str, Any]]) -> Invalid:
 
 
 def _field_of(location: Sequence[Any]) -> str:
+    """Return the dotted field name for a pydantic error location, such as `data.label`."""
     source, *path = location
-    if source == "body" and path[:1] and path[0] in KINDS:  # pydantic names the union's branch.
+    # A job's spec is a union, and pydantic starts the path with the job's kind, which is not a
+    # field.
+    if source == "body" and path[:1] and path[0] in KINDS:
         path = path[1:]
     return ".".join(map(str, path)) or str(source)
 
@@ -100,12 +117,12 @@ def _as_sentence(text: str) -> str:
     return text if text.endswith((".", "?")) else f"{text}."
 
 
-def _printable(text: str) -> str:
-    """JSON can spell half a surrogate pair, which UTF-8 cannot."""
+def _escape_surrogates(text: str) -> str:
+    """Escape unpaired surrogates, which a JSON request can contain but UTF-8 cannot encode."""
     return text.encode(errors="backslashreplace").decode()
 
 
-def _problem(
+def _problem_response(
     status: int,
     code: str,
     detail: str,

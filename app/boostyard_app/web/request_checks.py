@@ -1,4 +1,4 @@
-"""Checks for what FastAPI would otherwise ignore, or take in without limit."""
+"""Request checks that FastAPI lacks: unknown parameters, oversized bodies and unsafe JSON."""
 
 import itertools
 import json
@@ -19,6 +19,7 @@ MAX_NESTING = 64
 
 
 async def reject_unknown_parameters(request: Request) -> None:
+    """Refuse a query parameter that the route does not declare, or that is wrongly repeated."""
     known = _query_names(request.scope["route"].dependant)
     for name in request.query_params:
         if name not in known:
@@ -29,17 +30,22 @@ async def reject_unknown_parameters(request: Request) -> None:
 
 
 def _query_names(dependant: Dependant) -> list[str]:
-    nested = [name for each in dependant.dependencies for name in _query_names(each)]
+    """Return the names of the query parameters of a route and of all its dependencies."""
+    nested = [name for dependency in dependant.dependencies for name in _query_names(dependency)]
     return [parameter.alias for parameter in dependant.query_params] + nested
 
 
-def with_size_limit(request: Request, most_bytes: int, advice: str = "") -> Request:
-    """The same request, whose body is refused as soon as it is known to be too large."""
+def with_size_limit(request: Request, max_bytes: int, advice: str = "") -> Request:
+    """Return a copy of `request` that raises `TooLarge` once its body exceeds `max_bytes`.
+
+    If Content-Length is already over the limit, this raises before any of the body is read.
+    `advice` is appended to the error's message.
+    """
     received = 0
 
     def check(size: int) -> None:
-        if size > most_bytes:
-            limit = ByteSize(most_bytes).human_readable(separator=" ")
+        if size > max_bytes:
+            limit = ByteSize(max_bytes).human_readable(separator=" ")
             raise TooLarge(
                 "body_too_large", f"The body is over the limit of {limit}. {advice}".strip()
             )
@@ -56,6 +62,7 @@ def with_size_limit(request: Request, most_bytes: int, advice: str = "") -> Requ
 
 
 async def with_checked_json(request: Request) -> Request:
+    """Read and check the request's JSON body, and return a request that holds the body."""
     media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     if media_type != "application/json":
         raise UnsupportedMediaType(
@@ -69,17 +76,19 @@ async def with_checked_json(request: Request) -> Request:
 
 
 def _check_json(body: bytes) -> None:
+    """Refuse JSON that is malformed, repeats a key, nests too deeply or is not valid Unicode."""
     try:
         document = json.loads(body, object_pairs_hook=_without_repeated_keys)
         is_too_deep = _nests_too_deep(document)
-        json.dumps(document, ensure_ascii=False).encode()  # An escape can spell half a character.
+        # Encoding fails if a `\u` escape in the body produced an unpaired surrogate.
+        json.dumps(document, ensure_ascii=False).encode()
     except RecursionError:
         is_too_deep = True
     except json.JSONDecodeError as error:
         raise _not_json(f"{error.msg}, at character {error.pos}.") from None
     except UnicodeError:
         raise _not_json("It is not UTF-8 text.") from None
-    except ValueError:
+    except ValueError:  # Python limits the number of digits in an integer that it parses.
         raise _not_json("A number has too many digits.") from None
     if is_too_deep:
         raise _not_json(f"It nests deeper than the limit of {MAX_NESTING} levels.")
@@ -88,12 +97,12 @@ def _check_json(body: bytes) -> None:
 def _nests_too_deep(document: Any) -> bool:
     level = [document]
     for _ in range(MAX_NESTING):
-        lists = [each for each in level if isinstance(each, list)]
-        objects = [each.values() for each in level if isinstance(each, dict)]
+        lists = [value for value in level if isinstance(value, list)]
+        objects = [value.values() for value in level if isinstance(value, dict)]
         level = list(itertools.chain(*lists, *objects))
         if not level:
             return False
-    return any(isinstance(each, list | dict) for each in level)
+    return any(isinstance(value, list | dict) for value in level)
 
 
 def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
