@@ -1,4 +1,4 @@
-"""Who is asking."""
+"""The identity on whose behalf a request is handled."""
 
 from dataclasses import dataclass
 
@@ -8,14 +8,20 @@ from boostyard_app.db.tables import DEFAULT_PROJECT
 
 @dataclass(frozen=True)
 class Caller:
+    """The project and role of a request's API key. `key_id` is None if no key was used."""
+
     project: str
     role: Role
     key_id: str | None
 
     def may_see(self, project: str) -> bool:
-        """Of a project's settings and keys. Its jobs and datasets are its own alone."""
+        """Return whether the caller may see `project`'s settings and keys.
+
+        This does not apply to jobs and datasets, which even an operator sees only in their own
+        project.
+        """
         return project == self.project or self.role is Role.OPERATOR
 
 
 OWNER = Caller(DEFAULT_PROJECT, Role.OPERATOR, key_id=None)
-"""Whoever reaches an open service, or the database itself."""
+"""The caller on a service that has no keys, and in commands that use the database directly."""

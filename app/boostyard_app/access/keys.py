@@ -1,4 +1,4 @@
-"""API keys: making and revoking them, and finding out whose a secret is."""
+"""Creating, listing and revoking API keys, and authenticating a request's secret."""
 
 import hashlib
 import secrets
@@ -19,7 +19,7 @@ from boostyard_app.db.tables import DEFAULT_PROJECT, Key
 from boostyard_app.storage import folders
 
 _ANY_KEY = select(Key.seq).limit(1)
-_HOLDER = select(Key.project, Key.role, Key.id).where(
+_ACTIVE_KEY_BY_HASH = select(Key.project, Key.role, Key.id).where(
     Key.sha256 == bindparam("sha256"), Key.revoked_at.is_(None)
 )
 
@@ -27,18 +27,23 @@ log = structlog.get_logger()
 
 
 def any_exists(db: Database) -> bool:
+    """Return whether any key was ever created. Revoked keys count too."""
     return bool(db.fetch_all(_ANY_KEY))
 
 
 def authenticate(db: Database, secret: str) -> Caller:
-    """Looked up for each request, so that revoking works at once on every replica."""
-    found = db.fetch_all(_HOLDER, sha256=_hash(secret))
-    if not found:
+    """Return the caller whose key has this secret, or raise `Unauthorized`.
+
+    The result is never cached, so that revoking a key takes effect at once on every replica.
+    """
+    rows = db.fetch_all(_ACTIVE_KEY_BY_HASH, sha256=_hash(secret))
+    if not rows:
         raise Unauthorized("invalid_key", "This API key is unknown, or has been revoked.")
-    return Caller(found[0].project, found[0].role, found[0].id)
+    return Caller(rows[0].project, rows[0].role, rows[0].id)
 
 
 def create(db: Database, caller: Caller, spec: KeySpec) -> views.NewKey:
+    """Create a key, and return it with its secret, which cannot be retrieved later."""
     project = spec.project or caller.project
     if not caller.may_see(project) or not caller.role.includes(spec.role):
         message = "An admin makes keys for their own project only, and no operator's key."
@@ -52,7 +57,11 @@ def create(db: Database, caller: Caller, spec: KeySpec) -> views.NewKey:
 
 
 def create_first(db: Database, secret: str) -> None:
-    """Only while none was ever made, so that revoking it holds when the service restarts."""
+    """Create an operator's key with the secret from `BOOSTYARD_FIRST_KEY`, if no key exists.
+
+    Revoked keys count as existing, so that restarting the service does not bring back a first key
+    that has been revoked.
+    """
     with db.write() as session:
         lock_cluster(session)
         if not session.scalar(_ANY_KEY):
@@ -71,7 +80,8 @@ def revoke(db: Database, caller: Caller, key_id: str) -> None:
     with db.write() as session:
         key = session.scalar(select(Key).where(Key.id == key_id))
         if key is None or not caller.may_see(key.project):
-            # The id is not repeated: people give the secret by mistake.
+            # The message does not repeat `key_id`, because users sometimes pass the secret by
+            # mistake.
             raise NotFound("key_not_found", "There is no such key. Give its id, as in key_1a2b.")
         if not caller.role.includes(key.role):
             raise Forbidden("role_too_low", "Only an operator revokes an operator's key.")
@@ -93,7 +103,7 @@ def _add(session: Session, secret: str, project: str, role: Role, name: str | No
 
 
 def _hash(secret: str) -> str:
-    """A secret is random, so a slow hash would add nothing."""
+    # Secrets are long and random, so a slow password hash would add no protection.
     return hashlib.sha256(secret.encode()).hexdigest()
 
 

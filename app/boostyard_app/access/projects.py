@@ -16,17 +16,17 @@ from boostyard_app.db.database import Database, lock_cluster
 from boostyard_app.db.paging import PageRequest, page
 from boostyard_app.db.tables import Attempt, Job, Project, Rank
 
-_PROJECT_OF = select(Job.project).where(Job.id == bindparam("job_id"))
-_NAMED = select(Project).where(Project.name == bindparam("name"))
+_PROJECT_OF_JOB = select(Job.project).where(Job.id == bindparam("job_id"))
+_PROJECT_BY_NAME = select(Project).where(Project.name == bindparam("name"))
 
 
 def get_by_name(session: Session, name: str) -> Project:
-    return session.scalars(_NAMED, {"name": name}).one()
+    return session.scalars(_PROJECT_BY_NAME, {"name": name}).one()
 
 
 def find_or_add(session: Session, name: str) -> Project:
-    """The caller holds the cluster lock."""
-    project = session.scalar(_NAMED, {"name": name}) or Project(name=name)
+    """Return the project, creating it if necessary. The caller must hold the cluster lock."""
+    project = session.scalar(_PROJECT_BY_NAME, {"name": name}) or Project(name=name)
     session.add(project)
     session.flush()
     return project
@@ -34,7 +34,7 @@ def find_or_add(session: Session, name: str) -> Project:
 
 def get(db: Database, caller: Caller, name: str) -> views.Project:
     with db.read() as session:
-        project = session.scalar(_NAMED, {"name": name})
+        project = session.scalar(_PROJECT_BY_NAME, {"name": name})
         if project is None or not caller.may_see(name):
             raise NotFound("project_not_found", f"There is no project {name!r}.")
         return _view(session, project)
@@ -47,11 +47,14 @@ def list_projects(
     if caller.role is not views.Role.OPERATOR:
         query = query.where(Project.name == caller.project)
     with db.read() as session:
-        return page(session, query, Project.seq, page_request, lambda each: _view(session, each))
+        return page(
+            session, query, Project.seq, page_request, lambda project: _view(session, project)
+        )
 
 
 def put(db: Database, name: str, spec: ProjectSpec) -> views.Project:
-    roots = None if spec.data_roots is None else [_root(each) for each in spec.data_roots]
+    """Create the project if necessary, and replace its quotas and data roots with the spec's."""
+    roots = None if spec.data_roots is None else [_data_root_uri(root) for root in spec.data_roots]
     with db.write() as session:
         lock_cluster(session)
         project = find_or_add(session, name)
@@ -63,19 +66,26 @@ def put(db: Database, name: str, spec: ProjectSpec) -> views.Project:
 
 
 def check_owns_job(db: Database, job_id: str, project: str) -> None:
-    """Another project's job looks like one that does not exist."""
-    if "\0" in job_id or db.fetch_all(_PROJECT_OF, job_id=job_id) != [(project,)]:
+    """Raise `NotFound` unless the job belongs to `project`.
+
+    Another project's job gets the same error as a missing job, so that its existence is not
+    revealed.
+    """
+    # PostgreSQL refuses NUL in text, so an id that contains NUL must not reach the query.
+    if "\0" in job_id or db.fetch_all(_PROJECT_OF_JOB, job_id=job_id) != [(project,)]:
         raise no_such_job(job_id)
 
 
 def check_admission(session: Session, project: Project, priority: int) -> None:
+    """Refuse a new job that would exceed its project's `max_priority` or `queued_jobs` quota."""
     if project.max_priority is not None and priority > project.max_priority:
         message = f"Jobs of the project {project.name!r} may have at most {project.max_priority}."
         raise Invalid.field("priority_too_high", "priority", message)
     if project.queued_jobs is not None:
-        # Or requests that race could each take the last place.
+        # Lock the project's row. Otherwise concurrent submissions could each count the same jobs,
+        # and together exceed the quota.
         session.execute(select(Project.seq).where(Project.seq == project.seq).with_for_update())
-        if _queued_jobs(session, project) >= project.queued_jobs:
+        if _count_queued_jobs(session, project) >= project.queued_jobs:
             raise OverQuota(
                 "too_many_queued_jobs",
                 f"The project {project.name!r} may have {counted(project.queued_jobs, 'job')} "
@@ -83,25 +93,29 @@ def check_admission(session: Session, project: Project, priority: int) -> None:
             )
 
 
-def _root(given: str) -> str:
+def _data_root_uri(root: str) -> str:
+    """Return the normalised URI of a data root, which must be a URI or an absolute path."""
     try:
-        return locations.as_uri(given) if given.startswith("/") else locations.parse(given).uri
+        return locations.as_uri(root) if root.startswith("/") else locations.parse(root).uri
     except BoostyardError as error:
         message = "Give an absolute folder, a file:// URI or an s3:// prefix."
         raise Invalid.field(error.code, "data_roots", message) from None
 
 
-def _queued_jobs(session: Session, project: Project) -> int:
+def _count_queued_jobs(session: Session, project: Project) -> int:
+    """Count the project's preparing and queued jobs, except for jobs that a sweep launched."""
     waiting = Job.project == project.name, Job.state.in_(WAITING), Job.parent_id.is_(None)
     return session.scalars(select(func.count()).where(*waiting)).one()
 
 
 def _view(session: Session, project: Project) -> views.Project:
-    own = Job.project == project.name
-    spent = select(func.sum(Job.cpu_seconds), func.sum(Job.gpu_seconds)).where(own)
-    cpu_seconds, gpu_seconds = session.execute(spent).one()
-    held = select(func.sum(Rank.cpus), func.count(Rank.gpu)).join(Rank.attempt).join(Attempt.job)
-    cpus, gpus = session.execute(held.where(own, Rank.released_at.is_(None))).one()
+    in_project = Job.project == project.name
+    seconds_used = select(func.sum(Job.cpu_seconds), func.sum(Job.gpu_seconds)).where(in_project)
+    cpu_seconds, gpu_seconds = session.execute(seconds_used).one()
+    reserved = (
+        select(func.sum(Rank.cpus), func.count(Rank.gpu)).join(Rank.attempt).join(Attempt.job)
+    )
+    cpus, gpus = session.execute(reserved.where(in_project, Rank.released_at.is_(None))).one()
     return views.Project(
         name=project.name,
         quotas=views.Quotas.model_validate(project, from_attributes=True),
@@ -109,7 +123,7 @@ def _view(session: Session, project: Project) -> views.Project:
         usage=views.ProjectUsage(
             cpus=cpus or 0,
             gpus=gpus,
-            queued_jobs=_queued_jobs(session, project),
+            queued_jobs=_count_queued_jobs(session, project),
             cpu_seconds=round(project.retired_cpu_seconds + (cpu_seconds or 0), 3),
             gpu_seconds=round(project.retired_gpu_seconds + (gpu_seconds or 0), 3),
         ),

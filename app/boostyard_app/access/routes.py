@@ -18,13 +18,13 @@ router = APIRouter(prefix="/v1", tags=["access"], route_class=GuardedRoute)
 def list_projects(
     service: ServiceDep, caller: CallerDep, page_request: PageRequestDep
 ) -> Page[Project]:
-    """List every project for an operator, and their own for anyone else."""
+    """List projects. An operator sees every project, and any other role sees only its own."""
     return projects.list_projects(service.db, caller, page_request)
 
 
 @router.get("/projects/{name}", responses=error_responses(404))
 def get_project(name: PathText, service: ServiceDep, caller: CallerDep) -> Project:
-    """A project's quotas, data roots and usage."""
+    """Get a project's quotas, data roots and usage."""
     return projects.get(service.db, caller, name)
 
 
@@ -36,7 +36,10 @@ def get_project(name: PathText, service: ServiceDep, caller: CallerDep) -> Proje
 def put_project(
     name: Annotated[str, Path(pattern=PROJECT_PATTERN)], spec: ProjectSpec, service: ServiceDep
 ) -> Project:
-    """Make a project, or replace its settings. Running jobs go on, even over a lowered quota."""
+    """Create a project, or replace its settings.
+
+    Jobs that are already running continue, even if they exceed a lowered quota.
+    """
     return projects.put(service.db, name, spec)
 
 
@@ -47,13 +50,16 @@ def put_project(
     responses=error_responses(413, 415),
 )
 def create_key(spec: KeySpec, service: ServiceDep, caller: CallerDep) -> NewKey:
-    """Make a key. Only this answer has its secret. The first key closes an open service."""
+    """Create an API key. This response is the only place where the key's secret appears.
+
+    Once the first key has been created, the service requires a key from every client.
+    """
     return keys.create(service.db, caller, spec)
 
 
 @router.get("/keys", openapi_extra=requires_role(Role.ADMIN))
 def list_keys(service: ServiceDep, caller: CallerDep, page_request: PageRequestDep) -> Page[Key]:
-    """List keys, newest first: every project's for an operator, and their own for an admin."""
+    """List API keys, newest first. An operator sees all keys, and an admin their project's keys."""
     return keys.list_keys(service.db, caller, page_request)
 
 
@@ -64,5 +70,5 @@ def list_keys(service: ServiceDep, caller: CallerDep, page_request: PageRequestD
     responses=error_responses(404),
 )
 def revoke_key(key_id: PathText, service: ServiceDep, caller: CallerDep) -> None:
-    """Revoke a key, at once and for good. Its jobs go on."""
+    """Revoke an API key, immediately and permanently. Jobs submitted with the key continue."""
     keys.revoke(service.db, caller, key_id)
