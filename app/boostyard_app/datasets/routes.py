@@ -23,11 +23,12 @@ from boostyard_app.web.dependencies import (
 from boostyard_app.web.problems import error_responses
 from boostyard_app.web.request_checks import with_size_limit
 
-UNNAMED = "upload"
+DEFAULT_NAME = "upload"
 MAX_NAME_LENGTH = 256
 
 router = APIRouter(prefix="/v1/datasets", tags=["datasets"], route_class=GuardedRoute)
 
+# The upload route reads its body itself, so FastAPI cannot derive the body's OpenAPI schema.
 _FILE = {"type": "string", "format": "binary"}
 _UPLOAD_BODY = {
     "required": True,
@@ -54,7 +55,10 @@ async def upload_dataset(
     ] = None,
     idempotency_key: IdempotencyKey = None,
 ) -> Dataset:
-    """Store a file of data, or a model. The body is the file itself, or a form with one file."""
+    """Upload a data file or a model file.
+
+    The body is either the file's bytes, or a multipart form that holds one file.
+    """
     advice = "Split the file, or put it in a data root."
     request = with_size_limit(request, service.settings.max_upload_size, advice)
 
@@ -72,7 +76,7 @@ async def upload_dataset(
         return dataset
 
     if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
-        return await store(name or UNNAMED, _from_worker_thread(request.stream()))
+        return await store(name or DEFAULT_NAME, _blocking_chunks(request.stream()))
 
     async with request.form() as form:  # Starlette spools a form's files to disk.
         parts = [part for _, part in form.multi_items()]
@@ -80,10 +84,12 @@ async def upload_dataset(
             message = "Send one file and no other field, as in curl -F file=@churn.csv."
             raise Invalid.field("invalid_upload", "body", message)
         filename = (parts[0].filename or "").replace("\0", "")[:MAX_NAME_LENGTH]
-        return await store(name or filename or UNNAMED, read_chunks(parts[0].file))
+        return await store(name or filename or DEFAULT_NAME, read_chunks(parts[0].file))
 
 
-def _from_worker_thread(body: AsyncIterator[bytes]) -> Iterator[bytes]:
+def _blocking_chunks(body: AsyncIterator[bytes]) -> Iterator[bytes]:
+    """Yield a request body's chunks to code in the thread pool, reading each on the event loop."""
+
     async def next_chunk() -> bytes | None:
         return await anext(body, None)
 
@@ -101,11 +107,11 @@ def list_datasets(
 
 @router.get("/{dataset_id}", responses=error_responses(404))
 def get_dataset(dataset_id: PathText, service: ServiceDep, caller: CallerDep) -> Dataset:
-    """Describe one dataset."""
+    """Get a dataset's name, URI, size and checksum."""
     return uploads.get(service.db, caller.project, dataset_id)
 
 
 @router.delete("/{dataset_id}", status_code=204, responses=error_responses(404, 409))
 def delete_dataset(dataset_id: PathText, service: ServiceDep, caller: CallerDep) -> None:
-    """Remove a dataset that no unfinished job needs."""
+    """Delete a dataset. This is refused while an unfinished job needs the dataset."""
     uploads.delete(service.db, caller.project, dataset_id)

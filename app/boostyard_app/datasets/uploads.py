@@ -1,4 +1,4 @@
-"""Uploaded files."""
+"""Storing, listing and deleting datasets, which are the files that clients upload."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -25,11 +25,11 @@ def upload(
     chunks: Iterable[bytes],
     idempotency_key: str | None,
 ) -> views.Dataset:
-    """Store a file, or return the original if the key was seen before."""
+    """Store a file as a new dataset, or return the original for a repeated `idempotency_key`."""
     dataset = Dataset(
         id=folders.new_id("ds"), project=project, name=name, idempotency_key=idempotency_key
     )
-    # The name is the user's text, so it stays out of the key.
+    # The object's key does not include `name`, because a name is arbitrary text from the client.
     folder = folders.of_dataset(db.cluster_id, dataset.id)
     try:
         dataset.content = storage.write(f"{folder}/content", chunks)
@@ -44,13 +44,14 @@ def upload(
         with db.write() as session:
             dataset.created_at = now(session)
             session.add(dataset)
-    except exc.IntegrityError:
+    except exc.IntegrityError:  # The project already has a dataset with this idempotency key.
         storage.delete_folder(folder)
         return _original_of(db, dataset)
     return _view(dataset)
 
 
 def _original_of(db: Database, repeat: Dataset) -> views.Dataset:
+    """Return the dataset with `repeat`'s idempotency key, if its name and content are the same."""
     same_key = Dataset.project == repeat.project, Dataset.idempotency_key == repeat.idempotency_key
     with db.read() as session:
         original = session.scalars(select(Dataset).where(*same_key)).one()
@@ -68,17 +69,18 @@ def get(db: Database, project: str, dataset_id: str) -> views.Dataset:
 def list_datasets(
     db: Database, project: str, page_request: PageRequest
 ) -> views.Page[views.Dataset]:
-    own = select(Dataset).where(Dataset.project == project)
+    query = select(Dataset).where(Dataset.project == project)
     with db.read() as session:
-        return page(session, own, Dataset.seq, page_request, _view, newest_first=True)
+        return page(session, query, Dataset.seq, page_request, _view, newest_first=True)
 
 
 def delete(db: Database, project: str, dataset_id: str) -> None:
+    """Delete a dataset and schedule its file's deletion, unless an unfinished job needs it."""
     folder = folders.of_dataset(db.cluster_id, dataset_id)
     with db.write() as session:
         dataset = _find(session, project, dataset_id, lock=True)
-        users = select(Job.id).join(JobDataset).where(JobDataset.dataset_id == dataset.id)
-        if job_id := session.scalar(users.where(Job.state.in_(UNFINISHED)).limit(1)):
+        jobs_using_it = select(Job.id).join(JobDataset).where(JobDataset.dataset_id == dataset.id)
+        if job_id := session.scalar(jobs_using_it.where(Job.state.in_(UNFINISHED)).limit(1)):
             message = f"{job_id} still needs this dataset. Wait for it to end, or cancel it."
             raise Conflict("dataset_in_use", message)
         session.delete(dataset)
