@@ -1,1 +1,1 @@
-"""The worker: a Celery consumer that runs ranks in disposable child processes."""
+"""The Boostyard worker: a Celery consumer that runs each rank in a disposable child process."""

@@ -1,1 +1,1 @@
-"""Training with XGBoost, such that the model depends on the data and the spec alone."""
+"""The code that drives XGBoost, so that a model depends only on the job's data and spec."""

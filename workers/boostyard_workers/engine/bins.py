@@ -1,7 +1,9 @@
-"""Boils the sample down to a few rows whose values are the bin edges.
+"""Reducing the training sample to a few rows whose values are the histogram's bin edges.
 
-XGBoost takes edges only from rows, and its sketch of a large sample costs each rank seconds on
-every attempt. Given no more distinct values than it has bins, it keeps them all.
+XGBoost cannot be given bin edges directly: it computes them from rows, with a quantile sketch.
+Sketching a large sample would cost each rank seconds on every attempt, so the quantiles are
+computed once, while the job is prepared. XGBoost then keeps them unchanged, because it makes an
+edge of every value when a feature has no more distinct values than there are bins.
 """
 
 from collections.abc import Mapping
@@ -15,9 +17,12 @@ from boostyard_workers.data.rows import Array, Rows
 
 DEFAULT_MAX_BIN = 256
 MAX_ROWS_SKETCHED = 1 << 15
-"""Up to here XGBoost sketches a whole set itself, so the model is the one it would train alone."""
+"""The largest training set that is passed whole to XGBoost's own sketch.
 
-LEVELLING_PASSES = 8
+Up to this size, the bin edges are the same as those of stock XGBoost in a single process.
+"""
+
+WEIGHT_CAPPING_PASSES = 8
 
 
 def max_bin(params: Mapping[str, Any]) -> int:
@@ -25,23 +30,30 @@ def max_bin(params: Mapping[str, Any]) -> int:
 
 
 def edge_rows(sample: Rows, train_rows: int, schema: Schema, params: Mapping[str, Any]) -> Rows:
+    """Return the rows from which every rank builds the same bin edges.
+
+    If `sample` is the whole training set (`train_rows` rows) and is small, the result is the sample
+    itself. Otherwise each column of the result lists one feature's quantiles, padded with missing
+    values.
+    """
     weights = sample.roles.get("weight")
     if train_rows <= min(len(sample), MAX_ROWS_SKETCHED):
         return Rows(sample.features, {} if weights is None else {"weight": weights})
 
     by_column = sample.features.tocsc() if schema.is_sparse else sample.features
     edges = []
-    for at, column in enumerate(schema.column_of_each_feature()):
+    for index, column in enumerate(schema.column_of_each_feature()):
         if schema.is_sparse:
-            span = slice(by_column.indptr[at], by_column.indptr[at + 1])
+            span = slice(by_column.indptr[index], by_column.indptr[index + 1])
             values, rows = by_column.data[span], by_column.indices[span]
         else:
-            values, rows = np.ascontiguousarray(by_column[:, at]), slice(None)
-        # XGBoost gives every code up to the highest a bin, so a category needs only its ends.
+            values, rows = np.ascontiguousarray(by_column[:, index]), slice(None)
+        # XGBoost gives a bin to every category code up to the highest, so a categorical feature
+        # needs only its lowest and highest code.
         count = 2 if column.categories else max_bin(params)
         edges.append(_quantiles(values, None if weights is None else weights[rows, 0], count))
 
-    lengths = [len(each) for each in edges]
+    lengths = [len(feature_edges) for feature_edges in edges]
     rows = np.concatenate([np.arange(length) for length in lengths])
     columns = np.repeat(np.arange(len(edges)), lengths)
     shape = max(1, *lengths), len(edges)
@@ -53,17 +65,22 @@ def edge_rows(sample: Rows, train_rows: int, schema: Schema, params: Mapping[str
 
 
 def _quantiles(values: Array, weights: Array | None, count: int) -> Array:
-    """At most `count` of the values: the lowest, the highest, and equal weight between them."""
+    """Return at most `count` distinct values that split `values` into bins of about equal weight.
+
+    The lowest and the highest value are always included, and missing values are ignored.
+    """
     is_present = ~np.isnan(values)
     if weights is None:
-        distinct, masses = np.unique(values[is_present], return_counts=True)
+        distinct, value_weights = np.unique(values[is_present], return_counts=True)
     else:
-        distinct, places = np.unique(values[is_present], return_inverse=True)
-        masses = np.bincount(places, weights[is_present])
+        distinct, distinct_indices = np.unique(values[is_present], return_inverse=True)
+        value_weights = np.bincount(distinct_indices, weights[is_present])
     if len(distinct) <= count:
         return distinct
-    for _ in range(LEVELLING_PASSES):  # A very common value takes one bin, and leaves the rest.
-        masses = np.minimum(masses, masses.sum() / (count - 1))
-    below = np.cumsum(masses) - masses
-    inner = np.searchsorted(below, np.linspace(0, below[-1], count)[1:-1])
-    return np.unique(distinct[[0, *inner, -1]])
+    # Cap each value's weight at one bin's share. Otherwise several quantiles would fall on one very
+    # common value, and the other values would get fewer bins.
+    for _ in range(WEIGHT_CAPPING_PASSES):
+        value_weights = np.minimum(value_weights, value_weights.sum() / (count - 1))
+    weight_below = np.cumsum(value_weights) - value_weights
+    inner_indices = np.searchsorted(weight_below, np.linspace(0, weight_below[-1], count)[1:-1])
+    return np.unique(distinct[[0, *inner_indices, -1]])

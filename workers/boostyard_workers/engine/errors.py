@@ -1,10 +1,13 @@
-"""Reading XGBoost's errors, without importing it."""
+"""Classifying XGBoost's errors and extracting their messages.
+
+This module does not import XGBoost, because the worker's own process imports this module.
+"""
 
 import re
 
 
 def xgboost_text(error: Exception) -> str:
-    """XGBoost's message, without its time, source line and native stack."""
+    """Return XGBoost's message without its timestamp, source location and native stack trace."""
     return " ".join(re.sub(r"^\[[\d:]+\] \S+:\d+: ", "", _without_stack(error)).split())
 
 
@@ -13,6 +16,10 @@ def is_from_xgboost(error: Exception) -> bool:
 
 
 def is_from_group(error: Exception) -> bool:
+    """Return whether `error` is XGBoost failing to communicate with the other ranks.
+
+    A failure to load NCCL comes from the same part of XGBoost, but is this rank's own fault.
+    """
     text = _without_stack(error)
     return is_from_xgboost(error) and "/collective/" in text and "Failed to load NCCL" not in text
 

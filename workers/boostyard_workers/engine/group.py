@@ -1,4 +1,4 @@
-"""This rank's place in the rabit group."""
+"""Joining the rabit group of an attempt, and the collective operations among its ranks."""
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,31 +10,42 @@ from xgboost import collective
 from boostyard_app.common.messages import TrackerAddress
 from boostyard_workers.data.rows import Array
 
-NEVER_SECONDS = 20 * 24 * 3600
-"""The service keeps the deadlines. XGBoost's own would end a rank that waits for a slow peer."""
+RABIT_TIMEOUT_SECONDS = 20 * 24 * 3600
+"""A timeout so long that it is never reached, because the service enforces its own deadlines.
+
+XGBoost's default timeout would end a rank that is only waiting for a slow peer.
+"""
 
 Result = TypeVar("Result")
 
 
 class Group:
+    """One rank's view of its rabit group. With a single rank, no communicator is needed.
+
+    Every rank must make the same collective calls in the same order, from the thread that joined.
+    """
+
     def __init__(self, rank: int = 0, size: int = 1) -> None:
         self.rank = rank
         self.size = size
-        self._outsider = ThreadPoolExecutor(1, "outside-group")
+        self._outside_thread = ThreadPoolExecutor(1, "outside-group")
 
     @property
     def is_leader(self) -> bool:
         return self.rank == 0
 
     def join(self, tracker: TrackerAddress) -> None:
-        task_id = f"{self.rank:04}"  # The tracker sorts them as text.
-        # Only the context finds the NCCL that pip installed. It is never left, so never entered.
+        """Connect to the tracker, and block until every rank has joined."""
+        # The tracker assigns ranks by sorting task ids as text, so the ids are zero-padded.
+        task_id = f"{self.rank:04}"
+        # The context is built only to find the NCCL library that pip installed. We call `init`
+        # ourselves instead of entering the context, because ranks are killed and never finalize.
         context = collective.CommunicatorContext(
             dmlc_communicator="rabit",
             dmlc_tracker_uri=tracker.host,
             dmlc_tracker_port=tracker.port,
             dmlc_task_id=task_id,
-            dmlc_timeout=NEVER_SECONDS,
+            dmlc_timeout=RABIT_TIMEOUT_SECONDS,
             dmlc_retry=1,
         )
         collective.init(**context.args)
@@ -42,18 +53,22 @@ class Group:
         print(f"Joined the tracker at {tracker.host}:{tracker.port} as task {task_id}.")
 
     def allreduce_max(self, value: int) -> int:
+        """Return the highest `value` that any rank passed."""
         if self.size == 1:
             return value
         return int(collective.allreduce(np.array([value], np.int64), collective.Op.MAX)[0])
 
-    def allgather(self, mine: Array, first: int, total: int) -> Array:
-        """Every rank's rows in one array, where this rank's begin at `first`."""
-        whole = np.zeros((total, *mine.shape[1:]), mine.dtype)
-        whole[first : first + len(mine)] = mine
+    def allgather(self, local_rows: Array, first: int, total: int) -> Array:
+        """Return all ranks' rows in one array of `total` rows. This rank's begin at `first`."""
+        gathered = np.zeros((total, *local_rows.shape[1:]), local_rows.dtype)
+        gathered[first : first + len(local_rows)] = local_rows
         if self.size == 1:
-            return whole
-        return collective.allreduce(whole.ravel(), collective.Op.SUM).reshape(whole.shape)
+            return gathered
+        return collective.allreduce(gathered.ravel(), collective.Op.SUM).reshape(gathered.shape)
 
     def run_outside_group(self, call: Callable[[], Result]) -> Future[Result]:
-        """Run XGBoost as a lone process would. The communicator belongs to one thread."""
-        return self._outsider.submit(call)
+        """Run `call` on another thread, where XGBoost behaves as in a single process.
+
+        XGBoost's communicator is thread-local, so the other thread is not part of the group.
+        """
+        return self._outside_thread.submit(call)

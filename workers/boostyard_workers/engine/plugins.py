@@ -1,4 +1,8 @@
-"""Code that the operator has installed through entry points. docs/plugins.md is the contract."""
+"""Loading and calling the plugins that an operator has installed as entry points.
+
+A plugin is an objective, a metric, a callback or a training loop. docs/plugins.md describes the
+interface of each.
+"""
 
 import traceback
 from collections.abc import Callable, Iterator, Mapping
@@ -18,30 +22,40 @@ from boostyard_workers.engine.errors import is_from_group
 
 @dataclass(frozen=True)
 class Context:
-    """What a callback's factory or a training loop is handed, on every rank."""
+    """The argument that a callback factory or a training loop receives, on every rank."""
 
     config: Any
+    """The spec's `plugins.config`."""
     metadata: Any
+    """The spec's `metadata`."""
     rank: int
     ranks: int
     params: Mapping[str, Any]
     num_boost_round: int
+    """The total number of rounds, including those that `checkpoint` already has."""
     train: xgboost.DMatrix
+    """This rank's share of the training set."""
     evals: Mapping[str, xgboost.DMatrix]
+    """This rank's share of each evaluation set, by name."""
     checkpoint: xgboost.Booster | None
-    """The model to go on from: the last checkpoint, or else `init_model`."""
+    """The model to continue from: the last checkpoint, or else `init_model`, or else None."""
     report: Callable[..., None]
-    """`report(booster, metrics=None, checkpoint=False)`: every rank calls it after every round."""
+    """A training loop must call this on every rank after every round.
+
+    The signature is `report(booster, metrics=None, checkpoint=False)`.
+    """
 
 
 class Plugin:
-    def __init__(self, kind: str, name: str) -> None:
+    """One loaded entry point. Calling the plugin calls the entry point and wraps its errors."""
+
+    def __init__(self, plugin_type: str, name: str) -> None:
         self.name = name
-        self._title = f"The {kind} plugin {name!r}"
-        installed = entry_points(group=f"boostyard.{kind}s")
+        self._title = f"The {plugin_type} plugin {name!r}"
+        installed = entry_points(group=f"boostyard.{plugin_type}s")
         if name not in installed.names:
-            known = f"It has {listing(sorted(installed.names))}." if installed else "It has none."
-            raise BoostyardError("unknown_plugin", f"{self._title} is not on this worker. {known}")
+            hint = f"It has {listing(sorted(installed.names))}." if installed else "It has none."
+            raise BoostyardError("unknown_plugin", f"{self._title} is not on this worker. {hint}")
         with self.wrapping_errors():
             self.target = installed[name].load()
 
@@ -51,6 +65,11 @@ class Plugin:
 
     @contextmanager
     def wrapping_errors(self) -> Iterator[None]:
+        """Turn an exception raised by the plugin's code into a `plugin_failed` error.
+
+        Boostyard's own errors, a lack of memory and a broken group pass through unchanged, so that
+        they are reported with their real cause.
+        """
         try:
             yield
         except (BoostyardError, MemoryError):
@@ -64,6 +83,8 @@ class Plugin:
 
 
 class Plugins:
+    """All the plugins that one job names, and the state of its callbacks."""
+
     def __init__(self, spec: PluginsSpec) -> None:
         self.config = spec.config
         self.objective = Plugin("objective", spec.objective) if spec.objective else None
@@ -71,13 +92,16 @@ class Plugins:
         self.train_loop = Plugin("train_loop", spec.train_loop) if spec.train_loop else None
         self._factories = [Plugin("callback", name) for name in spec.callbacks]
         self._callbacks: list[tuple[Plugin, Any]] = []
-        self._log: dict[str, dict[str, list[float | None]]] = {}
+        self._evals_log: dict[str, dict[str, list[float | None]]] = {}
+        """The scores so far, by set and metric, as XGBoost's callbacks expect them."""
 
     @property
     def may_keep_state(self) -> bool:
+        """Whether a callback or training loop is used, whose state a checkpoint would not hold."""
         return bool(self._factories or self.train_loop)
 
     def maximizes(self, metric: str) -> bool:
+        """Return whether higher is better for `metric`, which may be built in or a plugin."""
         if self.metric and self.metric.name == metric:
             return bool(getattr(self.metric.target, "maximize", False))
         return is_maximized(metric)
@@ -86,22 +110,25 @@ class Plugins:
         self._callbacks = [(factory, factory(context)) for factory in self._factories]
         self._call_all("before_training", booster)
 
-    def before_round(self, booster: xgboost.Booster, done: int) -> bool:
-        """Whether a callback wants training to stop."""
-        return any(self._call_all("before_iteration", booster, done, self._log))
+    def before_round(self, booster: xgboost.Booster, rounds_done: int) -> bool:
+        """Call each callback's `before_iteration`, and return whether any asks to stop."""
+        return any(self._call_all("before_iteration", booster, rounds_done, self._evals_log))
 
-    def after_round(self, booster: xgboost.Booster, done: int, scores: Mapping[str, Any]) -> bool:
+    def after_round(
+        self, booster: xgboost.Booster, rounds_done: int, scores: Mapping[str, Any]
+    ) -> bool:
+        """Log `scores`, call each `after_iteration`, and return whether any asks to stop."""
         for name, metrics in scores.items() if self._callbacks else ():
             for metric, value in metrics.items():
-                self._log.setdefault(name, {}).setdefault(metric, []).append(value)
-        return any(self._call_all("after_iteration", booster, done, self._log))
+                self._evals_log.setdefault(name, {}).setdefault(metric, []).append(value)
+        return any(self._call_all("after_iteration", booster, rounds_done, self._evals_log))
 
     def finish_callbacks(self, booster: xgboost.Booster) -> None:
         self._call_all("after_training", booster)
 
     def _call_all(self, method: str, *arguments: Any) -> list[Any]:
-        answers = []
+        results = []
         for plugin, callback in self._callbacks:
             with plugin.wrapping_errors():
-                answers.append(getattr(callback, method)(*arguments))
-        return answers
+                results.append(getattr(callback, method)(*arguments))
+        return results

@@ -1,4 +1,4 @@
-"""One rank's matrices and booster, a round at a time."""
+"""Loading one rank's matrices, and training and scoring a booster one round at a time."""
 
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -22,17 +22,23 @@ from boostyard_workers.engine.plugins import Plugins
 from boostyard_workers.engine.training import reproducibility
 
 BinEdges = xgboost.QuantileDMatrix | None
+"""The reference matrix that fixes the bin edges, or None if the job has no shared edges."""
 
 
 def bin_edges_of(plan: Plan, store: Store, threads: int) -> BinEdges:
-    """Call it outside the group, so that every rank gets the same."""
+    """Build the reference matrix from the plan's stored bin edges, if the plan has any.
+
+    Call this outside the rabit group, so that the edges do not depend on the number of ranks.
+    """
     if plan.bin_edges is None:
         return None
-    maker = MatrixBuilder(plan.data.columns, plan.params, threads)
-    return maker.bin_edges(Rows.load(store.get(plan.bin_edges)))
+    builder = MatrixBuilder(plan.data.columns, plan.params, threads)
+    return builder.bin_edges(Rows.load(store.get(plan.bin_edges)))
 
 
 class Boosting:
+    """One rank's loaded data sets, and the boosting steps that use them."""
+
     def __init__(
         self, plan: Plan, group: Group, plugins: Plugins, threads: int, on_gpu: bool
     ) -> None:
@@ -42,23 +48,26 @@ class Boosting:
         self._params: dict[str, Any] = plan.params | {
             "nthread": threads,
             "device": "cuda" if on_gpu else "cpu",
-            "validate_parameters": False,  # Preparing has, and has warned.
+            # Preparing has already validated the parameters and warned about unused ones.
+            "validate_parameters": False,
         }
-        self._reseeds = reproducibility.draws_random_numbers(self._params)
+        self._reseeds_each_round = reproducibility.draws_random_numbers(self._params)
         self._sets: dict[str, LoadedSet] = {}
         has_queries = "qid" in plan.data.columns.roles
         self._scorer = Scorer(group, self._params, has_queries, plugins)
 
     @property
     def params(self) -> dict[str, Any]:
+        """The parameters to give a booster, with only the metrics that XGBoost computes itself."""
         return self._scorer.booster_params()
 
     @property
     def matrices(self) -> dict[str, xgboost.DMatrix]:
-        return {name: each.matrix for name, each in self._sets.items()}
+        return {name: loaded.matrix for name, loaded in self._sets.items()}
 
     @property
     def training_rows(self) -> int:
+        """The number of training rows that this rank holds."""
         return self._sets[TRAIN_SET].rows
 
     def load(
@@ -69,51 +78,59 @@ class Boosting:
         scratch: Path,
         external_memory: bool,
     ) -> None:
+        """Read this rank's shard of the training set and of each scored set into matrices."""
         data, group = self._plan.data, self._group
         cache = scratch / "pages" if external_memory else None
         upload = devices.gpu_transfer() if self._params["device"] == "cuda" else None
-        maker = MatrixBuilder(data.columns, self._params, self._params["nthread"], cache, upload)
+        builder = MatrixBuilder(data.columns, self._params, self._params["nthread"], cache, upload)
         for name in dict.fromkeys([TRAIN_SET, *scored_sets]):
             shard = Shard(data, name, group.rank, group.size, sources)
-            spool = CachedShard(shard, data.columns, scratch / "spool")
+            cached = CachedShard(shard, data.columns, scratch / "spool")
             if name == TRAIN_SET and (edges := bin_edges.result()) is not None:
-                matrix = maker.binned(spool, edges)
+                matrix = builder.binned(cached, edges)
             else:
-                matrix = maker.plain(spool)
-            set_row_info(matrix, spool.roles, shard.query_sizes)
+                matrix = builder.plain(cached)
+            set_row_info(matrix, cached.roles, shard.query_sizes)
             self._sets[name] = LoadedSet(matrix, shard.first, shard.rows, shard.set_rows)
             if name in scored_sets:
-                self._scorer.add_set(name, self._sets[name], spool.roles, shard.query_sizes)
-            spool.discard()
+                self._scorer.add_set(name, self._sets[name], cached.roles, shard.query_sizes)
+            cached.discard()
             print(f"Loaded {shard.rows:,} of the {shard.set_rows:,} rows of {name!r}.")
 
     def begin(
-        self, first: xgboost.Booster | None, restored: xgboost.Booster | None
+        self, init_model: xgboost.Booster | None, restored: xgboost.Booster | None
     ) -> xgboost.Booster:
-        """`first` is the job's `init_model`, and `restored` its checkpoint."""
+        """Return the booster to train, continuing from the checkpoint `restored` or `init_model`.
+
+        The checkpoint takes precedence. If both are None, the booster is new.
+        """
         is_approx = self._params.get("tree_method") == "approx"
         if restored is not None and is_approx and not self._plugins.train_loop:
-            # For some objectives approx keeps the bins that the first round's gradients gave.
-            trial = self._new_booster(first)
-            self.update(trial, trial.num_boosted_rounds())
-        return self._new_booster(first if restored is None else restored)
+            # For some objectives, `approx` bins the matrix once, using the first round's gradients.
+            # Replay that round on a throwaway booster, so that a restarted job gets the same bins.
+            warm_up = self._new_booster(init_model)
+            self.update(warm_up, warm_up.num_boosted_rounds())
+        return self._new_booster(init_model if restored is None else restored)
 
-    def update(self, booster: xgboost.Booster, done: int) -> None:
-        if self._reseeds:
-            reproducibility.seed_round(booster, self._params.get("seed", 0), done)
+    def update(self, booster: xgboost.Booster, rounds_done: int) -> None:
+        """Train one more round, with the objective plugin's gradients if the job has one."""
+        if self._reseeds_each_round:
+            reproducibility.seed_round(booster, self._params.get("seed", 0), rounds_done)
         matrix = self._sets[TRAIN_SET].matrix
         if not (plugin := self._plugins.objective):
-            booster.update(matrix, done)
+            booster.update(matrix, rounds_done)
             return
         with plugin.wrapping_errors():
             booster.update(
-                matrix, done, lambda margins, _: plugin(margins, matrix, self._plugins.config)
+                matrix,
+                rounds_done,
+                lambda margins, _: plugin(margins, matrix, self._plugins.config),
             )
 
     def score(self, booster: xgboost.Booster) -> Scores:
         return self._scorer.score(booster, self._plan.outputs)
 
-    def _new_booster(self, earlier: xgboost.Booster | None) -> xgboost.Booster:
-        # A loaded model has default parameters, so all are given again.
-        model = earlier.save_raw() if earlier is not None else None
+    def _new_booster(self, start_from: xgboost.Booster | None) -> xgboost.Booster:
+        # A saved model does not keep its training parameters, so all of them are passed again.
+        model = start_from.save_raw() if start_from is not None else None
         return xgboost.Booster(self.params, list(self.matrices.values()), model)

@@ -1,4 +1,8 @@
-"""A checkpoint is a stock model file that also carries what training needs to go on."""
+"""Writing and restoring checkpoints, and writing the final model.
+
+A checkpoint is a stock XGBoost model file with one extra attribute, which holds the state that
+training needs in order to resume.
+"""
 
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
@@ -21,10 +25,14 @@ from boostyard_workers.engine.training.reproducibility import RunConditions
 
 CHECKPOINT_FORMAT = 1
 ATTRIBUTE = "boostyard_checkpoint"
+"""The name of the booster attribute that holds a checkpoint's `TrainingState` as JSON."""
 MAX_WRITES_PENDING = 2
+"""Training waits for storage rather than queue more checkpoints than this."""
 
 
 class TrainingState(BaseModel):
+    """What a checkpoint stores besides the model."""
+
     format: int = CHECKPOINT_FORMAT
     history: History
     conditions: RunConditions
@@ -32,6 +40,8 @@ class TrainingState(BaseModel):
 
 @dataclass(frozen=True)
 class Restored:
+    """The contents of a checkpoint that has been read back."""
+
     booster: xgboost.Booster
     state: TrainingState
 
@@ -39,7 +49,10 @@ class Restored:
 def restore(
     newest_first: Sequence[SavedCheckpoint], store: Store, group: Group, warn: Warn
 ) -> Restored | None:
-    """The newest checkpoint that every rank reads whole."""
+    """Load the newest checkpoint that every rank can read undamaged, or return None.
+
+    Every rank must call this, because the ranks agree on the checkpoint through an allreduce.
+    """
     for checkpoint in newest_first:
         try:
             files = {format: store.get(stored) for format, stored in checkpoint.booster.items()}
@@ -61,7 +74,10 @@ def restore(
 
 
 class CheckpointWriter:
-    """Writes checkpoints and the model, in order, off the training thread."""
+    """Writes checkpoints and the final model in order, on a background thread.
+
+    `on_saved` is called on that thread, after each checkpoint has been stored.
+    """
 
     def __init__(
         self,
@@ -80,6 +96,7 @@ class CheckpointWriter:
         self._pending: deque[Future[None]] = deque()
 
     def checkpoint(self, booster: xgboost.Booster, state: TrainingState) -> None:
+        """Snapshot `booster` and `state`, and queue the write. Blocks while the queue is full."""
         self.flush(at_most=MAX_WRITES_PENDING - 1)
         raw, round, state_json = booster.save_raw(), state.history.rounds, state.model_dump_json()
 
@@ -92,7 +109,10 @@ class CheckpointWriter:
     def write_final_model(
         self, booster: xgboost.Booster, rounds: int, params: Mapping[str, Any]
     ) -> tuple[StoredBooster, dict[str, float]]:
-        """Store the model as it was after `rounds`. Return it with its features' importance."""
+        """Store the model's first `rounds` rounds, and wait for all writes to finish.
+
+        Returns the stored files and the importance of each feature.
+        """
         raw = booster.save_raw()
 
         def write() -> tuple[StoredBooster, dict[str, float]]:
@@ -102,12 +122,12 @@ class CheckpointWriter:
             importance = model_files.importance(model, self._schema, params)
             return self._write(model, "final", {}), importance
 
-        delivered = self._writer.submit(write)
+        final_write = self._writer.submit(write)
         self.flush()
-        return delivered.result()
+        return final_write.result()
 
     def flush(self, at_most: int = 0) -> None:
-        """Wait until no more than that many writes are pending, and raise any that failed."""
+        """Wait until at most `at_most` writes are pending, and raise if a write has failed."""
         while self._pending and (len(self._pending) > at_most or self._pending[0].done()):
             self._pending.popleft().result()
 

@@ -1,4 +1,7 @@
-"""Settles the parameters while preparing, and tries them on a tiny fit."""
+"""Resolving a job's XGBoost parameters while it is prepared, and checking them on a tiny fit.
+
+Bad parameters then fail the job before a gang is placed for it.
+"""
 
 import json
 import re
@@ -27,9 +30,13 @@ CONSTRAINTS = ("monotone_constraints", "interaction_constraints")
 
 
 def params_for_continuing(
-    given: Mapping[str, Any], model: InputModel, spec: TrainSpec
+    user_params: Mapping[str, Any], model: InputModel, spec: TrainSpec
 ) -> dict[str, Any]:
-    """The parameters for going on from a model, which keeps its objective and its intercept."""
+    """Check that the job can continue training `model`, and return the parameters for doing so.
+
+    The model keeps its own objective, booster type and intercept, so `user_params` must not
+    contradict them.
+    """
     rounds = model.booster.num_boosted_rounds()
     if rounds >= spec.num_boost_round:
         raise BoostyardError(
@@ -37,42 +44,58 @@ def params_for_continuing(
             f"init_model has {rounds:,} rounds already, and num_boost_round is the total: "
             f"{spec.num_boost_round:,}. Raise it.",
         )
-    own = {"objective": model.params["objective"], "booster": model.params.get("booster", "gbtree")}
-    for name, value in own.items():
-        if given.get(name, value) != value and {given[name], value} != {"dart", "gbtree"}:
-            message = f"params.{name} is {given[name]!r}, but that of init_model is {value!r}."
+    inherited = {
+        "objective": model.params["objective"],
+        "booster": model.params.get("booster", "gbtree"),
+    }
+    for name, value in inherited.items():
+        if user_params.get(name, value) != value and {user_params[name], value} != {
+            "dart",
+            "gbtree",
+        }:
+            message = (
+                f"params.{name} is {user_params[name]!r}, but that of init_model is {value!r}."
+            )
             raise BoostyardError("model_mismatch", message)
-    if "base_score" in given:
+    if "base_score" in user_params:
         raise BoostyardError("model_mismatch", "init_model keeps its own base_score. Drop it.")
-    if spec.early_stopping and own["booster"] != "gbtree":
+    if spec.early_stopping and inherited["booster"] != "gbtree":
         raise BoostyardError("model_mismatch", "A dart or linear model cannot stop early.")
     is_unbiased = model.params.get("lambdarank_unbiased") == "1"
-    cause = xgboost_params.single_rank_cause(own | {"lambdarank_unbiased": is_unbiased})
+    cause = xgboost_params.single_rank_cause(inherited | {"lambdarank_unbiased": is_unbiased})
     if cause and not spec.single_rank_cause() and spec.resources.ranks != 1:
         raise BoostyardError("model_mismatch", f"init_model has {cause}. Set resources.ranks to 1.")
-    return {name: value for name, value in model.params.items() if name in own} | dict(given)
+    return {name: value for name, value in model.params.items() if name in inherited} | dict(
+        user_params
+    )
 
 
 def resolve_params(
-    given: Mapping[str, Any], data: DataPlan, sample: Rows, model: InputModel | None, warn: Warn
+    user_params: Mapping[str, Any],
+    data: DataPlan,
+    sample: Rows,
+    model: InputModel | None,
+    warn: Warn,
 ) -> tuple[dict[str, Any], int]:
     """Return the parameters that every rank will use, and how many outputs the model has."""
     schema = data.columns
-    params = {name: value for name, value in given.items() if name not in ("device", "num_class")}
+    params = {
+        name: value for name, value in user_params.items() if name not in ("device", "num_class")
+    }
     params["objective"] = data.objective
     if data.objective in xgboost_params.MULTI_CLASS_OBJECTIVES:
         params["num_class"] = len(schema.classes or [])
     params |= _constraints(params, schema)
     _check_roles(params, schema)
-    wanted = params.get("eval_metric", [])
-    require_classes(wanted, schema.classes)
-    params["eval_metric"] = builtin_metrics(wanted)
+    requested_metrics = params.get("eval_metric", [])
+    require_classes(requested_metrics, schema.classes)
+    params["eval_metric"] = builtin_metrics(requested_metrics)
     if isinstance(params.get("base_score"), list):
         params["base_score"] = json.dumps(params["base_score"])
     try:
-        with warnings.catch_warnings(record=True) as said:
+        with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            respelt, outputs = _tiny_fit(params, schema, sample[:TINY_FIT_ROWS], model)
+            reported_metrics, outputs = _tiny_fit(params, schema, sample[:TINY_FIT_ROWS], model)
         with warnings.catch_warnings(action="ignore"):
             if model is None and "base_score" not in params:
                 params["base_score"] = _intercept(params, schema, sample)
@@ -80,47 +103,58 @@ def resolve_params(
         message = f"XGBoost refuses these parameters for this data: {xgboost_text(error)}"
         raise BoostyardError("invalid_params", message) from error
 
-    for each in said:
-        if unused := re.search(r"Parameters: \{ (.*) \} are not used", str(each.message)):
+    for warning in caught:
+        if unused := re.search(r"Parameters: \{ (.*) \} are not used", str(warning.message)):
             warn("unused_params", f"With these settings XGBoost does not use {unused[1]}.")
-    spellings = dict(zip(params["eval_metric"], respelt, strict=False))
-    params["eval_metric"] = [spellings.get(each, each) for each in wanted] or respelt
+    # XGBoost reports some metrics under another spelling than the user's, so store XGBoost's. If
+    # the user named no metric, store the objective's default.
+    spellings = dict(zip(params["eval_metric"], reported_metrics, strict=False))
+    params["eval_metric"] = [
+        spellings.get(metric, metric) for metric in requested_metrics
+    ] or reported_metrics
     return params, outputs
 
 
 def default_metric(
-    settled: Mapping[str, Any], schema: Schema, sample: Rows, model: InputModel | None
+    resolved: Mapping[str, Any], schema: Schema, sample: Rows, model: InputModel | None
 ) -> str:
-    """What XGBoost reports for this objective when no metric is asked for."""
+    """Return the metric that XGBoost reports for the objective when none is requested."""
     with warnings.catch_warnings(action="ignore"):
         metrics, _ = _tiny_fit(
-            {**settled, "eval_metric": []}, schema, sample[:TINY_FIT_ROWS], model
+            {**resolved, "eval_metric": []}, schema, sample[:TINY_FIT_ROWS], model
         )
     return metrics[-1]
 
 
 def require_classes(metrics: list[str], classes: list[Any] | None) -> None:
+    """Raise if `metrics` includes f1 or accuracy, but the model is not a classifier."""
     if not classes and builtin_metrics(metrics) != metrics:
         raise BoostyardError("invalid_params", "The metrics f1 and accuracy need a classifier.")
 
 
-def reported_metric_name(metric: str | None, spec: TrainSpec, settled: Mapping[str, Any]) -> str:
-    """XGBoost respells some metrics, so the user's are matched by their place. None is the last."""
-    metrics: list[str] = settled["eval_metric"]
+def reported_metric_name(metric: str | None, spec: TrainSpec, resolved: Mapping[str, Any]) -> str:
+    """Return the name under which the job reports the metric that the user calls `metric`.
+
+    XGBoost changes the spelling of some metrics, so the name is found by its position in
+    `eval_metric`. None means the last metric, which is the metric plugin if there is one.
+    """
+    metrics: list[str] = resolved["eval_metric"]
     if metric in (None, spec.plugins.metric):
         return spec.plugins.metric or metrics[-1]
-    spelt: list[str] = xgboost_params.canonical(spec.params).get("eval_metric", metrics)
-    if metric not in spelt:
+    user_spellings: list[str] = xgboost_params.canonical(spec.params).get("eval_metric", metrics)
+    if metric not in user_spellings:
         message = f"early_stopping.metric is {metric!r}, but the job reports {metrics}."
         raise BoostyardError("invalid_params", f"{message} Add it to params.eval_metric.")
-    return metrics[spelt.index(metric)]
+    return metrics[user_spellings.index(metric)]
 
 
 def _check_roles(params: Mapping[str, Any], schema: Schema) -> None:
+    """Raise if the weight or base margin columns do not suit the objective and metrics."""
     if {"qid", "weight"} <= schema.roles.keys():
         by_query = (*xgboost_params.RANKING_OBJECTIVES, *NON_ADDITIVE)
         for name in (params["objective"], *params.get("eval_metric", [])):
-            if xgboost_params.family_of(name) not in by_query:  # XGBoost would abort.
+            # XGBoost would abort the process on such a mismatch, rather than raise.
+            if xgboost_params.family_of(name) not in by_query:
                 message = f"With data.qid, weights are by query, but {name!r} weighs rows."
                 raise BoostyardError("invalid_params", message)
     margins = len(schema.roles.get("base_margin", []))
@@ -132,14 +166,21 @@ def _check_roles(params: Mapping[str, Any], schema: Schema) -> None:
 def _tiny_fit(
     params: Mapping[str, Any], schema: Schema, rows: Rows, model: InputModel | None
 ) -> tuple[list[str], int]:
+    """Train and score one round on `rows`, so that XGBoost rejects bad parameters.
+
+    Returns the metric names as XGBoost spells them, and the number of outputs of the model.
+    """
     matrix = MatrixBuilder(schema, params, threads=1).whole(rows.features)
     roles = dict(rows.roles)
-    if "weight" in roles:  # These few might all be 0.
+    # The weights of these few rows might all be 0, so they are replaced with 1.
+    if "weight" in roles:
         roles["weight"] = np.ones_like(roles["weight"])
     set_row_info(matrix, roles, np.array([len(rows)]) if "qid" in schema.roles else None)
-    forest = {"num_parallel_tree": 1} if "num_parallel_tree" in params else {}
-    earlier = model.booster.save_raw() if model else None
-    booster = xgboost.Booster({**params, **forest, "nthread": 1, "verbosity": 1}, [matrix], earlier)
+    single_tree = {"num_parallel_tree": 1} if "num_parallel_tree" in params else {}
+    raw_model = model.booster.save_raw() if model else None
+    booster = xgboost.Booster(
+        {**params, **single_tree, "nthread": 1, "verbosity": 1}, [matrix], raw_model
+    )
     booster.update(matrix, 0)
     try:
         metrics = list(evaluate(booster, matrix))
@@ -155,34 +196,41 @@ def _tiny_fit(
 
 
 def _intercept(params: Mapping[str, Any], schema: Schema, sample: Rows) -> str:
-    """What one process would estimate. Left to the group, it would vary with the rank count."""
+    """Return the `base_score` that XGBoost estimates from the sample in a single process.
+
+    If the group estimated the intercept, it would vary slightly with the number of ranks.
+    """
     matrix = xgboost.DMatrix(np.zeros((len(sample), 1), np.float32), nthread=1)
     skipped = ("base_margin", "weight") if "qid" in schema.roles else ("base_margin",)
     roles = {role: values for role, values in sample.roles.items() if role not in skipped}
-    # Ranking objectives pair the rows of a query, which costs nothing with one row in each.
+    # Ranking objectives compare the rows of a query in pairs. Making each row its own query avoids
+    # that cost.
     set_row_info(matrix, roles, np.ones(len(sample), int) if "qid" in schema.roles else None)
-    light = {name: value for name, value in params.items() if name not in CONSTRAINTS}
-    booster = xgboost.Booster({**light, "num_parallel_tree": 1, "nthread": 1}, [matrix])
+    unconstrained = {name: value for name, value in params.items() if name not in CONSTRAINTS}
+    booster = xgboost.Booster({**unconstrained, "num_parallel_tree": 1, "nthread": 1}, [matrix])
     booster.update(matrix, 0)
     return str(json.loads(booster.save_config())["learner"]["learner_model_param"]["base_score"])
 
 
 def _constraints(params: Mapping[str, Any], schema: Schema) -> dict[str, str]:
-    """By position, since the ranks' matrices carry no names."""
-    names = schema.feature_names()
-    places = {name: at for at, name in enumerate(names)}
+    """Return the monotone and interaction constraints as text that gives features by index.
 
-    def place(feature: str | int, param: str) -> int:
-        if feature in places or feature in range(len(names)):
-            return places[feature] if isinstance(feature, str) else feature
+    The user may give features by name, but the ranks' matrices have no feature names.
+    """
+    names = schema.feature_names()
+    indices = {name: index for index, name in enumerate(names)}
+
+    def index_of(feature: str | int, param: str) -> int:
+        if feature in indices or feature in range(len(names)):
+            return indices[feature] if isinstance(feature, str) else feature
         hint = suggest(feature, names) if isinstance(feature, str) else f"There are {len(names)}."
         raise BoostyardError("invalid_params", f"params.{param}: no feature is {feature!r}. {hint}")
 
-    settled = {}
-    monotone, interaction = (_parsed(params, name) for name in CONSTRAINTS)
+    resolved = {}
+    monotone, interaction = (_parse_constraint(params, name) for name in CONSTRAINTS)
     if isinstance(monotone, dict):
-        by_place = {place(name, CONSTRAINTS[0]): sign for name, sign in monotone.items()}
-        monotone = [by_place.get(at, 0) for at in range(len(names))]
+        by_index = {index_of(name, CONSTRAINTS[0]): sign for name, sign in monotone.items()}
+        monotone = [by_index.get(index, 0) for index in range(len(names))]
     if monotone is not None:
         if len(monotone) != len(names):
             message = (
@@ -193,15 +241,15 @@ def _constraints(params: Mapping[str, Any], schema: Schema) -> dict[str, str]:
             if sign and column.categories:
                 message = f"{column.name!r} holds categories, which have no order to constrain."
                 raise BoostyardError("invalid_params", f"params.monotone_constraints: {message}")
-        settled[CONSTRAINTS[0]] = f"({','.join(map(str, monotone))})"
+        resolved[CONSTRAINTS[0]] = f"({','.join(map(str, monotone))})"
     if interaction is not None:
-        groups = [[place(feature, CONSTRAINTS[1]) for feature in each] for each in interaction]
-        settled[CONSTRAINTS[1]] = json.dumps(groups)
-    return settled
+        groups = [[index_of(feature, CONSTRAINTS[1]) for feature in group] for group in interaction]
+        resolved[CONSTRAINTS[1]] = json.dumps(groups)
+    return resolved
 
 
-def _parsed(params: Mapping[str, Any], name: str) -> Any:
-    """XGBoost also takes constraints as text, such as "(1,0,-1)"."""
+def _parse_constraint(params: Mapping[str, Any], name: str) -> Any:
+    """Return the constraint parameter `name`, parsing it if it is text such as "(1,0,-1)"."""
     value = params.get(name)
     if not isinstance(value, str):
         return value

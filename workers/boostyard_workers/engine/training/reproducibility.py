@@ -1,4 +1,4 @@
-"""What makes a restarted job end with the model that an unbroken one would have."""
+"""Making a restarted job produce the same model as an uninterrupted run, where possible."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,7 +14,7 @@ COLUMN_SAMPLING = ("colsample_bytree", "colsample_bylevel", "colsample_bynode")
 
 
 class RunConditions(BaseModel):
-    """What, besides the data and the spec, a model can depend on."""
+    """The circumstances, other than the data and the spec, that can affect a model."""
 
     ranks: int
     xgboost_version: str
@@ -22,6 +22,7 @@ class RunConditions(BaseModel):
 
 
 def samples_rows(params: Mapping[str, Any]) -> bool:
+    """Return whether training samples rows, or pairs of rows, at random."""
     return bool(params.get("subsample", 1) < 1 or params.get("lambdarank_pair_method") == "mean")
 
 
@@ -35,13 +36,21 @@ def draws_random_numbers(params: Mapping[str, Any]) -> bool:
 
 
 def seed_round(booster: xgboost.Booster, seed: int, round: int) -> None:
-    """Seed from the round's number, so that it does not matter which rounds this process ran."""
+    """Seed `booster` from the job's seed and the round number.
+
+    A round then draws the same random numbers whether or not this process ran the earlier rounds.
+    """
     derived = np.random.SeedSequence([seed % 2**64, round]).generate_state(1)[0]
     booster.set_param("seed", str(derived >> 1))
-    booster.load_config(booster.save_config())  # Makes the samplers start again from that seed.
+    # Reloading the configuration makes XGBoost's samplers restart from the new seed.
+    booster.load_config(booster.save_config())
 
 
 def why_not_exact(plan: Plan, before: RunConditions, now: RunConditions) -> str | None:
+    """Return why a resumed job's model may differ from an uninterrupted run's, or None.
+
+    `before` holds the conditions stored in the checkpoint, and `now` those of this attempt.
+    """
     params = plan.params
     if before.xgboost_version != now.xgboost_version:
         return f"XGBoost changed from {before.xgboost_version} to {now.xgboost_version}"
