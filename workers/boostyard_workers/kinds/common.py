@@ -15,16 +15,19 @@ from boostyard_workers.engine.models.input_models import InputModel
 from boostyard_workers.ipc.child_config import ChildConfig
 
 Preparation = tuple[StoredPlan, DataSize, Goal | None]
-"""What preparing gives: the plan, the data's size, and for a sweep the metric to optimise."""
+"""The result of preparing: the plan, the data's size, and for a sweep the metric to optimise."""
 
 VERSIONS = {"boostyard": version("boostyard"), "xgboost": xgboost.__version__}
+"""The library versions that are recorded in a job's result."""
 
 
 def sources_for(config: ChildConfig, store: Store) -> Sources:
+    """Return the reader of the input files that the child's job is allowed to read."""
     return Sources(store, config.assignment.inputs, config.scratch / "sources")
 
 
 def require_gpu(device: str, config: ChildConfig) -> None:
+    """Raise `gpu_unavailable` unless `device`, which XGBoost really used, is a GPU."""
     if not device.startswith("cuda"):
         raise BoostyardError(
             "gpu_unavailable",
@@ -34,24 +37,30 @@ def require_gpu(device: str, config: ChildConfig) -> None:
 
 
 def load_input_model(
-    assignment: Assignment, at: PrepareContext
+    assignment: Assignment, context: PrepareContext
 ) -> tuple[InputModel | None, StoredObject | None]:
-    reference, store = assignment.spec.model_reference, at.sources.store
+    """Load the model that the spec refers to, and return it with the job's stored copy.
+
+    A model from another job was copied when this job was submitted. A model file is checked and
+    copied here, so that every rank and attempt reads the same bytes. Returns (None, None) if the
+    spec refers to no model.
+    """
+    reference, store = assignment.spec.model_reference, context.sources.store
     if reference is None:
         return None, None
     if copy := assignment.inputs.model:
         return input_models.read(store.get(copy), reference), copy
-    file, *others = at.sources.list_files([reference])
+    file, *others = context.sources.list_files([reference])
     if others:
         raise BoostyardError("bad_model", f"{reference} is several files. Name the model's own.")
-    with naming_file_in_errors(file.name), at.sources.open(file) as stream:
+    with naming_file_in_errors(file.name), context.sources.open(file) as stream:
         content = store.with_retries(lambda: stream.read_at(file.bytes, 0))
     model = input_models.read_untrusted(content, file.name)
     rounds = model.booster.num_boosted_rounds()
     if model.best_round and model.best_round < rounds:
-        at.warn(
+        context.warn(
             "past_best_round",
             f"{file.name} was best at round {model.best_round}, but all its {rounds} rounds are "
             f"used, as by Booster.predict. To stop there, save booster[:{model.best_round}].",
         )
-    return model, store.put(f"{at.prefix}/given-model", content)
+    return model, store.put(f"{context.prefix}/given-model", content)

@@ -1,6 +1,7 @@
-"""One rank of a predict job. Ranks need no group: each scores its share of the pieces.
+"""One rank of a predict job, which writes a Parquet part for each of its pieces of the input.
 
-Rank 0 then waits until the database has every part, and finishes the job.
+The ranks do not form a rabit group. After its own pieces, rank 0 waits until the database has
+recorded every part, and then computes the metrics and finishes the job.
 """
 
 import os
@@ -34,6 +35,8 @@ def run(config: ChildConfig, channel: WorkerChannel, store: Store) -> None:
 
 
 class _Predicting:
+    """The state of one rank during one attempt of a predict job."""
+
     def __init__(
         self, config: ChildConfig, spec: PredictSpec, channel: WorkerChannel, store: Store
     ) -> None:
@@ -46,7 +49,7 @@ class _Predicting:
         self._sources = common.sources_for(config, store)
         assert assignment.plan is not None
         self._plan = plan = load_plan(pieces.PredictPlan, store.get(assignment.plan))
-        self._copied = pa.ipc.read_schema(pa.py_buffer(store.get(plan.copied_schema)))
+        self._copied_schema = pa.ipc.read_schema(pa.py_buffer(store.get(plan.copied_schema)))
         self._model = input_models.read(store.get(plan.model), spec.model)
         self._encoder = Encoder(plan.columns)
         self._predictor = predicting.Predictor(
@@ -54,6 +57,7 @@ class _Predicting:
         )
 
     def run(self) -> None:
+        """Predict this rank's share of the pieces that earlier attempts did not finish."""
         assignment, gpu = self._assignment, self._config.gpu
         if gpu:
             common.require_gpu(try_gpu(), self._config)
@@ -64,28 +68,29 @@ class _Predicting:
 
         done = {part.number for part in assignment.parts_done}
         pending = [number for number in range(len(self._plan.pieces)) if number not in done]
-        mine = pending[assignment.rank :: assignment.ranks]
+        my_pieces = pending[assignment.rank :: assignment.ranks]
         loaded = messages.LoadedRank(
             number=assignment.rank,
             pid=os.getpid(),
-            rows=sum(self._plan.pieces[number].rows for number in mine),
+            rows=sum(self._plan.pieces[number].rows for number in my_pieces),
             device=f"cuda:{gpu.number}" if gpu else "cpu",
         )
         self._channel.send(messages.Loaded(ranks=[loaded]))
-        files = (self._plan.pieces[number].file for number in mine)
+        files = (self._plan.pieces[number].file for number in my_pieces)
         self._sources.fetch_small(filter(None, files))
-        for number in mine:
-            self._channel.send(messages.PartDone(part=self._score(number)))
+        for number in my_pieces:
+            self._channel.send(messages.PartDone(part=self._predict_piece(number)))
         if assignment.rank == 0:
             self._channel.wait_for(lambda control: control.all_parts_done)
             self._finish()
 
-    def _score(self, number: int) -> messages.OutputPart:
+    def _predict_piece(self, number: int) -> messages.OutputPart:
+        """Predict one piece, and store the result as the Parquet part with the same number."""
         piece = self._plan.pieces[number]
-        batches, copied = pieces.read(piece, self._encoder, self._copied, self._sources)
+        batches, copied = pieces.read(piece, self._encoder, self._copied_schema, self._sources)
         self._config.scratch.mkdir(parents=True, exist_ok=True)
         path, writer, position = self._config.scratch / "part", None, 0
-        facts, step = [], self._predictor.batch_rows
+        metric_inputs, step = [], self._predictor.batch_rows
         for batch in batches:
             for rows in (batch[start : start + step] for start in range(0, len(batch), step)):
                 kept = {
@@ -101,40 +106,49 @@ class _Predicting:
                 writer.write_table(table)
                 position += len(rows)
                 if self._spec.data.label:
-                    facts.append(self._predictor.metric_inputs(rows))
+                    metric_inputs.append(self._predictor.metric_inputs(rows))
         assert writer is not None
         writer.close()
-        if piece.file:  # It may have been replaced while it was read.
+        # The input file may have been replaced while it was being read.
+        if piece.file:
             self._sources.check_unchanged(piece.file)
 
         key = self._part_key(number)
         counts = piece.counts or self._encoder.take_counts()
         if self._spec.data.label:
-            counts |= self._store_facts(key, facts, copied)
+            counts |= self._store_metric_inputs(key, metric_inputs, copied)
         content = self._store.put_file(key, path)
         return messages.OutputPart(number=number, rows=piece.rows, content=content, counts=counts)
 
-    def _store_facts(
+    def _store_metric_inputs(
         self, part_key: str, batches: list[dict[str, Any]], copied: Any
     ) -> pieces.Counts:
-        """What rank 0 needs of this part for the metrics."""
+        """Store the values that rank 0 needs from this part to compute the job's metrics.
+
+        Returns the count of rows that have no label, from which a warning is made.
+        """
         roles = self._plan.columns.roles
-        facts = {name: np.concatenate([each[name] for each in batches]) for name in batches[0]}
+        metric_inputs = {
+            name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]
+        }
         columns = {
             name: pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
-            for name, values in facts.items()
+            for name, values in metric_inputs.items()
         }
         if "qid" in roles:
             columns["qid"] = copied[roles["qid"][0].name]
         sink = pa.BufferOutputStream()
         pq.write_table(pa.table(columns), sink, write_page_checksum=True)
-        self._store.put(_facts_key(part_key), sink.getvalue().to_pybytes())
-        unlabelled = int(np.isnan(facts["label"]).any(axis=1).sum())
+        self._store.put(_metric_inputs_key(part_key), sink.getvalue().to_pybytes())
+        unlabelled = int(np.isnan(metric_inputs["label"]).any(axis=1).sum())
         return {"labels_dropped": {roles["label"][0].name: unlabelled} if unlabelled else {}}
 
     def _finish(self) -> None:
+        """Complete the predictions folder, compute the metrics, and report the job's result."""
         keys = [self._part_key(number) for number in range(len(self._plan.pieces))]
-        for part in self._assignment.parts_done:  # The result is one folder, with all the parts.
+        # Copy the parts of earlier attempts into this attempt's folder, so that the result is one
+        # folder. Their metric inputs are not copied, so `keys` points back at the originals.
+        for part in self._assignment.parts_done:
             self._store.put(keys[part.number], self._store.get(part.content))
             keys[part.number] = part.content.key
         metrics = self._metrics(keys) if self._spec.data.label else None
@@ -154,23 +168,25 @@ class _Predicting:
         self._channel.send(messages.Finished(booster=None, result=result.model_dump(mode="json")))
 
     def _metrics(self, part_keys: list[str]) -> dict[str, float | None]:
-        contents = (self._store.get_unrecorded(_facts_key(key)) for key in part_keys)
+        """Compute the metrics over all rows, from the metric inputs stored with each part."""
+        contents = (self._store.get_unrecorded(_metric_inputs_key(key)) for key in part_keys)
         table = pa.concat_tables(
-            pq.read_table(pa.BufferReader(each), page_checksum_verification=True)
-            for each in contents
+            pq.read_table(pa.BufferReader(content), page_checksum_verification=True)
+            for content in contents
         )
-        facts = {
+        metric_inputs = {
             name: table[name].combine_chunks().flatten().to_numpy().reshape(len(table), -1)
             for name in table.column_names
             if name != "qid"
         }
         queries = table["qid"] if "qid" in table.column_names else None
-        return predicting.metrics_of(self._model, self._spec.eval_metric, facts, queries)
+        return predicting.metrics_of(self._model, self._spec.eval_metric, metric_inputs, queries)
 
     def _part_key(self, number: int) -> str:
         return f"{self._assignment.prefix}/predictions/part-{number:06}.parquet"
 
 
-def _facts_key(part_key: str) -> str:
+def _metric_inputs_key(part_key: str) -> str:
+    """Return the key of a part's metric inputs, in a folder beside the predictions folder."""
     part = PurePosixPath(part_key)
     return str(part.parent.with_name("facts") / part.name)

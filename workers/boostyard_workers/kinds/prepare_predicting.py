@@ -1,4 +1,4 @@
-"""Makes the plan of a predict job."""
+"""Prepares a predict job: checks its data against the model, and cuts the data into pieces."""
 
 from collections import Counter
 from typing import Any
@@ -23,31 +23,38 @@ from boostyard_workers.engine.training import dry_run
 from boostyard_workers.kinds import common
 
 
-def prepare(assignment: Assignment, at: PrepareContext) -> common.Preparation:
+def prepare(assignment: Assignment, context: PrepareContext) -> common.Preparation:
     spec = assignment.spec
-    model, stored_model = common.load_input_model(assignment, at)
+    model, stored_model = common.load_input_model(assignment, context)
     assert spec.kind == "predict" and model is not None and stored_model is not None
-    data, keep, store = spec.data_spec, spec.data.keep, at.sources.store
-    tables = planner.open_tables(data, at, model.known, keep)[TRAIN_SET]
-    if is_libsvm(tables[0]):  # It always has labels, and `data.label` only asks for the metrics.
+    data, keep, store = spec.data_spec, spec.data.keep, context.sources.store
+    tables = planner.open_tables(data, context, model.known, keep)[TRAIN_SET]
+    # A LIBSVM file has its own labels, so `data.label` names no column and only requests metrics.
+    if is_libsvm(tables[0]):
         data = data.model_copy(update={"label": None, "qid": None})
-    schema = schema_for_model(data, model.known, tables, keep, at.warn)
+    schema = schema_for_model(data, model.known, tables, keep, context.warn)
     if not spec.data.label:
-        schema.roles = {role: each for role, each in schema.roles.items() if role == "base_margin"}
+        schema.roles = {
+            role: columns for role, columns in schema.roles.items() if role == "base_margin"
+        }
     if "base_margin" in model.roles and "base_margin" not in schema.roles:
-        at.warn("no_base_margin", "The model was trained on a base margin. Set data.base_margin.")
+        context.warn(
+            "no_base_margin", "The model was trained on a base margin. Set data.base_margin."
+        )
     if spec.data.label and "weight" in model.roles and not spec.data.weight:
-        at.warn("no_weight", "The model was trained on weights. To weigh metrics, set data.weight.")
+        context.warn(
+            "no_weight", "The model was trained on weights. To weigh metrics, set data.weight."
+        )
     _try_predicting(spec, model, schema)
 
-    query = [each.name for each in schema.roles.get("qid", [])]
-    copied = pieces.copied_schema(tables, list(dict.fromkeys([*keep, *query])))
+    query_columns = [column.name for column in schema.roles.get("qid", [])]
+    copied = pieces.copied_schema(tables, list(dict.fromkeys([*keep, *query_columns])))
     plan = pieces.PredictPlan(
         model=stored_model,
         columns=schema,
-        copied_schema=store.put(f"{at.prefix}/copied.arrow", copied.serialize().to_pybytes()),
+        copied_schema=store.put(f"{context.prefix}/copied.arrow", copied.serialize().to_pybytes()),
         files=[table.file for table in tables],
-        pieces=pieces.cut(tables, schema, copied, store, at.prefix),
+        pieces=pieces.cut(tables, schema, copied, store, context.prefix),
     )
     rows = sum(table.rows for table in tables)
     size = DataSize(
@@ -57,13 +64,13 @@ def prepare(assignment: Assignment, at: PrepareContext) -> common.Preparation:
         row_cells=schema.width,
         outputs=len(model.output_names),
         file_columns=len(schema.features),
-        part_rows=max(each for table in tables for each in table.row_group_sizes),
+        part_rows=max(count for table in tables for count in table.row_group_sizes),
     )
     return plan, size, None
 
 
 def _try_predicting(spec: PredictSpec, model: InputModel, schema: Schema) -> None:
-    """Score two made-up rows, to find a clash of names or a metric that does not suit."""
+    """Predict two dummy rows, to detect an unsuitable output or metric, or a column name clash."""
     if (
         spec.data.label
         and model.params["objective"] in xgboost_params.RANKING_OBJECTIVES
@@ -71,9 +78,9 @@ def _try_predicting(spec: PredictSpec, model: InputModel, schema: Schema) -> Non
     ):
         raise BoostyardError("qid_needed", "A ranking model's metrics need data.qid.")
     dry_run.require_classes(spec.eval_metric or [], model.known.classes)
-    nothing = Rows.empty(schema)
+    no_rows = Rows.empty(schema)
     roles: dict[str, Any] = {
-        role: np.ones((2, each.shape[1])) for role, each in nothing.roles.items()
+        role: np.ones((2, values.shape[1])) for role, values in no_rows.roles.items()
     }
     rows = Rows(np.zeros((2, schema.width), np.float32), roles)
     predictor = predicting.Predictor(model, schema, spec.output, threads=1, on_gpu=False)

@@ -23,12 +23,13 @@ from boostyard_workers.engine.plugins import Plugins
 from boostyard_workers.engine.training import dry_run
 from boostyard_workers.kinds import common
 
-FIRST_TO_READ_NON_ASCII = (3, 3)
+NON_ASCII_FIXED_IN = (3, 3)
+"""The first XGBoost version that reads non-ASCII categories in a pandas frame correctly."""
 
 
 @dataclass(frozen=True)
 class TrainingInputs:
-    """What a plan is made from."""
+    """The planned data, its sample and the `init_model`, from which a training plan is made."""
 
     data: DataPlan
     sample: Rows
@@ -36,50 +37,59 @@ class TrainingInputs:
     stored_model: StoredObject | None
 
 
-def prepare(assignment: Assignment, at: PrepareContext) -> common.Preparation:
-    spec, store = assignment.spec, at.sources.store
+def prepare(assignment: Assignment, context: PrepareContext) -> common.Preparation:
+    spec, store = assignment.spec, context.sources.store
     assert spec.kind == "train"
     if sweep_plan := assignment.inputs.sweep_plan:
         inputs = inputs_from_sweep(spec, load_plan(SweepPlan, store.get(sweep_plan)), store)
     else:
-        model, stored_model = common.load_input_model(assignment, at)
-        inputs = read_inputs(spec, model, stored_model, at)
-    return *plan_training(spec, inputs, at), None
+        model, stored_model = common.load_input_model(assignment, context)
+        inputs = read_inputs(spec, model, stored_model, context)
+    return *plan_training(spec, inputs, context), None
 
 
 def read_inputs(
-    spec: TrainSpec, model: InputModel | None, stored_model: StoredObject | None, at: PrepareContext
+    spec: TrainSpec,
+    model: InputModel | None,
+    stored_model: StoredObject | None,
+    context: PrepareContext,
 ) -> TrainingInputs:
-    Plugins(spec.plugins)  # An unknown one fails the job before its data is read.
+    """Read all of the job's data, to plan it and take the sample."""
+    # Load the plugins first, so that an unknown plugin fails the job before its data is read.
+    Plugins(spec.plugins)
     known = model.known if model else None
-    data, sample = planner.plan_data(spec.data, _given_params(spec, model), at, known)
-    _warn_of_non_ascii(data.columns, at.warn)
+    data, sample = planner.plan_data(spec.data, _user_params(spec, model), context, known)
+    _warn_of_non_ascii(data.columns, context.warn)
     return TrainingInputs(data, sample, model, stored_model)
 
 
-def inputs_from_sweep(spec: TrainSpec, shared: SweepPlan, store: Store) -> TrainingInputs:
+def inputs_from_sweep(spec: TrainSpec, sweep_plan: SweepPlan, store: Store) -> TrainingInputs:
+    """Return a trial's inputs from what its sweep prepared, without reading the data again."""
     model = None
-    if shared.init_model:
-        model = input_models.read(store.get(shared.init_model), "init_model")
-    sample = Rows.load(store.get(shared.sample))
-    return TrainingInputs(shared.data.with_sets(spec.data), sample, model, shared.init_model)
+    if sweep_plan.init_model:
+        model = input_models.read(store.get(sweep_plan.init_model), "init_model")
+    sample = Rows.load(store.get(sweep_plan.sample))
+    return TrainingInputs(
+        sweep_plan.data.with_sets(spec.data), sample, model, sweep_plan.init_model
+    )
 
 
 def plan_training(
-    spec: TrainSpec, inputs: TrainingInputs, at: PrepareContext
+    spec: TrainSpec, inputs: TrainingInputs, context: PrepareContext
 ) -> tuple[Plan, DataSize]:
+    """Resolve the parameters, store the bin edges, and return the plan with the data's size."""
     data, model = inputs.data, inputs.model
     sample = sampling.rows_of(inputs.sample, data.sets[TRAIN_SET])
     if not len(sample):
         raise BoostyardError("empty_set", "So few rows are left to train on that none was sampled.")
-    given = _given_params(spec, model)
-    params, outputs = dry_run.resolve_params(given, data, sample, model, at.warn)
+    user_params = _user_params(spec, model)
+    params, outputs = dry_run.resolve_params(user_params, data, sample, model, context.warn)
     if spec.plugins.metric in params["eval_metric"]:
         raise BoostyardError("invalid_params", f"Two metrics are named {spec.plugins.metric!r}.")
     bin_edges = None
     if spec.shares_bins():
         edge_rows = bins.edge_rows(sample, data.sets[TRAIN_SET].rows, data.columns, params)
-        bin_edges = at.sources.store.put(f"{at.prefix}/bin-edges.npz", edge_rows.dump())
+        bin_edges = context.sources.store.put(f"{context.prefix}/bin-edges.npz", edge_rows.dump())
     stopping = spec.early_stopping
     parts = [part for source in data.sources.values() for part in source.parts]
     plan = Plan(
@@ -94,7 +104,7 @@ def plan_training(
     )
     return plan, DataSize(
         train_rows=data.sets[TRAIN_SET].rows,
-        eval_rows=sum(each.rows for name, each in data.sets.items() if name != TRAIN_SET),
+        eval_rows=sum(data_set.rows for name, data_set in data.sets.items() if name != TRAIN_SET),
         features=data.columns.width,
         row_cells=max(1, sample.cells // len(sample)),
         outputs=outputs,
@@ -103,13 +113,14 @@ def plan_training(
     )
 
 
-def _given_params(spec: TrainSpec, model: InputModel | None) -> dict[str, Any]:
-    given = xgboost_params.canonical(spec.params)
-    return dry_run.params_for_continuing(given, model, spec) if model else given
+def _user_params(spec: TrainSpec, model: InputModel | None) -> dict[str, Any]:
+    """Return the spec's parameters in canonical form, plus those inherited from `model`."""
+    user_params = xgboost_params.canonical(spec.params)
+    return dry_run.params_for_continuing(user_params, model, spec) if model else user_params
 
 
 def _warn_of_non_ascii(schema: Schema, warn: Warn) -> None:
-    if tuple(map(int, xgboost.__version__.split(".")[:2])) >= FIRST_TO_READ_NON_ASCII:
+    if tuple(map(int, xgboost.__version__.split(".")[:2])) >= NON_ASCII_FIXED_IN:
         return
     for column in schema.features:
         if not all(str(category).isascii() for category in column.categories or []):

@@ -13,24 +13,29 @@ from boostyard_workers.kinds import common
 from boostyard_workers.kinds.prepare_training import plan_training, read_inputs
 
 
-def prepare(assignment: Assignment, at: PrepareContext) -> common.Preparation:
-    """It also plans a trial with no values from the space, to fail early on what all would."""
+def prepare(assignment: Assignment, context: PrepareContext) -> common.Preparation:
+    """Prepare the sweep's data, and work out which metric the sweep optimises.
+
+    This also plans one trial without any values from the search space, so that a mistake that would
+    fail every trial fails the sweep at once.
+    """
     spec = assignment.spec
     assert spec.kind == "tune"
-    model, stored_model = common.load_input_model(assignment, at)
+    model, stored_model = common.load_input_model(assignment, context)
     trial = spec.trial({"num_boost_round": spec.most_rounds})
-    inputs = read_inputs(trial, model, stored_model, at)
-    # What goes unused without the space's values may well be used with them.
-    plan, size = plan_training(trial, inputs, replace(at, warn=lambda code, message: None))
+    inputs = read_inputs(trial, model, stored_model, context)
+    # Warnings are dropped, because a parameter that is unused here may be used once a trial adds
+    # its values from the search space.
+    plan, size = plan_training(trial, inputs, replace(context, warn=lambda code, message: None))
     metric = dry_run.reported_metric_name(spec.metric, trial, plan.params)
-    is_better_higher = Plugins(trial.plugins).maximizes(metric)
+    higher_is_better = Plugins(trial.plugins).maximizes(metric)
     goal = Goal(
         metric=metric,
-        maximize=spec.direction == "maximize" if spec.direction else is_better_higher,
+        maximize=spec.direction == "maximize" if spec.direction else higher_is_better,
         inherited_rounds=model.booster.num_boosted_rounds() if model else 0,
     )
     if spec.stops_on_usual_metric():
         rows = sampling.rows_of(inputs.sample, plan.data.sets[TRAIN_SET])
         goal.usual_metric = dry_run.default_metric(plan.params, plan.data.columns, rows, model)
-    sample = at.sources.store.put(f"{at.prefix}/sample.npz", inputs.sample.dump())
+    sample = context.sources.store.put(f"{context.prefix}/sample.npz", inputs.sample.dump())
     return SweepPlan(data=inputs.data, sample=sample, init_model=stored_model), size, goal

@@ -1,4 +1,4 @@
-"""The table of job kinds on the worker's side. CONTRIBUTING.md says how to add one.
+"""The table of job kinds on the worker's side. CONTRIBUTING.md explains how to add a kind.
 
 Only child processes import this module, because the runners load XGBoost.
 """
@@ -24,8 +24,10 @@ from boostyard_workers.kinds.common import Preparation
 
 @dataclass(frozen=True)
 class KindRunner:
+    """The functions that a worker's child processes run for one job kind."""
+
     prepare: Callable[[Assignment, PrepareContext], Preparation]
-    """Checks the job's data and makes its plan. It runs in one process, before any rank starts."""
+    """Checks the job's data and makes its plan, in one process, before the job's gang starts."""
     run_rank: Callable[[ChildConfig, WorkerChannel, Store], None] | None
     """Does the work of one rank. None for a kind whose work is done by child jobs."""
     caches_inputs: bool = False

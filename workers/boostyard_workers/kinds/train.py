@@ -1,7 +1,8 @@
-"""One rank of an attempt: joins the group, loads its rows, and boosts until it is told to stop.
+"""One rank of a train job: joins the group, loads its rows, and boosts until the ranks stop.
 
-Every rank takes the same steps, since each may wait for the others. Rank 0 alone keeps the
-history, writes the checkpoints and reports.
+Every rank must take the same steps in the same order, because many steps are collective operations
+that wait for the other ranks. Only rank 0 has the complete scores, and only rank 0 writes
+checkpoints and reports progress.
 """
 
 import functools
@@ -39,17 +40,25 @@ from boostyard_workers.kinds import common
 
 
 class RoundDecision(IntEnum):
-    """What to do after a round. The group takes the highest that any rank comes to."""
+    """What to do after a round. The group follows the highest value that any rank proposes.
 
-    GO_ON = 0
+    The last three finish the job, and their names in lower case are its `stop_reason`.
+    """
+
+    CONTINUE = 0
     EVICT = 1
+    """Write a checkpoint and end the attempt, so that the job can resume later."""
     STOPPED = 2
+    """The user or a callback plugin asked to stop."""
     COMPLETED = 3
     EARLY_STOPPING = 4
 
 
-class _Ended(BaseException):
-    """Leaves the training loop. Not an `Exception`, so that a plugin's loop does not swallow it."""
+class _TrainingEnded(BaseException):
+    """Raised on every rank to leave the training loop.
+
+    This is not an `Exception`, so that `except Exception` in a plugin's loop does not catch it.
+    """
 
     def __init__(self, booster: xgboost.Booster, decision: RoundDecision) -> None:
         self.booster = booster
@@ -64,7 +73,7 @@ def run(config: ChildConfig, channel: WorkerChannel, store: Store) -> None:
     assignment = config.assignment
     group, stored_plan = Group(assignment.rank, assignment.ranks), assignment.plan
     assert stored_plan is not None
-    # Joining is mostly waiting, so these go on meanwhile.
+    # Joining is mostly waiting for other ranks, so load the plan and bin edges in the meantime.
     plan = group.run_outside_group(lambda: load_plan(Plan, store.get(stored_plan)))
     edges = group.run_outside_group(lambda: bin_edges_of(plan.result(), store, config.threads))
     _join(group, config, channel)
@@ -74,6 +83,7 @@ def run(config: ChildConfig, channel: WorkerChannel, store: Store) -> None:
 
 
 def _join(group: Group, config: ChildConfig, channel: WorkerChannel) -> None:
+    """Join the rabit group if there are several ranks, and report that this rank has joined."""
     if group.size > 1:
         tracker = channel.wait_for(lambda control: control.tracker)
         try:
@@ -91,6 +101,8 @@ def _join(group: Group, config: ChildConfig, channel: WorkerChannel) -> None:
 
 
 class _Training:
+    """The state of one rank during one attempt of a train job."""
+
     def __init__(
         self, config: ChildConfig, channel: WorkerChannel, group: Group, store: Store, plan: Plan
     ) -> None:
@@ -99,7 +111,7 @@ class _Training:
         assert assignment.spec.kind == "train"
         self._spec = spec = assignment.spec
         self._plugins = Plugins(spec.plugins)
-        self._plugin_stops = False
+        self._plugin_requested_stop = False
         self._saved_at, self._saved_round = time.monotonic(), 0
         self._channel = channel
         self._group = group
@@ -125,26 +137,32 @@ class _Training:
             on_saved=lambda saved: channel.send(messages.Checkpointed(checkpoint=saved)),
         )
         self.timings = {"prepare": plan.seconds}
+        """The seconds that each step took, for the job's result."""
 
     def run(self, edges: Future[BinEdges]) -> None:
-        first = None
+        """Restore the last checkpoint, load the data, train, and report the outcome."""
+        init_model = None
         if self._plan.init_model:
-            first = input_models.read(self._store.get(self._plan.init_model), "init_model").booster
-            self._history.inherited = first.num_boosted_rounds()
+            init_model = input_models.read(
+                self._store.get(self._plan.init_model), "init_model"
+            ).booster
+            self._history.inherited = init_model.num_boosted_rounds()
         restored = checkpoints.restore(
             self._assignment.checkpoints, self._store, self._group, self._warn
         )
         if restored:
             self._history = restored.state.history
         self._report(messages.Restored(round=self._history.rounds))
-        decision = self._agree() if restored else RoundDecision.GO_ON
+        decision = self._agree_on_decision() if restored else RoundDecision.CONTINUE
+        # If the job is already finished at its checkpoint, the model is written without loading
+        # data.
         if restored and decision > RoundDecision.EVICT:
             booster = restored.booster
         else:
             with self._timed("load"):
                 boosting = self._load(restored, edges)
-                booster = boosting.begin(first, restored.booster if restored else None)
-                self._announce(boosting.training_rows, device_of(booster))
+                booster = boosting.begin(init_model, restored.booster if restored else None)
+                self._report_loaded(boosting.training_rows, device_of(booster))
             with self._timed("train"):
                 booster, decision = self._train(boosting, booster)
 
@@ -152,10 +170,15 @@ class _Training:
             self._writer.flush()
             self._report(messages.Evicted())
         elif self._group.is_leader:
-            self._deliver(booster, decision)
-        self._channel.wait_until_killed()  # Freeing the matrices would only cost time.
+            self._finish_job(booster, decision)
+        # Wait here instead of returning, which would spend time on freeing the matrices.
+        self._channel.wait_until_killed()
 
     def _load(self, restored: checkpoints.Restored | None, edges: Future[BinEdges]) -> Boosting:
+        """Load this rank's matrices, after checking the input files and the GPU.
+
+        After a restart, this also warns if the model may differ from an uninterrupted run's.
+        """
         assignment, conditions = self._assignment, self._conditions
         if assignment.is_restart and self._group.is_leader:
             for source in self._plan.data.sources.values():
@@ -180,25 +203,30 @@ class _Training:
         )
         return boosting
 
-    def _announce(self, rows: int, device: str) -> None:
+    def _report_loaded(self, rows: int, device: str) -> None:
+        """Gather every rank's process id, row count and device, for rank 0 to report."""
         gpu = self._config.gpu
         if gpu:
             common.require_gpu(device, self._config)
-        # Each rank sees its one GPU as cuda:0, so the worker's number for it is reported instead.
-        mine = np.array([[os.getpid(), rows, gpu.number if gpu else 0]], np.int64)
-        everyone = self._group.allgather(mine, self._group.rank, self._group.size).tolist()
+        # Each rank sees its only GPU as cuda:0, so the GPU's number on its worker is reported.
+        this_rank = np.array([[os.getpid(), rows, gpu.number if gpu else 0]], np.int64)
+        all_ranks = self._group.allgather(this_rank, self._group.rank, self._group.size).tolist()
         ranks = [
             messages.LoadedRank(
-                number=at, pid=pid, rows=rows, device=device.replace(":0", f":{gpu}")
+                number=rank_number, pid=pid, rows=rows, device=device.replace(":0", f":{gpu}")
             )
-            for at, (pid, rows, gpu) in enumerate(everyone)
+            for rank_number, (pid, rows, gpu) in enumerate(all_ranks)
         ]
         self._report(messages.Loaded(ranks=ranks))
 
     def _train(
         self, boosting: Boosting, booster: xgboost.Booster
     ) -> tuple[xgboost.Booster, RoundDecision]:
-        """Both loops end in `_Ended`, which `_end_round` raises on every rank alike."""
+        """Run the built-in loop or the plugin's loop, and return the booster and why it ended.
+
+        `_end_round` ends either loop by raising `_TrainingEnded` on every rank in the same round. A
+        plugin's loop may also return by itself.
+        """
         evals = boosting.matrices
         context = Context(
             config=self._plugins.config,
@@ -215,18 +243,21 @@ class _Training:
         self._saved_at = time.monotonic()
         try:
             if train_loop := self._plugins.train_loop:
-                return self._loop_returned(train_loop(context)), RoundDecision.COMPLETED
+                return self._finish_plugin_loop(train_loop(context)), RoundDecision.COMPLETED
             self._plugins.start_callbacks(context, booster)
             while True:
-                self._plugin_stops = self._plugins.before_round(booster, self._history.rounds)
+                self._plugin_requested_stop = self._plugins.before_round(
+                    booster, self._history.rounds
+                )
                 boosting.update(booster, self._history.rounds)
                 self._end_round(boosting, booster)
-        except _Ended as ended:
+        except _TrainingEnded as ended:
             if ended.decision is not RoundDecision.EVICT:
                 self._plugins.finish_callbacks(ended.booster)
             return ended.booster, ended.decision
 
-    def _loop_returned(self, booster: object) -> xgboost.Booster:
+    def _finish_plugin_loop(self, booster: object) -> xgboost.Booster:
+        """Check and checkpoint the booster that a plugin's loop returned."""
         rounds = self._history.rounds
         if (
             not isinstance(booster, xgboost.Booster)
@@ -246,6 +277,10 @@ class _Training:
         metrics: Mapping[str, Mapping[str, float]] | None = None,
         checkpoint: bool = False,
     ) -> None:
+        """Score and report a round, checkpoint if due, and raise `_TrainingEnded` to stop.
+
+        A plugin's loop calls this as `context.report`.
+        """
         policy, history = self._spec.checkpoint, self._history
         if self._plugins.train_loop:
             if booster.num_boosted_rounds() != history.rounds + 1:
@@ -255,44 +290,49 @@ class _Training:
         scores = boosting.score(booster)
         for name, values in (metrics or {}).items():
             scores.setdefault(name, {}).update({key: rounded(values[key]) for key in values})
-        self._plugin_stops |= self._plugins.after_round(booster, history.rounds, scores)
+        self._plugin_requested_stop |= self._plugins.after_round(booster, history.rounds, scores)
         history.add(scores, self._early_stopping)
         self._report(messages.Scored(round=history.rounds, scores=scores))
-        decision = self._agree()
+        decision = self._agree_on_decision()
 
         is_due = (policy.every_rounds and history.rounds % policy.every_rounds == 0) or (
             policy.every_seconds and time.monotonic() - self._saved_at > policy.every_seconds
         )
         if self._group.is_leader:
+            # This does not wait. It raises the error of any background write that has failed.
             self._writer.flush(at_most=checkpoints.MAX_WRITES_PENDING)
-            if checkpoint or is_due or decision is not RoundDecision.GO_ON:
+            if checkpoint or is_due or decision is not RoundDecision.CONTINUE:
                 self._checkpoint(booster)
-        if decision is not RoundDecision.GO_ON:
-            raise _Ended(booster, decision)
+        if decision is not RoundDecision.CONTINUE:
+            raise _TrainingEnded(booster, decision)
 
     def _checkpoint(self, booster: xgboost.Booster) -> None:
+        """Queue a checkpoint, unless this attempt has already queued one for the current round."""
         if self._saved_round < self._history.rounds:
             state = checkpoints.TrainingState(history=self._history, conditions=self._conditions)
             self._writer.checkpoint(booster, state)
             self._saved_at, self._saved_round = time.monotonic(), self._history.rounds
 
-    def _agree(self) -> RoundDecision:
+    def _agree_on_decision(self) -> RoundDecision:
+        """Decide with the other ranks whether to continue, so that all stop in the same round."""
         control = self._channel.control
         reasons = {
             RoundDecision.EVICT: control.evict,
             RoundDecision.STOPPED: control.stop
             or self._assignment.stop_requested
-            or self._plugin_stops,
+            or self._plugin_requested_stop,
             RoundDecision.COMPLETED: self._history.rounds >= self._spec.num_boost_round,
             RoundDecision.EARLY_STOPPING: self._group.is_leader
             and self._history.has_stalled(self._early_stopping),
         }
-        mine = max(
-            (decision for decision, holds in reasons.items() if holds), default=RoundDecision.GO_ON
+        proposal = max(
+            (decision for decision, applies in reasons.items() if applies),
+            default=RoundDecision.CONTINUE,
         )
-        return RoundDecision(self._group.allreduce_max(mine))
+        return RoundDecision(self._group.allreduce_max(proposal))
 
-    def _deliver(self, booster: xgboost.Booster, decision: RoundDecision) -> None:
+    def _finish_job(self, booster: xgboost.Booster, decision: RoundDecision) -> None:
+        """Store the final model, cut at the best round if any, and report the job's result."""
         history, data = self._history, self._plan.data
         if self._early_stopping and history.best_round is None:
             raise BoostyardError(
@@ -319,9 +359,14 @@ class _Training:
             best_round=history.best_round,
             stop_reason=decision.name.lower(),
             metrics=history.scores_at(rounds),
-            rows={name: each.rows for name, each in data.sets.items()},
-            files={name: len(data.sources[each.source].files) for name, each in data.sets.items()},
-            features=[views.Feature(name=name, type=each.feature_type) for name, each in features],
+            rows={name: data_set.rows for name, data_set in data.sets.items()},
+            files={
+                name: len(data.sources[data_set.source].files)
+                for name, data_set in data.sets.items()
+            },
+            features=[
+                views.Feature(name=name, type=column.feature_type) for name, column in features
+            ],
             classes=data.columns.classes and list(data.columns.classes),
             importance=importance,
             model=views.StoredModel(
@@ -333,6 +378,7 @@ class _Training:
         self._report(messages.Finished(booster=stored, result=result.model_dump(mode="json")))
 
     def _report(self, report: messages.Report) -> None:
+        """Send `report` to the worker if this is rank 0, which reports for the whole group."""
         if self._group.is_leader:
             self._channel.send(report)
 
