@@ -1,4 +1,8 @@
-"""Where every child starts. The worker imports this too, so the heavy code is loaded by name."""
+"""The entry point of every child process.
+
+The worker's own process imports this module too, and must not load XGBoost. The module for each
+role is therefore imported by name, inside the child.
+"""
 
 import importlib
 import os
@@ -18,25 +22,32 @@ Role = Literal["probe", "prepare", "rank", "tracker"]
 def main(
     role: Role, config_json: str, channel_socket: socket.socket, output: socket.socket
 ) -> None:
+    """Set up the child process, run its role, and report any failure to the worker.
+
+    Standard output and standard error are redirected to the `output` socket.
+    """
     stream: Any
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(line_buffering=True, encoding="utf-8", errors="backslashreplace")
         os.dup2(output.fileno(), stream.fileno())
     config = (ProbeConfig if role == "probe" else ChildConfig).model_validate_json(config_json)
-    # CUDA reads this once, at its first call. A child with no GPU of its own sees none.
+    # CUDA reads this variable only once, at its first call. A child that was not assigned a GPU
+    # must not see any.
     os.environ["CUDA_VISIBLE_DEVICES"] = config.gpu.uuid if config.gpu and role != "tracker" else ""
-    # Short of memory, the kernel should take a child rather than the worker that reports it.
+    # When memory runs out, the kernel should kill a child, so that the worker can report it.
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("800")
-    # Or a rank that its peer wakes takes that peer's core, and each round is a tenth longer.
-    # Other children have no peers, and on a busy machine would wait a turn for every S3 answer.
+    # Without SCHED_BATCH, a rank that is woken by a peer takes over that peer's core, which makes
+    # each round about 10% slower. Children outside a group keep the normal policy, because on a
+    # busy machine SCHED_BATCH would make them wait for a time slice after every S3 response.
     if role == "rank" and isinstance(config, ChildConfig) and config.assignment.needs_tracker:
         with suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     run = importlib.import_module(f"boostyard_workers.child.{role}").run
 
     if isinstance(config, ProbeConfig):
-        importlib.import_module("boostyard_workers.child.prepare")  # Fails if DuckDB is absent.
+        # This import makes the probe fail if a dependency of preparing, such as DuckDB, is missing.
+        importlib.import_module("boostyard_workers.child.prepare")
         channel = WorkerChannel(channel_socket, scratch=None)
         channel.send(run(config))
     else:
@@ -46,5 +57,6 @@ def main(
         except Exception as error:
             for report in failures.reports_of(error, config.display_name):
                 channel.send(report)
-    # Leaving would close its sockets, and peers that are still busy would take that for a crash.
+    # Exiting would close this rank's rabit sockets, which looks like a crash to peers that are
+    # still working.
     channel.wait_until_killed()

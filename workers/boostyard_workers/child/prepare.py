@@ -1,4 +1,4 @@
-"""Prepares a job: reads its data, tries its parameters or its model, and stores the plan."""
+"""The child process that prepares a job: checks its data and settings, and stores its plan."""
 
 import time
 
@@ -14,13 +14,14 @@ from boostyard_workers.kinds import common, runners
 def run(config: ChildConfig, channel: WorkerChannel) -> None:
     started = time.monotonic()
     channel.send(Joined())
-    pyarrow.set_cpu_count(1)  # Preparing reserves no CPUs, so it takes as few as it can.
+    # Preparing reserves no CPUs, so it uses as few threads as possible.
+    pyarrow.set_cpu_count(1)
     assignment, store = config.assignment, runners.store_for(config)
-    at = PrepareContext(
+    context = PrepareContext(
         common.sources_for(config, store), assignment.prefix, config.scratch, channel.warn
     )
 
-    plan, size, goal = runners.RUNNERS[assignment.spec.kind].prepare(assignment, at)
+    plan, size, goal = runners.RUNNERS[assignment.spec.kind].prepare(assignment, context)
     plan.seconds = time.monotonic() - started
-    stored = store.put(f"{at.prefix}/plan.json", plan.model_dump_json().encode())
+    stored = store.put(f"{context.prefix}/plan.json", plan.model_dump_json().encode())
     channel.send(Prepared(plan=stored, size=size, goal=goal))

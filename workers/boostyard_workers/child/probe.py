@@ -1,4 +1,4 @@
-"""A worker's start-up check."""
+"""The child process that checks, when a worker starts, that XGBoost loads and can use a GPU."""
 
 import xgboost
 

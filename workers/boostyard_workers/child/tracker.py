@@ -1,4 +1,8 @@
-"""The rabit tracker of one attempt. It has its own process, since a dying rank can abort it."""
+"""The child process that runs the rabit tracker of one attempt.
+
+The tracker has its own process, because a rank that dies while the group is forming aborts the
+tracker's process.
+"""
 
 import os
 import time
@@ -11,8 +15,8 @@ from boostyard_app.common.messages import TrackerAddress, TrackerReady
 from boostyard_workers.ipc.child_config import ChildConfig
 from boostyard_workers.ipc.worker_channel import WorkerChannel
 
-LISTENING_AFTER_SECONDS = 0.003
-"""Asked for its address any sooner, the tracker falls into a poll of 100 ms."""
+TRACKER_STARTUP_SECONDS = 0.003
+"""How long to wait before calling `worker_args()`, which sleeps for 100 ms if called too soon."""
 
 
 def run(config: ChildConfig, channel: WorkerChannel) -> None:
@@ -25,8 +29,9 @@ def run(config: ChildConfig, channel: WorkerChannel) -> None:
             f"Worker {config.worker!r} cannot listen on its advertised address {config.host}. "
             "Give it one of its own addresses with --advertise-host.",
         ) from error
-    time.sleep(LISTENING_AFTER_SECONDS)
+    time.sleep(TRACKER_STARTUP_SECONDS)
     port = int(tracker.worker_args()["dmlc_tracker_port"])
     address = TrackerAddress(worker=config.worker, host=config.host, port=port)
     channel.send(TrackerReady(address=address, pid=os.getpid()))
-    channel.wait_until_killed()  # While `tracker` is still referred to.
+    # Wait here instead of returning, because the tracker stops once `tracker` is garbage collected.
+    channel.wait_until_killed()
