@@ -1,7 +1,7 @@
-"""The warm process that every child is forked from.
+"""The fork server: a process with the libraries imported, from which children are forked.
 
-It only imports. A process that has trained with threads hangs its forked children, and one that
-has touched CUDA cannot pin them to a GPU.
+The fork server must do nothing but import. If a process has trained with threads, its forked
+children hang. If it has touched CUDA, its children cannot be pinned to a GPU.
 """
 
 import multiprocessing

@@ -1,4 +1,4 @@
-"""One child process, as its worker sees it. Used from the supervisor's thread alone."""
+"""The worker's handle on one child process. Only the supervisor's thread may use it."""
 
 import os
 import signal
@@ -15,16 +15,21 @@ READ_BYTES = 1 << 18
 
 
 class LineReader:
-    """Whole lines from a socket, without ever blocking: a child can freeze halfway through one."""
+    """Reads whole lines from a socket, and truncates those longer than `longest_line` bytes.
+
+    Reading never blocks, because a child can freeze halfway through writing a line.
+    """
 
     def __init__(self, source: socket.socket, longest_line: int | None = None) -> None:
         source.setblocking(False)
         self.source = source
         self.is_open = True
         self.unfinished = b""
+        """The start of a line whose newline has not arrived yet."""
         self._longest_line = longest_line
 
     def read(self) -> list[bytes]:
+        """Receive once from the socket, and return the lines that this completes."""
         try:
             received = self.source.recv(READ_BYTES)
         except BlockingIOError:
@@ -38,13 +43,15 @@ class LineReader:
 
 
 class Child:
+    """A forked child process, with one socket for messages and one for its printed output."""
+
     def __init__(self, role: entry.Role, config: BaseModel, longest_output_line: int) -> None:
-        channel, their_channel = socket.socketpair()
-        output, their_output = socket.socketpair()
+        channel, child_channel = socket.socketpair()
+        output, child_output = socket.socketpair()
         self._channel = LineReader(channel)
         self._output = LineReader(output, longest_output_line)
-        with their_channel, their_output:
-            arguments = role, config.model_dump_json(), their_channel, their_output
+        with child_channel, child_output:
+            arguments = role, config.model_dump_json(), child_channel, child_output
             self._process = fork_server.CONTEXT.Process(target=entry.main, args=arguments)
             self._process.start()
         assert self._process.pid is not None
@@ -52,17 +59,22 @@ class Child:
         self.exit_code: int | None = None
 
     def waitables(self) -> list[Any]:
+        """Return the objects that `multiprocessing.connection.wait` needs to watch this child."""
         readers = [reader.source for reader in (self._channel, self._output) if reader.is_open]
         return [self._process.sentinel, *readers] if self.exit_code is None else []
 
     def poll(self) -> tuple[list[bytes], list[bytes]]:
-        """Return its new messages and its new output. Once it has exited, all that is left."""
+        """Return the child's new messages and new lines of output.
+
+        If the child has exited, this returns everything that is left and sets `exit_code`.
+        """
         if self.exit_code is not None:
             return [], []
         exit_code = self._process.exitcode
         messages, output = self._channel.read(), self._output.read()
         if exit_code is not None:
-            # If it was the fork server that died, closing the link is what ends the child.
+            # An exit code is also reported when the fork server dies. The child is then still
+            # running, and closing its channel makes it exit.
             for reader, lines in ((self._channel, messages), (self._output, output)):
                 while more := reader.read():
                     lines += more
@@ -73,7 +85,8 @@ class Child:
         return messages, output
 
     def send(self, message: BaseModel) -> None:
-        with suppress(OSError):  # It has died, which `poll` will find.
+        # Sending fails if the child has died, which `poll` will detect.
+        with suppress(OSError):
             self._channel.source.sendall(message.model_dump_json().encode() + b"\n")
 
     def kill(self) -> None:

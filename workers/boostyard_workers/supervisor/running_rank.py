@@ -26,6 +26,8 @@ MAX_LOG_LINE_BYTES = 4_000
 
 
 class RunningRank:
+    """Starts one rank's processes, relays their reports and output, and reports their exit."""
+
     def __init__(
         self, config: ChildConfig, report: Callable[[Report], None], oom_watch: exits.OomWatch
     ) -> None:
@@ -34,6 +36,7 @@ class RunningRank:
         self._oom_watch = oom_watch
         self._control = RankControl()
         self._cause: Notice | None = None
+        """Why the rank is ending, or None while it should keep running."""
         self._lines_logged = 0
         self._tracker: Child | None = None
 
@@ -55,17 +58,22 @@ class RunningRank:
         return [waitable for child in self._children for waitable in child.waitables()]
 
     def set_control(self, control: RankControl) -> None:
+        """Send `control` to the rank's process, unless it is unchanged."""
         if control != self._control:
             self._control = control
             self._main.send(control)
 
     def end(self, cause: Notice) -> None:
+        """Kill the rank's processes. `poll` reports the first `cause` once they have all exited."""
         self._cause = self._cause or cause
         for child in self._children:
             child.kill()
 
     def poll(self) -> bool:
-        """Pass on what the processes have said. Return whether any is still there."""
+        """Relay the processes' reports and output, and return whether any is still running.
+
+        Once all have exited, this removes the scratch folder and reports `Exited`.
+        """
         for child in self._children:
             was_running = child.exit_code is None
             messages, output = child.poll()
@@ -76,7 +84,7 @@ class RunningRank:
             for message in messages:
                 self._report(REPORT.validate_json(message))
             if was_running and child.exit_code is not None and self._cause is None:
-                self._died(child, child.exit_code)
+                self._on_unexpected_exit(child, child.exit_code)
 
         if any(child.exit_code is None for child in self._children):
             return True
@@ -85,11 +93,12 @@ class RunningRank:
         self._report(Exited(cause=self._cause))
         return False
 
-    def _died(self, child: Child, exit_code: int) -> None:
+    def _on_unexpected_exit(self, child: Child, exit_code: int) -> None:
         if child is self._main:
             self.end(self._oom_watch.cause_of(exit_code, self._config.display_name))
         else:
-            # A rank that dies while the group forms takes the tracker with it.
+            # A rank that dies while the group is forming also aborts the tracker, so the tracker's
+            # death is reported as a secondary error.
             message = f"The tracker on worker {self._config.worker!r} {exits.describe(exit_code)}."
             self._report(GroupBroke(error=Notice(code="tracker_lost", message=message)))
 

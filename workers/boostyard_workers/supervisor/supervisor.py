@@ -1,7 +1,8 @@
-"""Starts, watches and reaps every child, on one thread.
+"""The supervisor, which starts, watches and reaps all of a worker's ranks on a single thread.
 
 `multiprocessing` misreports exit codes when several threads start and join processes, so other
-threads only queue requests here. This thread never waits for the database or the broker.
+threads only queue requests for the supervisor's thread. That thread never waits for the database or
+the broker.
 """
 
 import functools
@@ -21,6 +22,8 @@ ATTEMPT_OVER = Notice(code="attempt_over", message="The attempt had ended.")
 
 
 class Supervisor:
+    """Owns the ranks that are running on this worker. The worker calls `step` in a loop."""
+
     def __init__(
         self, report: Callable[[Assignment, Report], None], on_rank_started: Callable[[], None]
     ) -> None:
@@ -29,10 +32,10 @@ class Supervisor:
         self._ranks: dict[int, RunningRank] = {}
         self._requests: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._oom_watch = OomWatch()
-        self._bell, self._bell_pull = socket.socketpair()
-        self._bell_pull.setblocking(False)
+        self._wake_reader, self._wake_writer = socket.socketpair()
+        self._wake_writer.setblocking(False)
 
-    # From any thread
+    # Methods that any thread may call
 
     def rank_ids(self) -> list[int]:
         return list(self._ranks)
@@ -44,21 +47,24 @@ class Supervisor:
         self._requests.put(functools.partial(self._start, config))
         self.wake()
 
-    def send_controls(self, orders: Mapping[int, RankControl | None]) -> None:
-        self._requests.put(functools.partial(self._obey, orders))
+    def send_controls(self, controls: Mapping[int, RankControl | None]) -> None:
+        """Queue new controls for ranks, by rank id. None kills a rank whose attempt has ended."""
+        self._requests.put(functools.partial(self._apply_controls, controls))
         self.wake()
 
     def wake(self) -> None:
+        """Make `step` stop waiting."""
         with suppress(BlockingIOError):
-            self._bell_pull.send(b".")
+            self._wake_writer.send(b".")
 
-    # From the supervisor's thread
+    # Methods that only the supervisor's thread may call
 
     def step(self, timeout: float) -> None:
-        waitables = [each for rank in self._ranks.values() for each in rank.waitables()]
-        ready = wait([self._bell, *waitables], timeout)
-        if self._bell in ready:
-            self._bell.recv(4096)
+        """Wait up to `timeout` seconds for an event, run queued requests, and poll every rank."""
+        waitables = [waitable for rank in self._ranks.values() for waitable in rank.waitables()]
+        ready = wait([self._wake_reader, *waitables], timeout)
+        if self._wake_reader in ready:
+            self._wake_reader.recv(4096)
         while not self._requests.empty():
             self._requests.get()()
         for rank_id, rank in self._ranks.copy().items():
@@ -66,6 +72,7 @@ class Supervisor:
                 del self._ranks[rank_id]
 
     def watch_memory(self) -> None:
+        """Read the out-of-memory counter, so that an old kill is not blamed for a later death."""
         self._oom_watch.poll()
 
     def end_all(self, cause: Notice) -> None:
@@ -81,9 +88,9 @@ class Supervisor:
             report(Exited(cause=Notice(code="rank_lost", message=message)))
         self._on_rank_started()
 
-    def _obey(self, orders: Mapping[int, RankControl | None]) -> None:
-        for rank_id in orders.keys() & self._ranks.keys():
-            if (order := orders[rank_id]) is None:
+    def _apply_controls(self, controls: Mapping[int, RankControl | None]) -> None:
+        for rank_id in controls.keys() & self._ranks.keys():
+            if (control := controls[rank_id]) is None:
                 self._ranks[rank_id].end(ATTEMPT_OVER)
             else:
-                self._ranks[rank_id].set_control(order)
+                self._ranks[rank_id].set_control(control)
