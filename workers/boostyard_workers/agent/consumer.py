@@ -1,4 +1,4 @@
-"""The Celery side. Its one task hands a rank's id over and returns."""
+"""The worker's Celery consumer. Its only task passes on a rank's id and returns at once."""
 
 import threading
 from collections.abc import Callable
@@ -6,12 +6,14 @@ from collections.abc import Callable
 from boostyard_app.broker import celery_app
 
 
-def consume(broker_url: str, incarnation: str, offer: Callable[[int], None]) -> threading.Thread:
-    """Start consuming this worker's own queue, on a thread that lasts as long as the process."""
+def consume(
+    broker_url: str, incarnation: str, on_rank_id: Callable[[int], None]
+) -> threading.Thread:
+    """Start consuming this worker's own queue on a daemon thread, and return the thread."""
     celery = celery_app.make_celery(broker_url)
 
     def start_rank(rank_id: int) -> None:
-        offer(rank_id)
+        on_rank_id(rank_id)
 
     celery.task(name=celery_app.START_RANK)(start_rank)
 

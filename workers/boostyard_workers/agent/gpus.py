@@ -1,4 +1,4 @@
-"""Which GPUs a worker may use. NVML lists them without starting CUDA."""
+"""Finding which GPUs a worker may use. NVML is used because it does not initialise CUDA."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -12,52 +12,60 @@ from boostyard_app.common.messages import Gpu
 
 NO_DRIVER = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
 DEVICE_NAME = re.compile(r"\d|GPU-|MIG-")
+"""Matches the start of a device's number or UUID."""
 
 log = structlog.get_logger()
 
 
 def installed() -> list[Gpu]:
+    """Return the GPUs that NVML can see, or none if there is no working driver."""
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:
         if error.value not in NO_DRIVER:
             log.warning("no GPU is offered, since NVML failed", cause=str(error))
         return []
-    found = []
+    gpus = []
     for number in range(pynvml.nvmlDeviceGetCount()):
         try:
             handle = pynvml.nvmlDeviceGetHandleByIndex(number)
             uuid = pynvml.nvmlDeviceGetUUID(handle)
-            found.append(Gpu(number=number, uuid=uuid, memory_bytes=_memory_of(handle)))
+            gpus.append(Gpu(number=number, uuid=uuid, memory_bytes=_memory_of(handle)))
         except pynvml.NVMLError as error:
             log.warning("a GPU is not offered, since NVML failed", gpu=number, cause=str(error))
     pynvml.nvmlShutdown()
-    return found
+    return gpus
 
 
 def _memory_of(handle: object) -> int:
     try:
         return int(pynvml.nvmlDeviceGetMemoryInfo(handle).total)
-    except pynvml.NVMLError_NotSupported:  # It has none of its own, and uses the host's.
+    except pynvml.NVMLError_NotSupported:  # This GPU shares the host's memory.
         return psutil.virtual_memory().total
 
 
 def allowed(gpus: Sequence[Gpu], environment: Mapping[str, str], option: str | None) -> list[Gpu]:
-    """Narrow `gpus` by the container's grant, then by CUDA's variable, then by `--gpus`."""
+    """Return those of `gpus` that this worker may use.
+
+    The list is narrowed by the container's NVIDIA_VISIBLE_DEVICES, then by CUDA_VISIBLE_DEVICES,
+    and then by `option`, which is the value of `--gpus`.
+    """
     chosen = list(gpus)
-    # Besides "all", runtimes leave "void", a path or a CDI name once the GPUs are in place.
-    granted = _names(environment.get("NVIDIA_VISIBLE_DEVICES", ""))
+    # NVIDIA_VISIBLE_DEVICES does not always list devices. It may be "all", or the "void", path or
+    # CDI name that a container runtime leaves after exposing the GPUs. These narrow nothing.
+    granted = _split_names(environment.get("NVIDIA_VISIBLE_DEVICES", ""))
     if granted == ["none"]:
         chosen = []
     elif granted and all(map(DEVICE_NAME.match, granted)) and len(granted) < len(chosen):
-        # Had the runtime applied the list, NVML would see only those, numbered afresh.
+        # NVML sees more GPUs than were granted, so the runtime has not applied the list. If it had,
+        # NVML would see only the granted GPUs, renumbered from 0.
         chosen = [gpu for gpu in chosen if any(_is_named(gpu, gpu.number, n) for n in granted)]
 
     if "CUDA_VISIBLE_DEVICES" in environment:
-        chosen = _as_cuda_would(chosen, _names(environment["CUDA_VISIBLE_DEVICES"]))
+        chosen = _select_like_cuda(chosen, _split_names(environment["CUDA_VISIBLE_DEVICES"]))
     if option is None:
         return chosen
-    wanted = [] if option == "none" else _names(option)
+    wanted = [] if option == "none" else _split_names(option)
     for name in wanted:
         if not any(_is_named(gpu, gpu.number, name) for gpu in chosen):
             visible = ", ".join(str(gpu.number) for gpu in chosen) or "none"
@@ -66,11 +74,14 @@ def allowed(gpus: Sequence[Gpu], environment: Mapping[str, str], option: str | N
     return [gpu for gpu in chosen if any(_is_named(gpu, gpu.number, name) for name in wanted)]
 
 
-def _as_cuda_would(gpus: Sequence[Gpu], names: Sequence[str]) -> list[Gpu]:
-    """CUDA stops at the first name that is not one device."""
+def _select_like_cuda(gpus: Sequence[Gpu], names: Sequence[str]) -> list[Gpu]:
+    """Select GPUs as CUDA does for CUDA_VISIBLE_DEVICES.
+
+    CUDA stops at the first name that does not match exactly one GPU, or that repeats a GPU.
+    """
     chosen: list[Gpu] = []
     for name in names:
-        matches = [gpu for place, gpu in enumerate(gpus) if _is_named(gpu, place, name)]
+        matches = [gpu for index, gpu in enumerate(gpus) if _is_named(gpu, index, name)]
         if name.startswith("MIG-"):
             log.warning("MIG devices are not supported, so this one is not offered", gpu=name)
         if len(matches) != 1 or matches[0] in chosen:
@@ -79,9 +90,10 @@ def _as_cuda_would(gpus: Sequence[Gpu], names: Sequence[str]) -> list[Gpu]:
     return chosen
 
 
-def _names(listed: str) -> list[str]:
+def _split_names(listed: str) -> list[str]:
     return [name.strip() for name in listed.split(",") if name.strip()]
 
 
 def _is_named(gpu: Gpu, number: int, name: str) -> bool:
+    """Return whether `name` is the given `number`, or a prefix of the GPU's UUID."""
     return name == str(number) or (name.startswith("GPU-") and gpu.uuid.startswith(name))

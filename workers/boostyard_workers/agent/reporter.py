@@ -1,4 +1,7 @@
-"""Claims ranks and records their reports, in order, and keeps both through a database outage."""
+"""Claiming ranks in the database, and recording their reports there in order.
+
+During a database outage, claimed ranks keep running and their reports are kept in memory.
+"""
 
 import threading
 from collections import deque
@@ -15,7 +18,7 @@ from boostyard_app.execution import ranks, reports
 
 BATCH_SECONDS = 0.2
 MAX_BATCH = 1000
-CAN_WAIT = (
+BATCHED_REPORTS = (
     messages.Started,
     messages.Joined,
     messages.Restored,
@@ -23,40 +26,52 @@ CAN_WAIT = (
     messages.Scored,
     messages.Logged,
 )
-"""Nothing waits for these, so they go in batches, and fast rounds do not each cost a commit."""
+"""Reports that nothing waits for, which are therefore recorded with the next batch.
+
+Batching keeps fast boosting rounds from costing one commit each.
+"""
 
 log = structlog.get_logger()
 
 
 class Reporter:
+    """Does the claiming and recording on its own thread. `start` is called for each new claim."""
+
     def __init__(self, db: Database, incarnation: str, start: Callable[[Assignment], None]) -> None:
         self._db = db
         self._incarnation = incarnation
         self._start = start
-        self._offered: deque[int] = deque()
-        self._held: set[int] = set()
+        self._to_claim: deque[int] = deque()
+        self._claimed: set[int] = set()
         self._unsent: dict[tuple[str, int], list[Report]] = {}
+        """The reports that are not yet recorded, by (job id, rank id)."""
         self._lock = threading.Lock()
         self.loop = Loop("reporter", self._step, BATCH_SECONDS)
 
     @property
     def holds_ranks(self) -> bool:
-        """Whether any claimed rank's exit has yet to reach the database."""
-        return bool(self._held)
+        """Whether this worker has claimed a rank whose exit is not yet recorded in the database."""
+        return bool(self._claimed)
 
     def request_claim(self, rank_id: int) -> None:
-        self._offered.append(rank_id)
+        self._to_claim.append(rank_id)
         self.loop.wake()
 
     def report(self, assignment: Assignment, report: Report) -> None:
+        """Queue a report to be recorded. Any thread may call this, and it does no I/O."""
         with self._lock:
             self._unsent.setdefault((assignment.job_id, assignment.rank_id), []).append(report)
-        if not isinstance(report, CAN_WAIT):
+        if not isinstance(report, BATCHED_REPORTS):
             self.loop.wake()
 
     def _step(self) -> float | None:
-        while self._offered:
-            self._claim(self._offered.popleft())  # If this fails, the scheduler offers it again.
+        """Claim the requested ranks, and record one batch of each rank's reports.
+
+        Returns 0 if a batch was full, which makes the loop run again at once.
+        """
+        while self._to_claim:
+            # If the claim fails, the id is dropped. The scheduler resends unclaimed ranks.
+            self._claim(self._to_claim.popleft())
         with self._lock:
             batches = {rank: unsent[:MAX_BATCH] for rank, unsent in self._unsent.items()}
         for (job_id, rank_id), batch in batches.items():
@@ -66,23 +81,24 @@ class Reporter:
                 if not self._unsent[job_id, rank_id]:
                     del self._unsent[job_id, rank_id]
             if isinstance(batch[-1], messages.Exited):
-                self._held.discard(rank_id)
+                self._claimed.discard(rank_id)
         return 0 if any(len(batch) == MAX_BATCH for batch in batches.values()) else None
 
     def _claim(self, rank_id: int) -> None:
-        if rank_id in self._held:  # The message came twice.
+        if rank_id in self._claimed:  # The broker message was a duplicate.
             return
         if assignment := ranks.claim(self._db, self._incarnation, rank_id):
-            self._held.add(rank_id)
+            self._claimed.add(rank_id)
             self._start(assignment)
 
     def _record(self, job_id: str, rank_id: int, batch: list[Report]) -> None:
+        """Record a batch. If that fails for any reason but an outage, fail the rank instead."""
         try:
             reports.record(self._db, job_id, rank_id, batch)
         except OUTAGES:
             raise
         except Exception as error:
-            # Trying again would fail again, and hold up every other job on this worker.
+            # Retrying the batch would fail again, and would block every other job on this worker.
             log.exception("report refused", job_id=job_id)
             message = f"The database refused a rank's report ({type(error).__name__})."
             failure = messages.Failed(error=Notice(code="internal_error", message=message))

@@ -1,7 +1,8 @@
-"""`boostyard worker`: joins the cluster, runs the ranks that it is sent, and leaves in good order.
+"""`boostyard worker`: registers with the cluster, runs ranks, and shuts down gracefully.
 
-The main thread supervises the children. Everything that can block on the network has a thread
-of its own: the Celery consumer, the reporter, the heartbeat and the reader of orders.
+The main thread supervises the child processes. Everything that can block on the network has its own
+thread: the Celery consumer, the reporter, the heartbeat, and the loop that reads each rank's
+`RankControl` from the database.
 """
 
 import os
@@ -32,23 +33,27 @@ from boostyard_workers.data.sources.cache import Cache
 from boostyard_workers.ipc.child_config import ChildConfig
 from boostyard_workers.supervisor.supervisor import Supervisor
 
-ORDERS_FALLBACK_SECONDS = 1
+CONTROL_POLL_SECONDS = 1
+"""How often the ranks' controls are read anyway, in case a notification is lost."""
 WATCH_SECONDS = 1
+"""How often the main thread checks for out-of-memory kills, an outage and a dead consumer."""
 LEAVING_POLL_SECONDS = 0.02
-FAREWELL_SECONDS = 3
+DEREGISTER_TIMEOUT_SECONDS = 3
 STUCK_SECONDS = 30
+"""Heartbeats stop if the main thread has not finished a supervisor step for this long."""
 
 log = structlog.get_logger()
 
 
-def run(**given: Any) -> None:
-    options, settings = discovery.Options(**given), load_settings()
+def run(**arguments: Any) -> None:
+    """Run a worker until it shuts down. `arguments` are the fields of `discovery.Options`."""
+    options, settings = discovery.Options(**arguments), load_settings()
     db = Database(settings.database_url)
     schema.check(db)
-    offer = discovery.describe_worker(options, db.url, settings.prepare_slots)
-    worker = Worker(settings, db, offer)
-    for each in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(each, lambda *_: worker.ask_to_leave())
+    info = discovery.describe_worker(options, db.url, settings.prepare_slots)
+    worker = Worker(settings, db, info)
+    for signal_number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(signal_number, lambda *_: worker.ask_to_leave())
     if options.share:
         threading.Thread(target=_leave_with_parent, args=[worker], daemon=True).start()
     gc_tuning.freeze_gc()
@@ -56,60 +61,76 @@ def run(**given: Any) -> None:
 
 
 def _leave_with_parent(worker: "Worker") -> None:
+    """Shut the worker down when its standard input closes, because `boostyard serve` has ended."""
     os.read(sys.stdin.fileno(), 1)
     worker.ask_to_leave()
 
 
 class Worker:
-    def __init__(self, settings: Settings, db: Database, offer: workers.WorkerInfo) -> None:
+    """Connects the consumer, the reporter, the supervisor and the heartbeat of one worker."""
+
+    def __init__(self, settings: Settings, db: Database, info: workers.WorkerInfo) -> None:
         self._settings = settings
         self._db = db
-        self._offer = offer
-        self._scratch = settings.scratch_dir / offer.name
+        self._info = info
+        self._scratch = settings.scratch_dir / info.name
         self._cores = discovery.cores()
-        self._contact_at = self._supervised_at = time.monotonic()
+        self._db_contact_at = self._supervised_at = time.monotonic()
         self._leave_by: float | None = None
-        self._told_of_leaving = False
+        """The monotonic deadline for shutting down, or None until the worker is asked to leave."""
+        self._leaving_recorded = False
         self._replaced = False
-        self._heartbeat = Loop("heartbeat", self._beat, settings.heartbeat_seconds)
-        self._orders = Loop("orders", self._read_orders, ORDERS_FALLBACK_SECONDS)
-        self._supervisor = Supervisor(self._report, on_rank_started=self._orders.wake)
-        self._reporter = Reporter(db, offer.incarnation, self._start_rank)
+        """Whether another worker process has registered under this worker's name."""
+        self._heartbeat = Loop("heartbeat", self._send_heartbeat, settings.heartbeat_seconds)
+        self._control_loop = Loop("orders", self._read_controls, CONTROL_POLL_SECONDS)
+        self._supervisor = Supervisor(self._report, on_rank_started=self._control_loop.wake)
+        self._reporter = Reporter(db, info.incarnation, self._start_rank)
 
     def run(self) -> None:
-        offer = self._offer
-        shutil.rmtree(self._scratch, ignore_errors=True)  # Left by a namesake that was killed.
+        info = self._info
+        # A killed worker of the same name may have left scratch files behind.
+        shutil.rmtree(self._scratch, ignore_errors=True)
         self._scratch.mkdir(parents=True, exist_ok=True)
         celery = consumer.consume(
-            self._settings.broker_url, offer.incarnation, self._reporter.request_claim
+            self._settings.broker_url, info.incarnation, self._reporter.request_claim
         )
-        notifications.listen(self._db, self._on_signal)
-        workers.register(self._db, offer)
-        for loop in (self._reporter.loop, self._heartbeat, self._orders, self._cache_expiry()):
+        notifications.listen(self._db, self._on_notification)
+        workers.register(self._db, info)
+        for loop in (
+            self._reporter.loop,
+            self._heartbeat,
+            self._control_loop,
+            self._cache_expiry(),
+        ):
             loop.start()
         log.info(
-            "worker ready", name=offer.name, cpus=offer.cpus, gpus=len(offer.gpus), host=offer.host
+            "worker ready", name=info.name, cpus=info.cpus, gpus=len(info.gpus), host=info.host
         )
         try:
             self._supervise(celery)
         finally:
             self._shut_down()
         if self._replaced:
-            message = f"Another worker has started as {offer.name!r}. Give each its own --name."
+            message = f"Another worker has started as {info.name!r}. Give each its own --name."
             raise BoostyardError("worker_replaced", message)
 
     def _cache_expiry(self) -> Loop:
+        """Return the loop that deletes cached files once they have gone unused for too long."""
         cache = Cache(self._settings.cache_dir, self._settings.cache_size)
         seconds = timedelta(days=self._settings.keep_cache_days).total_seconds()
         return Loop("cache", lambda: cache.evict_unused(seconds), min(seconds, 3600))
 
     def ask_to_leave(self) -> None:
-        """Let the ranks checkpoint and move away, then exit. Asked again, exit at once."""
-        patience = self._settings.yield_timeout_seconds if self._leave_by is None else 0
-        self._leave_by = time.monotonic() + patience
+        """Begin a graceful shutdown, in which ranks get time to checkpoint and be evicted.
+
+        A second call makes the worker exit at once.
+        """
+        grace_seconds = self._settings.yield_timeout_seconds if self._leave_by is None else 0
+        self._leave_by = time.monotonic() + grace_seconds
         self._supervisor.wake()
 
     def _supervise(self, celery: threading.Thread) -> None:
+        """Run the supervisor until this worker has been replaced or may leave."""
         watched_at = time.monotonic()
         while not self._replaced and not self._may_leave():
             self._supervisor.step(WATCH_SECONDS if self._leave_by is None else LEAVING_POLL_SECONDS)
@@ -118,25 +139,29 @@ class Worker:
                 continue
             watched_at = time.monotonic()
             self._supervisor.watch_memory()
-            self._end_ranks_if_cut_off()
+            self._end_ranks_if_disconnected()
             if not celery.is_alive():
                 message = "The Celery consumer stopped. The log above says why."
                 raise BoostyardError("consumer_stopped", message)
 
     def _may_leave(self) -> bool:
+        """Return whether a shutdown was requested, and the ranks have exited or time is up."""
         if self._leave_by is None:
             return False
-        if not self._told_of_leaving and self._reporter.holds_ranks:
+        if not self._leaving_recorded and self._reporter.holds_ranks:
+            # The heartbeat thread records that this worker is leaving, which evicts its ranks.
             self._heartbeat.wake()
         return not self._reporter.holds_ranks or time.monotonic() > self._leave_by
 
-    def _end_ranks_if_cut_off(self) -> None:
+    def _end_ranks_if_disconnected(self) -> None:
+        """Kill all ranks if the database has been unreachable for the whole outage timeout."""
         limit = self._settings.outage_timeout_seconds
-        if time.monotonic() - self._contact_at > limit:
-            message = f"Worker {self._offer.name!r} could not reach the database for {limit:g} s."
+        if time.monotonic() - self._db_contact_at > limit:
+            message = f"Worker {self._info.name!r} could not reach the database for {limit:g} s."
             self._supervisor.end_all(Notice(code="worker_disconnected", message=message))
 
     def _shut_down(self) -> None:
+        """Kill the remaining ranks, and tell the database that this worker has stopped."""
         self._leave_by = time.monotonic()
         self._reporter.loop.stop()
         self._heartbeat.stop()
@@ -147,39 +172,44 @@ class Worker:
         with suppress(OSError):
             self._scratch.rmdir()
 
-        def say_farewell() -> None:
-            with suppress(*OUTAGES):  # Its silence will say the same, only later.
-                workers.leave(self._db, self._offer)
+        def deregister() -> None:
+            # If the database is down, missed heartbeats will mark this worker as lost.
+            with suppress(*OUTAGES):
+                workers.leave(self._db, self._info)
 
-        farewell = threading.Thread(target=say_farewell, daemon=True)
-        farewell.start()
-        farewell.join(FAREWELL_SECONDS)
+        thread = threading.Thread(target=deregister, daemon=True)
+        thread.start()
+        thread.join(DEREGISTER_TIMEOUT_SECONDS)
 
-    def _beat(self) -> None:
+    def _send_heartbeat(self) -> None:
+        """Send one heartbeat, and react if this worker has been replaced or marked as lost."""
+        # A worker whose main thread is stuck can neither start nor kill ranks. Skip the heartbeat,
+        # so that the service marks the worker as lost.
         if time.monotonic() - self._supervised_at > STUCK_SECONDS:
-            return  # It can neither start nor end a rank, so it is better given up.
-        if self._leave_by is not None and not self._told_of_leaving:
-            workers.begin_leaving(self._db, self._offer)
-            self._told_of_leaving = True
-        standing = workers.heartbeat(self._db, self._offer, self._supervisor.activity())
-        self._contact_at = time.monotonic()
-        with suppress(OSError):  # For a container's health check.
+            return
+        if self._leave_by is not None and not self._leaving_recorded:
+            workers.begin_leaving(self._db, self._info)
+            self._leaving_recorded = True
+        result = workers.heartbeat(self._db, self._info, self._supervisor.activity())
+        self._db_contact_at = time.monotonic()
+        with suppress(OSError):  # A container's health check looks at this file.
             (self._settings.state_dir / "heartbeat").touch()
-        if standing is workers.HeartbeatResult.REPLACED:
+        if result is workers.HeartbeatResult.REPLACED:
             self._replaced = True
             self._supervisor.wake()
-        elif standing is workers.HeartbeatResult.MARKED_LOST:
-            self._orders.wake()
-            # Its room is free in the database, so it must really be free before it is offered.
+        elif result is workers.HeartbeatResult.MARKED_LOST:
+            self._control_loop.wake()
+            # The database already counts this worker's resources as free, so the old ranks must
+            # have exited before the worker registers again.
             if not self._reporter.holds_ranks and self._leave_by is None:
-                log.warning("rejoining after being given up", name=self._offer.name)
-                workers.register(self._db, self._offer)
+                log.warning("rejoining after being given up", name=self._info.name)
+                workers.register(self._db, self._info)
 
-    def _on_signal(self, topic: str) -> None:
-        if topic == notifications.control_changed(self._offer.incarnation):
-            self._orders.wake()
+    def _on_notification(self, topic: str) -> None:
+        if topic == notifications.control_changed(self._info.incarnation):
+            self._control_loop.wake()
 
-    def _read_orders(self) -> None:
+    def _read_controls(self) -> None:
         if rank_ids := self._supervisor.rank_ids():
             self._supervisor.send_controls(ranks.controls(self._db, rank_ids))
 
@@ -187,17 +217,22 @@ class Worker:
         self._reporter.report(assignment, report)
 
     def _start_rank(self, assignment: Assignment) -> None:
-        self._contact_at = time.monotonic()  # After an outage, the claim can precede a heartbeat.
-        inputs = assignment.inputs  # The API could not know where this worker keeps its own.
-        own = self._settings.off_limits(self._db.cluster_id, inputs.data_roots)
-        inputs.off_limits = sorted({*inputs.off_limits, *own})
+        """Build the child's configuration for a claimed rank, and have the supervisor start it."""
+        # A claim proves that the database is reachable. After an outage the claim can come before
+        # the first heartbeat, and the new rank must not be killed as disconnected.
+        self._db_contact_at = time.monotonic()
+        # Add this worker's own state folders, which the API cannot know, to what the job may not
+        # read.
+        inputs = assignment.inputs
+        worker_off_limits = self._settings.off_limits(self._db.cluster_id, inputs.data_roots)
+        inputs.off_limits = sorted({*inputs.off_limits, *worker_off_limits})
         config = ChildConfig(
             assignment=assignment,
-            worker=self._offer.name,
-            host=self._offer.host,
+            worker=self._info.name,
+            host=self._info.host,
             threads=min(max(1, assignment.cpus), self._cores),
-            gpu=next((gpu for gpu in self._offer.gpus if gpu.uuid == assignment.gpu), None),
-            scratch=self._scratch / f"{self._offer.incarnation}-{assignment.rank_id}",
+            gpu=next((gpu for gpu in self._info.gpus if gpu.uuid == assignment.gpu), None),
+            scratch=self._scratch / f"{self._info.incarnation}-{assignment.rank_id}",
             storage_url=self._settings.storage_url,
             outage_seconds=self._settings.outage_timeout_seconds,
             cache_folder=self._settings.cache_dir,
