@@ -1,4 +1,4 @@
-"""What the app needs to know about a job kind. `handlers.py` has one instance for each kind."""
+"""The interface that each job kind implements. `handlers.py` has one instance per kind."""
 
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Generic, TypeVar
@@ -27,13 +27,14 @@ class JobKind(ABC, Generic[Spec]):
     needs_tracker: ClassVar[bool] = False
     """Whether the job's ranks form a rabit group."""
     has_checkpoints: ClassVar[bool] = False
-    """Whether the job writes checkpoints. Only then can it be resumed, and only then is it given
-    time to write one before it is evicted."""
+    """Whether the job writes checkpoints. Only such a job can be resumed, and only such a job is
+    given time to write a checkpoint before it is evicted."""
     data_field: ClassVar[str]
-    """Where the spec names the job's main data, for error messages."""
+    """The path of the spec field that names the job's main data, for error messages."""
     model_field: ClassVar[str]
-    """Where the spec names the model that the job starts from, for error messages."""
+    """The path of the spec field that names the job's input model, for error messages."""
     result_type: ClassVar[type[View]]
+    """The view that `Job.result` is parsed into when a client reads the job."""
 
     @abstractmethod
     def demand(self, spec: Spec, size: DataSize) -> Demand:
@@ -48,14 +49,14 @@ class JobKind(ABC, Generic[Spec]):
         """Raise `Conflict` unless the job could succeed now with the work that it has done."""
 
     def all_parts_done(self, job: AnyRow) -> bool:
-        """Whether every rank has stored its output, so that rank 0 can finish the job."""
+        """Return whether every rank has stored its output, so that rank 0 can finish the job."""
         return False
 
     def on_prepared(self, session: Session, job: Job, report: Prepared) -> None:
-        """Store what preparing found, beyond the plan and the demand that every kind has."""
+        """Store what preparing found for this kind. The caller stores the plan and the demand."""
 
     def on_stop_requested(self, session: Session, job: Job) -> None:
-        """React to a client's request to stop. Ranks are told of it in any case."""
+        """React to a client's request to stop. The caller has already notified the job's ranks."""
 
     def on_finished(self, session: Session, job: Job, result: dict[str, Any]) -> Notice:
         """Store the result that rank 0 reported, and return the event that ends the job."""
@@ -63,13 +64,16 @@ class JobKind(ABC, Generic[Spec]):
         return Notice(code="completed", message="The job has finished.")
 
     def on_aborted(self, session: Session, job: Job) -> None:
-        """Tidy the kind's own rows when the job is cancelled, or is failed from outside."""
+        """Update the kind's own rows when the job is ended by `job_actions.end`.
+
+        That happens when the job is cancelled, or when the tuner fails a sweep.
+        """
 
 
 def requested_demand(
     resources: ResourcesSpec, size: DataSize, *, in_memory: Footprint, on_disk: Footprint
 ) -> Demand:
-    """Return the demand that follows a spec's `resources` exactly. A kind may then narrow it."""
+    """Return the demand that a spec's `resources` asks for. A kind may then restrict it."""
     return Demand(
         ranks=None if resources.ranks == "auto" else resources.ranks,
         min_ranks=resources.min_ranks,

@@ -1,4 +1,4 @@
-"""The table of job kinds. CONTRIBUTING.md says how to add one."""
+"""The registry of job kinds. CONTRIBUTING.md explains how to add a kind."""
 
 from typing import Any
 
@@ -23,7 +23,11 @@ HANDLERS: dict[str, JobKind[Any]] = {
 
 
 class _UnknownKind(JobKind[Any]):
-    """A kind that a newer replica stored during an upgrade. This one can show or cancel the job."""
+    """The handler for a job kind that this version of Boostyard does not know.
+
+    During a rolling upgrade, a newer replica may store such a job. This handler lets an older
+    replica show or cancel the job.
+    """
 
     result_type = OtherResult
 
@@ -39,4 +43,5 @@ class _UnknownKind(JobKind[Any]):
 
 
 def handler_for(kind: str) -> JobKind[Any]:
+    """Return the handler for `kind`, or a limited fallback if this version does not know `kind`."""
     return HANDLERS.get(kind) or _UnknownKind()

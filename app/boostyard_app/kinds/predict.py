@@ -24,7 +24,8 @@ class PredictKind(JobKind[PredictSpec]):
     def demand(self, spec: PredictSpec, size: DataSize) -> Demand:
         footprint = predicting_footprint(size, on_gpu=spec.resources.gpus_per_rank > 0)
         demand = requested_demand(spec.resources, size, in_memory=footprint, on_disk=footprint)
-        demand.external_memory = False  # Ranks stream the rows, so they hold no matrix to page.
+        # Ranks stream the rows and never build a whole matrix, so external memory does not apply.
+        demand.external_memory = False
         return demand
 
     def progress_total(self, job: AnyRow) -> tuple[int, str]:

@@ -1,4 +1,4 @@
-"""The `train` kind: one rabit group boosts one model."""
+"""The `train` kind: the job's ranks form one rabit group and train one model together."""
 
 from typing import Any
 
@@ -28,9 +28,9 @@ class TrainKind(JobKind[TrainSpec]):
         on_gpu = spec.resources.gpus_per_rank > 0
         in_memory, on_disk = (
             training_footprint(
-                size, is_binned=spec.shares_bins(), on_gpu=on_gpu, external_memory=each
+                size, is_binned=spec.shares_bins(), on_gpu=on_gpu, external_memory=external_memory
             )
-            for each in (False, True)
+            for external_memory in (False, True)
         )
         demand = requested_demand(spec.resources, size, in_memory=in_memory, on_disk=on_disk)
         if spec.single_rank_cause():
@@ -48,7 +48,8 @@ class TrainKind(JobKind[TrainSpec]):
             raise no_model_yet(job.state)
 
     def on_finished(self, session: Session, job: Job, result: dict[str, Any]) -> Notice:
-        # A rank knows only that it was told to stop, and not that its sweep was the one to ask.
+        # A rank reports "stopped" for any stop request, because the rank does not know whether the
+        # request came from a client or from the sweep's pruner.
         if job.pruned and result["stop_reason"] == "stopped":
             result = result | {"stop_reason": "pruned"}
         job.result = result

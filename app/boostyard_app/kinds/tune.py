@@ -1,6 +1,6 @@
 """The `tune` kind: a sweep, whose trials run as child `train` jobs.
 
-A sweep is prepared on a worker like any other job. After that, `tuning/tuner.py` drives it.
+A sweep is prepared on a worker like any other job. Then `tuning/tuner.py` launches its trials.
 """
 
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ class TuneKind(JobKind[TuneSpec]):
     result_type = TuneResult
 
     def demand(self, spec: TuneSpec, size: DataSize) -> Demand:
-        """Return one trial's demand, from which the tuner works out how many can run at once."""
+        """Return one trial's demand, which the tuner uses to decide how many trials run at once."""
         return TrainKind().demand(spec.trial({}), size)
 
     def progress_total(self, job: AnyRow) -> tuple[int, str]:
@@ -41,7 +41,8 @@ class TuneKind(JobKind[TuneSpec]):
         session.add(Sweep(job_id=job.id, goal=report.goal))
 
     def on_stop_requested(self, session: Session, job: Job) -> None:
-        # The new revision voids any step that the tuner decided on before the request.
+        # The tuner applies a step only if the revision is unchanged, so raising the revision
+        # discards any step that was computed before this request.
         session.get_one(Sweep, job.id).revision += 1
         notifications.send(session, notifications.TUNE)
 
