@@ -1,1 +1,1 @@
-"""A job's states and attempts, and the reports of its ranks."""
+"""Job states, attempts and restarts, and the recording of what ranks report."""

@@ -1,4 +1,7 @@
-"""How attempts end, and what becomes of their jobs. The caller holds the job's lock."""
+"""Ending attempts, and restarting or failing their jobs.
+
+The caller must hold the job's row lock, which `lock_rank` or `transitions.lock_job` takes.
+"""
 
 from datetime import datetime, timedelta
 
@@ -24,64 +27,87 @@ _ATTEMPT_OF_RANK = _ATTEMPTS.where(Attempt.ranks.any(Rank.id == bindparam("rank_
 
 
 def open_attempt(session: Session, job: Job) -> Attempt | None:
+    """Return the job's attempt that has not ended, if any. A job has at most one such attempt."""
     return session.scalars(_OPEN_ATTEMPT, {"job_id": job.id}).unique().one_or_none()
 
 
 def lock_rank(session: Session, job_id: str, rank_id: int) -> Rank | None:
-    """Lock a rank's job, and return the rank, with its attempt and peers, as it then stands."""
+    """Lock the job's row, then return the rank, or None if the job or the rank no longer exists.
+
+    The rank, its attempt and the attempt's other ranks are reloaded after the lock is taken.
+    """
     job = transitions.try_lock_job(session, job_id)
-    found = session.scalars(_ATTEMPT_OF_RANK, {"job_id": job_id, "rank_id": rank_id})
-    attempt = found.unique().one_or_none()
+    matches = session.scalars(_ATTEMPT_OF_RANK, {"job_id": job_id, "rank_id": rank_id})
+    attempt = matches.unique().one_or_none()
     if job is None or attempt is None:
         return None
     return next(rank for rank in attempt.ranks if rank.id == rank_id)
 
 
 def public_number(attempt: Attempt) -> int | None:
-    """Clients do not see the attempts at preparing."""
+    """Return the attempt number that clients see, or None for a preparing attempt."""
     return attempt.number if attempt.phase is Phase.RUN else None
 
 
 def describe_rank(rank: Rank) -> str:
+    """Return a name for the rank in messages, such as "rank 1 on worker 'w1'"."""
     role = f"rank {rank.number}" if rank.attempt.phase is Phase.RUN else "preparing"
     return f"{role} on worker {rank.worker!r}"
 
 
 def notify_workers(session: Session, attempt: Attempt) -> None:
+    """Tell each worker that has a rank of the attempt to read its ranks' `RankControl` again."""
     for incarnation in {rank.incarnation for rank in attempt.ranks}:
         notifications.send(session, notifications.control_changed(incarnation))
 
 
 def rewind(session: Session, job: Job, round: int) -> None:
-    """Forget the rounds that a new attempt will train again."""
+    """Reset the job's progress to `round`, and delete the scores of later rounds.
+
+    The attempt that starts from `round` trains those rounds again, and reports new scores.
+    """
     job.done = round
-    later = RoundScores.job_id == job.id, RoundScores.round > round
-    session.execute(delete(RoundScores).where(*later))
+    later_rounds = RoundScores.job_id == job.id, RoundScores.round > round
+    session.execute(delete(RoundScores).where(*later_rounds))
 
 
-def close(session: Session, attempt: Attempt, outcome: str, at: datetime) -> None:
-    """Shut the fence. A claimed rank keeps its room until its worker has seen it exit."""
+def close(session: Session, attempt: Attempt, outcome: str, current_time: datetime) -> None:
+    """End the attempt, so that its later reports cannot change the job, and record its usage.
+
+    Ranks that no worker has claimed are released at once. A claimed rank keeps its reservation
+    until its worker has seen the rank's process exit.
+    """
     attempt.outcome = outcome
-    attempt.ended_at = at
-    seconds = max(0.0, (at - attempt.started_at).total_seconds())
+    attempt.ended_at = current_time
+    seconds = max(0.0, (current_time - attempt.started_at).total_seconds())
     attempt.job.cpu_seconds += seconds * sum(rank.cpus for rank in attempt.ranks)
     attempt.job.gpu_seconds += seconds * sum(rank.gpu is not None for rank in attempt.ranks)
     for rank in attempt.ranks:
         if rank.claimed_at is None:
-            release(session, rank, at)
+            release(session, rank, current_time)
     notify_workers(session, attempt)
 
 
-def release(session: Session, rank: Rank, at: datetime) -> None:
+def release(session: Session, rank: Rank, current_time: datetime) -> None:
+    """Free the rank's reservation and wake the scheduler, unless the rank is already released."""
     if rank.released_at is None:
-        rank.released_at = at
+        rank.released_at = current_time
         notifications.send(session, notifications.SCHEDULE)
 
 
 def abort(
-    session: Session, attempt: Attempt, cause: Notice, at: datetime, *, excused: bool = False
+    session: Session,
+    attempt: Attempt,
+    cause: Notice,
+    current_time: datetime,
+    *,
+    excused: bool = False,
 ) -> None:
-    """End an attempt early, then restart its job or fail it."""
+    """End an attempt early, then restart its job or fail it, as `retry.decide` chooses.
+
+    If `excused` is true, or the attempt was already being evicted, the restart does not count
+    against the job's `max_restarts`.
+    """
     job = attempt.job
     same_phase = Attempt.job_id == job.id, Attempt.phase == attempt.phase
     restarts_used = session.scalars(select(func.count()).where(*same_phase, Attempt.charged)).one()
@@ -91,29 +117,36 @@ def abort(
         restarts_used=restarts_used,
         max_restarts=job.spec["max_restarts"],
     )
-    close(session, attempt, cause.code, at)
+    close(session, attempt, cause.code, current_time)
 
     if restart is None:
         if cause.code in retry.RETRYABLE:
-            spent = f"After {counted(restarts_used, 'restart')}, max_restarts allows no more."
-            cause = Notice(code=cause.code, message=f"{cause.message} {spent}")
-        transitions.change_state(session, job, JobState.FAILED, cause, at, public_number(attempt))
+            explanation = f"After {counted(restarts_used, 'restart')}, max_restarts allows no more."
+            cause = Notice(code=cause.code, message=f"{cause.message} {explanation}")
+        transitions.change_state(
+            session, job, JobState.FAILED, cause, current_time, public_number(attempt)
+        )
         return
 
-    attempt.charged, attempt.restarted_at = restart.charged, at
-    job.not_before = at + timedelta(seconds=restart.delay_seconds)
+    attempt.charged, attempt.restarted_at = restart.charged, current_time
+    job.not_before = current_time + timedelta(seconds=restart.delay_seconds)
     if attempt.phase is Phase.RUN:
-        transitions.change_state(session, job, JobState.QUEUED, cause, at, attempt.number)
+        transitions.change_state(session, job, JobState.QUEUED, cause, current_time, attempt.number)
     else:
-        transitions.record_event(session, job, cause, at)
-        transitions.start_waiting(session, job, at)
+        # A job stays in the `preparing` state while it waits for another preparing attempt.
+        transitions.record_event(session, job, cause, current_time)
+        transitions.start_waiting(session, job, current_time)
 
 
-def evict(session: Session, attempt: Attempt, cause: Notice, at: datetime) -> None:
-    """Have an attempt checkpoint after its round, and end. One with no round to lose ends now."""
+def evict(session: Session, attempt: Attempt, cause: Notice, current_time: datetime) -> None:
+    """Ask the attempt's ranks to finish the current round, write a checkpoint and exit.
+
+    An attempt that has not begun training, or whose kind writes no checkpoints, has nothing to save
+    and is aborted at once.
+    """
     if attempt.training_since is None or not handler_for(attempt.job.kind).has_checkpoints:
-        abort(session, attempt, cause, at)
+        abort(session, attempt, cause, current_time)
     elif attempt.eviction is None:
         attempt.eviction = cause
-        attempt.eviction_requested_at = at
+        attempt.eviction_requested_at = current_time
         notify_workers(session, attempt)

@@ -1,9 +1,10 @@
-"""The one table of legal moves between a job's states."""
+"""The legal transitions between a job's states."""
 
 from boostyard.views import JobState
 
 LEGAL_TRANSITIONS: dict[JobState | None, frozenset[JobState]] = {
-    # A resumed job has its plan already, so it starts in the queue.
+    # None is the state of a job that is being created. A resumed job reuses the original job's
+    # plan, so it skips preparing and starts in the queue.
     None: frozenset({JobState.PREPARING, JobState.QUEUED}),
     JobState.PREPARING: frozenset({JobState.QUEUED, JobState.FAILED, JobState.CANCELLED}),
     JobState.QUEUED: frozenset({JobState.RUNNING, JobState.FAILED, JobState.CANCELLED}),
@@ -17,7 +18,11 @@ LEGAL_TRANSITIONS: dict[JobState | None, frozenset[JobState]] = {
 
 
 class IllegalTransition(AssertionError):
-    """A bug: whoever moves a job holds its lock, and has seen its state."""
+    """Raised for a transition that `LEGAL_TRANSITIONS` does not list.
+
+    This always means a bug and never a race, because a caller holds the job's row lock and has read
+    the job's state before changing it.
+    """
 
 
 def check_transition(source: JobState | None, target: JobState) -> None:

@@ -1,4 +1,4 @@
-"""What a worker asks of the database about its ranks."""
+"""The database calls with which a worker claims its ranks and learns what each should do."""
 
 from collections.abc import Collection
 
@@ -17,15 +17,18 @@ from boostyard_app.storage import folders
 
 
 def claim(db: Database, incarnation: str, rank_id: int) -> Assignment | None:
-    """Claim a rank, unless it is another worker's or its attempt is over.
+    """Claim a rank for the worker process `incarnation`, and return what the rank needs to start.
 
-    Claiming twice gives the same answer, so a worker that never heard the first can ask again.
-    It is the worker that knows whether it has started the rank.
+    Return None if the rank does not exist or belongs to another worker process, if its attempt has
+    ended, or if this worker is too old to parse the job's spec.
+
+    Claiming is idempotent, so a worker that lost the connection during a claim can claim again. The
+    worker itself must therefore make sure that it starts each rank only once.
     """
     cluster_id = db.cluster_id
     with db.write() as session:
-        mine = Rank.id == rank_id, Rank.incarnation == incarnation
-        job_id = session.scalar(select(Attempt.job_id).join(Rank).where(*mine))
+        is_own_rank = Rank.id == rank_id, Rank.incarnation == incarnation
+        job_id = session.scalar(select(Attempt.job_id).join(Rank).where(*is_own_rank))
         rank = attempts.lock_rank(session, job_id, rank_id) if job_id else None
         if rank is None:
             return None
@@ -36,10 +39,10 @@ def claim(db: Database, incarnation: str, rank_id: int) -> Assignment | None:
         try:
             spec = ANY_SPEC.validate_python(job.spec)
         except ValidationError as error:
-            attempts.abort(session, attempt, _too_new(rank, error), now(session))
+            attempts.abort(session, attempt, _worker_too_old_notice(rank, error), now(session))
             return None
         rank.claimed_at = rank.claimed_at or now(session)
-        kept = select(Checkpoint).where(Checkpoint.job_id == job.id)
+        checkpoint_query = select(Checkpoint).where(Checkpoint.job_id == job.id)
         return Assignment(
             rank_id=rank.id,
             job_id=job.id,
@@ -56,7 +59,9 @@ def claim(db: Database, incarnation: str, rank_id: int) -> Assignment | None:
             plan=job.plan,
             checkpoints=[
                 SavedCheckpoint(round=checkpoint.round, booster=checkpoint.booster)
-                for checkpoint in session.scalars(kept.order_by(Checkpoint.round.desc()))
+                for checkpoint in session.scalars(
+                    checkpoint_query.order_by(Checkpoint.round.desc())
+                )
             ],
             parts_done=output_parts.parts_of(session, job.id, before_attempt=attempt.number),
             is_restart=attempt.number > 1 or job.resumed_from is not None,
@@ -65,15 +70,18 @@ def claim(db: Database, incarnation: str, rank_id: int) -> Assignment | None:
         )
 
 
-def _too_new(rank: Rank, error: ValidationError) -> Notice:
-    """The API took this spec, so it is the worker that is behind."""
+def _worker_too_old_notice(rank: Rank, error: ValidationError) -> Notice:
+    """Return the error for a spec that this worker cannot parse.
+
+    The API accepted the spec, so the worker must be running an older version than the API.
+    """
     field = ".".join(map(str, error.errors()[0]["loc"][1:])) or "kind"
     message = f"Worker {rank.worker!r} is too old for this job's {field}. Upgrade the workers."
     return Notice(code="format_newer", message=message)
 
 
 def controls(db: Database, rank_ids: Collection[int]) -> dict[int, RankControl | None]:
-    """What each of these ranks should do. None means that its attempt is over."""
+    """Return what each rank should do now, by rank id. None means that its attempt has ended."""
     columns = select(
         Rank.id,
         Attempt.tracker,
@@ -86,7 +94,7 @@ def controls(db: Database, rank_ids: Collection[int]) -> dict[int, RankControl |
     query = columns.join(Rank.attempt).join(Attempt.job)
     with db.read() as session:
         rows = session.execute(query.where(Rank.id.in_(rank_ids), Attempt.ended_at.is_(None)))
-        going_on = {
+        active_controls = {
             row.id: RankControl(
                 tracker=row.tracker,
                 stop=row.stop_requested,
@@ -95,4 +103,4 @@ def controls(db: Database, rank_ids: Collection[int]) -> dict[int, RankControl |
             )
             for row in rows
         }
-    return {rank_id: going_on.get(rank_id) for rank_id in rank_ids}
+    return {rank_id: active_controls.get(rank_id) for rank_id in rank_ids}

@@ -1,7 +1,10 @@
-"""Recording what ranks report. This is the fence: an ended attempt's reports change nothing.
+"""Recording the reports that ranks send through their workers.
 
-A worker that did not hear a commit succeed sends the same reports again, so each is safe to
-apply twice (a log line is then repeated).
+The attempt acts as a fencing token: once an attempt has ended, its reports cannot change the job's
+state, progress or output.
+
+A worker that cannot tell whether a commit succeeded sends the same reports again, so every report
+must be safe to apply twice. The only effect of a repeat is a duplicate log line.
 """
 
 from collections.abc import Sequence
@@ -24,31 +27,37 @@ from boostyard_app.storage import garbage
 
 
 def record(db: Database, job_id: str, rank_id: int, reports: Sequence[messages.Report]) -> None:
+    """Apply a batch of one rank's reports in one transaction, under the job's row lock."""
     with db.write() as session:
         rank = attempts.lock_rank(session, job_id, rank_id)
         if rank is None:
             return
         recorder = _Recorder(session, rank, now(session))
         for report in reports:
-            # A peer's last words may explain the end. A given-up worker's ranks are released.
-            is_last_word = isinstance(report, messages.Started | messages.Logged)
-            if rank.attempt.ended_at is None or (is_last_word and rank.released_at is None):
+            # Log lines and the process id are still recorded after the attempt has ended, because
+            # they may explain why it ended. They are ignored once the rank is released, which is
+            # the case for every rank of a worker that was marked lost.
+            is_diagnostic = isinstance(report, messages.Started | messages.Logged)
+            if rank.attempt.ended_at is None or (is_diagnostic and rank.released_at is None):
                 recorder.apply(report)
             if isinstance(report, messages.Exited):
-                attempts.release(session, rank, recorder.at)
+                attempts.release(session, rank, recorder.current_time)
         has_scores = any(isinstance(report, messages.Scored) for report in reports)
-        if has_scores and recorder.job.parent_id:  # Its sweep may want to prune it.
+        # Wake the tuner, because the new scores may make the sweep prune this trial.
+        if has_scores and recorder.job.parent_id:
             notifications.send(session, notifications.TUNE)
 
 
 class _Recorder:
-    def __init__(self, session: Session, rank: Rank, at: datetime) -> None:
+    """Applies one rank's reports to the rows of the rank, its attempt and its job."""
+
+    def __init__(self, session: Session, rank: Rank, current_time: datetime) -> None:
         self.session = session
         self.rank = rank
         self.attempt = rank.attempt
         self.job = rank.attempt.job
         self.handler = handler_for(self.job.kind)
-        self.at = at
+        self.current_time = current_time
 
     def apply(self, report: messages.Report) -> None:
         rank, attempt = self.rank, self.attempt
@@ -59,7 +68,7 @@ class _Recorder:
                 attempt.tracker, attempt.tracker_pid = report.address, report.pid
                 attempts.notify_workers(self.session, attempt)
             case messages.Joined():
-                rank.joined_at = attempt.progressed_at = self.at
+                rank.joined_at = attempt.progressed_at = self.current_time
             case messages.Restored():
                 self._restored(report.round)
             case messages.Loaded():
@@ -69,7 +78,7 @@ class _Recorder:
             case messages.Checkpointed():
                 self._checkpointed(report.checkpoint)
             case messages.PartDone():
-                output_parts.add_part(self.session, attempt, report.part, self.at)
+                output_parts.add_part(self.session, attempt, report.part, self.current_time)
             case messages.Warned():
                 if report.warning not in self.job.warnings:
                     self.job.warnings = [*self.job.warnings, report.warning]
@@ -81,38 +90,48 @@ class _Recorder:
                 self._finished(report)
             case messages.Evicted():
                 assert attempt.eviction is not None
-                attempts.abort(self.session, attempt, attempt.eviction, self.at)
+                attempts.abort(self.session, attempt, attempt.eviction, self.current_time)
             case messages.GroupBroke():
+                # A broken group is usually caused by another rank's failure, so the attempt stays
+                # open for that failure to be reported. If no failure is reported,
+                # `cluster/deadlines.py` ends the attempt with this error.
                 if attempt.secondary_error is None:
-                    attempt.secondary_error, attempt.secondary_error_at = report.error, self.at
+                    attempt.secondary_error, attempt.secondary_error_at = (
+                        report.error,
+                        self.current_time,
+                    )
             case messages.Failed(error=cause) | messages.Exited(cause=cause):
-                attempts.abort(self.session, attempt, cause, self.at)
+                attempts.abort(self.session, attempt, cause, self.current_time)
 
     def _restored(self, round: int) -> None:
+        """Record the round that training really starts from, if it differs from the planned one."""
         if round < self.attempt.start_round:
+            # The rank fell back to an earlier round, so the later checkpoints are unusable.
             self.attempt.start_round = round
             attempts.rewind(self.session, self.job, round)
-            self._discard([each for each in self._checkpoints() if each.round > round])
-        elif round > self.attempt.start_round:  # They are the rounds of its `init_model`.
+            self._discard([saved for saved in self._checkpoints() if saved.round > round])
+        elif round > self.attempt.start_round:
+            # The extra rounds are those that the job's `init_model` already has.
             self.attempt.start_round, self.job.done = round, max(round, self.job.done)
 
     def _loaded(self, report: messages.Loaded) -> None:
         for loaded in report.ranks:
             rank = self.attempt.ranks[loaded.number]
             rank.pid, rank.rows, rank.device = loaded.pid, loaded.rows, loaded.device
-        self.attempt.progressed_at = self.at
-        self.attempt.training_since = self.attempt.training_since or self.at
+        self.attempt.progressed_at = self.current_time
+        self.attempt.training_since = self.attempt.training_since or self.current_time
 
     def _scored(self, report: messages.Scored) -> None:
         if report.round > self.job.done:
             scores = RoundScores(job_id=self.job.id, round=report.round, scores=report.scores)
             self.session.add(scores)
             self.job.done = report.round
-            self.attempt.progressed_at = self.at
+            self.attempt.progressed_at = self.current_time
 
     def _checkpointed(self, saved: messages.SavedCheckpoint) -> None:
-        earlier = self._checkpoints()
-        if earlier and earlier[0].round >= saved.round:
+        """Record a new checkpoint, and discard the oldest ones beyond `checkpoint.keep`."""
+        existing = self._checkpoints()
+        if existing and existing[0].round >= saved.round:
             return
         self.session.add(
             Checkpoint(
@@ -120,29 +139,30 @@ class _Recorder:
                 round=saved.round,
                 attempt=self.attempt.number,
                 booster=saved.booster,
-                created_at=self.at,
+                created_at=self.current_time,
             )
         )
-        self._discard(earlier[self.job.spec["checkpoint"]["keep"] - 1 :])
+        self._discard(existing[self.job.spec["checkpoint"]["keep"] - 1 :])
 
     def _checkpoints(self) -> Sequence[Checkpoint]:
+        """Return the job's checkpoints, newest first."""
         query = select(Checkpoint).where(Checkpoint.job_id == self.job.id)
         return self.session.scalars(query.order_by(Checkpoint.round.desc())).all()
 
     def _discard(self, checkpoints: Sequence[Checkpoint]) -> None:
         for checkpoint in checkpoints:
             folder = PurePosixPath(checkpoint.booster["ubj"].key).parent
-            garbage.schedule_deletion(self.session, [str(folder)], self.at)
+            garbage.schedule_deletion(self.session, [str(folder)], self.current_time)
             self.session.delete(checkpoint)
 
     def _logged(self, line: str) -> None:
-        number = attempts.public_number(self.attempt)
+        attempt_number = attempts.public_number(self.attempt)
         self.session.add(
             LogLine(
                 job_id=self.job.id,
-                at=self.at,
-                attempt=number,
-                rank=self.rank.number if number else None,
+                at=self.current_time,
+                attempt=attempt_number,
+                rank=self.rank.number if attempt_number else None,
                 message=line.replace("\0", "\ufffd"),  # PostgreSQL refuses NUL in text.
             )
         )
@@ -152,15 +172,20 @@ class _Recorder:
         self.job.plan = report.plan
         self.job.demand = self.handler.demand(ANY_SPEC.validate_python(self.job.spec), size)
         self.handler.on_prepared(self.session, self.job, report)
-        attempts.close(self.session, self.attempt, "succeeded", self.at)
+        attempts.close(self.session, self.attempt, "succeeded", self.current_time)
         message = f"Found {size.train_rows:,} rows and {size.features:,} features."
-        why = Notice(code="prepared", message=message)
-        transitions.change_state(self.session, self.job, JobState.QUEUED, why, self.at)
+        notice = Notice(code="prepared", message=message)
+        transitions.change_state(self.session, self.job, JobState.QUEUED, notice, self.current_time)
 
     def _finished(self, report: messages.Finished) -> None:
         self.job.booster = report.booster
-        why = self.handler.on_finished(self.session, self.job, report.result)
-        attempts.close(self.session, self.attempt, "succeeded", self.at)
+        notice = self.handler.on_finished(self.session, self.job, report.result)
+        attempts.close(self.session, self.attempt, "succeeded", self.current_time)
         transitions.change_state(
-            self.session, self.job, JobState.SUCCEEDED, why, self.at, self.attempt.number
+            self.session,
+            self.job,
+            JobState.SUCCEEDED,
+            notice,
+            self.current_time,
+            self.attempt.number,
         )

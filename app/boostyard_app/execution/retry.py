@@ -1,8 +1,9 @@
-"""Whether a job goes on after an attempt ended early, and how soon."""
+"""The restart policy: whether a job restarts after an attempt ends early, and how soon."""
 
 from dataclasses import dataclass
 
 EVICTIONS = frozenset({"preempted", "drained"})
+"""The causes for which the service itself ends a healthy attempt. The job always restarts."""
 
 RETRYABLE = frozenset(
     {
@@ -18,7 +19,7 @@ RETRYABLE = frozenset(
         "storage_unavailable",
     }
 )
-"""Another try may go better. Any other error is in the data or the spec, and would come again."""
+"""The transient errors. Any other error is caused by the data or the spec, and would recur."""
 
 FIRST_BACKOFF_SECONDS = 0.25
 MAX_BACKOFF_SECONDS = 30.0
@@ -27,11 +28,17 @@ MAX_BACKOFF_SECONDS = 30.0
 @dataclass(frozen=True)
 class Restart:
     charged: bool
+    """Whether the restart counts against the job's `max_restarts`."""
     delay_seconds: float
 
 
 def decide(code: str, *, excused: bool, restarts_used: int, max_restarts: int) -> Restart | None:
-    """Return how to restart, or None to fail the job. An `excused` mishap is not charged."""
+    """Return how to restart after an attempt ended with `code`, or None to fail the job.
+
+    An eviction, or a transient error that is `excused`, restarts the job at once and is not
+    charged. Any other transient error is charged, and restarts the job after an exponential
+    backoff.
+    """
     if code in EVICTIONS or (code in RETRYABLE and excused):
         return Restart(charged=False, delay_seconds=0)
     if code not in RETRYABLE or restarts_used >= max_restarts:

@@ -1,4 +1,7 @@
-"""The one door for changing a job's state. The caller holds the job's lock."""
+"""Locking a job, changing its state and recording its events.
+
+Every state change goes through `change_state`, whose caller must hold the job's row lock.
+"""
 
 import functools
 from datetime import datetime, timedelta
@@ -26,11 +29,15 @@ log = structlog.get_logger()
 
 
 def try_lock_job(session: Session, job_id: str) -> Job | None:
-    """Lock a job's row. That also guards its attempts, ranks, scores and checkpoints."""
+    """Lock a job's row and return the reloaded job, or return None if there is no such job.
+
+    The job's row lock also guards the job's attempts, ranks, scores and checkpoints.
+    """
     return session.scalar(_LOCKED_JOB, {"job_id": job_id})
 
 
 def lock_job(session: Session, job_id: str) -> Job:
+    """Lock and return a job as `try_lock_job` does, but raise `NotFound` if it does not exist."""
     job = try_lock_job(session, job_id)
     if job is None:
         raise no_such_job(job_id)
@@ -41,48 +48,53 @@ def change_state(
     session: Session,
     job: Job,
     target: JobState,
-    why: Notice,
-    at: datetime,
+    notice: Notice,
+    current_time: datetime,
     attempt: int | None = None,
 ) -> None:
-    """Move a job, record the event, and wake whoever waits on it. A new job has no state yet."""
+    """Change the job's state, record the event, and wake the loops and long polls that it affects.
+
+    A new job, whose state is still None, is also inserted. `attempt` is the attempt number to show
+    on the event.
+    """
     source = job.state
     check_transition(source, target)
     job.state = target
     job.reason = None
     job.queue_deadline = None
     if target is JobState.RUNNING:
-        job.started_at = job.started_at or at
+        job.started_at = job.started_at or current_time
     elif target.is_final:
-        job.finished_at = at
-        job.error = why if target is JobState.FAILED else None
+        job.finished_at = current_time
+        job.error = notice if target is JobState.FAILED else None
         notifications.send(session, notifications.job_ended(job.id))
     else:
-        start_waiting(session, job, at)
+        start_waiting(session, job, current_time)
     if job.parent_id or not handler_for(job.kind).runs_ranks:
         notifications.send(session, notifications.TUNE)
     if source is None:
         session.add(job)
         session.flush()
-    _record(session, job, Event(at=at, notice=why, from_state=source, attempt=attempt))
+    _record(session, job, Event(at=current_time, notice=notice, from_state=source, attempt=attempt))
 
 
-def start_waiting(session: Session, job: Job, at: datetime) -> None:
-    job.waiting_since = at
-    patience = job.spec["queue_timeout_seconds"]
-    job.queue_deadline = at + timedelta(seconds=patience) if patience else None
+def start_waiting(session: Session, job: Job, current_time: datetime) -> None:
+    """Start the job's queue timeout afresh, and wake the scheduler."""
+    job.waiting_since = current_time
+    timeout = job.spec["queue_timeout_seconds"]
+    job.queue_deadline = current_time + timedelta(seconds=timeout) if timeout else None
     notifications.send(session, notifications.SCHEDULE)
 
 
 def record_event(
-    session: Session, job: Job, what: Notice, at: datetime, attempt: int | None = None
+    session: Session, job: Job, notice: Notice, current_time: datetime, attempt: int | None = None
 ) -> None:
-    """Record an event that moves nothing."""
-    _record(session, job, Event(at=at, notice=what, attempt=attempt))
+    """Record an event that does not change the job's state."""
+    _record(session, job, Event(at=current_time, notice=notice, attempt=attempt))
 
 
 def _record(session: Session, job: Job, event: Event) -> None:
     event.job_id, event.state, event.key_id = job.id, job.state, current_key_id(session)
     session.add(event)
-    facts = {"job_id": job.id, "project": job.project, "code": event.notice.code}
-    after_commit(session, functools.partial(log.info, f"job {job.state}", **facts))
+    log_fields = {"job_id": job.id, "project": job.project, "code": event.notice.code}
+    after_commit(session, functools.partial(log.info, f"job {job.state}", **log_fields))
