@@ -1,4 +1,4 @@
-"""Removing ended jobs, when a client asks or when they have been kept for long enough."""
+"""Deleting ended jobs, when a client asks or when their retention period has passed."""
 
 from collections import Counter
 from contextlib import suppress
@@ -19,41 +19,55 @@ MAX_EXPIRED_AT_ONCE = 500
 
 
 def delete_job(db: Database, job_id: str) -> None:
+    """Delete an ended job and its child jobs, and schedule their stored objects for deletion.
+
+    The job's plan is deleted only if no other job uses that plan.
+    """
     cluster_id = db.cluster_id
     with db.write() as session:
-        lock_cluster(session)  # Or two jobs that share a plan could each leave it to the other.
+        # Without the cluster lock, two jobs deleted at once could each see the other still using
+        # their shared plan, and the plan would never be deleted.
+        lock_cluster(session)
         job = transitions.lock_job(session, job_id)
         if job.parent_id:
             raise Conflict("job_has_parent", f"It goes when its sweep {job.parent_id} is deleted.")
         if not job.state.is_final:
             raise Conflict("job_not_ended", f"The job is {job.state}. Cancel it first.")
-        family = (Job.id == job.id) | (Job.parent_id == job.id)
-        _keep_totals(session, job.project, family)
-        gone = session.scalars(delete(Job).where(family).returning(Job.id)).all()
-        prefixes = [folders.of_job(cluster_id, each) for each in gone]
+        job_or_child = (Job.id == job.id) | (Job.parent_id == job.id)
+        _keep_totals(session, job.project, job_or_child)
+        deleted_ids = session.scalars(delete(Job).where(job_or_child).returning(Job.id)).all()
+        prefixes = [folders.of_job(cluster_id, deleted_id) for deleted_id in deleted_ids]
         if not session.scalar(select(exists().where(Job.plan_owner == job.plan_owner))):
             prefixes.append(folders.of_plan(cluster_id, job.plan_owner))
         garbage.schedule_deletion(session, prefixes, now(session), may_still_be_written=True)
         notifications.send(session, notifications.SCHEDULE)
 
 
-def delete_expired(db: Database, kept_for: timedelta) -> None:
+def delete_expired(db: Database, retention: timedelta) -> None:
+    """Delete up to `MAX_EXPIRED_AT_ONCE` jobs that ended more than `retention` ago."""
     with db.read() as session:
-        expired = Job.finished_at < now(session) - kept_for, Job.parent_id.is_(None)
+        expired = Job.finished_at < now(session) - retention, Job.parent_id.is_(None)
         job_ids = session.scalars(select(Job.id).where(*expired).limit(MAX_EXPIRED_AT_ONCE)).all()
     for job_id in job_ids:
-        with suppress(NotFound):  # A client or another replica was first.
+        # A client or another replica may have deleted the job since the query.
+        with suppress(NotFound):
             delete_job(db, job_id)
 
 
-def _keep_totals(session: Session, project_name: str, jobs: ColumnElement[bool]) -> None:
+def _keep_totals(session: Session, project_name: str, job_filter: ColumnElement[bool]) -> None:
+    """Add the usage and restarts of jobs about to be deleted to the project and cluster totals.
+
+    Without this, deleting a job would lower totals that must only ever grow.
+    """
     project = projects.get_by_name(session, project_name)
-    spent = select(func.sum(Job.cpu_seconds), func.sum(Job.gpu_seconds)).where(jobs)
-    cpu_seconds, gpu_seconds = session.execute(spent).one()
+    usage_query = select(func.sum(Job.cpu_seconds), func.sum(Job.gpu_seconds)).where(job_filter)
+    cpu_seconds, gpu_seconds = session.execute(usage_query).one()
     project.retired_cpu_seconds += cpu_seconds
     project.retired_gpu_seconds += gpu_seconds
 
     cluster = session.scalars(select(Cluster)).one()
-    restarts = select(Attempt.outcome).join(Job).where(jobs, Attempt.restarted_at.is_not(None))
+    restarts = (
+        select(Attempt.outcome).join(Job).where(job_filter, Attempt.restarted_at.is_not(None))
+    )
     causes = Counter(map(str, session.scalars(restarts)))
     cluster.retired_restarts = dict(Counter(cluster.retired_restarts) + causes)

@@ -1,4 +1,4 @@
-"""Examples for the OpenAPI document. A test validates each against its model."""
+"""Examples for the OpenAPI document. A test validates each example against its pydantic model."""
 
 from typing import Any
 

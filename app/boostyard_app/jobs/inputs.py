@@ -1,4 +1,4 @@
-"""What a job may read: its project's uploads, and files within its project's data roots."""
+"""Checking a job's inputs. A job may read only its project's uploads and data roots."""
 
 from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
@@ -19,6 +19,7 @@ _DATASET_LOCKED = _DATASET.with_for_update(read=True)
 
 
 def allowed_for_project(project: Project, settings: Settings, cluster_id: str) -> Inputs:
+    """Return the locations that the project's jobs may and may not read, with no uploads yet."""
     roots = settings.data_roots if project.data_roots is None else project.data_roots
     return Inputs(data_roots=roots, off_limits=settings.off_limits(cluster_id, roots), uploads={})
 
@@ -26,7 +27,11 @@ def allowed_for_project(project: Project, settings: Settings, cluster_id: str) -
 def resolve(
     session: Session, project: Project, spec: AnySpec, allowed: Inputs, *, lock: bool
 ) -> Inputs:
-    """Refuse what the job may not read. `lock` keeps its datasets from being deleted."""
+    """Check every URI in the spec, and return `allowed` with the spec's uploads added.
+
+    Raise `Invalid` for a URI that the job may not read. With `lock`, the datasets' rows are locked,
+    so that the datasets cannot be deleted before the transaction ends.
+    """
     uploads = {}
     for field, uris in _uris_by_field(spec).items():
         for uri in uris:
@@ -54,10 +59,11 @@ def _upload(session: Session, project: Project, uri: str, lock: bool) -> Upload:
 
 
 def _uris_by_field(spec: AnySpec) -> dict[str, list[str]]:
+    """Return the spec's URIs, keyed by the path of the field that names them."""
     handler = handler_for(spec.kind)
-    main = handler.data_field
+    data_field = handler.data_field
     fields = {
-        main if name == TRAIN_SET else f"{main.rpartition('.')[0]}.evals.{name}": uris
+        data_field if name == TRAIN_SET else f"{data_field.rpartition('.')[0]}.evals.{name}": uris
         for name, uris in spec.data_spec.uris().items()
     }
     if spec.model_reference and "://" in spec.model_reference:

@@ -14,20 +14,22 @@ from boostyard_app.db.tables import Attempt, Checkpoint, Event, Job, LogLine, Ro
 
 
 def metrics(db: Database, job_id: str, after: int) -> views.Metrics:
+    """Return the scores of the rounds later than `after`, as one series per data set and metric."""
     with db.read() as session:
         require_job(session, job_id)
-        trainings = Attempt.job_id == job_id, Attempt.phase == Phase.RUN
-        attempt = session.scalar(select(func.max(Attempt.number)).where(*trainings))
-        later = RoundScores.job_id == job_id, RoundScores.round > after
-        query = select(RoundScores.round, RoundScores.scores).where(*later)
+        run_attempts = Attempt.job_id == job_id, Attempt.phase == Phase.RUN
+        attempt = session.scalar(select(func.max(Attempt.number)).where(*run_attempts))
+        later_rounds = RoundScores.job_id == job_id, RoundScores.round > after
+        query = select(RoundScores.round, RoundScores.scores).where(*later_rounds)
         rows = session.execute(query.order_by(RoundScores.round)).all()
     series: dict[str, dict[str, list[float | None]]] = {}
-    for at, row in enumerate(rows):
-        for name, scores in row.scores.items():
+    for index, row in enumerate(rows):
+        for set_name, scores in row.scores.items():
             for metric, value in scores.items():
-                if metric not in series.setdefault(name, {}):  # A plugin's may skip rounds.
-                    series[name][metric] = [None] * len(rows)
-                series[name][metric][at] = value
+                # A plugin's metric may be missing in some rounds, so a series starts as all None.
+                if metric not in series.setdefault(set_name, {}):
+                    series[set_name][metric] = [None] * len(rows)
+                series[set_name][metric][index] = value
     return views.Metrics(attempt=attempt or 0, rounds=[row.round for row in rows], metrics=series)
 
 
@@ -81,14 +83,21 @@ def checkpoints(db: Database, job_id: str, page_request: PageRequest) -> Page[vi
 
 
 def model(db: Database, job_id: str, format: ModelFormat, round: int | None) -> StoredObject:
+    """Return the stored object of the job's final model, or of its checkpoint at `round`."""
     with db.read() as session:
         job = require_job(session, job_id)
         if round is None and job.booster:
             return job.booster[format]
         if round is not None and (checkpoint := session.get(Checkpoint, (job_id, round))):
             return checkpoint.booster[format]
-        kept = sorted(session.scalars(select(Checkpoint.round).where(Checkpoint.job_id == job_id)))
-    hint = f"?round= can pick {listing(kept)}." if kept else "It has no checkpoints."
+        checkpoint_rounds = sorted(
+            session.scalars(select(Checkpoint.round).where(Checkpoint.job_id == job_id))
+        )
+    hint = (
+        f"?round= can pick {listing(checkpoint_rounds)}."
+        if checkpoint_rounds
+        else "It has no checkpoints."
+    )
     if round is None:
         raise Conflict(
             "model_not_ready", f"This {job.kind} job is {job.state}, so it has no model. {hint}"
@@ -97,6 +106,7 @@ def model(db: Database, job_id: str, format: ModelFormat, round: int | None) -> 
 
 
 def require_job(session: Session, job_id: str) -> Job:
+    """Return the job without locking it, or raise `NotFound`."""
     job = session.scalar(select(Job).where(Job.id == job_id))
     if job is None:
         raise no_such_job(job_id)

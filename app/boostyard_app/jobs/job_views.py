@@ -1,4 +1,8 @@
-"""Reading jobs. These are the busiest routes, so they read rows and not the ORM's objects."""
+"""Building the views of jobs that the API returns.
+
+Getting and listing jobs are the busiest routes, so the queries select plain rows, which cost less
+than ORM objects.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -17,6 +21,8 @@ from boostyard_app.db.paging import PageRequest, limit_to_page, split_page
 from boostyard_app.db.tables import Attempt, Job, JobLabel, Rank, Sweep
 from boostyard_app.kinds.handlers import handler_for
 
+# The columns that are copied into the view unchanged. `_view` relies on them coming first in
+# `_JOBS`.
 _SHOWN_AS_STORED = (
     Job.id,
     Job.kind,
@@ -69,7 +75,7 @@ _RANKS = (
 )
 
 AttemptRows = list[AnyRow]
-"""One for each rank. All have the attempt's own columns."""
+"""The rows of `_RANKS` for one attempt: one row per rank, each repeating the attempt's columns."""
 
 
 def unfinished_among(db: Database, job_ids: Collection[str]) -> set[str]:
@@ -83,6 +89,7 @@ def get(db: Database, job_id: str) -> views.Job:
 
 
 def read(session: Session, job_id: str) -> views.Job:
+    """Return the job's view as `get` does, but within the caller's transaction."""
     job = session.execute(_JOB, {"job_id": job_id}).first()
     if job is None:
         raise no_such_job(job_id)
@@ -100,6 +107,7 @@ def list_jobs(
     top_level: bool,
     labels: Sequence[tuple[str, str]],
 ) -> Page[views.Job]:
+    """Return a page of the project's jobs that match every given filter, newest first."""
     query = _JOBS.where(Job.project == project)
     if top_level:
         query = query.where(Job.parent_id.is_(None))
@@ -114,14 +122,15 @@ def list_jobs(
         query = query.where(exists().where(*label))
     with db.read() as session:
         rows = session.execute(limit_to_page(query, Job.seq, page_request, newest_first=True)).all()
-        shown, next_cursor = split_page(rows, Job.seq, page_request)
-        return Page(items=_views(session, shown), next_cursor=next_cursor)
+        page_rows, next_cursor = split_page(rows, Job.seq, page_request)
+        return Page(items=_views(session, page_rows), next_cursor=next_cursor)
 
 
 def _views(session: Session, jobs: Sequence[AnyRow]) -> list[views.Job]:
+    """Return the views of `jobs`, reading the attempts of all of them in one query."""
     attempts: dict[str, dict[int, AttemptRows]] = defaultdict(lambda: defaultdict(list))
-    if started := [job.id for job in jobs if job.started_at]:
-        for rank in session.execute(_RANKS, {"job_ids": started}):
+    if started_ids := [job.id for job in jobs if job.started_at]:
+        for rank in session.execute(_RANKS, {"job_ids": started_ids}):
             attempts[rank.job_id][rank.number].append(rank)
     return [_view(session, job, list(attempts[job.id].values())) for job in jobs]
 
@@ -138,7 +147,7 @@ def _view(session: Session, job: AnyRow, attempts: list[AttemptRows]) -> views.J
         "resources": job.resources or {},
         "progress": {"done": job.done, "total": total, "unit": unit, "eta_seconds": eta},
         "usage": _usage(session, job, attempts),
-        "attempts": [_attempt(ranks) for ranks in attempts],
+        "attempts": [_attempt_view(ranks) for ranks in attempts],
         "result": job.result and handler.result_type.model_validate_json(job.result),
     }
     if job.goal:
@@ -148,11 +157,14 @@ def _view(session: Session, job: AnyRow, attempts: list[AttemptRows]) -> views.J
 
 
 def _usage(session: Session, job: AnyRow, attempts: list[AttemptRows]) -> dict[str, float]:
+    """Return the CPU and GPU seconds that the job has used so far."""
     cpu_seconds, gpu_seconds = job.cpu_seconds, job.gpu_seconds
     if job.goal:
-        spent = select(func.sum(Job.cpu_seconds), func.sum(Job.gpu_seconds))
-        family = (Job.id == job.id) | (Job.parent_id == job.id)
-        cpu_seconds, gpu_seconds = session.execute(spent.where(family)).one()
+        # Only a sweep has a goal, and a sweep's usage includes that of its child jobs.
+        usage_query = select(func.sum(Job.cpu_seconds), func.sum(Job.gpu_seconds))
+        job_or_child = (Job.id == job.id) | (Job.parent_id == job.id)
+        cpu_seconds, gpu_seconds = session.execute(usage_query.where(job_or_child)).one()
+    # The stored totals cover only ended attempts, so add the open attempt up to its last progress.
     for rank in attempts[-1] if attempts else ():
         if rank.ended_at is None and rank.progressed_at:
             seconds = max(0.0, (rank.progressed_at - rank.started_at).total_seconds())
@@ -162,30 +174,33 @@ def _usage(session: Session, job: AnyRow, attempts: list[AttemptRows]) -> dict[s
 
 
 def _eta(attempt: AnyRow, done: int, total: int) -> float | None:
-    trained = done - attempt.start_round
-    if attempt.ended_at or not (attempt.training_since and attempt.progressed_at and trained > 0):
+    """Estimate the seconds left from the attempt's speed so far. Return None if that is unknown."""
+    done_in_attempt = done - attempt.start_round
+    if attempt.ended_at or not (
+        attempt.training_since and attempt.progressed_at and done_in_attempt > 0
+    ):
         return None
     elapsed = (attempt.progressed_at - attempt.training_since).total_seconds()
-    return float(round(elapsed / trained * (total - done), 1))
+    return float(round(elapsed / done_in_attempt * (total - done), 1))
 
 
-def _attempt(ranks: AttemptRows) -> dict[str, Any]:
-    first = ranks[0]
+def _attempt_view(ranks: AttemptRows) -> dict[str, Any]:
+    attempt = ranks[0]
     return {
-        "number": first.number,
-        "start_round": first.start_round,
-        "outcome": first.outcome,
-        "started_at": first.started_at,
-        "ended_at": first.ended_at,
+        "number": attempt.number,
+        "start_round": attempt.start_round,
+        "outcome": attempt.outcome,
+        "started_at": attempt.started_at,
+        "ended_at": attempt.ended_at,
         "ranks": [
             {
-                "rank": each.rank,
-                "worker": each.worker,
-                "pid": each.pid,
-                "device": each.device,
-                "rows": each.rows,
+                "rank": row.rank,
+                "worker": row.worker,
+                "pid": row.pid,
+                "device": row.device,
+                "rows": row.rows,
             }
-            for each in ranks
+            for row in ranks
         ],
-        "tracker": first.tracker_pid and {"worker": first.worker, "pid": first.tracker_pid},
+        "tracker": attempt.tracker_pid and {"worker": attempt.worker, "pid": attempt.tracker_pid},
     }

@@ -1,4 +1,7 @@
-"""Requests that wait for a job to end. They hold neither a thread nor a connection meanwhile."""
+"""Long polls: requests that wait for a job to end.
+
+A waiting request holds neither a thread nor a database connection.
+"""
 
 import asyncio
 from contextlib import suppress
@@ -16,28 +19,38 @@ RECHECK_SECONDS = 2
 
 
 class LongPolls:
-    """Used from the event loop's thread alone."""
+    """The long polls that are open on this replica.
+
+    This class is not thread-safe, so call its methods only from the event loop's thread.
+    """
 
     def __init__(self, db: Database) -> None:
         self._db = db
         self._waiting: dict[str, set[asyncio.Event]] = {}
+        """One event for each waiting request, by job id."""
         self._closing = False
 
     def on_notification(self, topic: str) -> None:
+        """Wake the requests for a job if `topic` announces that the job has ended."""
         self._wake(topic.removeprefix(notifications.job_ended("")))
 
     def close(self) -> None:
-        """Answer everyone now: an open request would hold up the server's shutdown."""
+        """Make every waiting request respond now, since open requests block uvicorn's shutdown."""
         self._closing = True
         for job_id in self._waiting:
             self._wake(job_id)
 
     async def recheck_periodically(self) -> None:
-        """One query serves all who wait."""
+        """Periodically wake the requests whose jobs have ended, in case a notification was lost.
+
+        One query covers all the waiting requests.
+        """
         while not self._closing:
             await asyncio.sleep(RECHECK_SECONDS)
             if job_ids := set(self._waiting):
-                with suppress(*OUTAGES):  # Then each is woken, and answered 503.
+                # If the database is down, every request is woken, fails to read its job, and
+                # responds with a 503.
+                with suppress(*OUTAGES):
                     job_ids -= await run_in_threadpool(
                         job_views.unfinished_among, self._db, job_ids
                     )
@@ -45,9 +58,11 @@ class LongPolls:
                     self._wake(job_id)
 
     async def wait(self, job_id: str, seconds: float) -> Job:
+        """Return the job once it has ended, `seconds` have passed, or the server shuts down."""
         clock = asyncio.get_running_loop().time
         deadline, ended = clock() + seconds, asyncio.Event()
-        self._waiting.setdefault(job_id, set()).add(ended)  # Before reading, to miss nothing.
+        # Register before reading the job, so that a notification just after the read is not lost.
+        self._waiting.setdefault(job_id, set()).add(ended)
         try:
             while True:
                 ended.clear()

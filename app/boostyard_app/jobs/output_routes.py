@@ -1,4 +1,4 @@
-"""Routes for what a job produces."""
+"""Routes that read a job's metrics, events, logs, checkpoints and model."""
 
 from typing import Annotated
 
@@ -29,13 +29,13 @@ def get_metrics(
     service: ServiceDep,
     after: Annotated[int, Query(ge=0, le=MAX_ROUNDS, description="Only later rounds.")] = 0,
 ) -> Metrics:
-    """Every round's scores so far. Rounds count from 1."""
+    """Get the scores of every round so far. The first round is round 1."""
     return job_outputs.metrics(service.db, job_id, after)
 
 
 @router.get("/events")
 def list_events(job_id: PathText, service: ServiceDep, page_request: PageRequestDep) -> Page[Event]:
-    """Every move of the job and its cause, oldest first."""
+    """List the job's events, oldest first. They include every state change and its cause."""
     return job_outputs.events(service.db, job_id, page_request)
 
 
@@ -46,7 +46,7 @@ def list_logs(
     page_request: PageRequestDep,
     rank: Annotated[int | None, Query(ge=0, lt=MAX_RANKS)] = None,
 ) -> Page[LogLine]:
-    """What the job's processes printed, oldest first."""
+    """List the lines that the job's processes printed, oldest first."""
     return job_outputs.logs(service.db, job_id, rank, page_request)
 
 
@@ -54,7 +54,7 @@ def list_logs(
 def list_checkpoints(
     job_id: PathText, service: ServiceDep, page_request: PageRequestDep
 ) -> Page[Checkpoint]:
-    """The checkpoints that are kept, oldest first."""
+    """List the checkpoints that the job still has, oldest first."""
     return job_outputs.checkpoints(service.db, job_id, page_request)
 
 
@@ -62,7 +62,7 @@ def list_checkpoints(
     "/model",
     response_class=StreamingResponse,
     responses={
-        200: {"content": {kind: {} for kind in MEDIA_TYPES.values()}},
+        200: {"content": {media_type: {} for media_type in MEDIA_TYPES.values()}},
         **error_responses(409),
     },
 )
@@ -72,7 +72,10 @@ def download_model(
     format: ModelFormat = "ubj",
     round: Annotated[int | None, Query(ge=1, le=MAX_ROUNDS, description="A checkpoint.")] = None,
 ) -> StreamingResponse:
-    """A file that stock `xgboost.Booster` loads. `Boostyard-Sha256` carries its checksum."""
+    """Download the job's model, or with `round` a checkpoint, as a file for `xgboost.Booster`.
+
+    Stock XGBoost loads the file. The `Boostyard-Sha256` header holds the file's checksum.
+    """
     stored = job_outputs.model(service.db, job_id, format, round)
     headers = {
         "Content-Length": str(stored.bytes),

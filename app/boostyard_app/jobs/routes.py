@@ -1,4 +1,4 @@
-"""Routes that make, find and steer jobs."""
+"""Routes that submit, list, get, cancel, stop, resume and delete jobs."""
 
 from typing import Annotated
 
@@ -36,7 +36,7 @@ def submit_job(
     caller: CallerDep,
     idempotency_key: IdempotencyKey = None,
 ) -> Job:
-    """Accept a job. Whatever needs its data to check is checked next, while it is `preparing`."""
+    """Submit a job. Checks that need to read the data run afterwards, in the `preparing` state."""
     submission = Submission(service.db, service.storage, service.settings, caller, idempotency_key)
     job = submission.submit(spec)
     response.headers["Location"] = f"{router.prefix}/{job.id}"
@@ -58,7 +58,7 @@ def list_jobs(
     ] = None,
 ) -> Page[Job]:
     """List jobs, newest first."""
-    labels = [(key, value) for key, _, value in (each.partition(":") for each in label or [])]
+    labels = [(key, value) for key, _, value in (text.partition(":") for text in label or [])]
     return job_views.list_jobs(
         service.db,
         caller.project,
@@ -78,21 +78,23 @@ async def get_job(
     long_polls: LongPollsDep,
     wait: Annotated[float, Query(ge=0, le=MAX_WAIT_SECONDS, description="Seconds.")] = 0,
 ) -> Job:
-    """Get a job. With `wait`, as soon as it ends or the time is up."""
-    request.state.waits = wait > 0  # Its time then says nothing of the service's speed.
+    """Get a job. With `wait`, respond when the job ends or after that many seconds, if sooner."""
+    # Keep a long poll out of the latency metric, because its duration does not measure how fast the
+    # service is.
+    request.state.waits = wait > 0
     return await long_polls.wait(job_id, wait)
 
 
 @router.post("/{job_id}/cancel", responses=error_responses(404, 409))
 def cancel_job(job_id: PathText, service: ServiceDep, caller: CallerDep) -> Job:
-    """End a job now, and free its resources. Its checkpoints stay."""
+    """Cancel a job at once and free its resources. The job's checkpoints are kept."""
     job_actions.cancel(service.db, job_id, caller.key_id)
     return job_views.get(service.db, job_id)
 
 
 @router.post("/{job_id}/stop", responses=error_responses(404, 409))
 def stop_job(job_id: PathText, service: ServiceDep, caller: CallerDep) -> Job:
-    """Finish after the current round, and succeed with the model so far."""
+    """Stop a job after its current round. The job succeeds with the model trained so far."""
     job_actions.stop(service.db, job_id, caller.key_id)
     return job_views.get(service.db, job_id)
 
@@ -105,7 +107,7 @@ def resume_job(
     caller: CallerDep,
     idempotency_key: IdempotencyKey = None,
 ) -> Job:
-    """Make a new job that goes on from a failed or cancelled one's last checkpoint."""
+    """Create a new job that continues from the last checkpoint of a failed or cancelled job."""
     submission = Submission(service.db, service.storage, service.settings, caller, idempotency_key)
     job = submission.resume(job_id)
     response.headers["Location"] = f"{router.prefix}/{job.id}"
@@ -114,5 +116,5 @@ def resume_job(
 
 @router.delete("/{job_id}", status_code=204, responses=error_responses(404, 409))
 def delete_job(job_id: PathText, service: ServiceDep) -> None:
-    """Remove an ended job and its stored objects."""
+    """Delete a job that has ended, with its stored objects."""
     deletion.delete_job(service.db, job_id)

@@ -1,4 +1,4 @@
-"""Taking new jobs in: submitted ones, resumed ones, and those of sweeps."""
+"""Creating jobs: those that a client submits or resumes, and the child jobs of sweeps."""
 
 import hashlib
 import json
@@ -28,17 +28,23 @@ from boostyard_app.kinds.handlers import handler_for
 from boostyard_app.storage import folders
 from boostyard_app.storage.objects import DamagedObject, Storage
 
-COMMIT_DOUBT_SECONDS = 20
+COMMIT_RETRY_SECONDS = 20
+"""How long storing a job is retried after a unique-key conflict or a commit of unknown outcome."""
 CHECKPOINTS_INHERITED = 2
+"""The most checkpoints that a resumed job copies from the original, newest undamaged first."""
 
-_WITH_KEY = select(Job.id, Job.request_sha256).where(
+_JOB_WITH_IDEMPOTENCY_KEY = select(Job.id, Job.request_sha256).where(
     Job.project == bindparam("project"), Job.idempotency_key == bindparam("key")
 )
 
 
 @dataclass(frozen=True)
 class Submission:
-    """One request for a new job. Sent again with its key, it gets the original job."""
+    """One client request to create a job.
+
+    A request that is repeated with the same idempotency key returns the job that the first request
+    created.
+    """
 
     db: Database
     storage: Storage
@@ -47,38 +53,42 @@ class Submission:
     idempotency_key: str | None
 
     def submit(self, spec: AnySpec) -> views.Job:
+        """Check what the spec reads, and store a new job in the `preparing` state."""
         request = json.dumps(spec.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
         job_id, model = folders.new_id("job"), None
         if reference := JOB_REFERENCE.fullmatch(spec.model_reference or ""):
-            with self.db.read() as session:  # The other job may have been deleted since.
-                if seen := self._seen_before(session, request):
-                    return seen
-                self._inputs_of(session, spec, admit=False)
+            # Look for a repeated request before copying the model, because the job that owns the
+            # model may have been deleted since the first request.
+            with self.db.read() as session:
+                if existing := self._find_original(session, request):
+                    return existing
+                self._check_inputs(session, spec, admit=False)
             model = self._copy_model(spec, reference, folders.of_plan(self.db.cluster_id, job_id))
 
-        def create(session: Session, job: Job, at: datetime) -> None:
+        def create(session: Session, job: Job, current_time: datetime) -> None:
             job.plan_owner = job.id
-            job.inputs = self._inputs_of(session, spec).model_copy(update={"model": model})
+            job.inputs = self._check_inputs(session, spec).model_copy(update={"model": model})
             accepted = Notice(code="submitted", message="The job was accepted.")
-            _store(session, job, spec, JobState.PREPARING, accepted, at)
+            _store(session, job, spec, JobState.PREPARING, accepted, current_time)
 
         return self._accept(job_id, request, create)
 
     def resume(self, original_id: str) -> views.Job:
-        """Store a job that goes on from another's last checkpoint."""
+        """Store a new job that continues from the last undamaged checkpoint of `original_id`."""
         job_id, request = folders.new_id("job"), f"resume {original_id}"
         with self.db.read() as session:
-            if seen := self._seen_before(session, request):
-                return seen
+            if existing := self._find_original(session, request):
+                return existing
             checkpoints = _checkpoints_to_resume(session, original_id)
-        # Copies, so that either job can be deleted without the other.
+        # The new job gets its own copies of the checkpoints, so that either job can be deleted
+        # without affecting the other.
         folder = f"{folders.of_job(self.db.cluster_id, job_id)}/inherited"
-        inherited = _copy(self.storage, checkpoints, folder)
+        inherited = _copy_checkpoints(self.storage, checkpoints, folder)
 
-        def create(session: Session, job: Job, at: datetime) -> None:
+        def create(session: Session, job: Job, current_time: datetime) -> None:
             original = transitions.lock_job(session, original_id)
             spec = ANY_SPEC.validate_python(original.spec)
-            job.inputs, job.resumed_from = self._inputs_of(session, spec), original.id
+            job.inputs, job.resumed_from = self._check_inputs(session, spec), original.id
             job.plan, job.plan_owner = original.plan, original.plan_owner
             job.demand, job.resources = original.demand, original.resources
             job.xgboost_version, job.warnings = original.xgboost_version, original.warnings
@@ -87,10 +97,12 @@ class Submission:
                 message = f"The checkpoint of round {checkpoints[0].round} is damaged or missing."
                 job.warnings = [*job.warnings, Notice(code="checkpoint_damaged", message=message)]
 
-            why = Notice(code="resumed", message=f"It goes on from round {job.done}.")
-            _store(session, job, spec, JobState.QUEUED, why, at)
+            notice = Notice(code="resumed", message=f"It goes on from round {job.done}.")
+            _store(session, job, spec, JobState.QUEUED, notice, current_time)
             session.add_all(
-                Checkpoint(job_id=job.id, round=round, attempt=0, booster=booster, created_at=at)
+                Checkpoint(
+                    job_id=job.id, round=round, attempt=0, booster=booster, created_at=current_time
+                )
                 for round, booster in inherited.items()
             )
             history = select(literal(job.id), RoundScores.round, RoundScores.scores).where(
@@ -100,7 +112,12 @@ class Submission:
 
         return self._accept(job_id, request, create)
 
-    def _inputs_of(self, session: Session, spec: AnySpec, *, admit: bool = True) -> Inputs:
+    def _check_inputs(self, session: Session, spec: AnySpec, *, admit: bool = True) -> Inputs:
+        """Check that the project may read everything that the spec names, and return the inputs.
+
+        With `admit`, also check the project's limits on priority and queued jobs, and lock the
+        job's datasets against deletion.
+        """
         project = projects.get_by_name(session, self.caller.project)
         allowed = inputs.allowed_for_project(project, self.settings, self.db.cluster_id)
         checked = inputs.resolve(session, project, spec, allowed, lock=admit)
@@ -109,13 +126,17 @@ class Submission:
         return checked
 
     def _copy_model(self, spec: AnySpec, reference: re.Match[str], folder: str) -> StoredObject:
-        """A copy, so that the other job can be deleted, or can prune that checkpoint."""
+        """Copy the model or checkpoint of another job, which `reference` names, into `folder`.
+
+        With its own copy, the new job is unaffected if the other job is deleted or discards that
+        checkpoint.
+        """
         try:
             projects.check_owns_job(self.db, reference[1], self.caller.project)
             stored = job_outputs.model(self.db, reference[1], "ubj", int(reference[2] or 0) or None)
-        except (NotFound, Conflict) as refusal:
+        except (NotFound, Conflict) as error:
             field = handler_for(spec.kind).model_field
-            raise Invalid.field(refusal.code, field, refusal.message) from None
+            raise Invalid.field(error.code, field, error.message) from None
         copy = self.storage.write(f"{folder}/given-model.ubj", self.storage.stream(stored))
         if copy.sha256 != stored.sha256:
             raise DamagedObject(stored.key, "does not match its checksum")
@@ -124,16 +145,21 @@ class Submission:
     def _accept(
         self, job_id: str, request: str, create: Callable[[Session, Job, datetime], None]
     ) -> views.Job:
-        """The answer is read before the commit, so that nothing can fail once the job is stored."""
+        """Store the job in one transaction and return its view, retrying if the outcome is unknown.
+
+        `request` is the text that identifies a repeated request. `create` fills in the new job's
+        row and stores it.
+        """
         reached_commit = False
-        deadline = time.monotonic() + COMMIT_DOUBT_SECONDS
+        deadline = time.monotonic() + COMMIT_RETRY_SECONDS
         while True:
             try:
                 with self.db.write(self.caller.key_id) as session:
+                    # An earlier try may have committed, although the connection failed.
                     if reached_commit and session.scalar(select(Job.id).where(Job.id == job_id)):
                         return job_views.read(session, job_id)
-                    if seen := self._seen_before(session, request):
-                        return seen
+                    if existing := self._find_original(session, request):
+                        return existing
                     job = Job(
                         id=job_id,
                         project=self.caller.project,
@@ -145,17 +171,21 @@ class Submission:
                         JobDataset(job_id=job_id, dataset_id=inputs.dataset_id_in(uri))
                         for uri in job.inputs.uploads
                     )
+                    # Read the response before the commit, so that nothing can fail after the job is
+                    # stored.
                     accepted = job_views.read(session, job_id)
                     reached_commit = True
                 return accepted
             except exc.IntegrityError:
-                # The same job got in first. The next turn finds it.
+                # A job with this id or idempotency key was committed concurrently. The next try
+                # finds that job and returns it.
                 if time.monotonic() > deadline:
                     raise
             except database.OUTAGES:
                 if not reached_commit:
                     raise
-                # The commit may have landed unheard, and a plain 503 would say that it had not.
+                # The commit may have succeeded before the connection failed. An ordinary 503 would
+                # tell the client that no job was stored, so retry to learn the outcome.
                 if time.monotonic() > deadline:
                     raise Unavailable(
                         "submission_uncertain",
@@ -164,11 +194,15 @@ class Submission:
                     ) from None
                 time.sleep(0.25)
 
-    def _seen_before(self, session: Session, request: str) -> views.Job | None:
+    def _find_original(self, session: Session, request: str) -> views.Job | None:
+        """Return the job that an earlier request with this idempotency key created, if any.
+
+        Raise `Conflict` if the earlier request differed from `request`.
+        """
         if self.idempotency_key is None:
             return None
         values = {"project": self.caller.project, "key": self.idempotency_key}
-        original = session.execute(_WITH_KEY, values).first()
+        original = session.execute(_JOB_WITH_IDEMPOTENCY_KEY, values).first()
         if original and original.request_sha256 != _hash(request):
             raise Conflict(
                 "idempotency_conflict",
@@ -177,8 +211,13 @@ class Submission:
         return job_views.read(session, original.id) if original else None
 
 
-def launch_child(session: Session, parent: Job, job_id: str, spec: AnySpec, at: datetime) -> None:
-    """Store a job of a sweep. It reads what the sweep has prepared, and pins nothing itself."""
+def launch_child(
+    session: Session, parent: Job, job_id: str, spec: AnySpec, current_time: datetime
+) -> None:
+    """Store a child job of the sweep `parent`.
+
+    The child reads the data that the sweep has prepared, so the child pins no datasets itself.
+    """
     job = Job(
         id=job_id,
         project=parent.project,
@@ -188,7 +227,7 @@ def launch_child(session: Session, parent: Job, job_id: str, spec: AnySpec, at: 
         inputs=parent.inputs.model_copy(update={"sweep_plan": parent.plan}),
     )
     launched = Notice(code="submitted", message="Its sweep launched it.")
-    _store(session, job, spec, JobState.PREPARING, launched, at)
+    _store(session, job, spec, JobState.PREPARING, launched, current_time)
 
 
 def _hash(request: str) -> str:
@@ -196,19 +235,26 @@ def _hash(request: str) -> str:
 
 
 def _store(
-    session: Session, job: Job, spec: AnySpec, state: JobState, why: Notice, at: datetime
+    session: Session,
+    job: Job,
+    spec: AnySpec,
+    state: JobState,
+    notice: Notice,
+    current_time: datetime,
 ) -> None:
+    """Insert a new job in its first state, with its labels and its first event."""
     job.kind, job.priority, job.spec = spec.kind, spec.priority, spec.model_dump(mode="json")
-    job.created_at = at
-    transitions.change_state(session, job, state, why, at)
+    job.created_at = current_time
+    transitions.change_state(session, job, state, notice, current_time)
     session.add_all(JobLabel(job_id=job.id, key=key, value=spec.labels[key]) for key in spec.labels)
 
 
 def _checkpoints_to_resume(session: Session, job_id: str) -> Sequence[Checkpoint]:
-    found = session.execute(select(Job.kind, Job.state).where(Job.id == job_id)).first()
-    if found is None:
+    """Return the job's checkpoints, newest first, or raise if the job cannot be resumed."""
+    row = session.execute(select(Job.kind, Job.state).where(Job.id == job_id)).first()
+    if row is None:
         raise no_such_job(job_id)
-    kind, state = found
+    kind, state = row
     if not handler_for(kind).has_checkpoints:
         message = f"Only a train job can be resumed. Submit this {kind} job again."
         raise Conflict("job_not_resumable", message)
@@ -219,13 +265,16 @@ def _checkpoints_to_resume(session: Session, job_id: str) -> Sequence[Checkpoint
     return session.scalars(query.order_by(Checkpoint.round.desc())).all()
 
 
-def _copy(
+def _copy_checkpoints(
     storage: Storage, checkpoints: Sequence[Checkpoint], prefix: str
 ) -> dict[int, StoredBooster]:
+    """Copy the newest undamaged checkpoints under `prefix`, and return the copies by round."""
     copies: dict[int, StoredBooster] = {}
     for checkpoint in checkpoints:
         try:
-            contents = {format: storage.read(each) for format, each in checkpoint.booster.items()}
+            contents = {
+                format: storage.read(stored) for format, stored in checkpoint.booster.items()
+            }
         except DamagedObject:
             continue
         copies[checkpoint.round] = {
