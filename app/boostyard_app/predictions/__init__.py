@@ -1,1 +1,1 @@
-"""The output of predict jobs."""
+"""Recording and downloading the output of predict jobs."""

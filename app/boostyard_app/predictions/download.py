@@ -1,4 +1,4 @@
-"""A predict job's parts as one streamed file."""
+"""Streaming a predict job's output parts to a client as one Parquet or CSV file."""
 
 import io
 import itertools
@@ -15,23 +15,30 @@ from boostyard_app.common.messages import StoredObject
 from boostyard_app.storage.objects import Storage
 
 MEDIA_TYPES = {"parquet": "application/vnd.apache.parquet", "csv": "text/csv; charset=utf-8"}
-FORMULA = r"^\s*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]|^[\t\r]"
-NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+FORMULA_PATTERN = r"^\s*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]|^[\t\r]"
+"""Matches text that a spreadsheet may run as a formula: text that starts with a tab or a carriage
+return, or with `=`, `+`, `-` or `@` (also in full-width form) after any white space."""
+NUMBER_PATTERN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+"""Matches a plain number, which is harmless even if it starts with a sign."""
 
 
 def stream_as_one_file(
     storage: Storage, parts: Sequence[StoredObject], format: str
 ) -> Iterator[bytes]:
-    """The first part is read at once, so that a failure is an error and not a cut-off file."""
+    """Return an iterator over the bytes of one file that holds the rows of all `parts` in order."""
     files = (pq.ParquetFile(pa.BufferReader(storage.read(part))) for part in parts)
+    # Read the first part before the response starts, so that a storage failure gives the client an
+    # error response and not a truncated file.
     first = next(files)
     batches = (batch for file in itertools.chain([first], files) for batch in file.iter_batches())
     if format == "csv":
-        return _written(pyarrow.csv.CSVWriter, map(_for_spreadsheets, batches))
-    return _written(pq.ParquetWriter, batches)
+        return _encode_batches(pyarrow.csv.CSVWriter, map(_as_csv_batch, batches))
+    return _encode_batches(pq.ParquetWriter, batches)
 
 
 class _Sink(io.RawIOBase):
+    """A file object that buffers what a pyarrow writer writes, until `take` collects the bytes."""
+
     def __init__(self) -> None:
         self._chunks: list[bytes] = []
 
@@ -47,27 +54,35 @@ class _Sink(io.RawIOBase):
         return b"".join(chunks)
 
 
-def _written(writer_type: Any, batches: Iterator[Any]) -> Iterator[bytes]:
+def _encode_batches(writer_type: Any, batches: Iterator[Any]) -> Iterator[bytes]:
+    """Write the batches with a pyarrow writer, and yield the bytes after each batch."""
     first, sink = next(batches), _Sink()
     with writer_type(sink, first.schema) as writer:
         for batch in itertools.chain([first], batches):
             writer.write_batch(batch)
             yield sink.take()
+    # Closing the writer may write more bytes, such as the Parquet footer.
     yield sink.take()
 
 
-def _for_spreadsheets(batch: Any) -> Any:
-    names = _defused(pa.array(batch.schema.names)).to_pylist()
-    return pa.record_batch([_as_cells(column) for column in batch.columns], names)
+def _as_csv_batch(batch: Any) -> Any:
+    """Return the batch in a form that CSV can hold, with formulas escaped in names and values."""
+    names = _escape_formulas(pa.array(batch.schema.names)).to_pylist()
+    return pa.record_batch([_as_csv_column(column) for column in batch.columns], names)
 
 
-def _as_cells(column: Any) -> Any:
-    kind = column.type
-    if pa.types.is_primitive(kind) or pa.types.is_decimal(kind) or pa.types.is_null(kind):
+def _as_csv_column(column: Any) -> Any:
+    """Return the column as escaped text, unless its type is numeric, boolean, temporal or null."""
+    arrow_type = column.type
+    if (
+        pa.types.is_primitive(arrow_type)
+        or pa.types.is_decimal(arrow_type)
+        or pa.types.is_null(arrow_type)
+    ):
         return column
-    if not pa.types.is_string(kind):
+    if not pa.types.is_string(arrow_type):
         column = pa.array(map(_as_text, column.to_pylist()), pa.string())
-    return _defused(column)
+    return _escape_formulas(column)
 
 
 def _as_text(value: Any) -> str | None:
@@ -76,8 +91,8 @@ def _as_text(value: Any) -> str | None:
     return value if value is None or isinstance(value, str) else json.dumps(value, default=str)
 
 
-def _defused(texts: Any) -> Any:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
-    is_number = pc.match_substring_regex(texts, NUMBER)
-    is_formula = pc.and_not(pc.match_substring_regex(texts, FORMULA), is_number)
+def _escape_formulas(texts: Any) -> Any:
+    """Put an apostrophe before each text that a spreadsheet would otherwise run as a formula."""
+    is_number = pc.match_substring_regex(texts, NUMBER_PATTERN)
+    is_formula = pc.and_not(pc.match_substring_regex(texts, FORMULA_PATTERN), is_number)
     return pc.if_else(is_formula, pc.binary_join_element_wise("'", texts, ""), texts)

@@ -1,4 +1,7 @@
-"""The finished parts of predict jobs. They outlast the attempt that wrote them."""
+"""The record of a predict job's finished output parts.
+
+A part outlasts the attempt that wrote it, so a restarted job scores only the remaining parts.
+"""
 
 from collections import Counter, defaultdict
 from datetime import datetime
@@ -14,14 +17,16 @@ from boostyard_app.db import notifications
 from boostyard_app.db.database import Database
 from boostyard_app.db.tables import Attempt, Job, PredictionPart
 
-COUNTED = {
+PHRASES = {
     "unseen_category": "that the model has not seen counted as missing",
     "infinite_as_missing": "of infinite size counted as missing",
     "labels_dropped": "had no label, and did not count in the metrics",
 }
+"""For each warning code, the words that follow the count of values in the warning's message."""
 
 
-def add_part(session: Session, attempt: Attempt, part: OutputPart, at: datetime) -> None:
+def add_part(session: Session, attempt: Attempt, part: OutputPart, current_time: datetime) -> None:
+    """Record a finished part and add its rows to the job's progress. A repeat is ignored."""
     job = attempt.job
     if session.get(PredictionPart, (job.id, part.number)):
         return
@@ -29,12 +34,14 @@ def add_part(session: Session, attempt: Attempt, part: OutputPart, at: datetime)
         PredictionPart(job_id=job.id, number=part.number, attempt=attempt.number, part=part)
     )
     job.done += part.rows
-    attempt.progressed_at = at
+    attempt.progressed_at = current_time
     if job.demand and job.done == job.demand.rows:
+        # Every row is scored, so wake the worker of rank 0, which finishes the job.
         notifications.send(session, notifications.control_changed(attempt.ranks[0].incarnation))
 
 
 def parts_of(session: Session, job_id: str, before_attempt: int | None = None) -> list[OutputPart]:
+    """Return the job's parts in order, optionally only those written before a given attempt."""
     query = select(PredictionPart.part).where(PredictionPart.job_id == job_id)
     if before_attempt:
         query = query.where(PredictionPart.attempt < before_attempt)
@@ -42,26 +49,30 @@ def parts_of(session: Session, job_id: str, before_attempt: int | None = None) -
 
 
 def warnings(session: Session, job: Job) -> list[Notice]:
+    """Sum the per-column counts of all the job's parts into one warning for each code."""
     totals: dict[str, Counter[str]] = defaultdict(Counter)
     for part in parts_of(session, job.id):
         for code, by_column in part.counts.items():
             totals[code] += Counter(by_column)
-    blank = [name for name, rows in totals.pop("empty_column", {}).items() if rows == job.done]
+    empty_columns = [
+        name for name, rows in totals.pop("empty_column", {}).items() if rows == job.done
+    ]
     notices = [
         Notice(
             code=code,
-            message=f"{counted(total.total(), 'value')} {COUNTED[code]}, in {listing(total)}.",
+            message=f"{counted(total.total(), 'value')} {PHRASES[code]}, in {listing(total)}.",
         )
         for code, total in totals.items()
         if total
     ]
-    if blank:
-        message = f"Every value is missing in {listing(blank)}."
+    if empty_columns:
+        message = f"Every value is missing in {listing(empty_columns)}."
         notices.append(Notice(code="empty_column", message=message))
     return notices
 
 
 def output_of(db: Database, job_id: str) -> list[StoredObject]:
+    """Return the output's objects in order. Raise `Conflict` unless a predict job has succeeded."""
     with db.read() as session:
         job = session.scalar(select(Job).where(Job.id == job_id))
         if job is None:

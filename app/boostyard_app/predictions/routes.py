@@ -22,14 +22,17 @@ router = APIRouter(
     "/predictions",
     response_class=StreamingResponse,
     responses={
-        200: {"content": {kind: {} for kind in download.MEDIA_TYPES.values()}},
+        200: {"content": {media_type: {} for media_type in download.MEDIA_TYPES.values()}},
         **error_responses(409),
     },
 )
 def download_predictions(
     job_id: PathText, service: ServiceDep, format: Literal["parquet", "csv"] = "parquet"
 ) -> StreamingResponse:
-    """A predict job's output as one file, in input order. The CSV is safe in a spreadsheet."""
+    """Download a predict job's output as one file, with the rows in input order.
+
+    In a CSV file, text that a spreadsheet would run as a formula is escaped with an apostrophe.
+    """
     parts = output_parts.output_of(service.db, job_id)
     return StreamingResponse(
         download.stream_as_one_file(service.storage, parts, format),
