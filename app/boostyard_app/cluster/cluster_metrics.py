@@ -1,4 +1,7 @@
-"""Figures of the whole cluster, for Prometheus. Every replica gives the same ones."""
+"""Prometheus metrics of the whole cluster.
+
+The metrics are read from the database, so every replica reports the same values.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -26,21 +29,26 @@ class ClusterMetrics(Collector):
 
     def collect(self) -> list[Metric]:
         with self._db.read() as session:
-            return [*_of_jobs(session), _restarts(session), *_of_workers(session)]
+            return [*_job_metrics(session), _restart_metric(session), *_worker_metrics(session)]
 
 
-def _of_jobs(session: Session) -> Iterator[Metric]:
-    counted = session.execute(select(Job.state, func.count()).group_by(Job.state))
-    jobs = dict.fromkeys(JobState, 0) | dict(counted.tuples().all())
+def _job_metrics(session: Session) -> Iterator[Metric]:
+    state_counts = session.execute(select(Job.state, func.count()).group_by(Job.state))
+    jobs = dict.fromkeys(JobState, 0) | dict(state_counts.tuples().all())
     yield _gauge("boostyard_jobs", "Jobs that are kept.", "state", jobs)
     depth = sum(jobs[state] for state in WAITING)
     yield GaugeMetricFamily("boostyard_queue_depth", "Jobs that are preparing or queued.", depth)
-    since = session.scalar(select(func.min(Job.waiting_since)).where(Job.state.in_(WAITING)))
-    longest = (now(session) - since).total_seconds() if since else 0
-    yield GaugeMetricFamily("boostyard_queue_oldest_seconds", "The longest wait now.", longest)
+    oldest_waiting_since = session.scalar(
+        select(func.min(Job.waiting_since)).where(Job.state.in_(WAITING))
+    )
+    longest_wait = (
+        (now(session) - oldest_waiting_since).total_seconds() if oldest_waiting_since else 0
+    )
+    yield GaugeMetricFamily("boostyard_queue_oldest_seconds", "The longest wait now.", longest_wait)
 
 
-def _restarts(session: Session) -> Metric:
+def _restart_metric(session: Session) -> Metric:
+    """Return the count of restarts by cause, including the restarts of deleted jobs."""
     totals = Counter(dict.fromkeys(retry.EVICTIONS | retry.RETRYABLE, 0))
     totals.update(session.scalar(select(Cluster.retired_restarts)))
     restarted = select(Attempt.outcome, func.count()).where(Attempt.restarted_at.is_not(None))
@@ -52,7 +60,7 @@ def _restarts(session: Session) -> Metric:
     return family
 
 
-def _of_workers(session: Session) -> Iterator[Metric]:
+def _worker_metrics(session: Session) -> Iterator[Metric]:
     workers = session.scalars(select(Worker)).all()
     states = dict.fromkeys(WorkerState, 0) | Counter(worker.state for worker in workers)
     yield _gauge("boostyard_workers", "Workers that are listed.", "state", states)
@@ -63,8 +71,9 @@ def _of_workers(session: Session) -> Iterator[Metric]:
     yield _gauge("boostyard_reserved", "What ranks hold.", "resource", asdict(reserved))
 
 
-def _gauge(name: str, meaning: str, label: str, values: Mapping[Any, int]) -> Metric:
-    family = GaugeMetricFamily(name, meaning, labels=[label])
+def _gauge(name: str, help_text: str, label: str, values: Mapping[Any, int]) -> Metric:
+    """Return a gauge with one sample for each item of `values`, whose key is the `label` value."""
+    family = GaugeMetricFamily(name, help_text, labels=[label])
     for key, value in values.items():
         family.add_metric([str(key)], value)
     return family

@@ -1,4 +1,4 @@
-"""The routes that need no key: a load balancer asks them."""
+"""The liveness and readiness routes. They need no API key, because load balancers call them."""
 
 from fastapi import APIRouter
 
@@ -11,14 +11,14 @@ router = APIRouter(tags=["cluster"])
 
 @router.get("/healthz")
 async def check_alive() -> Health:
-    """The process is alive."""
+    """Check that the API process is running."""
     return Health(status="alive")
 
 
 @router.get("/readyz")
 async def check_ready(readiness: ReadinessDep) -> Health:
-    """The database, the broker and storage all answer. Otherwise a 503 names those that do not."""
-    if down := await readiness.parts_down():
-        message = f"Down: {', '.join(down)}. The service's log says why."
-        raise Unavailable(f"{down[0]}_unavailable", message)
+    """Check that the database, the broker and storage respond. A 503 names any that do not."""
+    if unavailable := await readiness.unavailable_dependencies():
+        message = f"Down: {', '.join(unavailable)}. The service's log says why."
+        raise Unavailable(f"{unavailable[0]}_unavailable", message)
     return Health(status="ready")

@@ -1,4 +1,7 @@
-"""Noticing what has gone quiet. Any replica may do it, one at a time."""
+"""The reconciler, which detects lost workers, overdue attempts and jobs that queued too long.
+
+Every replica runs the reconciler, and the cluster lock lets only one pass run at a time.
+"""
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
@@ -15,11 +18,13 @@ from boostyard_app.db.database import Database, lock_cluster, now
 from boostyard_app.db.tables import Attempt, Cluster, Job, Worker, WorkerState
 from boostyard_app.execution import attempts, transitions
 
-BUSY = Activity(idle_seconds=0, suspended_seconds=0)
+DEFAULT_ACTIVITY = Activity(idle_seconds=0, suspended_seconds=0)
+"""The activity that is assumed for a rank which its worker's last heartbeat did not include."""
 
 
 def reconcile(db: Database, settings: Settings) -> None:
-    lease = timedelta(seconds=settings.heartbeat_timeout_seconds)
+    """Run one pass of the reconciler, in one transaction."""
+    heartbeat_timeout = timedelta(seconds=settings.heartbeat_timeout_seconds)
     limits = deadlines.Limits(
         join=settings.join_timeout_seconds,
         progress=settings.progress_timeout_seconds,
@@ -28,55 +33,72 @@ def reconcile(db: Database, settings: Settings) -> None:
     )
     with db.write() as session:
         lock_cluster(session)
-        at = now(session)
-        monitored_since = _mark_watch(session, at, longest_gap=lease / 2)
-        if at - monitored_since > lease:
-            _give_up_silent_workers(session, at, lease)
-        _end_overdue_attempts(session, limits, at, monitored_since)
-        _fail_jobs_tired_of_waiting(session, at)
+        current_time = now(session)
+        monitored_since = _record_pass(session, current_time, longest_gap=heartbeat_timeout / 2)
+        # After an outage, workers get a whole heartbeat timeout to send a heartbeat again.
+        if current_time - monitored_since > heartbeat_timeout:
+            _mark_lost_workers(session, current_time, heartbeat_timeout)
+        _end_overdue_attempts(session, limits, current_time, monitored_since)
+        _fail_jobs_past_queue_deadline(session, current_time)
 
 
-def _mark_watch(session: Session, at: datetime, longest_gap: timedelta) -> datetime:
-    """Return since when passes have run without a gap. In a gap, silence proves nothing."""
+def _record_pass(session: Session, current_time: datetime, longest_gap: timedelta) -> datetime:
+    """Record this pass, and return the time since which passes have run without a long gap.
+
+    A gap may mean that the database was down. A heartbeat or report that is missing from such a
+    period does not show that a worker or a rank has failed.
+    """
     cluster = session.scalars(select(Cluster)).one()
-    had_gap = cluster.reconciled_at is None or at - cluster.reconciled_at > longest_gap
+    had_gap = cluster.reconciled_at is None or current_time - cluster.reconciled_at > longest_gap
     if had_gap or cluster.monitored_since is None:
-        cluster.monitored_since = at
-    cluster.reconciled_at = at
+        cluster.monitored_since = current_time
+    cluster.reconciled_at = current_time
     return cluster.monitored_since
 
 
-def _give_up_silent_workers(session: Session, at: datetime, lease: timedelta) -> None:
-    silent = Worker.state == WorkerState.ALIVE, Worker.heartbeat_at < at - lease
-    lose = update(Worker).where(*silent).values(state=WorkerState.LOST).returning(Worker.name)
-    for name in session.scalars(lose).all():
-        message = f"Worker {name!r} sent no heartbeat for {lease.total_seconds():g} s."
-        workers.revoke_ranks(session, name, Notice(code="worker_lost", message=message), at)
+def _mark_lost_workers(
+    session: Session, current_time: datetime, heartbeat_timeout: timedelta
+) -> None:
+    """Mark the workers whose heartbeats have timed out as lost, and revoke their ranks."""
+    timed_out = (
+        Worker.state == WorkerState.ALIVE,
+        Worker.heartbeat_at < current_time - heartbeat_timeout,
+    )
+    mark_lost = (
+        update(Worker).where(*timed_out).values(state=WorkerState.LOST).returning(Worker.name)
+    )
+    for name in session.scalars(mark_lost).all():
+        message = f"Worker {name!r} sent no heartbeat for {heartbeat_timeout.total_seconds():g} s."
+        workers.revoke_ranks(
+            session, name, Notice(code="worker_lost", message=message), current_time
+        )
 
 
 def _end_overdue_attempts(
-    session: Session, limits: deadlines.Limits, at: datetime, monitored_since: datetime
+    session: Session, limits: deadlines.Limits, current_time: datetime, monitored_since: datetime
 ) -> None:
-    by_name = {worker.name: worker for worker in session.scalars(select(Worker))}
+    workers_by_name = {worker.name: worker for worker in session.scalars(select(Worker))}
 
-    def verdict(attempt: Attempt) -> Notice | None:
-        return deadlines.timeout_cause(_status(attempt, by_name), limits, at, monitored_since)
+    def overdue_cause(attempt: Attempt) -> Notice | None:
+        return deadlines.timeout_cause(
+            _status(attempt, workers_by_name), limits, current_time, monitored_since
+        )
 
     query = select(Attempt).where(Attempt.ended_at.is_(None))
     query = query.options(joinedload(Attempt.job), selectinload(Attempt.ranks))
-    for job_id in [attempt.job_id for attempt in session.scalars(query) if verdict(attempt)]:
-        # Look again under the lock: a report may just have arrived.
+    for job_id in [attempt.job_id for attempt in session.scalars(query) if overdue_cause(attempt)]:
+        # Check again under the job's row lock, because a report may have arrived since the query.
         job = transitions.try_lock_job(session, job_id)
         attempt = attempts.open_attempt(session, job) if job else None
-        if attempt and (cause := verdict(attempt)):
-            attempts.abort(session, attempt, cause, at)
+        if attempt and (cause := overdue_cause(attempt)):
+            attempts.abort(session, attempt, cause, current_time)
 
 
-def _status(attempt: Attempt, by_name: Mapping[str, Worker]) -> deadlines.AttemptStatus:
+def _status(attempt: Attempt, workers_by_name: Mapping[str, Worker]) -> deadlines.AttemptStatus:
     ranks = []
     for rank in attempt.ranks:
-        worker = by_name[rank.worker]
-        activity = worker.activity.get(rank.id, BUSY)
+        worker = workers_by_name[rank.worker]
+        activity = worker.activity.get(rank.id, DEFAULT_ACTIVITY)
         ranks.append(
             deadlines.RankStatus(
                 display_name=f"{attempts.describe_rank(rank)} at {worker.host}",
@@ -99,23 +121,31 @@ def _status(attempt: Attempt, by_name: Mapping[str, Worker]) -> deadlines.Attemp
 
 
 def _run_deadline(attempt: Attempt) -> datetime | None:
-    allowed = attempt.job.spec["timeout_seconds"]
-    if allowed is None or attempt.phase is not Phase.RUN:
+    """Return when the job will have used up its `timeout_seconds`, counted over all attempts.
+
+    Return None if the job has no timeout. Preparing does not count, and has no such deadline.
+    """
+    timeout_seconds = attempt.job.spec["timeout_seconds"]
+    if timeout_seconds is None or attempt.phase is not Phase.RUN:
         return None
-    remaining = timedelta(seconds=allowed)
+    remaining = timedelta(seconds=timeout_seconds)
     for earlier in attempt.job.attempts:
         if earlier.phase is Phase.RUN and earlier.ended_at:
             remaining -= earlier.ended_at - earlier.started_at
     return attempt.started_at + remaining
 
 
-def _fail_jobs_tired_of_waiting(session: Session, at: datetime) -> None:
+def _fail_jobs_past_queue_deadline(session: Session, current_time: datetime) -> None:
     waiting = Job.state.in_(WAITING)
-    query = select(Job).where(waiting, Job.queue_deadline < at).with_for_update()
+    query = select(Job).where(waiting, Job.queue_deadline < current_time).with_for_update()
     for job in session.scalars(query.execution_options(populate_existing=True)).all():
         message = "The job waited for longer than its queue_timeout_seconds."
         if job.reason:
             message += f" {job.reason.message}"
         transitions.change_state(
-            session, job, JobState.FAILED, Notice(code="queue_timeout", message=message), at
+            session,
+            job,
+            JobState.FAILED,
+            Notice(code="queue_timeout", message=message),
+            current_time,
         )

@@ -1,4 +1,4 @@
-"""Routes about the service itself: its workers and its figures."""
+"""Routes that list and drain workers, and the route for Prometheus metrics."""
 
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -15,7 +15,7 @@ router = APIRouter(tags=["cluster"], route_class=GuardedRoute)
 
 @router.get("/v1/workers")
 def list_workers(service: ServiceDep, page_request: PageRequestDep) -> Page[Worker]:
-    """List workers, with what each has free. One that is gone is listed for a day."""
+    """List workers and their free resources. A stopped or lost worker stays listed for a day."""
     return workers.list_workers(service.db, page_request)
 
 
@@ -25,7 +25,10 @@ def list_workers(service: ServiceDep, page_request: PageRequestDep) -> Page[Work
     responses=error_responses(404),
 )
 def drain_worker(name: PathText, service: ServiceDep) -> Worker:
-    """Give a worker no new ranks, and move its running ones away after a checkpoint."""
+    """Drain a worker: place no new ranks on it, and restart its jobs on other workers.
+
+    A job that is training writes a checkpoint first.
+    """
     return workers.set_draining(service.db, name, draining=True)
 
 
@@ -35,12 +38,12 @@ def drain_worker(name: PathText, service: ServiceDep) -> Worker:
     responses=error_responses(404, 409),
 )
 def undrain_worker(name: PathText, service: ServiceDep) -> Worker:
-    """Let a drained worker take ranks again."""
+    """Let a drained worker accept new ranks again."""
     return workers.set_draining(service.db, name, draining=False)
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 def get_meters(service: ServiceDep) -> Response:
-    """Figures of the cluster and of this replica, for Prometheus. They name no project."""
+    """Get Prometheus metrics for the cluster and for this replica. No metric names a project."""
     text = generate_latest(ClusterMetrics(service.db)) + generate_latest()
     return Response(text, media_type=CONTENT_TYPE_LATEST)

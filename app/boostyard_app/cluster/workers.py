@@ -1,4 +1,4 @@
-"""Workers joining, reporting, draining and leaving."""
+"""The registry of workers: registration, heartbeats, draining and shutdown."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -25,50 +25,62 @@ from boostyard_app.scheduling.scheduler import capacity_of
 
 @dataclass(frozen=True)
 class WorkerInfo:
+    """What a worker process registers about itself. Each field is a column of `tables.Worker`."""
+
     name: str
     incarnation: str
+    """An id that is new each time the worker's process starts."""
     host: str
     pid: int
     cpus: int
     gpus: list[Gpu]
     memory_bytes: int
     prepare_slots: int
+    """How many jobs the worker may prepare at once."""
     xgboost_version: str
 
 
 class HeartbeatResult(Enum):
     OK = auto()
     MARKED_LOST = auto()
-    """Its ranks were taken back. Once they are gone, it may register again."""
+    """The worker's ranks were revoked. It may register again once their processes have exited."""
     REPLACED = auto()
-    """Another process has registered under its name."""
+    """Another process has registered under this worker's name."""
 
 
 def resources_of(rank: Rank) -> ResourceSet:
     return ResourceSet(rank.cpus, 0 if rank.gpu is None else 1, rank.memory_bytes)
 
 
-def register(db: Database, offer: WorkerInfo) -> None:
-    """Join the cluster. Whatever an earlier process of this name held is lost at once."""
+def register(db: Database, info: WorkerInfo) -> None:
+    """Add a worker to the cluster, and revoke any ranks that are still placed under its name.
+
+    A new process starts undrained. A process that registers again after being marked lost keeps its
+    draining state.
+    """
     with db.write() as session:
         lock_cluster(session)
-        at = now(session)
-        worker = _lock(session, offer.name) or Worker()
-        cause = Notice(code="worker_lost", message=f"Worker {offer.name!r} was restarted.")
-        revoke_ranks(session, offer.name, cause, at)
-        if worker.incarnation != offer.incarnation:
+        current_time = now(session)
+        worker = _lock_worker(session, info.name) or Worker()
+        cause = Notice(code="worker_lost", message=f"Worker {info.name!r} was restarted.")
+        revoke_ranks(session, info.name, cause, current_time)
+        if worker.incarnation != info.incarnation:
             worker.draining = worker.leaving = False
-        for name, value in vars(offer).items():
+        for name, value in vars(info).items():
             setattr(worker, name, value)
-        worker.state, worker.heartbeat_at, worker.activity = WorkerState.ALIVE, at, {}
+        worker.state, worker.heartbeat_at, worker.activity = WorkerState.ALIVE, current_time, {}
         session.add(worker)
         notifications.send(session, notifications.SCHEDULE)
 
 
-def heartbeat(db: Database, offer: WorkerInfo, activity: Mapping[int, Activity]) -> HeartbeatResult:
+def heartbeat(db: Database, info: WorkerInfo, activity: Mapping[int, Activity]) -> HeartbeatResult:
+    """Record a heartbeat and the activity of the worker's ranks, if the worker is registered.
+
+    `activity` is keyed by rank id. Nothing is recorded unless the result is `OK`.
+    """
     with db.write() as session:
-        worker = _lock(session, offer.name)
-        if worker and worker.incarnation != offer.incarnation:
+        worker = _lock_worker(session, info.name)
+        if worker and worker.incarnation != info.incarnation:
             return HeartbeatResult.REPLACED
         if worker is None or worker.state is not WorkerState.ALIVE:
             return HeartbeatResult.MARKED_LOST
@@ -77,9 +89,10 @@ def heartbeat(db: Database, offer: WorkerInfo, activity: Mapping[int, Activity])
 
 
 def set_draining(db: Database, name: str, draining: bool) -> views.Worker:
+    """Drain a worker, which also evicts its attempts, or let the worker accept ranks again."""
     with db.write() as session:
         lock_cluster(session)
-        worker = _lock(session, name)
+        worker = _lock_worker(session, name)
         if worker is None:
             hint = suggest(name, session.scalars(select(Worker.name)))
             raise NotFound("worker_not_found", f"There is no worker {name!r}. {hint}")
@@ -87,79 +100,93 @@ def set_draining(db: Database, name: str, draining: bool) -> views.Worker:
             raise Conflict("worker_leaving", "The worker was told to shut down. Start it again.")
         worker.draining = draining
         if draining:
-            _move_ranks_away(session, name)
+            _evict_attempts(session, name)
         notifications.send(session, notifications.SCHEDULE)
         return _view(worker, reserved_by_worker(session))
 
 
-def begin_leaving(db: Database, offer: WorkerInfo) -> None:
+def begin_leaving(db: Database, info: WorkerInfo) -> None:
+    """Drain a worker that has been told to shut down. An operator cannot undo this drain."""
     with db.write() as session:
         lock_cluster(session)
-        worker = _lock(session, offer.name)
-        if worker and worker.incarnation == offer.incarnation:
+        worker = _lock_worker(session, info.name)
+        if worker and worker.incarnation == info.incarnation:
             worker.draining = worker.leaving = True
-            _move_ranks_away(session, offer.name)
+            _evict_attempts(session, info.name)
 
 
-def leave(db: Database, offer: WorkerInfo) -> None:
+def leave(db: Database, info: WorkerInfo) -> None:
+    """Mark a worker as stopped, and revoke any ranks that it still has."""
     with db.write() as session:
         lock_cluster(session)
-        worker = _lock(session, offer.name)
-        if worker and worker.incarnation == offer.incarnation:
+        worker = _lock_worker(session, info.name)
+        if worker and worker.incarnation == info.incarnation:
             worker.state = WorkerState.STOPPED
-            revoke_ranks(session, offer.name, _drained(offer.name), now(session))
+            revoke_ranks(session, info.name, _drained_notice(info.name), now(session))
 
 
-def revoke_ranks(session: Session, name: str, cause: Notice, at: datetime) -> None:
-    """End every attempt that a worker holds a rank of. The caller holds the cluster lock."""
-    for rank in _lock_held_ranks(session, name):
+def revoke_ranks(session: Session, name: str, cause: Notice, current_time: datetime) -> None:
+    """Abort every attempt that has a rank on the named worker, and release the worker's ranks.
+
+    The caller must hold the cluster lock.
+    """
+    for rank in _lock_unreleased_ranks(session, name):
         if rank.attempt.ended_at is None:
-            # A job is not charged for being placed on a worker that was already dead.
-            attempts.abort(session, rank.attempt, cause, at, excused=rank.claimed_at is None)
-        attempts.release(session, rank, at)
+            # If the rank was never claimed, the worker was probably dead before the rank was
+            # placed, so the restart does not count against the job's `max_restarts`.
+            attempts.abort(
+                session, rank.attempt, cause, current_time, excused=rank.claimed_at is None
+            )
+        attempts.release(session, rank, current_time)
 
 
 def list_workers(db: Database, page_request: PageRequest) -> views.Page[views.Worker]:
     with db.read() as session:
-        held = reserved_by_worker(session)
+        reserved = reserved_by_worker(session)
         return page(
-            session, select(Worker), Worker.seq, page_request, lambda each: _view(each, held)
+            session,
+            select(Worker),
+            Worker.seq,
+            page_request,
+            lambda worker: _view(worker, reserved),
         )
 
 
-def _lock(session: Session, name: str) -> Worker | None:
+def _lock_worker(session: Session, name: str) -> Worker | None:
     return session.scalar(select(Worker).where(Worker.name == name).with_for_update())
 
 
-def _drained(name: str) -> Notice:
+def _drained_notice(name: str) -> Notice:
     return Notice(code="drained", message=f"Worker {name!r} was drained or shut down.")
 
 
-def _move_ranks_away(session: Session, name: str) -> None:
-    for rank in _lock_held_ranks(session, name):
+def _evict_attempts(session: Session, name: str) -> None:
+    """Evict every open attempt that has a rank on the named worker."""
+    for rank in _lock_unreleased_ranks(session, name):
         if rank.attempt.ended_at is None:
-            attempts.evict(session, rank.attempt, _drained(name), now(session))
+            attempts.evict(session, rank.attempt, _drained_notice(name), now(session))
 
 
-def _lock_held_ranks(session: Session, name: str) -> Iterator[Rank]:
-    """Yield a worker's unreleased ranks, each as it stands once its job is locked."""
-    held = Rank.worker == name, Rank.released_at.is_(None)
-    query = select(Rank.id, Attempt.job_id).join(Attempt).where(*held)
+def _lock_unreleased_ranks(session: Session, name: str) -> Iterator[Rank]:
+    """Yield the worker's unreleased ranks, each reloaded after its job's row has been locked."""
+    unreleased = Rank.worker == name, Rank.released_at.is_(None)
+    query = select(Rank.id, Attempt.job_id).join(Attempt).where(*unreleased)
     for rank_id, job_id in session.execute(query.order_by(Rank.id)).all():
         if rank := attempts.lock_rank(session, job_id, rank_id):
             yield rank
 
 
 def reserved_by_worker(session: Session) -> Mapping[str, ResourceSet]:
-    held: dict[str, ResourceSet] = defaultdict(ResourceSet)
+    """Return the resources that unreleased ranks reserve, by worker name. The default is zero."""
+    reserved: dict[str, ResourceSet] = defaultdict(ResourceSet)
     for rank in session.scalars(select(Rank).where(Rank.released_at.is_(None))):
-        held[rank.worker] += resources_of(rank)
-    return held
+        reserved[rank.worker] += resources_of(rank)
+    return reserved
 
 
-def _view(worker: Worker, held: Mapping[str, ResourceSet]) -> views.Worker:
+def _view(worker: Worker, reserved: Mapping[str, ResourceSet]) -> views.Worker:
     is_alive = worker.state is WorkerState.ALIVE
-    free = capacity_of(worker) - held[worker.name] if is_alive else ResourceSet()
+    free = capacity_of(worker) - reserved[worker.name] if is_alive else ResourceSet()
     return views.Worker(
         name=worker.name,
         state="draining" if is_alive and worker.draining else worker.state,
