@@ -1,4 +1,4 @@
-"""The FastAPI application."""
+"""Assembling the FastAPI application from the routers of each feature."""
 
 from importlib.metadata import version
 from typing import Any
@@ -35,8 +35,12 @@ ROUTE_MODULES = (
 
 
 class _App(FastAPI):
+    """FastAPI, with the error schema and the security schemes added to its OpenAPI document."""
+
     def openapi(self) -> dict[str, Any]:
-        # FastAPI would list a model under application/json alone, so routes refer to it by name.
+        # FastAPI lists a response model only under application/json, but errors are sent as
+        # application/problem+json. Routes therefore refer to the `Problem` schema by name, and the
+        # schema itself is added here.
         document = super().openapi()
         problem = Problem.model_json_schema(ref_template="#/components/schemas/{model}")
         document["components"]["schemas"] |= {**problem.pop("$defs"), "Problem": problem}
@@ -49,7 +53,8 @@ def create_app(service: Service, long_polls: LongPolls, readiness: Readiness) ->
         title="Boostyard",
         summary="Train XGBoost models across machines.",
         version=version("boostyard"),
-        docs_url=None,  # FastAPI's own page loads from a CDN.
+        # FastAPI's own pages load from a CDN, so `dashboard.py` serves `/docs` instead.
+        docs_url=None,
         redoc_url=None,
         dependencies=[Depends(reject_unknown_parameters)],
         responses=problems.error_responses(422, 503),

@@ -1,4 +1,4 @@
-"""`boostyard serve`, `boostyard api` and `boostyard migrate`."""
+"""The implementations of `boostyard serve`, `boostyard api` and `boostyard migrate`."""
 
 import fcntl
 import ipaddress
@@ -24,12 +24,14 @@ log = structlog.get_logger()
 
 
 def migrate() -> None:
+    """Upgrade the database to the schema of this version."""
     db = Database(load_settings().database_url)
     schema.upgrade(db)
     print(f"The database at {db.url} is up to date.")
 
 
 def api(host: str, port: int) -> None:
+    """Run one API replica. The database must already have been migrated."""
     settings = load_settings()
     db = Database(settings.database_url)
     schema.check(db)
@@ -45,8 +47,9 @@ def serve(
     cpus: int | None,
     data_roots: list[str],
 ) -> None:
+    """Run the whole service on this machine: migrate, then start local workers and a replica."""
     settings = load_settings(state_dir=state_dir, data_roots=data_roots)
-    with _listen(host, port) as listener, _sole_user_of(settings.state_dir):
+    with _listen(host, port) as listener, _lock_state_dir(settings.state_dir):
         db = Database(settings.database_url)
         schema.upgrade(db)
         with LocalWorkers(settings, workers, cpus):
@@ -54,6 +57,7 @@ def serve(
 
 
 def _run(settings: Settings, db: Database, listener: socket.socket) -> None:
+    """Run a replica on `listener` until the process receives SIGINT or SIGTERM."""
     host, port = listener.getsockname()[:2]
     on_loopback = ipaddress.ip_address(host).is_loopback
     if settings.first_key:
@@ -64,7 +68,8 @@ def _run(settings: Settings, db: Database, listener: socket.socket) -> None:
     gc_tuning.freeze_gc()
     print(f"Boostyard is listening on http://{f'[{host}]' if ':' in host else host}:{port}")
     sys.stdout.flush()
-    # uvicorn raises the signal again once it has shut down, and the callers have more to close.
+    # After shutting down, uvicorn raises the signal again. Turn SIGTERM into KeyboardInterrupt so
+    # that the process survives it, and the callers can stop the workers and close the socket.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
         replica.run([listener])
@@ -77,13 +82,15 @@ def _listen(host: str, port: int) -> socket.socket:
     except OSError as error:
         message = f"Cannot listen: {error.strerror}. Choose another --host or --port."
         raise BoostyardError("cannot_listen", message) from None
-    # Connections inherit it. Without it, an answer on a kept connection is held back for 40 ms.
+    # Accepted connections inherit TCP_NODELAY. Without that option, a response on a keep-alive
+    # connection is delayed by 40 ms.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
 
 @contextmanager
-def _sole_user_of(state_dir: Path) -> Iterator[None]:
+def _lock_state_dir(state_dir: Path) -> Iterator[None]:
+    """Lock the state directory, so that a second `boostyard serve` cannot use it meanwhile."""
     state_dir.mkdir(parents=True, exist_ok=True)
     with (state_dir / "serve.lock").open("w") as lock:
         try:

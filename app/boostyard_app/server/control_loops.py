@@ -1,4 +1,9 @@
-"""The scheduler, the tuner, the reconciler and the cleaner."""
+"""The background loops that every API replica runs, each on its own thread.
+
+The scheduler places and dispatches jobs, and the tuner advances sweeps. The reconciler enforces
+timeouts. The cleaner deletes expired jobs and the objects that are scheduled for deletion. The
+orphan search deletes objects that were written but never recorded in the database.
+"""
 
 import functools
 from collections.abc import Iterator
@@ -19,15 +24,19 @@ from boostyard_app.storage import garbage
 from boostyard_app.storage.objects import Storage
 from boostyard_app.tuning import tuner
 
+# Notifications wake these three loops. Each also runs on a timer, in case a notification is lost.
 SCHEDULER_FALLBACK_SECONDS = 1
 TUNER_FALLBACK_SECONDS = 1
 CLEANER_FALLBACK_SECONDS = 30
 ORPHAN_SEARCHES_PER_PERIOD = 4
+"""How many times the orphan search runs within `keep_orphans_days`."""
 
 log = structlog.get_logger()
 
 
 class ControlLoops:
+    """Starts and stops the background loops, and wakes each loop on its notification."""
+
     def __init__(self, settings: Settings, db: Database, storage: Storage) -> None:
         self._settings = settings
         self._db = db
@@ -41,10 +50,10 @@ class ControlLoops:
         self._tuner = Loop("tuner", tune, TUNER_FALLBACK_SECONDS, yields=True)
         self._orphan_age = timedelta(days=settings.keep_orphans_days)
         interval = self._orphan_age.total_seconds() / ORPHAN_SEARCHES_PER_PERIOD
-        orphans = Loop("orphans", self._collect_orphans, interval)
+        orphan_loop = Loop("orphans", self._collect_orphans, interval)
         reconcile = functools.partial(reconciler.reconcile, db, settings)
-        reconciling = Loop("reconciler", reconcile, settings.heartbeat_seconds / 2)
-        self._loops = (self._scheduler, self._tuner, reconciling, self._cleaner, orphans)
+        reconciler_loop = Loop("reconciler", reconcile, settings.heartbeat_seconds / 2)
+        self._loops = (self._scheduler, self._tuner, reconciler_loop, self._cleaner, orphan_loop)
 
     def start(self) -> None:
         for loop in self._loops:
@@ -63,26 +72,33 @@ class ControlLoops:
             self._cleaner.wake()
 
     def _schedule(self) -> float | None:
-        next_backoff_ends = scheduler.schedule(self._db)
+        """Schedule and dispatch. Return the seconds until the earliest backoff ends, if any."""
+        seconds_to_backoff_end = scheduler.schedule(self._db)
         dispatch.dispatch(self._db, self._send)
-        return next_backoff_ends
+        return seconds_to_backoff_end
 
     def _clean(self) -> float | None:
+        """Delete old rows, expired jobs and objects that are scheduled for deletion.
+
+        Return the jobs' retention period in seconds, if one is set, so that the loop runs at least
+        that often.
+        """
         garbage.delete_old_rows(self._db)
-        kept_for = self._settings.keep_jobs_days and timedelta(days=self._settings.keep_jobs_days)
-        if kept_for:
-            deletion.delete_expired(self._db, kept_for)
-        with _storage_may_fail():
+        retention = self._settings.keep_jobs_days and timedelta(days=self._settings.keep_jobs_days)
+        if retention:
+            deletion.delete_expired(self._db, retention)
+        with _log_storage_errors():
             garbage.collect(self._db, self._storage)
-        return kept_for.total_seconds() if kept_for else None
+        return retention.total_seconds() if retention else None
 
     def _collect_orphans(self) -> None:
-        with _storage_may_fail():
+        with _log_storage_errors():
             garbage.collect_orphans(self._db, self._storage, self._orphan_age)
 
 
 @contextmanager
-def _storage_may_fail() -> Iterator[None]:
+def _log_storage_errors() -> Iterator[None]:
+    """Log a storage error and suppress it. The loop's next run tries again."""
     try:
         yield
     except OSError as error:

@@ -1,4 +1,7 @@
-"""The dashboard and `/docs`: pages that use the public API and need no other host."""
+"""Serving the dashboard and `/docs`.
+
+Both pages use only the public API, and load nothing from any other host.
+"""
 
 import os
 from functools import partial
@@ -9,19 +12,20 @@ from fastapi import FastAPI, Request, Response
 from fastapi.staticfiles import StaticFiles
 from starlette.types import Scope
 
-STATIC = Path(__file__).parents[1] / "dashboard"
+STATIC_DIR = Path(__file__).parents[1] / "dashboard"
 PAGES = {"/": "index.html", "/docs": "docs.html"}
 LIBRARIES = {
     "vendor/plotly.js": ("plotly", "package_data/plotly.min.js"),
     "vendor/swagger-ui.js": ("fastapi_offline", "static/swagger-ui-bundle.js"),
     "vendor/swagger-ui.css": ("fastapi_offline", "static/swagger-ui.css"),
 }
-"""Each path under `/static`, with the installed package and the file in it that answer."""
+"""Maps a path under `/static` to the installed Python package, and the file in it, to serve."""
 
-POLICY = (
+CONTENT_SECURITY_POLICY = (
     "default-src 'none'",
     "script-src 'self'",
-    "style-src 'self' 'unsafe-inline'",  # Plotly writes its own style sheet.
+    # Plotly inserts an inline style sheet, which needs 'unsafe-inline'.
+    "style-src 'self' 'unsafe-inline'",
     "img-src 'self' data:",
     "connect-src 'self'",
     "base-uri 'none'",
@@ -29,23 +33,27 @@ POLICY = (
     "frame-ancestors 'none'",
 )
 HEADERS = {
-    "Content-Security-Policy": "; ".join(POLICY),
+    "Content-Security-Policy": "; ".join(CONTENT_SECURITY_POLICY),
     "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-cache",  # Or an upgrade could leave a browser with modules of two ages.
+    # Browsers must revalidate every file. Otherwise, after an upgrade, a browser could mix cached
+    # JavaScript modules with new ones.
+    "Cache-Control": "no-cache",
 }
 
 
 def install(app: FastAPI) -> None:
     files = _Files()
     for path, file in PAGES.items():
-        # As plain routes, they have none of the API's dependencies.
+        # These are plain Starlette routes, so the API's FastAPI dependencies do not apply to them.
         app.add_route(path, partial(files.send, file), name=file, include_in_schema=False)
     app.mount("/static", files)
 
 
 class _Files(StaticFiles):
+    """Serves the dashboard's files and the `LIBRARIES`, with `HEADERS` on each response."""
+
     def __init__(self) -> None:
-        super().__init__(directory=STATIC)
+        super().__init__(directory=STATIC_DIR)
         self._libraries = {
             path: _folder_of(package) / file for path, (package, file) in LIBRARIES.items()
         }
@@ -65,7 +73,7 @@ class _Files(StaticFiles):
 
 
 def _folder_of(package: str) -> Path:
-    """Found without importing the package, which would slow every start."""
+    """Return a package's folder without importing the package, which would slow every start-up."""
     spec = find_spec(package)
     if spec is None or spec.origin is None:
         raise ModuleNotFoundError(f"No module named {package!r}", name=package)

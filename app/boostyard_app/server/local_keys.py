@@ -1,4 +1,7 @@
-"""`boostyard keys` on the database itself, which needs no key: this is how the first is made."""
+"""Running `boostyard keys` directly against the database.
+
+This needs no API key, so it is how an operator creates the first key.
+"""
 
 import sys
 from collections.abc import Iterator
@@ -14,11 +17,11 @@ from boostyard_app.db import schema
 from boostyard_app.db.database import Database
 from boostyard_app.db.paging import PageRequest
 
-ALL = PageRequest(limit=1_000_000, cursor=None)
+ALL_KEYS = PageRequest(limit=1_000_000, cursor=None)
 
 
 class LocalKeys:
-    """Answers as the client's methods of the same names do."""
+    """The SDK client's three methods for keys, implemented on the database and not over HTTP."""
 
     def __init__(self, state_dir: Path | None) -> None:
         self._db = Database(load_settings(state_dir=state_dir).database_url)
@@ -33,7 +36,7 @@ class LocalKeys:
         return keys.create(self._db, OWNER, spec)
 
     def keys(self) -> Iterator[Key]:
-        return iter(keys.list_keys(self._db, OWNER, ALL).items)
+        return iter(keys.list_keys(self._db, OWNER, ALL_KEYS).items)
 
     def revoke_key(self, key_id: str) -> None:
         keys.revoke(self._db, OWNER, key_id)

@@ -1,4 +1,4 @@
-"""One API replica: uvicorn, with the control loops beside it."""
+"""One API replica: a uvicorn server, with the control loops running in the same process."""
 
 import asyncio
 import socket
@@ -19,10 +19,13 @@ from boostyard_app.web.request_logging import RequestLogging
 
 SHUTDOWN_GRACE_SECONDS = 10
 KEEP_ALIVE_SECONDS = 75
-"""Longer than clients and load balancers keep a connection, so that they close it first."""
+"""Longer than clients and load balancers keep an idle connection, so that the server never closes a
+connection that they are about to reuse."""
 
 
 class Replica(uvicorn.Server):
+    """A uvicorn server that also starts and stops the control loops and the long polls."""
+
     def __init__(self, settings: Settings, db: Database, *, on_loopback: bool) -> None:
         storage = Storage(settings.storage_url)
         readiness = Readiness(db, settings.broker_url, storage)
@@ -45,7 +48,9 @@ class Replica(uvicorn.Server):
 
         def on_notification(topic: str) -> None:
             self._control.on_notification(topic)
-            with suppress(RuntimeError):  # The loop has closed.
+            # This callback runs on the listener's thread, which outlives the event loop. Scheduling
+            # a call raises RuntimeError once the event loop has closed.
+            with suppress(RuntimeError):
                 event_loop.call_soon_threadsafe(self._long_polls.on_notification, topic)
 
         notifications.listen(self._service.db, on_notification)
