@@ -1,4 +1,8 @@
-"""Settles what `1,234` and `01/02/2024` mean from the cells around them, or asks."""
+"""Deciding what ambiguous CSV cells, such as `1,234` and `01/02/2024`, mean.
+
+Unambiguous cells in the same file, or else in the job's other files, decide. If nothing does, the
+job fails with an error that names the setting to add.
+"""
 
 from collections.abc import Mapping
 
@@ -18,15 +22,19 @@ def decimal_of(
     in_file: Mapping[str, Profile],
     in_all_files: Mapping[str, Profile],
     options: CsvSpec,
-    usual: str | None,
+    model_mark: str | None,
 ) -> str | None:
-    """A file's one decimal mark, or None if nothing shows it and a point will do.
+    """Return the decimal mark of a CSV file, or None if none is known and a point is safe.
 
-    The profiles are those of the number columns. `usual` is the mark that a model was trained on.
+    `in_file` and `in_all_files` hold the profiles of the number columns, by name. `model_mark` is
+    the mark that the input model was trained on, if there is one. Raise `ambiguous_number` if the
+    file uses both marks, or has a number that could be read either way.
     """
     if options.decimal:
         return options.decimal
-    point, comma = (_example(in_file, shape) for shape in (CellPattern.POINT, CellPattern.COMMA))
+    point, comma = (
+        _example(in_file, pattern) for pattern in (CellPattern.POINT, CellPattern.COMMA)
+    )
     if point and comma:
         raise DataError(
             "ambiguous_number",
@@ -35,42 +43,52 @@ def decimal_of(
         )
     if not (point or comma):
         point, comma = (
-            _example(in_all_files, shape) for shape in (CellPattern.POINT, CellPattern.COMMA)
+            _example(in_all_files, pattern) for pattern in (CellPattern.POINT, CellPattern.COMMA)
         )
     shown_mark = None if bool(point) == bool(comma) else "." if point else ","
-    if usual and (shown_mark == usual or not (point or comma)):
-        return usual
+    if model_mark and (shown_mark == model_mark or not (point or comma)):
+        return model_mark
 
-    # Semicolons are what a spreadsheet writes where the comma is the decimal mark. In any other
-    # file, a few commas are too little to make 1.234 a thousand.
+    # Spreadsheets separate cells with semicolons in locales where the comma is the decimal mark. So
+    # in a file with semicolons, `1.234` is ambiguous only if the other cells do not settle the
+    # mark. With any other delimiter, `1.234` is ambiguous if some cell has a decimal comma, which
+    # is too little evidence to read it as 1234.
     has_semicolons = delimiter_of(table) == ";"
-    doubts = [CellPattern.EITHER_COMMA] if shown_mark is None else []
-    doubts_points = shown_mark is None if has_semicolons else bool(comma)
-    if doubts_points:
-        doubts.append(CellPattern.EITHER_POINT)
-    for shape in doubts:
-        if unsure := _example(in_file, shape):
+    ambiguous_patterns = [CellPattern.EITHER_COMMA] if shown_mark is None else []
+    is_point_ambiguous = shown_mark is None if has_semicolons else bool(comma)
+    if is_point_ambiguous:
+        ambiguous_patterns.append(CellPattern.EITHER_POINT)
+    for pattern in ambiguous_patterns:
+        if example := _example(in_file, pattern):
             raise DataError(
                 "ambiguous_number",
-                f"In {table.file.name}, the mark in {unsure} may be decimal or may group "
+                f"In {table.file.name}, the mark in {example} may be decimal or may group "
                 "thousands. Set data.csv.decimal to '.' or ','.",
             )
     return shown_mark
 
 
-def _example(profiles: Mapping[str, Profile], shape: CellPattern) -> str | None:
+def _example(profiles: Mapping[str, Profile], pattern: CellPattern) -> str | None:
+    """Describe a cell that matches `pattern` for an error message, or return None if none does."""
     for name, profile in profiles.items():
-        if shape in profile.examples:
-            return f"{profile.examples[shape]!r} in column {name!r}"
+        if pattern in profile.examples:
+            return f"{profile.examples[pattern]!r} in column {name!r}"
     return None
 
 
 def day_first_of(
-    name: str, in_file: Profile, in_all_files: Profile, file_name: str, usual: bool | None
+    name: str, in_file: Profile, in_all_files: Profile, file_name: str, model_day_first: bool | None
 ) -> bool | None:
-    """Whether the day comes before the month. None if no date here depends on it."""
+    """Return whether the day precedes the month in column `name` of one file.
+
+    Return None if the file has no date such as 25/01/2024 or 01/02/2024 in the column, or if the
+    column uses `data.csv.date_format`. Otherwise the file's own dates decide, then those of all the
+    files, and then `model_day_first`, the order that the input model was trained on. Raise
+    `ambiguous_date` if none of them does.
+    """
     if CellPattern.GIVEN_DATE in in_all_files.examples:
-        return None  # So a cell in the other order contradicts the user's format, and is refused.
+        # Without an order, parsing rejects a date that contradicts the user's format.
+        return None
     orders = (CellPattern.DAY_FIRST, CellPattern.MONTH_FIRST)
     if not in_file.examples.keys() & {*orders, CellPattern.EITHER_FIRST}:
         return None
@@ -78,14 +96,14 @@ def day_first_of(
         shown_orders = [order for order in orders if order in profile.examples]
         if len(shown_orders) == 1:
             return shown_orders == [CellPattern.DAY_FIRST]
-    if usual is not None and not in_all_files.examples.keys() & set(orders):
-        return usual
+    if model_day_first is not None and not in_all_files.examples.keys() & set(orders):
+        return model_day_first
     if orders[0] in in_file.examples:
-        doubt = f"both {in_file.examples[orders[0]]!r} and {in_file.examples[orders[1]]!r}"
+        ambiguity = f"both {in_file.examples[orders[0]]!r} and {in_file.examples[orders[1]]!r}"
     else:
-        doubt = f"dates such as {in_file.examples[CellPattern.EITHER_FIRST]!r}"
+        ambiguity = f"dates such as {in_file.examples[CellPattern.EITHER_FIRST]!r}"
     raise DataError(
         "ambiguous_date",
-        f"In {file_name}, column {name!r} has {doubt}, so the day may come first or second. Set "
-        "data.csv.date_format, such as '%d/%m/%Y' or '%m/%d/%Y'.",
+        f"In {file_name}, column {name!r} has {ambiguity}, so the day may come first or second. "
+        "Set data.csv.date_format, such as '%d/%m/%Y' or '%m/%d/%Y'.",
     )

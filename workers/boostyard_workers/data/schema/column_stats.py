@@ -1,4 +1,4 @@
-"""The first pass over the training data: categories, vector widths and label values."""
+"""The first pass over the training data, which finds categories, vector widths and label values."""
 
 import re
 from collections import Counter
@@ -20,37 +20,46 @@ from boostyard_workers.data.plan import Column, ColumnType, Schema
 MAX_CATEGORIES = 100_000
 MAX_FEATURES = 100_000
 FEW_CATEGORIES = 30
-UNIT = re.compile(r"(?<=\d) ?[^\W\d]{1,4}$")
+"""A text column with at most this many categories gets no warning that it may be ids or numbers."""
+UNIT_SUFFIX = re.compile(r"(?<=\d) ?[^\W\d]{1,4}$")
+"""Matches a unit of up to four letters after a number, such as the `kg` in `70 kg`."""
 
 
 @dataclass
 class LabelStats:
+    """What the first pass counted in the label columns."""
+
     values: Counter[Any] = field(default_factory=Counter)
-    """Incomplete once there are more than `MAX_CLASSES`."""
+    """How often each label value occurs. Counting stops past `MAX_CLASSES` distinct values."""
     labelled_rows: int = 0
+    """The number of rows that have a value in every label column."""
 
 
 def collect(
-    schema: Schema, train: Sequence[Table], asked_categorical: Sequence[str], warn: Warn
+    schema: Schema, train: Sequence[Table], declared_categorical: Sequence[str], warn: Warn
 ) -> LabelStats:
-    """Fill in the categories and widths that the schema lacks, and count the labels."""
-    categories = [column for column in schema.features if column.categories == []]
-    vectors = [each for each in schema.features if not each.width]
-    targets = schema.roles.get("label") or [
+    """Fill in the categories and widths that `schema` lacks, and return the label counts.
+
+    `declared_categorical` is `data.categorical`. Those columns get no warning that they look like
+    ids or numbers, because the user has said that they are categories.
+    """
+    category_columns = [column for column in schema.features if column.categories == []]
+    vector_columns = [column for column in schema.features if not column.width]
+    label_columns = schema.roles.get("label") or [
         *schema.roles["label_lower_bound"],
         *schema.roles["label_upper_bound"],
     ]
-    counts: dict[str, Counter[Any]] = {column.name: Counter() for column in categories}
+    counts: dict[str, Counter[Any]] = {column.name: Counter() for column in category_columns}
     labels = LabelStats()
     for table in train:
-        for batch in table.batches([*categories, *targets]):
-            for column in categories:
+        for batch in table.batches([*category_columns, *label_columns]):
+            for column in category_columns:
                 with batch.locating_errors(column.name):
                     values = arrays.as_values(batch.arrays[column.name], column.kind)
                 counts[column.name].update(_value_counts(values))
-                _limit_categories(column, len(counts[column.name]))
+                _check_category_count(column, len(counts[column.name]))
             is_labelled = np.ones(batch.rows, bool)
-            for column in targets:
+            for column in label_columns:
                 with batch.locating_errors(column.name):
                     values = _label_values(batch.arrays[column.name], column)
                 is_labelled &= np.asarray(values.is_valid())
@@ -59,19 +68,20 @@ def collect(
             labels.labelled_rows += int(is_labelled.sum())
 
     rows = sum(table.rows for table in train)
-    for column in categories:
+    for column in category_columns:
         column.categories = sorted(counts[column.name])
         if not column.categories:
             column.kind, column.categories = ColumnType.EMPTY, None
-        elif column.kind is ColumnType.TEXT and column.name not in asked_categorical:
-            _warn_of_doubtful_text(column, rows, warn)
-    for column in vectors:
+        elif column.kind is ColumnType.TEXT and column.name not in declared_categorical:
+            _warn_if_not_categories(column, rows, warn)
+    for column in vector_columns:
         column.width = width_of(column, train)
     _check_features(schema)
     return labels
 
 
 def _label_values(array: Any, column: Column) -> Any:
+    """Return a label column's values in a form that can be counted, with NaN turned into null."""
     if column.kind in (ColumnType.TEXT, ColumnType.BOOLEAN) or pa.types.is_signed_integer(
         array.type
     ):
@@ -80,11 +90,12 @@ def _label_values(array: Any, column: Column) -> Any:
 
 
 def _value_counts(values: Any) -> dict[Any, int]:
+    """Count each non-null value, keeping only enough values to detect too many categories."""
     distinct, counts = pc.value_counts(values.drop_null())[: MAX_CATEGORIES + 1].flatten()
     return dict(zip(distinct.to_pylist(), counts.to_pylist(), strict=True))
 
 
-def _limit_categories(column: Column, count: int) -> None:
+def _check_category_count(column: Column, count: int) -> None:
     if count > MAX_CATEGORIES:
         raise DataError(
             "too_many_categories",
@@ -93,29 +104,38 @@ def _limit_categories(column: Column, count: int) -> None:
         )
 
 
-def _warn_of_doubtful_text(column: Column, rows: int, warn: Warn) -> None:
+def _warn_if_not_categories(column: Column, rows: int, warn: Warn) -> None:
+    """Warn if a text column looks like ids, or like numbers or dates that were saved as text."""
     assert column.categories is not None
     count = len(column.categories)
     if count <= FEW_CATEGORIES:
         return
-    keep_it = "If they are categories, name it in data.categorical."
+    advice = "If they are categories, name it in data.categorical."
     if count * 2 > rows:
         warn(
             "looks_like_id",
             f"Column {column.name!r} has {count:,} different values in {rows:,} rows, like an id. "
-            f"The model may memorise it: leave it out with data.exclude. {keep_it}",
+            f"The model may memorise it: leave it out with data.exclude. {advice}",
         )
     profile = Profile()
-    profile.add(pa.array([UNIT.sub("", str(each).strip()) for each in column.categories]), None)
-    if sum(profile.counts[shape] for shape in NUMBERS | DATES) * 2 > count:
+    profile.add(
+        pa.array([UNIT_SUFFIX.sub("", str(category).strip()) for category in column.categories]),
+        None,
+    )
+    if sum(profile.counts[pattern] for pattern in NUMBERS | DATES) * 2 > count:
         warn(
             "numbers_as_text",
             f"Column {column.name!r} is text, so it is read as {count:,} categories in no order, "
-            f"but most look like numbers or dates. Save it as plain numbers or dates. {keep_it}",
+            f"but most look like numbers or dates. Save it as plain numbers or dates. {advice}",
         )
 
 
 def width_of(column: Column, train: Sequence[Table]) -> int:
+    """Return how many features a vector or sparse column becomes.
+
+    A vector column is as wide as its first non-empty vector. A sparse column is one wider than its
+    highest index in any table.
+    """
     width = 0
     for table in train:
         for batch in table.raw([column.name], width=1024):
@@ -133,6 +153,7 @@ def width_of(column: Column, train: Sequence[Table]) -> int:
 
 
 def _check_features(schema: Schema) -> None:
+    """Reject too many features, and feature names that XGBoost cannot store or tell apart."""
     if schema.width > MAX_FEATURES:
         message = f"The data has {schema.width:,} features; the limit is {MAX_FEATURES:,}."
         raise DataError("too_many_features", message)

@@ -1,4 +1,4 @@
-"""Which `ColumnType` an Arrow type is, and which kinds can share a column."""
+"""Mapping Arrow types to `ColumnType`s, and combining the types that files give one column."""
 
 from typing import Any
 
@@ -11,12 +11,12 @@ from boostyard_workers.data.plan import ColumnType
 SPARK_VECTOR_FIELDS = ["type", "size", "indices", "values"]
 NUMERIC = (ColumnType.BOOLEAN, ColumnType.INTEGER, ColumnType.NUMBER)
 
-_TESTS = {
+_ARROW_TYPE_TESTS = {
     ColumnType.EMPTY: [types.is_null],
     ColumnType.BOOLEAN: [types.is_boolean],
     ColumnType.INTEGER: [types.is_integer],
     ColumnType.NUMBER: [types.is_floating, types.is_decimal],
-    # Impala and Hive write text as bytes with no annotation.
+    # Binary counts as text, because Impala and Hive write strings without marking them as such.
     ColumnType.TEXT: [
         types.is_string,
         types.is_large_string,
@@ -32,7 +32,7 @@ _TESTS = {
 
 
 def column_type_of(arrow_type: Any) -> ColumnType | None:
-    """None for a type that cannot be a feature."""
+    """Return the `ColumnType` of an Arrow type, or None if such a column cannot be a feature."""
     if types.is_dictionary(arrow_type):
         return column_type_of(arrow_type.value_type)
     if types.is_struct(arrow_type):
@@ -41,13 +41,18 @@ def column_type_of(arrow_type: Any) -> ColumnType | None:
         if arrow_type.value_type == ENTRY:
             return ColumnType.SPARSE
         return ColumnType.VECTOR if column_type_of(arrow_type.value_type) in NUMERIC else None
-    matching = (kind for kind, tests in _TESTS.items() if any(test(arrow_type) for test in tests))
+    matching = (
+        column_type
+        for column_type, tests in _ARROW_TYPE_TESTS.items()
+        if any(test(arrow_type) for test in tests)
+    )
     return next(matching, None)
 
 
-def unify(one: ColumnType, other: ColumnType) -> ColumnType | None:
-    if ColumnType.EMPTY in (one, other):
-        return other if one is ColumnType.EMPTY else one
-    if {one, other} == {ColumnType.INTEGER, ColumnType.NUMBER}:
+def unify(first: ColumnType, second: ColumnType) -> ColumnType | None:
+    """Return the type that can hold the values of both types, or None if the two conflict."""
+    if ColumnType.EMPTY in (first, second):
+        return second if first is ColumnType.EMPTY else first
+    if {first, second} == {ColumnType.INTEGER, ColumnType.NUMBER}:
         return ColumnType.NUMBER
-    return one if one is other else None
+    return first if first is second else None

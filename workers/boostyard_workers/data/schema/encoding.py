@@ -1,4 +1,8 @@
-"""Turns a batch into `Rows` by the plan's schema, so every rank and batch codes a value alike."""
+"""Encoding batches of input cells as the float32 `Rows` that XGBoost takes.
+
+The plan's schema alone decides the encoding, so a value gets the same code in every batch and on
+every rank.
+"""
 
 from collections import Counter
 from typing import Any
@@ -15,31 +19,41 @@ from boostyard_workers.data.plan import Column, ColumnType, Schema
 from boostyard_workers.data.rows import Array, Rows
 
 FIRST_DAY, LAST_DAY = -719_164, 2_932_898
-"""With a day to spare for time zones."""
+"""The years 1 to 9999 in days since 1970, with at least a day's margin for time zones."""
 
 
 class Encoder:
+    """Encodes batches by one schema, and counts the values that it treats as missing."""
+
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
-        self._roles = {role: each for role, each in schema.roles.items() if role != "qid"}
-        self.columns = [*schema.features, *(each for role in self._roles.values() for each in role)]
+        self._roles = {role: columns for role, columns in schema.roles.items() if role != "qid"}
+        self.columns = [
+            *schema.features,
+            *(column for columns in self._roles.values() for column in columns),
+        ]
+        """The columns that a batch must have: the features, and every role except the query id."""
         self._dictionaries = {
             column.name: pa.array(column.categories) for column in self.columns if column.categories
         }
         self.unseen: Counter[str] = Counter()
-        """By column: values that the training data lacks, which count as missing."""
+        """By column, how many categories or sparse indices were not in the training data."""
         self.infinite: Counter[str] = Counter()
+        """By column, how many infinite values were treated as missing."""
         self.blank: Counter[str] = Counter()
-        """By column: the rows of the batches in which it was missing throughout."""
+        """By column, the total rows of the batches in which the column had no value at all."""
 
     def encode(self, batch: Batch) -> Rows:
         roles: dict[str, Array] = {}
         for role, columns in self._roles.items():
-            roles[role] = np.column_stack([self._role(batch, column) for column in columns])
-        return Rows(self._features(batch), roles)
+            roles[role] = np.column_stack([self._encode_role(batch, column) for column in columns])
+        return Rows(self._encode_features(batch), roles)
 
     def take_counts(self) -> dict[str, dict[str, int]]:
-        """What has counted as missing since the last call, by the code of its warning."""
+        """Return the counts of values treated as missing, and reset them to zero.
+
+        The result is keyed by warning code, and then by column name.
+        """
         counts = {
             "unseen_category": dict(+self.unseen),
             "infinite_as_missing": dict(+self.infinite),
@@ -49,73 +63,82 @@ class Encoder:
             counter.clear()
         return counts
 
-    def _features(self, batch: Batch) -> Any:
+    def _encode_features(self, batch: Batch) -> Any:
+        """Return the batch's feature matrix, which is CSR for LIBSVM data and otherwise dense."""
+        # The matrix is filled transposed, so that each column is written to contiguous memory.
         by_feature = None
-        at = 0
+        offset = 0
         for column in self._schema.features:
             array = batch.arrays[column.name]
             with batch.locating_errors(column.name):
                 if column.kind is ColumnType.SPARSE:
-                    return self._sparse(array, column)
+                    return self._encode_sparse(array, column)
                 if by_feature is None:
                     by_feature = np.empty((self._schema.width, batch.rows), np.float32)
-                values = by_feature[at : at + column.width]
-                values[:] = self._dense(array, column).T
+                values = by_feature[offset : offset + column.width]
+                values[:] = self._encode_dense(array, column).T
             if column.kind is not ColumnType.EMPTY and _is_all_missing(values):
                 self.blank[column.name] += batch.rows
-            at += column.width
+            offset += column.width
         assert by_feature is not None
         return np.ascontiguousarray(by_feature.T)
 
-    def _dense(self, array: Any, column: Column) -> Array:
+    def _encode_dense(self, array: Any, column: Column) -> Array:
+        """Return a feature column as numbers. A category that the schema lacks becomes NaN."""
         if column.kind is ColumnType.EMPTY:
             return np.full(len(array), np.nan)
         if column.kind is ColumnType.VECTOR:
-            return self._finite(as_matrix(array, column.width), column)
+            return self._finite_float32(as_matrix(array, column.width), column)
         if column.kind is ColumnType.DATETIME:
-            return _dated(as_numbers(array))
+            return _checked_dates(as_numbers(array))
         if column.categories is None:
-            return self._finite(as_numbers(array), column)
+            return self._finite_float32(as_numbers(array), column)
         values = as_values(array, column.kind)
         codes = pc.index_in(values, self._dictionaries[column.name])
         self.unseen[column.name] += codes.null_count - values.null_count
         return as_numbers(codes)
 
-    def _sparse(self, array: Any, column: Column) -> Any:
+    def _encode_sparse(self, array: Any, column: Column) -> Any:
+        """Return LIBSVM entries as a CSR matrix, dropping indices beyond the schema's width."""
         offsets = array.offsets.to_numpy() - array.offsets[0].as_py()
-        indices, values = (np.array(each) for each in array.flatten().flatten())
-        rows = np.repeat(np.arange(len(array)), np.diff(offsets))
+        indices, values = (np.array(field) for field in array.flatten().flatten())
+        row_of_entry = np.repeat(np.arange(len(array)), np.diff(offsets))
         try:
-            values = self._finite(values, column)
+            values = self._finite_float32(values, column)
         except BadCell as bad:
-            raise BadCell(bad.code, int(rows[bad.position]), bad.complaint) from None
+            # The error's position counts entries, but the message must name a row.
+            raise BadCell(bad.code, int(row_of_entry[bad.position]), bad.complaint) from None
         shape = len(array), max(column.width, indices.max(initial=0) + 1)
         matrix = sparse.csr_matrix((values, indices, offsets), shape=shape)
         matrix.sort_indices()
-        if (repeated := (np.diff(matrix.indices) == 0) & (np.diff(rows) == 0)).any():
-            at = int(repeated.argmax())
-            raise BadCell("bad_cell", int(rows[at]), f"has index {matrix.indices[at]} twice.")
+        if (repeated := (np.diff(matrix.indices) == 0) & (np.diff(row_of_entry) == 0)).any():
+            entry = int(repeated.argmax())
+            raise BadCell(
+                "bad_cell", int(row_of_entry[entry]), f"has index {matrix.indices[entry]} twice."
+            )
         self.unseen[column.name] += int((indices >= column.width).sum())
         return matrix[:, : column.width] if shape[1] > column.width else matrix
 
-    def _role(self, batch: Batch, column: Column) -> Array:
+    def _encode_role(self, batch: Batch, column: Column) -> Array:
+        """Return a label, weight or other role column as numbers. An unseen class is an error."""
         array = batch.arrays[column.name]
         with batch.locating_errors(column.name):
             if column.categories is None:
-                return _narrowed(as_numbers(array))
+                return _to_float32(as_numbers(array))
             values = as_values(array, column.kind)
             codes = pc.index_in(values, self._dictionaries[column.name])
             refuse_any(
                 pc.and_(codes.is_null(), values.is_valid()),
                 "unknown_class",
-                lambda at: (
-                    f"has {for_message(values[at].as_py())}, a class that the model has not seen."
+                lambda row: (
+                    f"has {for_message(values[row].as_py())}, a class that the model has not seen."
                 ),
             )
             return as_numbers(codes).astype(np.float32)
 
-    def _finite(self, numbers: Array, column: Column) -> Array:
-        narrowed = _narrowed(numbers)
+    def _finite_float32(self, numbers: Array, column: Column) -> Array:
+        """Convert to float32. Infinities become NaN if the schema allows, and otherwise raise."""
+        narrowed = _to_float32(numbers)
         is_infinite = np.isinf(narrowed)
         if not is_infinite.any():
             return narrowed
@@ -127,11 +150,13 @@ class Encoder:
 
 
 def _is_all_missing(values: Array) -> bool:
-    first_row = values[:, :1]  # It mostly has a value, which spares the scan.
+    """Return whether every value is NaN. `values` is indexed by feature, and then by row."""
+    first_row = values[:, :1]  # The first row usually has a value, which avoids a full scan.
     return bool(np.isnan(first_row).all() and np.isnan(values).all())
 
 
-def _dated(days: Array) -> Array:
+def _checked_dates(days: Array) -> Array:
+    """Return `days` unchanged, or raise `BadCell` for a date outside the years 1 to 9999."""
     refuse_any(
         (days < FIRST_DAY) | (days > LAST_DAY),
         "value_too_large",
@@ -140,7 +165,8 @@ def _dated(days: Array) -> Array:
     return days
 
 
-def _narrowed(numbers: Array) -> Array:
+def _to_float32(numbers: Array) -> Array:
+    """Convert to float32, or raise `BadCell` for a finite number that would overflow."""
     if numbers.dtype == np.float32:
         return numbers
     with np.errstate(over="ignore"):
@@ -148,6 +174,6 @@ def _narrowed(numbers: Array) -> Array:
     refuse_any(
         np.isinf(narrowed) & np.isfinite(numbers),
         "value_too_large",
-        lambda at: f"has {numbers[at]}, beyond XGBoost's limit of 3.4e38. Scale the column down.",
+        lambda row: f"has {numbers[row]}, beyond XGBoost's limit of 3.4e38. Scale the column down.",
     )
     return narrowed

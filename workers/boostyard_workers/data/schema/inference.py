@@ -1,4 +1,4 @@
-"""Chooses the columns, and gives each one kind for every file of the job."""
+"""Choosing a job's columns, and inferring one type for each column across all the job's files."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -18,18 +18,24 @@ from boostyard_workers.data.plan import Column, ColumnType, CsvConventions, Role
 from boostyard_workers.data.schema import ambiguous_formats
 from boostyard_workers.data.schema.column_types import NUMERIC, column_type_of, unify
 
-CATEGORY_KINDS = (ColumnType.TEXT, ColumnType.INTEGER, ColumnType.NUMBER)
-EXCLUDE = "To train without a feature, name it in data.exclude."
-CONVERSIONS = {
+CATEGORY_TYPES = (ColumnType.TEXT, ColumnType.INTEGER, ColumnType.NUMBER)
+"""The column types that can be encoded as categories."""
+EXCLUDE_ADVICE = "To train without a feature, name it in data.exclude."
+CONVERSION_ADVICE = {
     ColumnType.DATETIME: "Convert it, as pandas.to_datetime does.",
     ColumnType.TEXT: "Read it as text, as pandas does with dtype=str, so that leading zeros stay.",
 }
+"""What to do about a file whose column has the wrong type, by the type that was expected."""
 
 
 def find_schema(
     data: DataSpec, train: Sequence[Table], evals: Sequence[Table], label_may_be_class: bool
 ) -> Schema:
-    """Category columns come back with empty `categories`, and vectors with no width yet."""
+    """Return the schema of a job that has no input model.
+
+    The schema is incomplete: categorical columns have an empty `categories` list, and vector and
+    sparse columns have width 0. `column_stats.collect` fills those in.
+    """
     tables = [*train, *evals]
     if any(map(is_libsvm, tables)):
         return libsvm_schema(data, tables)
@@ -43,39 +49,52 @@ def find_schema(
             message = f"{train[0].file.name} has no column {name!r}. {suggest(name, present)}"
             raise DataError("column_not_found", message)
 
-    if both := sorted(set(data.features or []) & set(data.exclude)):
-        raise DataError("no_features", f"{both[0]!r} is in both data.features and data.exclude.")
+    if conflicting := sorted(set(data.features or []) & set(data.exclude)):
+        raise DataError(
+            "no_features", f"{conflicting[0]!r} is in both data.features and data.exclude."
+        )
     unwanted = {*role_names, *data.exclude}
     features = [name for name in data.features or present if name not in unwanted]
-    features = [name for name in features if not _is_padding(name, train)]
+    features = [name for name in features if not _is_trailing_delimiter_column(name, train)]
     if not features:
         raise DataError("no_features", f"{train[0].file.name} has no column left to learn from.")
     categorical = {
         *data.categorical,
-        *(name for each in train for name in _marked_categories(each)),
+        *(name for table in train for name in _marked_categorical(table)),
     }
 
     inferrer = TypeInferrer(data, tables, list(dict.fromkeys([*role_names, *features])))
     identifiers = {*categorical, *roles.get("qid", [])}
-    classes = roles.get("label", []) if label_may_be_class else []
-    kinds = inferrer.kinds(train, identifiers, classes)
-    habits = inferrer.fit_files_to(kinds, CsvConventions())
+    class_columns = roles.get("label", []) if label_may_be_class else []
+    column_types = inferrer.infer_types(train, identifiers, class_columns)
+    conventions = inferrer.resolve_formats(column_types, CsvConventions())
     return Schema(
-        features=[_feature(name, kinds[name], name in categorical) for name in features],
+        features=[
+            _feature_column(name, column_types[name], name in categorical) for name in features
+        ],
         roles={
-            role: [_role_column(role, name, kinds[name]) for name in names]
+            role: [_role_column(role, name, column_types[name]) for name in names]
             for role, names in roles.items()
         },
         infinite_as_missing=data.infinite_as_missing,
-        csv=habits,
+        csv=conventions,
     )
 
 
 class TypeInferrer:
+    """Infers the types of the columns in `names`, and how each file writes its numbers and dates.
+
+    Construction checks that every table has the columns, and profiles the untyped ones. `remedy` is
+    the advice that ends the error for a column that is absent or has the wrong type.
+    """
+
     def __init__(
-        self, data: DataSpec, tables: Sequence[Table], names: Sequence[str], remedy: str = EXCLUDE
+        self,
+        data: DataSpec,
+        tables: Sequence[Table],
+        names: Sequence[str],
+        remedy: str = EXCLUDE_ADVICE,
     ) -> None:
-        """`remedy` is the advice for a column that is absent, or of another kind."""
         self._options = data.csv
         self._names = names
         self._remedy = remedy
@@ -83,98 +102,122 @@ class TypeInferrer:
             require_columns(table, names, remedy)
         self._profiles = {table: self._profile(table) for table in tables}
 
-    def kinds(
-        self, train: Sequence[Table], identifiers: Collection[str], classes: Collection[str]
+    def infer_types(
+        self, train: Sequence[Table], identifiers: Collection[str], class_columns: Collection[str]
     ) -> dict[str, ColumnType]:
-        """The training files decide. `identifiers` and `classes` keep their spelling."""
-        kinds = {}
+        """Return the type of each column, judging by the training files alone.
+
+        Types stored in files take precedence. Without one, the type is inferred from the text of
+        the cells. Two groups of columns then stay text, so that their values keep their spelling:
+        `identifiers` (categories and query ids) unless they are plain integers, and `class_columns`
+        if they hold zero-padded integers or consistently spelt booleans.
+        """
+        column_types = {}
         for name in self._names:
-            kind = _common_kind(name, [table for table in train if not table.is_untyped(name)])
-            if kind is ColumnType.EMPTY:
-                profile = self._pooled(name, train)
-                kind = profile.kind()
-                is_spelt = (kind is ColumnType.BOOLEAN and profile.spells_two_classes()) or (
+            column_type = _common_type(
+                name, [table for table in train if not table.is_untyped(name)]
+            )
+            if column_type is ColumnType.EMPTY:
+                profile = self._merged_profile(name, train)
+                column_type = profile.kind()
+                spelling_matters = (
+                    column_type is ColumnType.BOOLEAN and profile.spells_two_classes()
+                ) or (
                     CellPattern.ZERO_PADDED in profile.examples
                     and profile.examples.keys() <= {CellPattern.ZERO_PADDED, CellPattern.INTEGER}
                 )
-                is_identifier = name in identifiers and kind not in (
+                is_identifier = name in identifiers and column_type not in (
                     ColumnType.INTEGER,
                     ColumnType.EMPTY,
                 )
-                if is_identifier or (name in classes and is_spelt):
-                    kind = ColumnType.TEXT
-            kinds[name] = kind
-        return kinds
+                if is_identifier or (name in class_columns and spelling_matters):
+                    column_type = ColumnType.TEXT
+            column_types[name] = column_type
+        return column_types
 
-    def fit_files_to(
-        self, kinds: Mapping[str, ColumnType], usual: CsvConventions
+    def resolve_formats(
+        self, column_types: Mapping[str, ColumnType], inherited: CsvConventions
     ) -> CsvConventions:
-        """Refuse a file that holds another kind, and settle how each spells its cells.
+        """Check every file against `column_types`, and decide how to parse its untyped cells.
 
-        What is `usual` decides where the files do not. The result adds what they agree on.
+        Each table's `spellings` is filled in. `inherited` holds the input model's conventions,
+        which apply where the files are ambiguous. Return those conventions, updated with every
+        decimal mark and date order on which the files agree.
         """
         decimals: dict[str, set[str]] = defaultdict(set)
         orders: dict[str, set[bool]] = defaultdict(set)
-        dates = [name for name in self._names if kinds[name] is ColumnType.DATETIME]
-        pooled_dates = {name: self._pooled(name, self._profiles) for name in dates}
-        pooled_numbers = {
-            name: self._pooled(name, self._profiles)
+        date_columns = [name for name in self._names if column_types[name] is ColumnType.DATETIME]
+        date_profiles = {name: self._merged_profile(name, self._profiles) for name in date_columns}
+        number_profiles = {
+            name: self._merged_profile(name, self._profiles)
             for name in self._names
-            if kinds[name] in NUMERIC
+            if column_types[name] in NUMERIC
         }
         for table, profiles in self._profiles.items():
             for name in self._names:
-                _require_kind(table, name, kinds[name], self._remedy)
+                _require_type(table, name, column_types[name], self._remedy)
             decimal = None
             if table.is_csv:
                 delimiter = ambiguous_formats.delimiter_of(table)
-                numbers = {name: each for name, each in profiles.items() if name in pooled_numbers}
+                file_number_profiles = {
+                    name: profile for name, profile in profiles.items() if name in number_profiles
+                }
                 decimal = ambiguous_formats.decimal_of(
-                    table, numbers, pooled_numbers, self._options, usual.decimals.get(delimiter)
+                    table,
+                    file_number_profiles,
+                    number_profiles,
+                    self._options,
+                    inherited.decimals.get(delimiter),
                 )
                 decimals[delimiter].update(decimal or "")
             for name, profile in profiles.items():
                 day_first = None
-                if name in pooled_dates:
-                    pooled = pooled_dates[name]
+                if name in date_profiles:
+                    merged = date_profiles[name]
                     day_first = ambiguous_formats.day_first_of(
-                        name, profile, pooled, table.file.name, usual.day_first.get(name)
+                        name, profile, merged, table.file.name, inherited.day_first.get(name)
                     )
                 if day_first is not None:
                     orders[name].add(day_first)
+                # A value from a `key=value` folder always uses a point, whatever the file uses.
                 mark = "." if name in table.file.partition else decimal or "."
                 table.spellings[name] = CellFormat(mark, day_first, self._options.date_format)
         return CsvConventions(
             null_values=self._options.null_values,
             date_format=self._options.date_format,
-            decimals=usual.decimals | _unanimous(decimals),
-            day_first=usual.day_first | _unanimous(orders),
+            decimals=inherited.decimals | _unanimous(decimals),
+            day_first=inherited.day_first | _unanimous(orders),
         )
 
     def _profile(self, table: Table) -> dict[str, Profile]:
+        """Return a profile of each untyped column of `table`, by name."""
         profiles: dict[str, Profile] = defaultdict(Profile)
         if untyped := [name for name in self._names if table.is_untyped(name)]:
+            # Outside CSV, only `key=value` folders are untyped. Their columns hold one value
+            # throughout, so reading one row is enough.
             for batch in table.raw(untyped, stop=None if table.is_csv else 1):
                 for name, cells in batch.arrays.items():
                     profiles[name].add(cells, self._options.date_format)
         return dict(profiles)
 
-    def _pooled(self, name: str, tables: Iterable[Table]) -> Profile:
-        pooled = Profile()
+    def _merged_profile(self, name: str, tables: Iterable[Table]) -> Profile:
+        merged = Profile()
         for table in tables:
             if name in self._profiles[table]:
-                pooled.merge(self._profiles[table][name])
-        return pooled
+                merged.merge(self._profiles[table][name])
+        return merged
 
 
 def _unanimous(votes: Mapping[str, set[Any]]) -> dict[str, Any]:
+    """Return the single value of each key that has exactly one, and omit the other keys."""
     return {key: min(values) for key, values in votes.items() if len(values) == 1}
 
 
 def require_columns(table: Table, names: Sequence[str], remedy: str) -> None:
+    """Raise `column_not_found`, with `remedy` as its advice, if `table` lacks any of `names`."""
     if absent := [name for name in names if not table.has(name)]:
-        spare = nearest(absent[0], [each for each in table.names if each not in names])
-        hint = f"Did you mean {spare!r}? " if spare else ""
+        similar = nearest(absent[0], [name for name in table.names if name not in names])
+        hint = f"Did you mean {similar!r}? " if similar else ""
         raise DataError(
             "column_not_found",
             f"{table.file.name} has no column {listing(absent)}. {hint}Every file needs every "
@@ -182,72 +225,96 @@ def require_columns(table: Table, names: Sequence[str], remedy: str) -> None:
         )
 
 
-def _kind_in(table: Table, name: str) -> ColumnType:
-    kind = column_type_of(table.arrow_type(name))
-    if kind is None:
+def _type_in(table: Table, name: str) -> ColumnType:
+    """Return the stored type of a column in one file, or raise if the job cannot use that type."""
+    column_type = column_type_of(table.arrow_type(name))
+    if column_type is None:
         raise DataError(
             "unusable_column",
             f"In {table.file.name}, column {name!r} is of type {table.arrow_type(name)}, which "
             "cannot be a feature. Leave it out with data.exclude.",
         )
-    return kind
+    return column_type
 
 
-def _common_kind(name: str, tables: Sequence[Table]) -> ColumnType:
-    kinds = {table: _kind_in(table, name) for table in tables}
-    if len(set(kinds.values()) - {ColumnType.EMPTY}) > 1:
-        # pandas types a column with no values as float, whatever it holds in other files.
-        kinds = {table: kind for table, kind in kinds.items() if not table.is_all_null(name)}
+def _common_type(name: str, tables: Sequence[Table]) -> ColumnType:
+    """Return the type that suits column `name` in all of `tables`, ignoring any conflict."""
+    column_types = {table: _type_in(table, name) for table in tables}
+    if len(set(column_types.values()) - {ColumnType.EMPTY}) > 1:
+        # Ignore files in which the column is all null: pandas stores such a column as float,
+        # whatever the column holds in other files.
+        column_types = {
+            table: column_type
+            for table, column_type in column_types.items()
+            if not table.is_all_null(name)
+        }
     common = ColumnType.EMPTY
-    for kind in kinds.values():
-        common = unify(common, kind) or common  # `_require_kind` names the file that differs.
+    for column_type in column_types.values():
+        # A conflict is left for `_require_type`, whose error names the file that differs.
+        common = unify(common, column_type) or common
     return common
 
 
-def _require_kind(table: Table, name: str, kind: ColumnType, remedy: str) -> None:
+def _require_type(table: Table, name: str, expected: ColumnType, remedy: str) -> None:
+    """Raise `type_conflict` if the column's values in `table` cannot be read as `expected`."""
     if not table.is_untyped(name):
-        found = _kind_in(table, name)
+        actual = _type_in(table, name)
     else:
-        found = ColumnType.TEXT if kind in (ColumnType.VECTOR, ColumnType.DURATION) else kind
-    if unify(kind, found) is None and not table.is_all_null(name):
+        # Untyped text is accepted for any type except vectors and durations.
+        actual = (
+            ColumnType.TEXT if expected in (ColumnType.VECTOR, ColumnType.DURATION) else expected
+        )
+    if unify(expected, actual) is None and not table.is_all_null(name):
         raise DataError(
             "type_conflict",
-            f"Column {name!r} holds {found} in {table.file.name}, but {kind} in the training "
-            f"data. {CONVERSIONS.get(kind, 'Write it one way.')} {remedy}",
+            f"Column {name!r} holds {actual} in {table.file.name}, but {expected} in the training "
+            f"data. {CONVERSION_ADVICE.get(expected, 'Write it one way.')} {remedy}",
         )
 
 
-def _feature(name: str, kind: ColumnType, is_categorical: bool) -> Column:
-    if is_categorical and kind not in (*CATEGORY_KINDS, ColumnType.BOOLEAN, ColumnType.EMPTY):
-        message = f"Column {name!r} holds {kind}, so it cannot be in data.categorical."
+def _feature_column(name: str, column_type: ColumnType, is_categorical: bool) -> Column:
+    """Return a feature's `Column`, with its categories or vector width still to be filled in."""
+    if is_categorical and column_type not in (
+        *CATEGORY_TYPES,
+        ColumnType.BOOLEAN,
+        ColumnType.EMPTY,
+    ):
+        message = f"Column {name!r} holds {column_type}, so it cannot be in data.categorical."
         raise DataError("unusable_column", message)
-    if kind is ColumnType.TEXT or (is_categorical and kind in CATEGORY_KINDS):
+    if column_type is ColumnType.TEXT or (is_categorical and column_type in CATEGORY_TYPES):
         return Column(
-            name=name, kind=kind if kind is ColumnType.TEXT else ColumnType.INTEGER, categories=[]
+            name=name,
+            kind=column_type if column_type is ColumnType.TEXT else ColumnType.INTEGER,
+            categories=[],
         )
-    return Column(name=name, kind=kind, width=0 if kind is ColumnType.VECTOR else 1)
+    return Column(name=name, kind=column_type, width=0 if column_type is ColumnType.VECTOR else 1)
 
 
-def _role_column(role: Role, name: str, kind: ColumnType) -> Column:
+def _role_column(role: Role, name: str, column_type: ColumnType) -> Column:
+    """Return the `Column` for a role, which must be numeric. A label or query id may be text."""
     allowed = (*NUMERIC, ColumnType.EMPTY, *([ColumnType.TEXT] if role in ("label", "qid") else []))
-    if kind not in allowed:
-        raise DataError("unusable_column", f"data.{role} is {name!r}, which holds {kind}.")
-    return Column(name=name, kind=kind)
+    if column_type not in allowed:
+        raise DataError("unusable_column", f"data.{role} is {name!r}, which holds {column_type}.")
+    return Column(name=name, kind=column_type)
 
 
-def _is_padding(name: str, tables: Sequence[Table]) -> bool:
-    """A separator at the end of every line makes a column with no heading and no cells."""
-    holders = (table for table in tables if table.has(name))
-    return name.startswith("Unnamed: ") and all(table.is_all_null(name) for table in holders)
+def _is_trailing_delimiter_column(name: str, tables: Sequence[Table]) -> bool:
+    """Return whether the column has no heading and no values, as when lines end in a delimiter."""
+    tables_with_column = (table for table in tables if table.has(name))
+    return name.startswith("Unnamed: ") and all(
+        table.is_all_null(name) for table in tables_with_column
+    )
 
 
-def _marked_categories(table: Table) -> list[str]:
-    """Columns that their writer marked as categories, whatever their values are."""
-    described = (table.schema.pandas_metadata or {}).get("columns", [])
-    names = [each["field_name"] for each in described if each["pandas_type"] == "categorical"]
+def _marked_categorical(table: Table) -> list[str]:
+    """Return the columns that the file marks as categorical, by pandas metadata or Arrow type."""
+    pandas_columns = (table.schema.pandas_metadata or {}).get("columns", [])
+    names = [
+        column["field_name"] for column in pandas_columns if column["pandas_type"] == "categorical"
+    ]
     names += [field.name for field in table.schema if pa.types.is_dictionary(field.type)]
     usable = [name for name in names if name in table.schema.names]
-    return [name for name in usable if column_type_of(table.arrow_type(name)) in CATEGORY_KINDS]
+    return [name for name in usable if column_type_of(table.arrow_type(name)) in CATEGORY_TYPES]
 
 
 def is_libsvm(table: Table) -> bool:
@@ -255,6 +322,10 @@ def is_libsvm(table: Table) -> bool:
 
 
 def libsvm_schema(data: DataSpec, tables: Sequence[Table]) -> Schema:
+    """Return the schema for LIBSVM files: a label, one sparse feature column, and any query id.
+
+    At least one table must be LIBSVM. The sparse column has width 0, for the caller to fill in.
+    """
     first = next(filter(is_libsvm, tables))
     for table in tables:
         if table.names != first.names:

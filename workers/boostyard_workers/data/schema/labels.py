@@ -1,4 +1,4 @@
-"""The objective and the classes, and the checks that each row's labels and weights must pass."""
+"""Choosing the objective and the classes, and validating each row's labels and weights."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -15,11 +15,16 @@ from boostyard_workers.data.plan import Column, ColumnType, Schema
 from boostyard_workers.data.rows import Array, Rows
 from boostyard_workers.data.schema.column_stats import LabelStats
 
-CLASSIFYING = (*xgboost_params.BINARY_OBJECTIVES, *xgboost_params.MULTI_CLASS_OBJECTIVES)
-TAKE_PROBABILITIES = ("binary:logistic", "binary:logitraw")
+CLASSIFICATION_OBJECTIVES = (
+    *xgboost_params.BINARY_OBJECTIVES,
+    *xgboost_params.MULTI_CLASS_OBJECTIVES,
+)
+SOFT_LABEL_OBJECTIVES = ("binary:logistic", "binary:logitraw")
+"""The classification objectives whose labels may be probabilities instead of classes."""
 NO_LABEL = "has no label. To leave such rows out, set data.drop_missing_labels."
 
 Domain = tuple[str, Callable[[Array], Array]]
+"""A set of valid labels: its description for error messages, and a test for each label."""
 _PROBABILITY: Domain = "from 0 to 1", lambda y: (y >= 0) & (y <= 1)
 _NOT_NEGATIVE: Domain = "of 0 or more", lambda y: y >= 0
 _ZERO_OR_ONE: Domain = "of 0 or 1", lambda y: (y == 0) | (y == 1)
@@ -38,27 +43,35 @@ DOMAINS: dict[str, Domain] = {
     "count:poisson": _NOT_NEGATIVE,
     "rank:map": _ZERO_OR_ONE,
     "rank:ndcg": _GRADE,
-    # Metrics
+    # The remaining keys are metrics.
     "ndcg": _GRADE,
     "map": _ZERO_OR_ONE,
     "pre": _ZERO_OR_ONE,
 }
+"""The valid labels of each objective or metric that does not accept every finite number."""
 
 
 def may_be_classes(params: Mapping[str, Any]) -> bool:
-    return params.get("objective") in (None, *CLASSIFYING)
+    """Return whether the label may hold classes: the objective is a classifier's, or is not set."""
+    return params.get("objective") in (None, *CLASSIFICATION_OBJECTIVES)
 
 
 def resolve_objective(
-    schema: Schema, census: LabelStats, data: DataSpec, params: Mapping[str, Any]
+    schema: Schema, label_stats: LabelStats, data: DataSpec, params: Mapping[str, Any]
 ) -> str:
-    """Return the objective. For a classifier, put the classes on the label's column."""
-    objective: str = params.get("objective") or _natural_objective(schema, census, params)
+    """Return the objective in `params`, or else the default for the label.
+
+    For a classifier, also store the classes as the `categories` of the schema's label column. Raise
+    `label_mismatch` if the label does not suit the objective.
+    """
+    objective: str = params.get("objective") or _default_objective(schema, label_stats, params)
     labels = schema.roles.get("label", [])
-    is_fraction = any(isinstance(each, float) and each % 1 for each in census.values)
-    has_classes = objective in CLASSIFYING and not (is_fraction and objective in TAKE_PROBABILITIES)
-    if has_classes and len(labels) == 1 and census.values:
-        labels[0].categories = _classes(labels[0], census, objective, data, params)
+    has_fractions = any(isinstance(value, float) and value % 1 for value in label_stats.values)
+    has_classes = objective in CLASSIFICATION_OBJECTIVES and not (
+        has_fractions and objective in SOFT_LABEL_OBJECTIVES
+    )
+    if has_classes and len(labels) == 1 and label_stats.values:
+        labels[0].categories = _ordered_classes(labels[0], label_stats, objective, data, params)
         return objective
 
     for label in labels:
@@ -67,7 +80,7 @@ def resolve_objective(
             raise DataError(
                 "label_mismatch",
                 f"The label {label.name!r} holds text, such as "
-                f"{for_message(next(iter(census.values)))}, "
+                f"{for_message(next(iter(label_stats.values)))}, "
                 f"but {need} numbers. To classify, give one label and drop params.objective.",
             )
     if data.positive_class is not None:
@@ -77,6 +90,7 @@ def resolve_objective(
 
 
 def require_roles(schema: Schema, objective: str) -> None:
+    """Raise unless a ranking objective has queries, and label bounds go with `survival:aft`."""
     if objective in xgboost_params.RANKING_OBJECTIVES and "qid" not in schema.roles:
         message = f"{objective!r} needs queries: set data.qid, or give LIBSVM a .query file."
         raise DataError("qid_needed", message)
@@ -85,59 +99,93 @@ def require_roles(schema: Schema, objective: str) -> None:
         raise DataError("label_mismatch", message)
 
 
-def _natural_objective(schema: Schema, census: LabelStats, params: Mapping[str, Any]) -> str:
+def _default_objective(schema: Schema, label_stats: LabelStats, params: Mapping[str, Any]) -> str:
+    """Choose an objective from the schema's roles and the label's values."""
     if "label" not in schema.roles:
         return "survival:aft"
     if "qid" in schema.roles:
         return "rank:ndcg"
     is_text = schema.roles["label"][0].kind is ColumnType.TEXT
-    if "num_class" in params or (is_text and len(census.values) > 2):
+    if "num_class" in params or (is_text and len(label_stats.values) > 2):
         return "multi:softprob"
-    return "binary:logistic" if is_text or census.values.keys() <= {0, 1} else "reg:squarederror"
+    return (
+        "binary:logistic" if is_text or label_stats.values.keys() <= {0, 1} else "reg:squarederror"
+    )
 
 
-def _classes(
-    label: Column, census: LabelStats, objective: str, data: DataSpec, params: Mapping[str, Any]
+def _ordered_classes(
+    label: Column,
+    label_stats: LabelStats,
+    objective: str,
+    data: DataSpec,
+    params: Mapping[str, Any],
 ) -> list[Any]:
-    classes = sorted(census.values)
-    has = f"The label {label.name!r} has"
-    if odd := [each for each in classes if isinstance(each, float) and not _is_whole(each)]:
-        message = f"{has} the value {odd[0]}, but {objective!r} needs text or whole numbers."
+    """Validate the label's classes, and return them in the order of their codes.
+
+    The classes are sorted, except that `data.positive_class` comes last and so gets code 1.
+    """
+    classes = sorted(label_stats.values)
+    label_has = f"The label {label.name!r} has"
+    if not_whole := [
+        value for value in classes if isinstance(value, float) and not _is_whole(value)
+    ]:
+        message = (
+            f"{label_has} the value {not_whole[0]}, but {objective!r} needs text or whole numbers."
+        )
         raise DataError("label_mismatch", message)
-    classes = [int(each) if isinstance(each, float) else each for each in classes]
+    classes = [int(value) if isinstance(value, float) else value for value in classes]
     if len(classes) > xgboost_params.MAX_CLASSES:
-        message = f"{has} over {xgboost_params.MAX_CLASSES:,} classes. Is it the right column?"
+        message = (
+            f"{label_has} over {xgboost_params.MAX_CLASSES:,} classes. Is it the right column?"
+        )
         raise DataError("too_many_classes", message)
     if len(classes) == 1:
-        message = f"{has} one value only, {for_message(classes[0])}, so there is nothing to learn."
+        message = (
+            f"{label_has} one value only, {for_message(classes[0])}, so there is nothing to learn."
+        )
         raise DataError("one_class", message)
     if objective in xgboost_params.BINARY_OBJECTIVES and len(classes) > 2:
-        message = f"{has} {len(classes):,} classes ({listing(classes)}), but {objective!r} takes"
+        message = (
+            f"{label_has} {len(classes):,} classes ({listing(classes)}), but {objective!r} takes"
+        )
         raise DataError("label_mismatch", f"{message} two. Use 'multi:softprob'.")
     if params.get("num_class", len(classes)) != len(classes):
-        message = f"{has} {len(classes):,} classes ({listing(classes)}). Drop params.num_class."
+        message = (
+            f"{label_has} {len(classes):,} classes ({listing(classes)}). Drop params.num_class."
+        )
         raise DataError("label_mismatch", message)
     if data.positive_class is None:
         return classes
 
-    wanted, spelt = str(data.positive_class), [str(each) for each in classes]
+    positive, class_names = str(data.positive_class), [str(value) for value in classes]
     if len(classes) > 2:
-        raise DataError("label_mismatch", f"{has} over two classes. Drop data.positive_class.")
-    if wanted not in spelt:
-        message = f"{has} no class {wanted!r} (data.positive_class). {suggest(wanted, spelt)}"
+        raise DataError(
+            "label_mismatch", f"{label_has} over two classes. Drop data.positive_class."
+        )
+    if positive not in class_names:
+        message = (
+            f"{label_has} no class {positive!r} (data.positive_class). "
+            f"{suggest(positive, class_names)}"
+        )
         raise DataError("label_mismatch", message)
-    return classes if spelt[1] == wanted else classes[::-1]
+    return classes if class_names[1] == positive else classes[::-1]
 
 
 def _is_whole(number: float) -> bool:
+    """Return whether `number` is an integer that is small enough for a float to hold exactly."""
     return number.is_integer() and abs(number) <= 2**53
 
 
 def warn_of_doubtful_classes(schema: Schema, warn: Warn) -> None:
+    """Warn if text classes differ only in case or padding, or if one looks like a missing value."""
     if not schema.classes or schema.roles["label"][0].kind is not ColumnType.TEXT:
         return
-    plain = [str(each).strip().casefold() for each in schema.classes]
-    if len(set(plain)) < len(plain) or set(plain) & {"", *MISSING_WORDS, *MISSING_MARKS}:
+    normalized = [str(name).strip().casefold() for name in schema.classes]
+    if len(set(normalized)) < len(normalized) or set(normalized) & {
+        "",
+        *MISSING_WORDS,
+        *MISSING_MARKS,
+    }:
         warn(
             "doubtful_classes",
             f"Each of {listing(schema.classes)} is a class of its own. If two mean the same, mend "
@@ -146,47 +194,55 @@ def warn_of_doubtful_classes(schema: Schema, warn: Warn) -> None:
 
 
 class RoleChecks:
+    """Validates the labels, weights, base margins and label bounds of encoded rows."""
+
     def __init__(
         self, schema: Schema, objective: str, data: DataSpec, params: Mapping[str, Any]
     ) -> None:
         self._schema = schema
-        self._drops_missing = data.drop_missing_labels
+        self._drop_missing_labels = data.drop_missing_labels
         default_metrics = ["ndcg"] if objective == "rank:pairwise" else []
         metrics = map(xgboost_params.family_of, params.get("eval_metric", default_metrics))
         domains = {name: DOMAINS[name] for name in (objective, *metrics) if name in DOMAINS}
-        is_linear = params.get("ndcg_exp_gain") is False
+        has_linear_gain = params.get("ndcg_exp_gain") is False
         self._domains = {
-            name: _NOT_NEGATIVE if domain is _GRADE and is_linear else domain
+            name: _NOT_NEGATIVE if domain is _GRADE and has_linear_gain else domain
             for name, domain in domains.items()
         }
 
-    def labelled(self, batch: Batch, rows: Rows) -> Array:
-        """Refuse what XGBoost would misread or reject. Return which rows have their labels."""
-        cells = [
-            (role, column, rows.roles[role][:, at])
+    def validate(self, batch: Batch, rows: Rows) -> Array:
+        """Return a mask of the rows that have all their labels, after validating those rows.
+
+        Raise `DataError` for a value that XGBoost would misread or reject. A missing label is an
+        error too, unless `data.drop_missing_labels` is set.
+        """
+        role_values = [
+            (role, column, rows.roles[role][:, index])
             for role, columns in self._schema.roles.items()
             if role != "qid"
-            for at, column in enumerate(columns)
+            for index, column in enumerate(columns)
         ]
-        kept = np.ones(len(rows), bool)
-        for role, column, values in cells:
+        is_labelled = np.ones(len(rows), bool)
+        for role, column, values in role_values:
             if role.startswith("label"):
-                kept &= ~np.isnan(values)
-                if not self._drops_missing:
+                is_labelled &= ~np.isnan(values)
+                if not self._drop_missing_labels:
                     with batch.locating_errors(column.name):
-                        refuse_any(~kept, "missing_label", lambda _: NO_LABEL)
-        for role, column, values in cells:
+                        refuse_any(~is_labelled, "missing_label", lambda _: NO_LABEL)
+        for role, column, values in role_values:
             with batch.locating_errors(column.name):
-                self._check(role, values, kept, rows)
-        return kept
+                self._check_values(role, values, is_labelled, rows)
+        return is_labelled
 
-    def _check(self, role: str, values: Array, kept: Array, rows: Rows) -> None:
-        def require(is_good: Array, code: str, need: str) -> None:
-            def complaint(at: int) -> str:
-                found = "no value" if np.isnan(values[at]) else values[at]
-                return f"has {found}, but {need}."
+    def _check_values(self, role: str, values: Array, is_labelled: Array, rows: Rows) -> None:
+        """Raise `BadCell` for the first labelled row whose value is not valid for `role`."""
 
-            refuse_any(kept & ~is_good, code, complaint)
+        def require(is_valid: Array, code: str, requirement: str) -> None:
+            def complaint(row: int) -> str:
+                value = "no value" if np.isnan(values[row]) else values[row]
+                return f"has {value}, but {requirement}."
+
+            refuse_any(is_labelled & ~is_valid, code, complaint)
 
         is_finite = np.isfinite(values)
         if role == "weight":
@@ -196,9 +252,11 @@ class RoleChecks:
         elif role == "label_lower_bound":
             require(is_finite & (values >= 0), "bad_label", "a lower bound is a time of 0 or more")
         elif role == "label_upper_bound":
-            is_later = (values >= rows.roles["label_lower_bound"][:, 0]) & (values > 0)
-            require(is_later, "bad_label", "an upper bound is above 0, and at least the lower one")
+            is_valid_bound = (values >= rows.roles["label_lower_bound"][:, 0]) & (values > 0)
+            require(
+                is_valid_bound, "bad_label", "an upper bound is above 0, and at least the lower one"
+            )
         else:
             require(is_finite, "bad_label", "a label is finite")
-            for name, (what, holds) in self._domains.items():
-                require(holds(values), "bad_label", f"{name!r} needs labels {what}")
+            for name, (description, in_domain) in self._domains.items():
+                require(in_domain(values), "bad_label", f"{name!r} needs labels {description}")

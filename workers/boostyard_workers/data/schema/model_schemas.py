@@ -1,4 +1,8 @@
-"""The schema for data that must be coded as an existing model's was."""
+"""Building the schema of a job that has an input model.
+
+A predict job, or a train job with `init_model`, must encode its data in the same way as the data
+that the model was trained on. So the features, categories and classes come from the model.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -12,79 +16,110 @@ from boostyard_workers.data.plan import Column, ColumnType, CsvConventions, Role
 from boostyard_workers.data.schema import column_stats, inference
 from boostyard_workers.data.schema.column_types import NUMERIC
 
-CLASS_KINDS = {str: ColumnType.TEXT, bool: ColumnType.BOOLEAN, int: ColumnType.INTEGER}
+CLASS_COLUMN_TYPES = {str: ColumnType.TEXT, bool: ColumnType.BOOLEAN, int: ColumnType.INTEGER}
 
 
 @dataclass(frozen=True)
 class KnownColumns:
+    """What an input model records about the data that it was trained on."""
+
     features: list[Column] | None
-    """None for a model whose features have no names."""
+    """The feature columns, or None for a model whose features have no names."""
     width: int
+    """The number of features that the model takes."""
     classes: list[Any] | None
+    """The classes in the order of their codes, or None if the model has no classes."""
     csv: CsvConventions
 
     def names(self) -> list[str]:
+        """Return column names that identify the model's features in a file.
+
+        A vector contributes its own name and its first element's, since a file may have either.
+        """
         return [
-            name for each in self.features or [] for name in (each.name, *each.feature_names()[:1])
+            name
+            for column in self.features or []
+            for name in (column.name, *column.feature_names()[:1])
         ]
 
 
 def schema_for_model(
-    data: DataSpec, known: KnownColumns, tables: Sequence[Table], spare: Collection[str], warn: Warn
+    data: DataSpec,
+    known: KnownColumns,
+    tables: Sequence[Table],
+    non_features: Collection[str],
+    warn: Warn,
 ) -> Schema:
-    """`spare` columns are never features of a model that has no names."""
+    """Return the schema that encodes `tables` as the model expects, or raise on a mismatch.
+
+    If the model's features have no names, the data's columns are matched to them by position, and
+    the columns in `non_features` are skipped.
+    """
     if any(map(inference.is_libsvm, tables)):
         schema = inference.libsvm_schema(data, tables)
         if known.features is not None:
             raise _mismatch(f"The model's features have names, and {tables[0].file.name} has none.")
         schema.features[0].width = known.width
     else:
-        schema = _named_schema(data, known, tables, spare, warn)
+        schema = _named_schema(data, known, tables, non_features, warn)
     if known.classes and "label" in schema.roles:
         schema.roles["label"][0].categories = known.classes
     return schema
 
 
 def _named_schema(
-    data: DataSpec, known: KnownColumns, tables: Sequence[Table], spare: Collection[str], warn: Warn
+    data: DataSpec,
+    known: KnownColumns,
+    tables: Sequence[Table],
+    non_features: Collection[str],
+    warn: Warn,
 ) -> Schema:
+    """Return the schema for files that have named columns, which is every format except LIBSVM."""
     roles: dict[Role, list[str]] = data.roles()  # type: ignore[assignment]
     role_names = [name for names in roles.values() for name in names]
     if known.features is None:
-        unwanted = {*role_names, *data.exclude, *spare}
+        unwanted = {*role_names, *data.exclude, *non_features}
         names = [name for name in data.features or tables[0].names if name not in unwanted]
         features = [Column(name=name, kind=ColumnType.NUMBER) for name in names]
     else:
-        features = [each for column in known.features for each in _as_held(column, tables[0])]
-    if taken := [each.name for each in features if each.name in role_names]:
+        features = [
+            feature for column in known.features for feature in _columns_in_table(column, tables[0])
+        ]
+    if conflicting := [feature.name for feature in features if feature.name in role_names]:
         raise _mismatch(
-            f"{taken[0]!r} is one of the model's features, so it can have no other role."
+            f"{conflicting[0]!r} is one of the model's features, so it can have no other role."
         )
 
-    needed = [*role_names, *(each.name for each in features)]
+    needed = [*role_names, *(feature.name for feature in features)]
     inferrer = inference.TypeInferrer(
         known.csv.applied_to(data), tables, needed, remedy="The model needs all its features."
     )
-    found = inferrer.kinds(tables, roles.get("qid", []), [])
+    inferred = inferrer.infer_types(tables, roles.get("qid", []), [])
     for column in features:
         if column.categories is None and column.kind in (*NUMERIC, ColumnType.EMPTY):
-            kinds = (*NUMERIC, *([ColumnType.VECTOR] if known.features is None else []))
-            column.kind = found[column.name] if found[column.name] in kinds else ColumnType.NUMBER
+            allowed_types = (*NUMERIC, *([ColumnType.VECTOR] if known.features is None else []))
+            column.kind = (
+                inferred[column.name]
+                if inferred[column.name] in allowed_types
+                else ColumnType.NUMBER
+            )
     role_columns = {
-        role: [_role_column(role, name, found[name], known) for name in names]
+        role: [_role_column(role, name, inferred[name], known) for name in names]
         for role, names in roles.items()
     }
     schema = Schema(
         features=features, roles=role_columns, infinite_as_missing=data.infinite_as_missing
     )
-    schema.csv = inferrer.fit_files_to(
-        {each.name: each.kind for each in schema.columns()}, known.csv
+    schema.csv = inferrer.resolve_formats(
+        {column.name: column.kind for column in schema.columns()}, known.csv
     )
-    if known.csv.null_values and (typed := [table for table in tables if not table.is_csv]):
+    if known.csv.null_values and (
+        non_csv_tables := [table for table in tables if not table.is_csv]
+    ):
         warn(
             "null_values_not_applied",
             f"The model took {listing(known.csv.null_values)} in CSV for missing. "
-            f"{typed[0].file.name} is not CSV, so only its nulls are.",
+            f"{non_csv_tables[0].file.name} is not CSV, so only its nulls are.",
         )
 
     if known.features is None:
@@ -92,36 +127,47 @@ def _named_schema(
             column.width = (
                 column_stats.width_of(column, tables) if column.kind is ColumnType.VECTOR else 1
             )
-        what = f"The model has {known.width} features with no names"
+        message_start = f"The model has {known.width} features with no names"
         if schema.width != known.width:
-            raise _mismatch(f"{what}, but the data has {schema.width}: {listing(names)}.")
-        warn("matched_by_position", f"{what}, so they were taken to be {listing(names)}, in order.")
+            raise _mismatch(f"{message_start}, but the data has {schema.width}: {listing(names)}.")
+        warn(
+            "matched_by_position",
+            f"{message_start}, so they were taken to be {listing(names)}, in order.",
+        )
     return schema
 
 
-def _as_held(column: Column, table: Table) -> list[Column]:
-    """A vector may also come as one column for each element, as it must in CSV."""
+def _columns_in_table(column: Column, table: Table) -> list[Column]:
+    """Return the columns of `table` that supply one of the model's feature columns.
+
+    A vector may be stored as one column for each element, which is the only way in CSV.
+    """
     if column.kind is ColumnType.VECTOR and not table.has(column.name):
         return [Column(name=name, kind=ColumnType.NUMBER) for name in column.feature_names()]
     return [column.model_copy()]
 
 
-def _role_column(role: Role, name: str, found: ColumnType, known: KnownColumns) -> Column:
+def _role_column(role: Role, name: str, inferred: ColumnType, known: KnownColumns) -> Column:
+    """Return a role's `Column`. A classifier's label takes the type of the model's classes."""
     if role != "label" or not known.classes:
         return Column(
-            name=name, kind=found if role == "qid" or found in NUMERIC else ColumnType.NUMBER
+            name=name, kind=inferred if role == "qid" or inferred in NUMERIC else ColumnType.NUMBER
         )
-    kind = CLASS_KINDS[type(known.classes[0])]
-    if found is ColumnType.TEXT and kind is ColumnType.INTEGER:
+    class_type = CLASS_COLUMN_TYPES[type(known.classes[0])]
+    if inferred is ColumnType.TEXT and class_type is ColumnType.INTEGER:
         raise _mismatch(
             f"The label {name!r} holds text, but the model's classes are "
             f"{listing(known.classes)}. Write the labels as it was trained on them."
         )
-    return Column(name=name, kind=kind)
+    return Column(name=name, kind=class_type)
 
 
 def check_choices(data: DataSpec, schema: Schema, table: Table, warn: Warn) -> None:
-    """The model has decided these already, so a training spec may only agree with it."""
+    """Raise if the spec's choice of features, categories or positive class contradicts the model.
+
+    `init_model` has already fixed those choices. Also warn if `table` has columns that the model
+    does not use.
+    """
     names = {column.name for column in schema.features}
     categories = {column.name for column in schema.features if column.categories}
     disagreements = {
