@@ -1,4 +1,8 @@
-"""Which fold each training row is in. A validation fraction is one fold, and the rest in none."""
+"""Assigning training rows to cross-validation folds, or to the validation holdout.
+
+With `data.validation_fraction`, the held-out rows form the first fold and the other rows are in no
+fold. Assignments depend only on the data and the spec, which includes `data.seed`.
+"""
 
 import heapq
 from collections.abc import Sequence
@@ -19,82 +23,102 @@ from boostyard_workers.data.splits.row_hashes import hash_numbers, is_picked
 
 
 class Split(Protocol):
-    def members(self, numbers: Array, classes: Array) -> Array:
-        """For labelled rows, which go by in order: from their numbers and their classes' codes."""
+    """Assigns each labelled training row a `Membership`."""
+
+    def members(self, row_numbers: Array, classes: Array) -> Array:
+        """Return the `Membership` of each row, given its number in the source and its class code.
+
+        Pass only labelled rows, each once and in order, because a split may count the rows seen.
+        """
 
 
 def split_for(
     data: DataSpec, tables: Sequence[Table], class_sizes: Sequence[int], queries: Queries | None
 ) -> Split | None:
-    """For labels with no classes, `class_sizes` is the one count of labelled rows."""
+    """Return the split that `data` asks for, or None if it holds out no rows.
+
+    Groups (`data.fold.by`) and ranking queries are kept whole. Otherwise the split is stratified by
+    class. `class_sizes` is the number of rows in each class. For a label without classes, it has
+    one element: the number of labelled rows.
+    """
     if data.fold and data.fold.by:
-        groups = _groups(tables, data.fold.by)
-        members = _deal_groups(groups, data.fold.of, data.seed)
+        groups = _group_of_each_row(tables, data.fold.by)
+        members = _assign_groups_to_folds(groups, data.fold.of, data.seed)
         if queries and (members != members[queries.first_rows][queries.of_row]).any():
             message = f"A query has rows with different {data.fold.by!r}, so folds would split it."
             raise DataError("bad_folds", message)
-        return _Listed(members)
+        return _PrecomputedSplit(members)
     if data.fold and queries:
-        return _Listed(_deal_groups(queries.of_row, data.fold.of, data.seed))
+        return _PrecomputedSplit(_assign_groups_to_folds(queries.of_row, data.fold.of, data.seed))
     if data.validation_fraction and queries:
-        wanted = _share_of(queries.count, data.validation_fraction)
-        is_held = is_picked(np.arange(queries.count), queries.count, wanted, data.seed)
-        return _Listed(_held_or_main(is_held)[queries.of_row])
-    return _Stratified(data, class_sizes) if data.fold or data.validation_fraction else None
+        holdout_size = _holdout_size(queries.count, data.validation_fraction)
+        is_held_out = is_picked(np.arange(queries.count), queries.count, holdout_size, data.seed)
+        return _PrecomputedSplit(_holdout_membership(is_held_out)[queries.of_row])
+    return _StratifiedSplit(data, class_sizes) if data.fold or data.validation_fraction else None
 
 
-class _Listed:
+class _PrecomputedSplit:
+    """A split that looks up each row in an array of memberships for the whole source."""
+
     def __init__(self, members: Array) -> None:
         self._members = members
 
-    def members(self, numbers: Array, classes: Array) -> Array:
-        members: Array = self._members[numbers]
+    def members(self, row_numbers: Array, classes: Array) -> Array:
+        members: Array = self._members[row_numbers]
         return members
 
 
-class _Stratified:
-    """Every fold gets the same share of each class, to within one row."""
+class _StratifiedSplit:
+    """A split that gives every fold the same share of each class, to within one row."""
 
     def __init__(self, data: DataSpec, class_sizes: Sequence[int]) -> None:
         self._data = data
-        self._sizes = class_sizes
-        self._seen = [0] * len(class_sizes)
+        self._class_sizes = class_sizes
+        self._rows_seen = [0] * len(class_sizes)
 
-    def members(self, numbers: Array, classes: Array) -> Array:
+    def members(self, row_numbers: Array, classes: Array) -> Array:
         members = np.empty(len(classes), np.uint8)
         for code in np.unique(classes).astype(int).tolist():
-            places = np.flatnonzero(classes == code)
-            members[places] = self._of_class(code, self._seen[code] + np.arange(len(places)))
-            self._seen[code] += len(places)
+            positions = np.flatnonzero(classes == code)
+            members[positions] = self._members_of_class(
+                code, self._rows_seen[code] + np.arange(len(positions))
+            )
+            self._rows_seen[code] += len(positions)
         return members
 
-    def _of_class(self, code: int, numbers: Array) -> Array:
-        size, seed = self._sizes[code], self._data.seed + (code << 64)
+    def _members_of_class(self, code: int, numbers: Array) -> Array:
+        """Return the memberships of consecutive rows of one class, numbered within that class."""
+        size, seed = self._class_sizes[code], self._data.seed + (code << 64)
         if self._data.fold is None:
-            wanted = _share_of(size, self._data.validation_fraction or 0)
-            return _held_or_main(is_picked(numbers, size, wanted, seed))
+            holdout_size = _holdout_size(size, self._data.validation_fraction or 0)
+            return _holdout_membership(is_picked(numbers, size, holdout_size, seed))
 
-        # Each run of `count` rows is dealt to the folds in an order of its own.
-        count = self._data.fold.of
-        first = numbers[0] - numbers[0] % count
-        runs = np.arange(first, numbers[-1] - numbers[-1] % count + count).reshape(-1, count)
+        # Each run of `fold_count` consecutive rows gives one row to every fold, in an order that is
+        # shuffled separately for each run.
+        fold_count = self._data.fold.of
+        first = numbers[0] - numbers[0] % fold_count
+        runs = np.arange(first, numbers[-1] - numbers[-1] % fold_count + fold_count).reshape(
+            -1, fold_count
+        )
         folds = hash_numbers(runs, seed).argsort(axis=1).ravel()[numbers - first]
-        # The rows left over go on from where those of the earlier classes ended.
-        in_turn = (sum(self._sizes[:code]) + numbers) % count
-        dealt: Array = np.where(numbers < size - size % count, folds, in_turn)
-        return dealt + np.uint8(Membership.FIRST_FOLD)
+        # The rows after the last full run are assigned round-robin, continuing from where the
+        # earlier classes left off, so that the folds' total sizes stay balanced.
+        round_robin = (sum(self._class_sizes[:code]) + numbers) % fold_count
+        assigned: Array = np.where(numbers < size - size % fold_count, folds, round_robin)
+        return assigned + np.uint8(Membership.FIRST_FOLD)
 
 
-def _share_of(total: int, fraction: float) -> int:
-    """How many to hold out. One is always left to train on."""
+def _holdout_size(total: int, fraction: float) -> int:
+    """Return how many of `total` rows or queries to hold out, leaving at least one for training."""
     return min(total - 1, round(total * fraction))
 
 
-def _held_or_main(is_held: Array) -> Array:
-    return np.where(is_held, Membership.FIRST_FOLD, Membership.MAIN).astype(np.uint8)
+def _holdout_membership(is_held_out: Array) -> Array:
+    return np.where(is_held_out, Membership.FIRST_FOLD, Membership.MAIN).astype(np.uint8)
 
 
-def _groups(tables: Sequence[Table], name: str) -> Array:
+def _group_of_each_row(tables: Sequence[Table], name: str) -> Array:
+    """Return each row's group number. Rows with the same value in column `name` form a group."""
     chunks = []
     for table in tables:
         require_columns(table, [name], remedy="It is what the folds go by.")
@@ -107,20 +131,24 @@ def _groups(tables: Sequence[Table], name: str) -> Array:
                 refuse_any(is_absent, "bad_folds", lambda _: "has no value to choose a fold by.")
             chunks.append(pc.cast(cells, pa.string()))
     encoded = pc.dictionary_encode(pa.chunked_array(chunks))
-    return np.concatenate([each.indices.to_numpy() for each in encoded.chunks])
+    return np.concatenate([chunk.indices.to_numpy() for chunk in encoded.chunks])
 
 
-def _deal_groups(of_row: Array, count: int, seed: int) -> Array:
-    """Whole groups, in a seeded order, each to the fold with the fewest rows so far."""
-    sizes = np.bincount(of_row)
-    # Those large enough to unbalance the folds go first.
-    weights = sizes * count * 10 // len(of_row)
-    order = np.lexsort((hash_numbers(np.arange(len(sizes)), seed), -weights))
-    loads = [(0, fold) for fold in range(count)]
+def _assign_groups_to_folds(group_of_row: Array, fold_count: int, seed: int) -> Array:
+    """Return each row's `Membership`, keeping every group within one fold.
+
+    Groups are taken in a seeded order, and each goes to the fold with the fewest rows so far.
+    """
+    sizes = np.bincount(group_of_row)
+    # Sizes are bucketed in tenths of a fold. Groups that are large enough to unbalance the folds
+    # are assigned first, and the seed orders the groups within a bucket.
+    size_buckets = sizes * fold_count * 10 // len(group_of_row)
+    order = np.lexsort((hash_numbers(np.arange(len(sizes)), seed), -size_buckets))
+    loads = [(0, fold) for fold in range(fold_count)]
     members = np.empty(len(sizes), np.uint8)
     for group, size in zip(order.tolist(), sizes[order].tolist(), strict=True):
         load, fold = loads[0]
         heapq.heapreplace(loads, (load + size, fold))
         members[group] = Membership.FIRST_FOLD + fold
-    of_each_row: Array = members[of_row]
-    return of_each_row
+    row_members: Array = members[group_of_row]
+    return row_members
