@@ -1,1 +1,1 @@
-"""Reading all the data once while a job prepares, and dividing its rows among ranks."""
+"""Reading all of a job's data to make its plan, and dividing the rows among its ranks."""

@@ -1,4 +1,9 @@
-"""The second pass: encodes every row of one source, so that no rank meets a surprise."""
+"""The second pass over the data, which encodes and validates every row of one source.
+
+Bad data therefore fails the job while it is being prepared, and not on a rank during training. The
+pass also assigns rows to folds, feeds the sampler, and stores blocks for the files that ranks
+cannot read in place.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -21,6 +26,8 @@ from boostyard_workers.data.splits.sampling import Sampler
 
 
 class EncodingPass:
+    """One pass over a source. Only the training source has a `split` or a `sampler`."""
+
     def __init__(
         self,
         tables: Sequence[Table],
@@ -38,27 +45,33 @@ class EncodingPass:
         self._encoder = Encoder(schema)
         self._queries = queries
         self._members = np.zeros(sum(table.rows for table in tables), np.uint8)
+        """Each row's `Membership`. A row stays `DROPPED`, which is 0, unless it has a label."""
         self.counts: Counter[int] = Counter()
+        """The number of rows with each `Membership`."""
         self.weighted_counts: Counter[int] = Counter()
+        """The number of rows with each `Membership` whose weight is above 0."""
         self.classes_seen: dict[int, set[float]] = defaultdict(set)
+        """The class codes that occur in the rows with each `Membership`."""
 
     def run(self, store: Store, prefix: str, scratch: Path) -> Source:
+        """Read every row, store any blocks and layout under `prefix`, and return the `Source`."""
         writer = BlockWriter(store, prefix)
         destinations = self._queries.destinations() if self._queries else None
         sorter = None if destinations is None else Sorter(destinations, scratch)
         parts: list[Part] = []
         position = 0
         for table in self._tables:
-            # Only Parquet is read in place, and only if a rank would read its cells as we do.
-            is_copied = table.staged is not None or table.has_resolved_formats
+            # Ranks read a file in place only if it is Parquet and needs no inferred cell formats,
+            # because ranks do not run type inference.
+            needs_blocks = table.staged is not None or table.has_resolved_formats
             for batch in table.batches(self._encoder.columns):
-                rows = self._take_in(batch, position)
+                rows = self._process_batch(batch, position)
                 if sorter:
                     sorter.add(rows, position)
-                elif is_copied:
+                elif needs_blocks:
                     parts.append(writer.write(rows))
                 position += batch.rows
-            if not is_copied:
+            if not needs_blocks:
                 group_rows = max(table.row_group_sizes)
                 parts.append(Part(rows=table.rows, file=table.file, group_rows=group_rows))
         if sorter:
@@ -70,44 +83,53 @@ class EncodingPass:
             arrays = {"members": self._members}
             arrays |= {"query_starts": self._queries.starts} if self._queries else {}
             layout = store.put(f"{prefix}/layout.npz", dump_arrays(arrays, compress=True))
-        kept = {
-            each: rows for each, rows in sorted(self.counts.items()) if each != Membership.DROPPED
+        member_rows = {
+            member: rows
+            for member, rows in sorted(self.counts.items())
+            if member != Membership.DROPPED
         }
         files = [table.file for table in self._tables]
-        return Source(files=files, parts=parts, layout=layout, member_rows=kept)
+        return Source(files=files, parts=parts, layout=layout, member_rows=member_rows)
 
     def warn_of_changes(self, name: str, warn: Warn) -> None:
+        """Warn of the rows dropped, and the values treated as missing, in the source `name`."""
         if dropped := self.counts[Membership.DROPPED]:
             warn("labels_dropped", f"Left {counted(dropped, 'row')} with no label out of {name!r}.")
-        blank = [each for each, rows in self._encoder.blank.items() if rows == len(self._members)]
-        if blank and not self._sampler:  # The sampler speaks for the training rows.
+        blank = [
+            column for column, rows in self._encoder.blank.items() if rows == len(self._members)
+        ]
+        # For the training source, the sampler gives this warning.
+        if blank and not self._sampler:
             warn("empty_column", f"In {name!r}, every value is missing in {listing(blank)}.")
         changes = {
             "unseen_category": (+self._encoder.unseen, "that the model has not seen"),
             "infinite_as_missing": (+self._encoder.infinite, "of infinite size"),
         }
-        for code, (by_column, what) in changes.items():
+        for code, (by_column, description) in changes.items():
             if by_column:
                 warn(
                     code,
-                    f"In {name!r}, {counted(by_column.total(), 'value')} {what} counted as "
+                    f"In {name!r}, {counted(by_column.total(), 'value')} {description} counted as "
                     f"missing, in {listing(column for column, _ in by_column.most_common())}.",
                 )
 
-    def _take_in(self, batch: Batch, position: int) -> Rows:
+    def _process_batch(self, batch: Batch, position: int) -> Rows:
+        """Encode and validate a batch that starts at row `position`, and record its memberships."""
         rows = self._encoder.encode(batch)
-        kept = self._checks.labelled(batch, rows)
-        here = slice(position, position + batch.rows)
+        is_labelled = self._checks.validate(batch, rows)
+        batch_slice = slice(position, position + batch.rows)
         weights = rows.roles["weight"][:, 0] if "weight" in rows.roles else np.ones(batch.rows)
         if self._queries and "weight" in rows.roles:
             with batch.locating_errors(self._schema.roles["weight"][0].name):
-                self._queries.check_weights(self._queries.of_row[here], weights, kept)
+                self._queries.check_weights(self._queries.of_row[batch_slice], weights, is_labelled)
 
-        members = self._members[here]
-        members[kept] = Membership.MAIN
+        members = self._members[batch_slice]
+        members[is_labelled] = Membership.MAIN
         labels = rows.roles["label"][:, 0] if self._schema.classes else np.zeros(batch.rows)
         if self._split:
-            members[kept] = self._split.members(position + np.flatnonzero(kept), labels[kept])
+            members[is_labelled] = self._split.members(
+                position + np.flatnonzero(is_labelled), labels[is_labelled]
+            )
         for member in np.flatnonzero(np.bincount(members)).tolist():
             is_member = members == member
             self.counts[member] += int(is_member.sum())

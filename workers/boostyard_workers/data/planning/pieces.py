@@ -1,4 +1,4 @@
-"""A predict job's input, cut into pieces that ranks score on their own and in any order."""
+"""Cutting a predict job's input into pieces that ranks score independently and in any order."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -19,47 +19,69 @@ from boostyard_workers.data.sources.source_files import Sources, naming_file_in_
 from boostyard_workers.data.sources.store import Store
 
 PIECE_ROWS = 1 << 17
+"""Parquet row groups are combined into one piece until it has at least this many rows."""
 MAX_PIECE_ROWS = 1 << 20
-"""A longer row group is cut, although each of its pieces then decodes it from the start."""
+"""The most rows in a piece.
 
-PLAIN_NUMBERS = {
+A longer row group is split, although reading each of its pieces then decodes the row group from its
+start.
+"""
+
+LOSSLESS_NUMBER_PATTERNS = {
     pa.int64(): r"0|-?[1-9]\d{0,17}",
     pa.float64(): r"-?(0|[1-9]\d{0,14})(\.(0|\d{0,19}[1-9]))?",
 }
+"""For each Arrow type, in order of preference, the text that may be converted to that type."""
 
 Counts = dict[str, dict[str, int]]
+"""Counts for the job's warnings, keyed by warning code and then by column name."""
 
 
 class Piece(BaseModel):
-    """Rows of a Parquet file, or a stored block with its copied columns."""
+    """Consecutive input rows that one rank scores, to produce one output part.
+
+    Either `file` is set, or both `block` and `copied` are.
+    """
 
     rows: int
     file: SourceFile | None = None
+    """A Parquet file of the user's, which the rank reads in place."""
     start: int = 0
+    """The number in `file` of the piece's first row."""
     block: StoredObject | None = None
+    """Rows that were encoded while the job was prepared, in the format of `Rows.dump`."""
     copied: StoredObject | None = None
+    """The block's copied columns, as an Arrow IPC stream."""
     counts: Counts = {}
+    """How many values were treated as missing when the block was encoded."""
 
 
 class PredictPlan(StoredPlan):
+    """The plan of a predict job."""
+
     model: StoredObject
     columns: Schema
     copied_schema: StoredObject
-    """The Arrow schema of the columns that are not coded: the kept ones, and the query's."""
+    """The Arrow schema of the columns that are copied unencoded: `data.keep` and the query id."""
     files: list[SourceFile]
     pieces: list[Piece]
 
 
 def copied_schema(tables: Sequence[Table], names: Sequence[str]) -> Any:
+    """Return an Arrow schema for the copied columns `names`, with types that suit every file."""
     for table in tables:
         require_columns(table, names, remedy="Check data.keep.")
     fields = []
     for name in names:
-        types = [_plain(table.arrow_type(name)) for table in tables if not table.is_untyped(name)]
+        types = [
+            _normalized_type(table.arrow_type(name))
+            for table in tables
+            if not table.is_untyped(name)
+        ]
         if untyped := [table for table in tables if table.is_untyped(name)]:
             types.append(pa.string() if pa.string() in types else _type_of_text(untyped, name))
         try:
-            schemas = [pa.schema({name: each}) for each in types]
+            schemas = [pa.schema({name: arrow_type}) for arrow_type in types]
             fields.append(pa.unify_schemas(schemas, promote_options="permissive").field(0))
         except pa.ArrowException as error:
             raise DataError(
@@ -68,21 +90,28 @@ def copied_schema(tables: Sequence[Table], names: Sequence[str]) -> Any:
     return pa.schema(fields)
 
 
-def _plain(arrow_type: Any) -> Any:
+def _normalized_type(arrow_type: Any) -> Any:
+    """Return the type without dictionary encoding, and with every string type as `pa.string()`."""
     if pa.types.is_dictionary(arrow_type):
-        return _plain(arrow_type.value_type)
+        return _normalized_type(arrow_type.value_type)
     is_text = pa.types.is_large_string(arrow_type) or pa.types.is_string_view(arrow_type)
     return pa.string() if is_text else arrow_type
 
 
 def _type_of_text(tables: Sequence[Table], name: str) -> Any:
-    """Numbers only where nothing is lost: `007`, `1.10` and `1,5` stay as they were written."""
-    candidates = dict(PLAIN_NUMBERS)
+    """Return the Arrow type for a copied column of untyped text.
+
+    The column becomes numeric only if that loses nothing, so a column with a cell such as `007`,
+    `1.10` or `1,5` stays as it was written.
+    """
+    candidates = dict(LOSSLESS_NUMBER_PATTERNS)
     for table in tables:
         for batch in table.raw([name]):
             cells = batch.arrays[name]
             candidates = {
-                to: each for to, each in candidates.items() if not matches(cells, each).false_count
+                arrow_type: pattern
+                for arrow_type, pattern in candidates.items()
+                if not matches(cells, pattern).false_count
             }
             if not candidates:
                 return pa.string()
@@ -92,17 +121,22 @@ def _type_of_text(tables: Sequence[Table], name: str) -> Any:
 def cut(
     tables: Sequence[Table], schema: Schema, copied: Any, store: Store, prefix: str
 ) -> list[Piece]:
+    """Divide `tables` into pieces, in row order. `copied` is the schema from `copied_schema`.
+
+    A Parquet file that ranks can read in place is divided by row groups. Any other file is encoded
+    here, and each batch is stored under `prefix` as one piece.
+    """
     pieces: list[Piece] = []
     for table in tables:
         if table.staged is None and not table.has_resolved_formats:
-            pieces += _by_row_groups(table)
+            pieces += _pieces_by_row_group(table)
             continue
         encoder = Encoder(schema)
         for batch in table.batches(encoder.columns):
             rows, key = encoder.encode(batch), f"{prefix}/piece-{len(pieces)}"
             sink = pa.BufferOutputStream()
             with pa.ipc.new_stream(sink, copied) as writer:
-                writer.write_table(_copy(table, copied, batch.first_row, batch.rows))
+                writer.write_table(_read_copied_columns(table, copied, batch.first_row, batch.rows))
             pieces.append(
                 Piece(
                     rows=len(rows),
@@ -114,7 +148,7 @@ def cut(
     return pieces
 
 
-def _by_row_groups(table: Table) -> Iterator[Piece]:
+def _pieces_by_row_group(table: Table) -> Iterator[Piece]:
     start = end = 0
     for rows in table.row_group_sizes:
         end += rows
@@ -124,12 +158,13 @@ def _by_row_groups(table: Table) -> Iterator[Piece]:
             start += length
 
 
-def _copy(table: Table, copied: Any, start: int, rows: int) -> Any:
+def _read_copied_columns(table: Table, copied: Any, start: int, rows: int) -> Any:
+    """Return `rows` rows of the copied columns from row `start`, cast to the schema `copied`."""
     if not copied.names:
         return pa.table({})
     batches = table.raw(copied.names, start, start + rows)
     return pa.Table.from_batches(
-        pa.record_batch([pc.cast(batch.arrays[each.name], each.type) for each in copied], copied)
+        pa.record_batch([pc.cast(batch.arrays[field.name], field.type) for field in copied], copied)
         for batch in batches
     )
 
@@ -137,13 +172,13 @@ def _copy(table: Table, copied: Any, start: int, rows: int) -> Any:
 def read(
     piece: Piece, encoder: Encoder, copied: Any, sources: Sources
 ) -> tuple[Iterator[Rows], Any]:
-    """A piece's rows, in batches, and its copied columns."""
+    """Return a piece's encoded rows in batches, and an Arrow table of its copied columns."""
     if piece.block and piece.copied:
         rows = Rows.load(sources.store.get(piece.block))
         return iter([rows]), pa.ipc.open_stream(sources.store.get(piece.copied)).read_all()
     assert piece.file is not None
     with naming_file_in_errors(piece.file.name):
         table = Table(sources, piece.file)
-        columns = _copy(table, copied, piece.start, piece.rows)
+        columns = _read_copied_columns(table, copied, piece.start, piece.rows)
     batches = table.batches(encoder.columns, piece.start, piece.start + piece.rows)
     return map(encoder.encode, batches), columns

@@ -1,4 +1,8 @@
-"""Reads all of a job's data once, and fixes what every rank must agree on."""
+"""Making the `DataPlan`, which fixes everything about the data that all ranks must agree on.
+
+Planning opens the files and infers the schema. `column_stats` then collects the categories and
+labels, which decide the objective. Finally an `EncodingPass` validates every row of each source.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -28,39 +32,51 @@ from boostyard_workers.data.splits.sampling import Sampler
 
 @dataclass(frozen=True)
 class PrepareContext:
+    """What preparing a job needs in order to read its files and store its results."""
+
     sources: Sources
     prefix: str
+    """The key prefix in object storage for the objects that the plan refers to."""
     scratch: Path
+    """A local folder for temporary files."""
     warn: Warn
 
 
 def plan_data(
-    data: DataSpec, params: Mapping[str, Any], at: PrepareContext, known: KnownColumns | None = None
+    data: DataSpec,
+    params: Mapping[str, Any],
+    context: PrepareContext,
+    known: KnownColumns | None = None,
 ) -> tuple[DataPlan, Rows]:
-    """Return the plan, and a sample of the training rows, with those that are held out."""
+    """Read all of a job's data, and return its plan and a sample of the training source.
+
+    The sample includes held-out rows, which `sampling.rows_of` removes. `known` describes the
+    columns of `init_model`, if the job has one.
+    """
+    # The column that groups the folds is not a feature, unless the spec lists it as one.
     if data.fold and data.fold.by and not data.names(data.fold.by):
         data = data.model_copy(update={"exclude": [*data.exclude, data.fold.by]})
-    tables = open_tables(data, at, known)
+    tables = open_tables(data, context, known)
     train = tables[TRAIN_SET]
     evals = [table for name in tables if name != TRAIN_SET for table in tables[name]]
     if known is None:
         schema = find_schema(data, train, evals, labels.may_be_classes(params))
     else:
-        schema = schema_for_model(data, known, [*train, *evals], [], at.warn)
+        schema = schema_for_model(data, known, [*train, *evals], [], context.warn)
         if not schema.roles.keys() & {"label", "label_lower_bound"}:
             raise label_needed()
-        check_choices(data, schema, train[0], at.warn)
-    label_stats = column_stats.collect(schema, train, data.categorical, at.warn)
+        check_choices(data, schema, train[0], context.warn)
+    label_stats = column_stats.collect(schema, train, data.categorical, context.warn)
     objective = (
         params["objective"]
         if known
         else labels.resolve_objective(schema, label_stats, data, params)
     )
     labels.require_roles(schema, objective)
-    labels.warn_of_doubtful_classes(schema, at.warn)
+    labels.warn_of_doubtful_classes(schema, context.warn)
     checks = labels.RoleChecks(schema, objective, data, params)
 
-    class_sizes = [label_stats.values[each] for each in schema.classes or []]
+    class_sizes = [label_stats.values[label] for label in schema.classes or []]
     sampler = Sampler(schema, sum(table.rows for table in train))
 
     sources = {}
@@ -71,27 +87,40 @@ def plan_data(
             encoding_pass = EncodingPass(train, schema, checks, queries, split, sampler)
         else:
             encoding_pass = EncodingPass(tables[name], schema, checks, queries)
-        folder = f"source-{number}"  # A set's name is the user's text, so it stays out of keys.
+        # The folder is numbered because a set's name is user input, which must stay out of keys.
+        folder = f"source-{number}"
         sources[name] = encoding_pass.run(
-            at.sources.store, f"{at.prefix}/{folder}", at.scratch / folder
+            context.sources.store, f"{context.prefix}/{folder}", context.scratch / folder
         )
-        encoding_pass.warn_of_changes(name, at.warn)
-        for title, member in _sets_in(name, data).items():
-            _check_set(title, member, encoding_pass, schema, at.warn)
+        encoding_pass.warn_of_changes(name, context.warn)
+        for title, member in _required_sets(name, data).items():
+            _check_set(title, member, encoding_pass, schema, context.warn)
 
     plan = DataPlan(columns=schema, objective=objective, sources=sources)
-    return plan.with_sets(data), sampler.finish(at.warn)
+    return plan.with_sets(data), sampler.finish(context.warn)
 
 
 def open_tables(
     data: DataSpec,
-    at: PrepareContext,
+    context: PrepareContext,
     known: KnownColumns | None,
-    kept: Sequence[str] | None = None,
+    kept_columns: Sequence[str] | None = None,
 ) -> dict[str, list[Table]]:
-    read_as, features = (known.csv.applied_to(data), known.names()) if known else (data, [])
-    stager = Stager(at.sources, read_as, features, at.scratch / "staged", at.warn, kept)
-    files = {name: at.sources.list_files(uris) for name, uris in data.uris().items()}
+    """Open the files of each source, and return the tables that have rows, by source name.
+
+    `kept_columns` are the columns that a predict job copies to its output, and None for other jobs.
+    Raise `empty_set` if a source has no rows at all.
+    """
+    effective_data, features = (known.csv.applied_to(data), known.names()) if known else (data, [])
+    stager = Stager(
+        context.sources,
+        effective_data,
+        features,
+        context.scratch / "staged",
+        context.warn,
+        kept_columns,
+    )
+    files = {name: context.sources.list_files(uris) for name, uris in data.uris().items()}
     tables = {}
     for name in files:
         opened = stager.open_all(files[name])
@@ -101,17 +130,17 @@ def open_tables(
         if not tables[name]:
             others = ", nor has any other file of its set" if len(files[name]) > 1 else ""
             raise DataError("empty_set", f"{files[name][0].name} has no rows{others}.")
-    is_any_csv = any(table.is_csv for each in tables.values() for table in each)
+    is_any_csv = any(table.is_csv for source_tables in tables.values() for table in source_tables)
     if data.csv != CsvSpec() and not is_any_csv:
-        at.warn("unused_params", "data.csv has no effect, since no file is CSV.")
+        context.warn("unused_params", "data.csv has no effect, since no file is CSV.")
     return tables
 
 
-def _sets_in(source: str, data: DataSpec) -> dict[str, int]:
-    """The parts of a source that must not be empty, by their titles in messages."""
+def _required_sets(source: str, data: DataSpec) -> dict[str, int]:
+    """Return the `Membership` of each subset of a source that must have rows, by display name."""
     if source == TRAIN_SET and data.fold:
         folds = range(data.fold.of)
-        return {f"Fold {at + 1} of {len(folds)}": Membership.FIRST_FOLD + at for at in folds}
+        return {f"Fold {fold + 1} of {len(folds)}": Membership.FIRST_FOLD + fold for fold in folds}
     sets: dict[str, int] = {f"The set {source!r}": Membership.MAIN}
     if source == TRAIN_SET and data.validation_fraction:
         sets[f"The set {HOLDOUT_SET!r}"] = Membership.FIRST_FOLD
@@ -121,6 +150,7 @@ def _sets_in(source: str, data: DataSpec) -> dict[str, int]:
 def _check_set(
     title: str, member: int, encoding_pass: EncodingPass, schema: Schema, warn: Warn
 ) -> None:
+    """Raise if a set has no rows or only zero weights, and warn if it has only one class."""
     if not encoding_pass.counts[member]:
         cause = "no row has a label"
         if encoding_pass.counts.total() > encoding_pass.counts[Membership.DROPPED]:
