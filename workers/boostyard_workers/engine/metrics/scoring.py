@@ -1,4 +1,4 @@
-"""Each round's metrics, over all the rows of each set whatever the rank count."""
+"""Computing each round's metrics over all the rows of each set, whatever the rank count."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -17,140 +17,200 @@ from boostyard_workers.engine.metrics.class_metrics import class_metrics
 from boostyard_workers.engine.plugins import Plugin, Plugins
 
 NON_ADDITIVE = ("auc", "aucpr", *RANKING_METRICS)
-"""With no queries, XGBoost gives the mean of each rank's value, which is not the set's."""
+"""Metrics that XGBoost cannot combine across ranks unless the data has queries.
+
+XGBoost reports the mean of the ranks' values, which differs from the value for the whole set.
+"""
 
 SIGNIFICANT_DIGITS = 12
-"""The last digits depend on the order of a sum, and must not decide when to stop."""
+"""Metrics are rounded to this many digits.
+
+Later digits depend on the order of summation, and must not affect early stopping.
+"""
 
 
 @dataclass(frozen=True)
 class LoadedSet:
+    """This rank's shard of a set, loaded into a matrix."""
+
     matrix: xgboost.DMatrix
     first: int
     """The number, within the set, of this rank's first row."""
     rows: int
+    """The number of rows on this rank."""
     set_rows: int
+    """The number of rows in the whole set, over all ranks."""
 
 
 def evaluate(booster: xgboost.Booster, matrix: xgboost.DMatrix) -> dict[str, float | None]:
+    """Return the booster's metrics on `matrix` by name, with None for NaN or infinity."""
     _, *fields = booster.eval_set([(matrix, "set")]).split("\t")
     pairs = (field.removeprefix("set-").rsplit(":", 1) for field in fields)
     return {metric: rounded(float(text)) for metric, text in pairs}
 
 
 def builtin_metrics(metrics: Sequence[str]) -> list[str]:
-    return [each for each in metrics if each not in CLASS_METRICS]
+    """Return those of `metrics` that XGBoost computes itself."""
+    return [metric for metric in metrics if metric not in CLASS_METRICS]
 
 
 def rounded(value: float) -> float | None:
+    """Round a metric to `SIGNIFICANT_DIGITS`, or return None if it is NaN or infinite."""
     return float(f"{value:.{SIGNIFICANT_DIGITS}g}") if math.isfinite(value) else None
 
 
 class Scorer:
-    """XGBoost sums most metrics over the ranks rightly. For the rest, rank 0 gathers margins."""
+    """Scores the evaluation sets on one rank, together with the other ranks of the group.
+
+    XGBoost combines most metrics across ranks correctly. For the other metrics, and for a plugin's
+    metric, the margins of all ranks are gathered and rank 0 scores the whole set by itself.
+    """
 
     def __init__(
         self, group: Group, params: Mapping[str, Any], has_queries: bool, plugins: Plugins
     ) -> None:
         self._plugins = plugins
         self._roles: dict[str, dict[str, Array]] = {}
+        """On rank 0, the gathered labels, weights and label bounds of each set."""
         self._group = group
         self._params = params
         self._has_queries = has_queries
         self._metrics: list[str] = params["eval_metric"]
-        self._summed = builtin_metrics(self._metrics)
+        self._distributed_metrics = builtin_metrics(self._metrics)
+        """The metrics that XGBoost computes across the ranks."""
         if group.size > 1 and not has_queries:
-            self._summed = [each for each in self._summed if family_of(each) not in NON_ADDITIVE]
+            self._distributed_metrics = [
+                metric
+                for metric in self._distributed_metrics
+                if family_of(metric) not in NON_ADDITIVE
+            ]
         self._sets: dict[str, LoadedSet] = {}
-        self._pooled: dict[str, list[str]] = {}
-        self._labels: dict[str, xgboost.DMatrix] = {}
+        self._gathered_metrics: dict[str, list[str]] = {}
+        """By set name, the metrics that rank 0 computes from gathered margins."""
+        self._label_matrices: dict[str, xgboost.DMatrix] = {}
+        """On rank 0, the `labels_only_matrix` of each set whose labels were gathered."""
 
     def booster_params(self) -> dict[str, Any]:
-        return {**self._params, "eval_metric": self._summed}
+        """Return the training parameters, with only the metrics that XGBoost combines correctly."""
+        return {**self._params, "eval_metric": self._distributed_metrics}
 
     def add_set(
-        self, name: str, loaded: LoadedSet, roles: Mapping[str, Array], queries: Array | None
+        self, name: str, loaded: LoadedSet, roles: Mapping[str, Array], query_sizes: Array | None
     ) -> None:
+        """Register a set to score, and gather its labels if rank 0 will need them.
+
+        Every rank must call this method. `roles` and `query_sizes` describe this rank's shard.
+        """
         self._sets[name] = loaded
-        self._pooled[name] = [each for each in self._metrics if each not in self._summed]
-        # XGBoost would count a rank with no rows as one perfect query.
+        self._gathered_metrics[name] = [
+            metric for metric in self._metrics if metric not in self._distributed_metrics
+        ]
+        # XGBoost would count a rank with no rows as one perfectly ranked query. So if any rank is
+        # empty, rank 0 computes every metric.
         if self._has_queries and self._group.allreduce_max(int(not loaded.rows)):
-            self._pooled[name] = self._metrics
-        if not self._pooled[name] and not self._plugins.metric:
+            self._gathered_metrics[name] = self._metrics
+        if not self._gathered_metrics[name] and not self._plugins.metric:
             return
 
-        whole = {role: self._whole(name, roles[role]) for role in roles if role != "base_margin"}
-        sizes = None
-        if queries is not None:
-            at_last_rows = np.zeros(loaded.rows, np.int32)
-            at_last_rows[np.cumsum(queries) - 1] = queries
-            sizes = self._whole(name, at_last_rows)
-            sizes = sizes[sizes > 0]
+        all_roles = {
+            role: self._gather(name, roles[role]) for role in roles if role != "base_margin"
+        }
+        all_query_sizes = None
+        if query_sizes is not None:
+            # `_gather` takes one value per row, so each query's size is stored at its last row.
+            size_at_last_row = np.zeros(loaded.rows, np.int32)
+            size_at_last_row[np.cumsum(query_sizes) - 1] = query_sizes
+            all_query_sizes = self._gather(name, size_at_last_row)
+            all_query_sizes = all_query_sizes[all_query_sizes > 0]
         if self._group.is_leader:
-            self._roles[name] = whole
-            self._labels[name] = self._group.run_outside_group(
-                lambda: labels_only_matrix(whole, sizes)
+            self._roles[name] = all_roles
+            self._label_matrices[name] = self._group.run_outside_group(
+                lambda: labels_only_matrix(all_roles, all_query_sizes)
             ).result()
 
     def score(self, booster: xgboost.Booster, outputs: int) -> Scores:
-        """Every rank must call it. Only rank 0's answer is complete."""
+        """Return the metrics of every set. `outputs` is the number of margins for each row.
+
+        Every rank must call this method, but only rank 0's result is complete.
+        """
         scores = {}
-        for name, each in self._sets.items():
-            found = {} if self._pooled[name] == self._metrics else evaluate(booster, each.matrix)
-            if self._pooled[name]:
-                found |= self._score_pooled(name, self._margins(name, booster, outputs))
-            scores[name] = {metric: found.get(metric) for metric in self._metrics}
+        for name, loaded in self._sets.items():
+            values = (
+                {}
+                if self._gathered_metrics[name] == self._metrics
+                else evaluate(booster, loaded.matrix)
+            )
+            if self._gathered_metrics[name]:
+                values |= self._score_gathered(name, self._gather_margins(name, booster, outputs))
+            scores[name] = {metric: values.get(metric) for metric in self._metrics}
             if plugin := self._plugins.metric:
-                margins = self._margins(name, booster, outputs)
-                scores[name][plugin.name] = self._score_by(plugin, name, margins)
+                margins = self._gather_margins(name, booster, outputs)
+                scores[name][plugin.name] = self._score_with_plugin(plugin, name, margins)
         return scores
 
-    def _margins(self, name: str, booster: xgboost.Booster, outputs: int) -> Array:
+    def _gather_margins(self, name: str, booster: xgboost.Booster, outputs: int) -> Array:
         margins = np.empty(0, np.float32)
         if self._sets[name].rows:
             margins = booster.predict(self._sets[name].matrix, output_margin=True)
-        return self._whole(name, margins.reshape(-1, outputs))
+        return self._gather(name, margins.reshape(-1, outputs))
 
-    def _score_by(self, plugin: Plugin, name: str, margins: Array) -> float | None:
-        """It sees the whole set, so it need not know how to reduce over ranks."""
+    def _score_with_plugin(self, plugin: Plugin, name: str, margins: Array) -> float | None:
+        """Return the plugin's metric on rank 0, and None on the other ranks.
+
+        The plugin is given the whole set, so its author need not combine results across ranks.
+        """
         if not self._group.is_leader:
             return None
         arrays = margins, self._roles[name].get("label"), self._roles[name].get("weight")
-        flat = [each[:, 0] if each is not None and each.shape[1] == 1 else each for each in arrays]
+        flat = [
+            array[:, 0] if array is not None and array.shape[1] == 1 else array for array in arrays
+        ]
         with plugin.wrapping_errors():
             return rounded(float(plugin(*flat, self._plugins.config)))
 
-    def _whole(self, name: str, mine: Array) -> Array:
-        return self._group.allgather(mine, self._sets[name].first, self._sets[name].set_rows)
+    def _gather(self, name: str, local_values: Array) -> Array:
+        """Concatenate every rank's per-row values for the set `name`. Every rank must call this."""
+        return self._group.allgather(
+            local_values, self._sets[name].first, self._sets[name].set_rows
+        )
 
-    def _score_pooled(self, name: str, margins: Array) -> dict[str, float | None]:
+    def _score_gathered(self, name: str, margins: Array) -> dict[str, float | None]:
         if not self._group.is_leader:
             return {}
-        params = {**self._params, "eval_metric": self._pooled[name], "device": "cpu"}
+        params = {**self._params, "eval_metric": self._gathered_metrics[name], "device": "cpu"}
         return self._group.run_outside_group(
-            lambda: evaluate_margins(self._labels[name], margins, params)
+            lambda: evaluate_margins(self._label_matrices[name], margins, params)
         ).result()
 
 
-def labels_only_matrix(roles: Mapping[str, Array], queries: Array | None) -> xgboost.DMatrix:
+def labels_only_matrix(roles: Mapping[str, Array], query_sizes: Array | None) -> xgboost.DMatrix:
+    """Return a matrix of labels, weights and queries, with one all-missing placeholder feature."""
     rows = len(next(iter(roles.values())))
     matrix = xgboost.DMatrix(np.full((rows, 1), np.nan, np.float32), nthread=1)
-    set_row_info(matrix, roles, queries)
+    set_row_info(matrix, roles, query_sizes)
     return matrix
 
 
 def evaluate_margins(
     labels: xgboost.DMatrix, margins: Array, params: Mapping[str, Any]
 ) -> dict[str, float | None]:
-    """A booster with no trees predicts the base margin, so XGBoost's own metrics run on that."""
-    wanted, scores = params["eval_metric"], {}
-    if builtin_metrics(wanted) or not wanted:
+    """Compute the metrics in `params` from `margins` and a `labels_only_matrix`.
+
+    If `eval_metric` is empty, the objective's default metric is computed.
+    """
+    metrics, scores = params["eval_metric"], {}
+    if builtin_metrics(metrics) or not metrics:
+        # A booster with no trees predicts the base margin, so this makes XGBoost compute its own
+        # metrics on `margins`.
         labels.set_base_margin(margins)
-        kept = {name: value for name, value in params.items() if not name.endswith("_constraints")}
-        kept |= {"eval_metric": builtin_metrics(wanted), "validate_parameters": False}
-        scores = evaluate(xgboost.Booster(kept, [labels]), labels)
-    if own := [each for each in wanted if each in CLASS_METRICS]:
+        # Constraints refer to features, which the labels-only matrix does not have.
+        booster_params = {
+            name: value for name, value in params.items() if not name.endswith("_constraints")
+        }
+        booster_params |= {"eval_metric": builtin_metrics(metrics), "validate_parameters": False}
+        scores = evaluate(xgboost.Booster(booster_params, [labels]), labels)
+    if custom := [metric for metric in metrics if metric in CLASS_METRICS]:
         weights = labels.get_weight()
-        found = class_metrics(margins, labels.get_label(), weights if weights.size else None)
-        scores |= {name: rounded(found[name]) for name in own}
+        values = class_metrics(margins, labels.get_label(), weights if weights.size else None)
+        scores |= {name: rounded(values[name]) for name in custom}
     return scores
