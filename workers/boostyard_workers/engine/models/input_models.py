@@ -1,4 +1,4 @@
-"""A model that a job was given: one of Boostyard's, or any that stock XGBoost wrote."""
+"""Reading a job's input model, which Boostyard or stock XGBoost may have written."""
 
 import itertools
 import json
@@ -21,24 +21,35 @@ from boostyard_workers.data.plan import Column, ColumnType, CsvConventions, chec
 from boostyard_workers.data.schema.model_schemas import KnownColumns
 from boostyard_workers.engine.models import model_files
 
-WRITTEN_BY_3_2 = re.compile(rb'version(":\[3,[012],|\[#L\0{7}\x03i\x03i[\0-\x02])')
-"""Or by 3.1 or 3.0, in JSON or UBJSON. A loaded booster no longer says who wrote it."""
+WRITTEN_BY_3_0_TO_3_2 = re.compile(rb'version(":\[3,[012],|\[#L\0{7}\x03i\x03i[\0-\x02])')
+"""Matches the version field of a JSON or UBJSON model that XGBoost 3.0, 3.1 or 3.2 wrote.
 
-ADVICE = "Save it with booster.save_model('model.ubj'), or as JSON."
-TRIAL_SECONDS = 100
+The file's bytes are searched because a loaded booster does not report which version saved it.
+"""
+
+SAVE_ADVICE = "Save it with booster.save_model('model.ubj'), or as JSON."
+TEST_LOAD_SECONDS = 100
+"""How long the test load in `read_untrusted` may take before the model counts as damaged."""
 
 
 @dataclass(frozen=True)
 class InputModel:
+    """A loaded input model, with what its file records about its data and its objective."""
+
     booster: xgboost.Booster
-    """With no names or categories, as ranks use it."""
+    """The booster as ranks use it, without feature names, category names or attributes."""
     known: KnownColumns
     params: dict[str, Any]
-    """The objective and its settings, which belong to the model."""
+    """The parameters that the model fixes: the objective, its settings and the booster type."""
     output_names: list[str]
+    """A name for each output: its class, quantile or expectile, label column, or index."""
     roles: dict[str, list[str]]
+    """The names of the training data's columns by role. Empty for a stock model."""
     best_round: int | None
-    """Where stock XGBoost's early stopping found its best. It keeps the later rounds too."""
+    """The best round that stock XGBoost's early stopping recorded, counting from 1, or None.
+
+    Stock XGBoost keeps the later rounds in the model too.
+    """
 
 
 class _DescribedColumn(BaseModel):
@@ -48,7 +59,7 @@ class _DescribedColumn(BaseModel):
 
 
 class _Description(BaseModel):
-    """What is read back from the attribute that `model_files` writes."""
+    """The fields that are read back from the `boostyard` attribute, which `model_files` writes."""
 
     columns: list[_DescribedColumn]
     roles: dict[str, list[str]]
@@ -56,32 +67,44 @@ class _Description(BaseModel):
     csv: CsvConventions
 
     def features(self) -> list[Column]:
-        return [Column(name=each.name, kind=each.holds, width=each.width) for each in self.columns]
+        return [
+            Column(name=column.name, kind=column.holds, width=column.width)
+            for column in self.columns
+        ]
 
 
 def read_untrusted(content: bytes, name: str) -> InputModel:
-    """A damaged file can crash or hang XGBoost, so a disposable process tries it first."""
-    with warnings.catch_warnings(action="ignore"):  # Of other threads, which it does not use.
-        trial = os.fork()
-    if trial == 0:
+    """Read a model file that a user supplied. `name` identifies the file in error messages.
+
+    A damaged file can crash or hang XGBoost, so a forked process first loads the model and predicts
+    with it. That process ignores exceptions, because loading the model again here reports them.
+    """
+    # Python warns about forking while other threads run, but the child does not use those threads.
+    with warnings.catch_warnings(action="ignore"):
+        child_pid = os.fork()
+    if child_pid == 0:
         try:
-            signal.alarm(TRIAL_SECONDS)
+            signal.alarm(TEST_LOAD_SECONDS)
             booster = read(content, name).booster
             booster.predict(xgboost.DMatrix(np.zeros((1, booster.num_features())), nthread=1))
         finally:
             os._exit(0)
-    if os.waitpid(trial, 0)[1]:
-        raise _damaged(name)
+    if os.waitpid(child_pid, 0)[1]:
+        raise _damaged_error(name)
     return read(content, name)
 
 
 def read(content: bytes, name: str) -> InputModel:
+    """Read a model in this process. `name` identifies the model in error messages.
+
+    Use `read_untrusted` for a user's file that has not been checked yet.
+    """
     stock = _load(content, name)
     model_json = bytes(stock.save_raw("json"))
     learner = json.loads(stock.save_config())["learner"]
     description = _description(stock, name)
 
-    params = _own_params(learner)
+    params = _model_params(learner)
     sizes = learner["learner_model_param"]
     outputs = max(int(sizes["num_class"]), int(sizes["num_target"]))
     classes = description.classes if description else None
@@ -92,30 +115,37 @@ def read(content: bytes, name: str) -> InputModel:
 
     roles = description.roles if description else {}
     alphas = json.loads(params.get("quantile_alpha", params.get("expectile_alpha", "[]")))
-    alphas = [f"{each:.6g}" for each in (alphas if isinstance(alphas, list) else [alphas])]
-    choices = (classes or [], alphas, roles.get("label", []), range(outputs))
-    output_names = [str(each) for each in next(one for one in choices if len(one) == outputs)]
+    alphas = [f"{alpha:.6g}" for alpha in (alphas if isinstance(alphas, list) else [alphas])]
+    # The outputs are named after the first of these lists that has one entry for each output.
+    candidate_names = (classes or [], alphas, roles.get("label", []), range(outputs))
+    output_names = [
+        str(output) for output in next(names for names in candidate_names if len(names) == outputs)
+    ]
 
     columns = None
     if stock.feature_names:
-        is_trusted = bool(description) or not WRITTEN_BY_3_2.search(content[-100:])
-        columns = _columns(stock, model_json, description, name, is_trusted)
+        trust_non_ascii = bool(description) or not WRITTEN_BY_3_0_TO_3_2.search(content[-100:])
+        columns = _columns(stock, model_json, description, name, trust_non_ascii)
     best_round = int(stock.attr("best_iteration") or -1) + 1 or None
     booster = model_files.from_exported(model_json)
     booster.set_attr(**dict.fromkeys(booster.attributes()))
-    habits = description.csv if description else CsvConventions()
-    known = KnownColumns(columns, stock.num_features(), classes, habits)
+    conventions = description.csv if description else CsvConventions()
+    known = KnownColumns(columns, stock.num_features(), classes, conventions)
     return InputModel(booster, known, params, output_names, roles, best_round)
 
 
 def _description(stock: xgboost.Booster, name: str) -> _Description | None:
+    """Return the model's parsed `boostyard` attribute, or None for a stock model.
+
+    Raise `bad_model` if the attribute is invalid, or does not match the model's feature names.
+    """
     attribute = stock.attr(model_files.ATTRIBUTE)
     if not attribute:
         return None
     with suppress(ValidationError):
         check_format(attribute, model_files.MODEL_FORMAT, "model")
         description = _Description.model_validate_json(attribute)
-        names = [each for column in description.features() for each in column.feature_names()]
+        names = [feature for column in description.features() for feature in column.feature_names()]
         if stock.feature_names in (None, names):
             return description
     raise BoostyardError(
@@ -126,24 +156,28 @@ def _description(stock: xgboost.Booster, name: str) -> _Description | None:
 
 
 def _load(content: bytes, name: str) -> xgboost.Booster:
+    """Load a JSON or UBJSON model, and raise `bad_model` for a pickle or any unusable file."""
     if content.startswith(b"\x80"):
-        raise BoostyardError("bad_model", f"{name} is a pickle, which could run code. {ADVICE}")
+        raise BoostyardError(
+            "bad_model", f"{name} is a pickle, which could run code. {SAVE_ADVICE}"
+        )
     try:
         if content.startswith(b"{") and content.rstrip().endswith(b"}"):
             booster = model_files.load(content)
             if "c" in (booster.feature_types or []) and not booster.feature_names:
-                raise _nameless_categories(name)
+                raise _unnamed_categories_error(name)
             return booster
     except (XGBoostError, UnicodeError):
         pass
-    raise _damaged(name)
+    raise _damaged_error(name)
 
 
-def _damaged(name: str) -> BoostyardError:
-    return BoostyardError("bad_model", f"{name} is damaged, or not an XGBoost model. {ADVICE}")
+def _damaged_error(name: str) -> BoostyardError:
+    return BoostyardError("bad_model", f"{name} is damaged, or not an XGBoost model. {SAVE_ADVICE}")
 
 
-def _own_params(learner: dict[str, Any]) -> dict[str, Any]:
+def _model_params(learner: dict[str, Any]) -> dict[str, Any]:
+    """Return the objective, its settings and any non-default booster from a booster's config."""
     params = {"objective": learner["objective"]["name"]}
     for settings in learner["objective"].values():
         if isinstance(settings, dict):
@@ -160,30 +194,39 @@ def _columns(
     model_json: bytes,
     description: _Description | None,
     name: str,
-    is_trusted: bool,
+    trust_non_ascii: bool,
 ) -> list[Column]:
+    """Return the feature columns of a model that has feature names, with their categories."""
     names = list(stock.feature_names or [])
     encodings = model_files.encodings_in(model_json) or [{"values": []}] * len(names)
-    columns = [Column(name=each, kind=ColumnType.NUMBER) for each in names]
+    columns = [Column(name=feature, kind=ColumnType.NUMBER) for feature in names]
     if description:
         columns = description.features()
     starts = itertools.accumulate((column.width for column in columns), initial=0)
-    for column, at in zip(columns, starts, strict=False):
-        if stock.feature_types and stock.feature_types[at] == "c":
-            column.categories = _categories(encodings[at], name, is_trusted)
-            column.kind = ColumnType.TEXT if "offsets" in encodings[at] else ColumnType.INTEGER
+    for column, start in zip(columns, starts, strict=False):
+        if stock.feature_types and stock.feature_types[start] == "c":
+            column.categories = _categories(encodings[start], name, trust_non_ascii)
+            column.kind = ColumnType.TEXT if "offsets" in encodings[start] else ColumnType.INTEGER
     return columns
 
 
-def _categories(encoding: dict[str, Any], name: str, is_trusted: bool) -> list[Any]:
+def _categories(encoding: dict[str, Any], name: str, trust_non_ascii: bool) -> list[Any]:
+    """Decode one feature's categories from the model's JSON.
+
+    Text categories are stored as concatenated signed bytes, with `offsets` at their boundaries.
+    `trust_non_ascii` is false for a stock model from XGBoost 3.0 to 3.2, which may have stored
+    non-ASCII text wrongly.
+    """
     if not encoding["values"]:
-        raise _nameless_categories(name)
+        raise _unnamed_categories_error(name)
     if "offsets" not in encoding:
         return list(encoding["values"])
-    spelt = bytes(value % 256 for value in encoding["values"])
+    utf8 = bytes(value % 256 for value in encoding["values"])
     with suppress(UnicodeError):
-        if spelt.isascii() or is_trusted:
-            return [spelt[at:end].decode() for at, end in itertools.pairwise(encoding["offsets"])]
+        if utf8.isascii() or trust_non_ascii:
+            return [
+                utf8[start:end].decode() for start, end in itertools.pairwise(encoding["offsets"])
+            ]
     raise BoostyardError(
         "bad_model",
         f"{name} has non-ASCII categories from XGBoost 3.2 or earlier, which stores those of a "
@@ -191,7 +234,7 @@ def _categories(encoding: dict[str, Any], name: str, is_trusted: bool) -> list[A
     )
 
 
-def _nameless_categories(name: str) -> BoostyardError:
+def _unnamed_categories_error(name: str) -> BoostyardError:
     return BoostyardError(
         "bad_model",
         f"{name} has categorical features but not their names, so new rows cannot be coded "

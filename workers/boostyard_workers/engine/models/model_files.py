@@ -1,7 +1,8 @@
-"""Between the booster that ranks train and the file that stock XGBoost loads.
+"""Converting between the booster that ranks train and the model file that stock XGBoost loads.
 
-Ranks train on category codes and nameless features, since dictionaries that differ between
-batches give a wrong model with no error. The names go in when the model is written.
+Ranks train on category codes and unnamed features, because category dictionaries that differ
+between batches give a wrong model with no error. The names of the features and categories are added
+when the model is written, and removed when it is read back.
 """
 
 import itertools
@@ -18,13 +19,17 @@ from boostyard_workers.data.plan import TIME_UNITS, Column, ColumnType, Schema
 from boostyard_workers.engine.matrices import feature_types
 
 MODEL_FORMAT = 1
+"""The version of the JSON in the `boostyard` attribute."""
 ATTRIBUTE = "boostyard"
+"""The name of the booster attribute that describes the model's columns and classes."""
 INT64_TYPE_CODE = 15
+"""The code by which XGBoost's model JSON marks categories as 64-bit integers."""
 FORMATS: tuple[ModelFormat, ...] = ("ubj", "json")
 
-_CATEGORIES = re.compile(
+_CATEGORIES_PATTERN = re.compile(
     rb'"cats":\{"enc":\[.*?\],"feature_segments":\[[^]]*\],"sorted_idx":\[[^]]*\]\}'
 )
+"""Matches the `cats` block of a model's JSON, which holds the categories of every feature."""
 _NO_CATEGORIES = b'"cats":{"enc":[],"feature_segments":[],"sorted_idx":[]}'
 
 
@@ -35,11 +40,16 @@ def load(content: bytes | bytearray) -> xgboost.Booster:
 def to_exported(
     trained: xgboost.Booster, schema: Schema, metadata: Any, attributes: Mapping[str, str]
 ) -> dict[ModelFormat, bytes]:
-    """`trained` is changed, so pass a copy."""
+    """Return the model's file in each format, with its names, its description and `attributes`.
+
+    This function may modify `trained`, so pass a copy of a booster that is still in use.
+    """
     booster = trained
     if any(column.categories for column in schema.features):
         booster = load(_with_categories(trained.save_raw("json"), _categories_block(schema)))
-    if not schema.is_sparse:  # LIBSVM has no names, and stock XGBoost would demand them.
+    # LIBSVM data has no feature names. If the model had names, stock XGBoost would require them of
+    # the data that it predicts on.
+    if not schema.is_sparse:
         booster.feature_names = schema.feature_names()
         booster.feature_types = feature_types(schema)
     booster.set_attr(**{ATTRIBUTE: json.dumps(_description(schema, metadata))}, **attributes)
@@ -47,36 +57,47 @@ def to_exported(
 
 
 def from_exported(model_json: bytes) -> xgboost.Booster:
-    booster = load(_CATEGORIES.sub(_NO_CATEGORIES, model_json, count=1))
+    """Load a model's JSON as ranks use it, without feature names, feature types or categories."""
+    booster = load(_CATEGORIES_PATTERN.sub(_NO_CATEGORIES, model_json, count=1))
     booster.feature_names = booster.feature_types = None
     return booster
 
 
 def encodings_in(model_json: bytes) -> list[dict[str, Any]]:
-    block = _CATEGORIES.search(model_json)
+    """Return each feature's stored categories from a model's JSON, or [] if it stores none."""
+    block = _CATEGORIES_PATTERN.search(model_json)
     return list(json.loads(b"{%s}" % block[0])["cats"]["enc"]) if block else []
 
 
 def importance(
     booster: xgboost.Booster, schema: Schema, params: Mapping[str, Any]
 ) -> dict[str, float]:
+    """Return each feature's share of the model's total gain, by feature name.
+
+    XGBoost reports no gain for linear models or multi-output trees, so those use its `weight`
+    importance instead.
+    """
     has_gain = (
         params.get("booster") != "gblinear" and params.get("multi_strategy") != "multi_output_tree"
     )
-    found = booster.get_score(importance_type="total_gain" if has_gain else "weight")
+    scores = booster.get_score(importance_type="total_gain" if has_gain else "weight")
     names = schema.feature_names()
-    sizes = np.array([np.abs(found.get(f"f{at}", 0)).sum() for at in range(len(names))], float)
-    sizes = np.nan_to_num(sizes, posinf=1e38)
-    return dict(zip(names, (sizes / (sizes.sum() or 1)).round(6).tolist(), strict=True))
+    magnitudes = np.array(
+        [np.abs(scores.get(f"f{index}", 0)).sum() for index in range(len(names))], float
+    )
+    magnitudes = np.nan_to_num(magnitudes, posinf=1e38)
+    return dict(zip(names, (magnitudes / (magnitudes.sum() or 1)).round(6).tolist(), strict=True))
 
 
 def _with_categories(model_json: bytes | bytearray, block: bytes) -> bytes:
-    spliced, count = _CATEGORIES.subn(lambda _: block, bytes(model_json), count=1)
+    """Return the model's JSON with its `cats` block replaced by `block`."""
+    spliced, count = _CATEGORIES_PATTERN.subn(lambda _: block, bytes(model_json), count=1)
     assert count == 1, "This XGBoost stores categories in a form that is not known"
     return spliced
 
 
 def _categories_block(schema: Schema) -> bytes:
+    """Return the `cats` block that XGBoost would have stored for the schema's categories."""
     columns = schema.column_of_each_feature()
     counts = [len(column.categories or []) for column in columns]
     block = {
@@ -88,16 +109,18 @@ def _categories_block(schema: Schema) -> bytes:
 
 
 def _encoding(column: Column) -> dict[str, Any]:
+    """Return one feature's entry in the `enc` list of the `cats` block."""
     if not column.categories:
         return {"offsets": [], "values": []}
     if column.kind is not ColumnType.TEXT:
         return {"type": INT64_TYPE_CODE, "values": column.categories}
-    spelt = [_signed_bytes(category) for category in column.categories]
-    offsets = [0, *itertools.accumulate(map(len, spelt))]
-    return {"offsets": offsets, "values": list(itertools.chain.from_iterable(spelt))}
+    encoded = [_signed_bytes(category) for category in column.categories]
+    offsets = [0, *itertools.accumulate(map(len, encoded))]
+    return {"offsets": offsets, "values": list(itertools.chain.from_iterable(encoded))}
 
 
 def _search_order(column: Column) -> list[int]:
+    """Return the column's category codes, sorted as XGBoost compares the categories."""
     keys: list[Any] = list(column.categories or [])
     if column.kind is ColumnType.TEXT:
         keys = [_signed_bytes(key) for key in keys]
@@ -105,11 +128,13 @@ def _search_order(column: Column) -> list[int]:
 
 
 def _signed_bytes(text: object) -> list[int]:
-    """XGBoost stores and compares text as signed bytes."""
+    """Return the text as signed UTF-8 bytes, the form in which XGBoost stores and compares it."""
     return memoryview(str(text).encode()).cast("b").tolist()
 
 
 def _description(schema: Schema, metadata: Any) -> dict[str, Any]:
+    """Return the `boostyard` attribute's content, which later jobs use to encode their data."""
+
     def described(column: Column) -> dict[str, Any]:
         unit = {"unit": TIME_UNITS[column.kind]} if column.kind in TIME_UNITS else {}
         return {"name": column.name, "holds": column.kind, "width": column.width, **unit}
@@ -117,7 +142,9 @@ def _description(schema: Schema, metadata: Any) -> dict[str, Any]:
     return {
         "format": MODEL_FORMAT,
         "columns": [described(column) for column in schema.features],
-        "roles": {role: [each.name for each in columns] for role, columns in schema.roles.items()},
+        "roles": {
+            role: [column.name for column in columns] for role, columns in schema.roles.items()
+        },
         "classes": schema.classes,
         "infinite_as_missing": schema.infinite_as_missing,
         "csv": schema.csv.model_dump(),
