@@ -1,4 +1,4 @@
-# Targets: api, worker-cpu and worker-gpu.
+# Boostyard's images. Build one of the targets api, worker-cpu and worker-gpu.
 
 FROM python:3.12.11-slim-bookworm AS source
 ENV PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_NO_CACHE_DIR=1
@@ -10,7 +10,8 @@ COPY app app
 COPY workers workers
 COPY migrations migrations
 
-# pip compiles the bytecode, so that the read-only install starts quickly.
+# pip compiles the bytecode here, because the user that runs the image cannot write to the install.
+# Otherwise Python would compile every module again at each start.
 FROM source AS build-api
 RUN /opt/boostyard/bin/pip install --compile --constraint constraints.txt ".[api]"
 
@@ -21,14 +22,14 @@ FROM source AS build-worker-gpu
 RUN /opt/boostyard/bin/pip install --compile --constraint constraints.txt ".[server]"
 
 FROM python:3.12.11-slim-bookworm AS runtime
-# The base image leaves out the standard library's bytecode.
+# The base image omits the standard library's bytecode, so compile it too, for a faster start.
 RUN useradd --uid 10001 --create-home boostyard \
     && install -d -o boostyard /var/lib/boostyard \
     && python -m compileall -q -x 'test|lib2to3' /usr/local/lib/python3.12
 ENV PATH=/opt/boostyard/bin:$PATH BOOSTYARD_STATE_DIR=/var/lib/boostyard
 WORKDIR /var/lib/boostyard
 USER 10001
-# In exec form, so that SIGTERM reaches Boostyard, which checkpoints before it exits.
+# The exec form runs no shell, so SIGTERM reaches Boostyard and its jobs checkpoint before it exits.
 ENTRYPOINT ["boostyard"]
 
 FROM runtime AS api
@@ -46,8 +47,9 @@ CMD ["worker"]
 FROM worker AS worker-cpu
 COPY --from=build-worker-cpu /opt/boostyard /opt/boostyard
 
-# CUDA and NCCL come with the wheels, so they are the versions that XGBoost was built for.
-# The container toolkit adds the driver, and refuses one that is too old for them.
+# This image needs no CUDA base image. CUDA and NCCL come with the Python wheels, in the versions
+# that XGBoost was built for. The NVIDIA Container Toolkit mounts the host's driver, and refuses to
+# start the container if that driver does not satisfy NVIDIA_REQUIRE_CUDA.
 FROM worker AS worker-gpu
 COPY --from=build-worker-gpu /opt/boostyard /opt/boostyard
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility NVIDIA_REQUIRE_CUDA="cuda>=13.0"

@@ -1,4 +1,4 @@
-# Boostyard on one machine. docs/deployment.md explains it.
+# Runs Boostyard with Postgres, Redis and an S3 server on one machine. See docs/deployment.md.
 name: boostyard
 
 x-s3-keys: &s3-keys
@@ -25,7 +25,8 @@ x-boostyard: &boostyard
 x-worker: &worker
   <<: *boostyard
   command: [worker]
-  # Longer than BOOSTYARD_YIELD_TIMEOUT_SECONDS, in which its ranks checkpoint and move away.
+  # This must be longer than BOOSTYARD_YIELD_TIMEOUT_SECONDS, which is how long a stopping worker
+  # waits for its jobs to checkpoint.
   stop_grace_period: 2m
 
 services:
@@ -48,7 +49,7 @@ services:
     restart: unless-stopped
     environment:
       REDISCLI_AUTH: ${REDIS_PASSWORD:?set it in .env}
-    # It keeps nothing: a lost message is sent again.
+    # Redis saves nothing to disk, because the scheduler resends any message that is lost.
     command: [redis-server, --save, "", --requirepass, "${REDIS_PASSWORD:?set it in .env}"]
     healthcheck:
       test: [CMD, redis-cli, -e, ping]
@@ -115,7 +116,7 @@ services:
     <<: *worker
     profiles: [gpu]
     build: { context: ., target: worker-gpu }
-    # NCCL talks through shared and pinned memory.
+    # NCCL exchanges data through shared and pinned memory, so Docker's limits on both are raised.
     shm_size: 2gb
     ulimits: { memlock: -1 }
     deploy:
