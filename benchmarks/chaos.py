@@ -168,7 +168,7 @@ def check(cluster, baseline_of):
     print(f"attempts: {dict(outcomes.most_common())}")
     print(
         f"{len(baseline_of) - len(mismatches)} of {len(baseline_of)} "
-        "jobs equal their unbroken twins"
+        "jobs equal their fault-free runs"
     )
     if mismatches:
         sys.exit("\n".join(mismatches))

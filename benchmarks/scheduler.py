@@ -61,7 +61,7 @@ def queue_jobs(db, count):
 def end_job(db, job_id):
     with db.write() as session:
         job, at = transitions.lock_job(session, job_id), now(session)
-        attempts.close(session, attempts.open_attempt(session, job), "succeeded", at)
+        attempts.close(session, attempts.current_attempt(session, job), "succeeded", at)
         transitions.change_state(session, job, JobState.SUCCEEDED, SIMULATED, at)
 
 

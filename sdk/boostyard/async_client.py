@@ -60,7 +60,7 @@ class AsyncClient:
     ) -> None:
         self._endpoint = endpoint = Endpoint(url, api_key, timeout, retries)
         self.url = endpoint.url
-        with endpoint.reached():
+        with endpoint.translating_errors():
             self._http = httpx.AsyncClient(
                 base_url=self.url, headers=endpoint.headers, transport=transport
             )
@@ -134,7 +134,7 @@ class AsyncClient:
             while not wait.is_over:
                 poll = wait.next_poll()
                 try:
-                    wait.saw(await self._send_once(poll))
+                    wait.record(await self._send_once(poll))
                 except BoostyardError as error:
                     await asyncio.sleep(wait.pause_after(error))
         return wait.outcome()
@@ -224,11 +224,11 @@ class AsyncClient:
         """Send a request once, streaming its body from `upload` or its response to `target`."""
         request = self._endpoint.request_for(call)
         content = _read_in_thread(upload.chunks()) if upload else None
-        with self._endpoint.reached():
+        with self._endpoint.translating_errors():
             async with self._http.stream(**request, content=content) as response:
                 if target is None or not response.is_success:
                     await response.aread()
-                    return calls.answer_in(response, call)
+                    return calls.parse_response(response, call)
                 with transfers.saving(target, response.headers) as write:
                     async for chunk in response.aiter_bytes(transfers.CHUNK_BYTES):
                         await asyncio.to_thread(write, chunk)

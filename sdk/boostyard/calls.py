@@ -81,7 +81,7 @@ class Endpoint:
         }
 
     @contextmanager
-    def reached(self) -> Iterator[None]:
+    def translating_errors(self) -> Iterator[None]:
         """Turn httpx's transport and URL errors inside the block into `Unreachable`."""
         try:
             yield
@@ -127,17 +127,17 @@ def was_done_before(call: Call[Any], error: BoostyardError, tries: int) -> bool:
     return call.method == "DELETE" and is_gone and tries > 1
 
 
-def answer_in(response: httpx.Response, call: Call[Answer]) -> Answer:
+def parse_response(response: httpx.Response, call: Call[Answer]) -> Answer:
     """Return the parsed body of a response, or raise `ApiError` if the request failed."""
     if not response.is_success:
-        raise refusal_in(response)
+        raise error_from(response)
     try:
         return call.parse(response.content)
     except ValidationError as error:
         raise ApiError(_unexpected_response(response)) from error
 
 
-def refusal_in(response: httpx.Response) -> ApiError:
+def error_from(response: httpx.Response) -> ApiError:
     """Return the `ApiError` that describes an error response."""
     try:
         problem = Problem.model_validate_json(response.content)

@@ -58,7 +58,7 @@ class Client:
     ) -> None:
         self._endpoint = endpoint = Endpoint(url, api_key, timeout, retries)
         self.url = endpoint.url
-        with endpoint.reached():
+        with endpoint.translating_errors():
             self._http = httpx.Client(
                 base_url=self.url, headers=endpoint.headers, transport=transport
             )
@@ -132,7 +132,7 @@ class Client:
             while not wait.is_over:
                 poll = wait.next_poll()
                 try:
-                    wait.saw(self._send_once(poll))
+                    wait.record(self._send_once(poll))
                 except BoostyardError as error:
                     time.sleep(wait.pause_after(error))
         return wait.outcome()
@@ -221,10 +221,13 @@ class Client:
         """Send a request once, streaming its body from `upload` or its response to `target`."""
         request = self._endpoint.request_for(call)
         content = upload.chunks() if upload else None
-        with self._endpoint.reached(), self._http.stream(**request, content=content) as response:
+        with (
+            self._endpoint.translating_errors(),
+            self._http.stream(**request, content=content) as response,
+        ):
             if target is None or not response.is_success:
                 response.read()
-                return calls.answer_in(response, call)
+                return calls.parse_response(response, call)
             with transfers.saving(target, response.headers) as write:
                 for chunk in response.iter_bytes():
                     write(chunk)

@@ -25,7 +25,7 @@ class Wait:
     def __init__(self, job: Job, timeout: float | None, watchers: list[OnProgress]) -> None:
         self._deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         self._watchers = watchers
-        self.saw(job)
+        self.record(job)
 
     @property
     def is_over(self) -> bool:
@@ -39,7 +39,7 @@ class Wait:
         poll_seconds = PROGRESS_POLL_SECONDS if self._watchers else LONG_POLL_SECONDS
         return routes.job(self._job.id, wait=min(poll_seconds, remaining))
 
-    def saw(self, job: Job) -> None:
+    def record(self, job: Job) -> None:
         """Record the job that a poll returned, and pass it to the progress callbacks."""
         self._job, self._answered_at = job, time.monotonic()
         for watcher in self._watchers:

@@ -94,7 +94,7 @@ def _add(session: Session, secret: str, project: str, role: Role, name: str | No
         id=folders.new_id("key"),
         sha256=_hash(secret),
         name=name,
-        project=projects.find_or_add(session, project).name,
+        project=projects.get_or_create(session, project).name,
         role=role,
         created_at=now(session),
     )

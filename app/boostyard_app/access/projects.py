@@ -24,7 +24,7 @@ def get_by_name(session: Session, name: str) -> Project:
     return session.scalars(_PROJECT_BY_NAME, {"name": name}).one()
 
 
-def find_or_add(session: Session, name: str) -> Project:
+def get_or_create(session: Session, name: str) -> Project:
     """Return the project, creating it if necessary. The caller must hold the cluster lock."""
     project = session.scalar(_PROJECT_BY_NAME, {"name": name}) or Project(name=name)
     session.add(project)
@@ -57,7 +57,7 @@ def put(db: Database, name: str, spec: ProjectSpec) -> views.Project:
     roots = None if spec.data_roots is None else [_data_root_uri(root) for root in spec.data_roots]
     with db.write() as session:
         lock_cluster(session)
-        project = find_or_add(session, name)
+        project = get_or_create(session, name)
         project.data_roots = roots
         for quota, value in spec.quotas:
             setattr(project, quota, value)

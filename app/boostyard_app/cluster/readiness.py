@@ -10,7 +10,7 @@ from fastapi import Depends, Request
 from sqlalchemy import select
 
 from boostyard_app.broker import celery_app
-from boostyard_app.db.database import OUTAGES, Database, describe
+from boostyard_app.db.database import TRANSIENT_ERRORS, Database, describe
 from boostyard_app.storage.objects import Storage
 
 PROBE_TIMEOUT_SECONDS = 3
@@ -63,7 +63,7 @@ class Readiness:
         """Probe one dependency and return whether it responded. A failure is logged."""
         try:
             self._probes[name]()
-        except (*OUTAGES, celery_app.BrokerDown, OSError) as error:
+        except (*TRANSIENT_ERRORS, celery_app.BrokerDown, OSError) as error:
             log.warning(f"{name} unavailable", cause=describe(error))
             return False
         return True

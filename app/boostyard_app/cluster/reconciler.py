@@ -89,7 +89,7 @@ def _end_overdue_attempts(
     for job_id in [attempt.job_id for attempt in session.scalars(query) if overdue_cause(attempt)]:
         # Check again under the job's row lock, because a report may have arrived since the query.
         job = transitions.try_lock_job(session, job_id)
-        attempt = attempts.open_attempt(session, job) if job else None
+        attempt = attempts.current_attempt(session, job) if job else None
         if attempt and (cause := overdue_cause(attempt)):
             attempts.abort(session, attempt, cause, current_time)
 

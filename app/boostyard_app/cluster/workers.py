@@ -105,7 +105,7 @@ def set_draining(db: Database, name: str, draining: bool) -> views.Worker:
         return _view(worker, reserved_by_worker(session))
 
 
-def begin_leaving(db: Database, info: WorkerInfo) -> None:
+def begin_shutdown(db: Database, info: WorkerInfo) -> None:
     """Drain a worker that has been told to shut down. An operator cannot undo this drain."""
     with db.write() as session:
         lock_cluster(session)
@@ -115,7 +115,7 @@ def begin_leaving(db: Database, info: WorkerInfo) -> None:
             _evict_attempts(session, info.name)
 
 
-def leave(db: Database, info: WorkerInfo) -> None:
+def deregister(db: Database, info: WorkerInfo) -> None:
     """Mark a worker as stopped, and revoke any ranks that it still has."""
     with db.write() as session:
         lock_cluster(session)

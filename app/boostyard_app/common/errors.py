@@ -64,7 +64,7 @@ def no_such_job(job_id: str) -> NotFound:
     return NotFound("job_not_found", f"There is no job {job_id!r}.")
 
 
-def no_model_yet(state: JobState) -> Conflict:
+def job_not_started(state: JobState) -> Conflict:
     """Return the error for a request to stop a job early before the job has a model to keep."""
     message = f"The job is {state}, and has no model to keep yet. Cancel it instead."
     return Conflict("job_not_started", message)

@@ -31,7 +31,7 @@ AnyRow = Row[*tuple[Any, ...]]
 _LOCK_CLUSTER = select(func.pg_advisory_xact_lock(CLUSTER_LOCK))
 _CLOCK = select(func.clock_timestamp())
 
-OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError)
+TRANSIENT_ERRORS = (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError)
 """Transient errors: the server is down, a lock timed out, or an idle transaction was ended."""
 
 # Without these timeouts, a network failure would block a call for as long as TCP keeps retrying.
@@ -78,7 +78,7 @@ class Database:
         transaction records carry that id.
         """
         callbacks: list[Callable[[], object]] = []
-        info = {"key_id": key_id, "sequels": callbacks}
+        info = {"key_id": key_id, "after_commit": callbacks}
         with Session(self.engine, expire_on_commit=False, info=info) as session, session.begin():
             yield session
         for callback in callbacks:
@@ -107,7 +107,7 @@ def current_key_id(session: Session) -> str | None:
 
 def after_commit(session: Session, callback: Callable[[], object]) -> None:
     """Call `callback` after this `Database.write` session commits, but not after a rollback."""
-    session.info["sequels"].append(callback)
+    session.info["after_commit"].append(callback)
 
 
 def on_sqlite(session: Session) -> bool:

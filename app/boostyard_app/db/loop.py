@@ -20,14 +20,19 @@ class Loop:
     """Calls a step function repeatedly on its own thread, and logs any error without stopping."""
 
     def __init__(
-        self, name: str, step: Callable[[], float | None], interval: float, *, yields: bool = False
+        self,
+        name: str,
+        step: Callable[[], float | None],
+        interval: float,
+        *,
+        throttled: bool = False,
     ) -> None:
         """Create a loop that calls `step` whenever it is woken, or else after `interval` seconds.
 
         `step` may return a number of seconds, to be called again sooner than `interval`. If
-        `yields` is true, the loop is throttled to `CPU_SHARE` of a core.
+        `throttled` is true, the loop is limited to `CPU_SHARE` of a core.
         """
-        self._throttled = yields
+        self._throttled = throttled
         self._excess_cpu_seconds = self._last_cpu_time = self._last_measured_at = 0.0
         self._name = name
         self._step = step
@@ -73,7 +78,7 @@ class Loop:
             try:
                 requested_delay = self._step()
                 in_outage = False
-            except database.OUTAGES as error:
+            except database.TRANSIENT_ERRORS as error:
                 if not in_outage:  # Log each outage once, and not at every step.
                     log.warning(
                         "database unavailable", loop=self._name, cause=database.describe(error)

@@ -64,7 +64,7 @@ def listen(db: Database, on_notification: Callable[[str], None]) -> None:
             except (psycopg.Error, sqlite3.Error):
                 time.sleep(RECONNECT_SECONDS)
 
-    threading.Thread(target=run, name="signals", daemon=True).start()
+    threading.Thread(target=run, name="notifications", daemon=True).start()
 
 
 def _touch_database_file(session: Session) -> None:

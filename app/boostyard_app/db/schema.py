@@ -7,7 +7,7 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import Connection
 
 from boostyard.errors import BoostyardError
-from boostyard_app.db.database import OUTAGES, Database, describe, lock_cluster
+from boostyard_app.db.database import TRANSIENT_ERRORS, Database, describe, lock_cluster
 
 
 def upgrade(db: Database) -> None:
@@ -22,7 +22,7 @@ def upgrade(db: Database) -> None:
                 )
             _refuse_newer(MigrationContext.configure(session.connection()).get_current_revision())
             command.upgrade(alembic_config(session.connection()), "head")
-    except OUTAGES as error:
+    except TRANSIENT_ERRORS as error:
         raise _unreachable(db, error) from None
 
 
@@ -31,7 +31,7 @@ def check(db: Database) -> None:
     try:
         with db.read() as session:
             revision = MigrationContext.configure(session.connection()).get_current_revision()
-    except OUTAGES as error:
+    except TRANSIENT_ERRORS as error:
         raise _unreachable(db, error) from None
     _refuse_newer(revision)
     if revision != _scripts().get_current_head():

@@ -26,7 +26,7 @@ _OPEN_ATTEMPT = _ATTEMPTS.where(Attempt.ended_at.is_(None))
 _ATTEMPT_OF_RANK = _ATTEMPTS.where(Attempt.ranks.any(Rank.id == bindparam("rank_id")))
 
 
-def open_attempt(session: Session, job: Job) -> Attempt | None:
+def current_attempt(session: Session, job: Job) -> Attempt | None:
     """Return the job's attempt that has not ended, if any. A job has at most one such attempt."""
     return session.scalars(_OPEN_ATTEMPT, {"job_id": job.id}).unique().one_or_none()
 

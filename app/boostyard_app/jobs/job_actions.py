@@ -42,7 +42,7 @@ def end(
     if job.state.is_final:
         return
     attempt_number = None
-    if attempt := attempts.open_attempt(session, job):
+    if attempt := attempts.current_attempt(session, job):
         attempts.close(session, attempt, "cancelled", current_time)
         attempt_number = attempts.public_number(attempt)
     _cancel_children(session, job, current_time)
@@ -90,7 +90,7 @@ def prune(session: Session, job: Job, current_time: datetime) -> None:
 def _ask_to_stop(session: Session, job: Job, notice: Notice, current_time: datetime) -> None:
     job.stop_requested = True
     transitions.record_event(session, job, notice, current_time)
-    if attempt := attempts.open_attempt(session, job):
+    if attempt := attempts.current_attempt(session, job):
         attempts.notify_workers(session, attempt)
     notifications.send(session, notifications.SCHEDULE)
 

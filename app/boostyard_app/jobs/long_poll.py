@@ -12,7 +12,7 @@ from starlette.concurrency import run_in_threadpool
 
 from boostyard.views import Job
 from boostyard_app.db import notifications
-from boostyard_app.db.database import OUTAGES, Database
+from boostyard_app.db.database import TRANSIENT_ERRORS, Database
 from boostyard_app.jobs import job_views
 
 RECHECK_SECONDS = 2
@@ -50,7 +50,7 @@ class LongPolls:
             if job_ids := set(self._waiting):
                 # If the database is down, every request is woken, fails to read its job, and
                 # responds with a 503.
-                with suppress(*OUTAGES):
+                with suppress(*TRANSIENT_ERRORS):
                     job_ids -= await run_in_threadpool(
                         job_views.unfinished_among, self._db, job_ids
                     )

@@ -81,7 +81,7 @@ async def get_job(
     """Get a job. With `wait`, respond when the job ends or after that many seconds, if sooner."""
     # Keep a long poll out of the latency metric, because its duration does not measure how fast the
     # service is.
-    request.state.waits = wait > 0
+    request.state.is_long_poll = wait > 0
     return await long_polls.wait(job_id, wait)
 
 

@@ -181,7 +181,7 @@ class Submission:
                 # finds that job and returns it.
                 if time.monotonic() > deadline:
                     raise
-            except database.OUTAGES:
+            except database.TRANSIENT_ERRORS:
                 if not reached_commit:
                     raise
                 # The commit may have succeeded before the connection failed. An ordinary 503 would

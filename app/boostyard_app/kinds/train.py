@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 from boostyard import params as xgboost_params
 from boostyard.specs import TrainSpec
 from boostyard.views import JobState, Notice, TrainResult
-from boostyard_app.common.errors import no_model_yet
+from boostyard_app.common.errors import job_not_started
 from boostyard_app.common.messages import DataSize
 from boostyard_app.common.records import Demand
 from boostyard_app.db.database import AnyRow
@@ -45,7 +45,7 @@ class TrainKind(JobKind[TrainSpec]):
     def check_can_stop(self, session: Session, job: Job) -> None:
         has_checkpoint = session.scalar(select(exists().where(Checkpoint.job_id == job.id)))
         if job.state is not JobState.RUNNING and not has_checkpoint:
-            raise no_model_yet(job.state)
+            raise job_not_started(job.state)
 
     def on_finished(self, session: Session, job: Job, result: dict[str, Any]) -> Notice:
         # A rank reports "stopped" for any stop request, because the rank does not know whether the

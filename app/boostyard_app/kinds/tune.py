@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from boostyard.specs import TuneSpec
 from boostyard.views import TuneResult
-from boostyard_app.common.errors import no_model_yet
+from boostyard_app.common.errors import job_not_started
 from boostyard_app.common.messages import DataSize, Prepared
 from boostyard_app.common.records import Demand
 from boostyard_app.db import notifications
@@ -35,7 +35,7 @@ class TuneKind(JobKind[TuneSpec]):
 
     def check_can_stop(self, session: Session, job: Job) -> None:
         if not any(trial.record.state == "succeeded" for trial in _trials(session, job)):
-            raise no_model_yet(job.state)
+            raise job_not_started(job.state)
 
     def on_prepared(self, session: Session, job: Job, report: Prepared) -> None:
         session.add(Sweep(job_id=job.id, goal=report.goal))

@@ -48,7 +48,7 @@ def _record_sends(db: Database, job_id: str, sent: set[int], unsent: set[int]) -
     """Record which of a job's ranks were sent, and whether the job is waiting for the broker."""
     with db.write() as session:
         job = transitions.try_lock_job(session, job_id)
-        attempt = attempts.open_attempt(session, job) if job else None
+        attempt = attempts.current_attempt(session, job) if job else None
         if job is None or attempt is None:
             return
         at = now(session)

@@ -41,7 +41,9 @@ NO_WORKERS = Notice(
     code="no_workers", message="No worker is taking jobs. Start one with `boostyard worker`."
 )
 BACKING_OFF = Notice(code="backing_off", message="Waiting a moment before it restarts.")
-MAKING_ROOM = Notice(code="making_room", message="Other jobs are giving up the room it needs.")
+AWAITING_EVICTIONS = Notice(
+    code="making_room", message="Other jobs are releasing the resources that it needs."
+)
 QUOTA_IN_USE = Notice(
     code="waiting_for_quota", message="Other jobs of its project are using the project's quota."
 )
@@ -159,7 +161,7 @@ class _PlacementPass:
         reason = self._unplaceable.get(key)
         if reason is None or job.backing_off or job.seq in self._backfilled_past:
             reason = _why_it_never_fits(job, self._idle) or self._start_or_wait(job)
-            if reason and reason is not MAKING_ROOM and not job.backing_off:
+            if reason and reason is not AWAITING_EVICTIONS and not job.backing_off:
                 self._unplaceable[key] = reason
         if reason:
             self.decision.reasons[job.job_id] = reason
@@ -196,7 +198,7 @@ class _PlacementPass:
         # Keep the job's resources out of both views, so that no later job takes them meanwhile.
         self._reserve(job, workers_soon)
         self._free_now = self._free_now.capped(self._free_soon)
-        return BACKING_OFF if job.backing_off else MAKING_ROOM
+        return BACKING_OFF if job.backing_off else AWAITING_EVICTIONS
 
     def _start(self, job: PendingJob, workers: list[str]) -> None:
         waiting = self._first_left_waiting
@@ -262,7 +264,7 @@ def _describe(request: GangRequest) -> str:
 
 
 def _cluster_busy_notice(request: GangRequest) -> Notice:
-    message = f"It needs {_describe(request)}, and other jobs are using the room."
+    message = f"It needs {_describe(request)}, and other jobs are using the resources."
     return Notice(code="waiting_for_resources", message=message)
 
 

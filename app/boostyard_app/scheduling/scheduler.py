@@ -31,7 +31,9 @@ from boostyard_app.scheduling.placement import GangPlacement, RunningGang
 from boostyard_app.scheduling.waiting_jobs import is_backing_off
 
 SLOTS_BUSY = Notice(code="waiting_to_prepare", message="Every worker is preparing other jobs.")
-PREEMPTED = Notice(code="preempted", message="It gave way to a job that goes before it.")
+PREEMPTED = Notice(
+    code="preempted", message="It was pre-empted by a job that is ahead of it in the queue."
+)
 PREPARE_SLOT = ResourceSet(cpus=1)
 """One of a worker's slots for preparing, which `FairShare` counts as if it were one CPU."""
 
@@ -225,7 +227,7 @@ class _SchedulingPass:
         )
         for victim_id in decision.preemptions:
             victim = self._lock_if_in_state(victim_id, JobState.RUNNING)
-            if victim and (attempt := attempts.open_attempt(self._session, victim)):
+            if victim and (attempt := attempts.current_attempt(self._session, victim)):
                 attempts.evict(self._session, attempt, PREEMPTED, self.at)
         for start in decision.starts:
             if job := self._lock_if_in_state(start.job_id, JobState.QUEUED):

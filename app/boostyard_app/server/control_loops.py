@@ -44,10 +44,12 @@ class ControlLoops:
         self._send = functools.partial(
             celery_app.send_rank, celery_app.make_celery(settings.broker_url)
         )
-        self._scheduler = Loop("scheduler", self._schedule, SCHEDULER_FALLBACK_SECONDS, yields=True)
+        self._scheduler = Loop(
+            "scheduler", self._schedule, SCHEDULER_FALLBACK_SECONDS, throttled=True
+        )
         self._cleaner = Loop("cleaner", self._clean, CLEANER_FALLBACK_SECONDS)
         tune = functools.partial(tuner.advance_all, db)
-        self._tuner = Loop("tuner", tune, TUNER_FALLBACK_SECONDS, yields=True)
+        self._tuner = Loop("tuner", tune, TUNER_FALLBACK_SECONDS, throttled=True)
         self._orphan_age = timedelta(days=settings.keep_orphans_days)
         interval = self._orphan_age.total_seconds() / ORPHAN_SEARCHES_PER_PERIOD
         orphan_loop = Loop("orphans", self._collect_orphans, interval)

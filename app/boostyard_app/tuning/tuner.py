@@ -17,7 +17,7 @@ from sqlalchemy.orm import Session
 
 from boostyard.views import JobState, Notice
 from boostyard_app.db import notifications
-from boostyard_app.db.database import OUTAGES, Database, lock_cluster, now
+from boostyard_app.db.database import TRANSIENT_ERRORS, Database, lock_cluster, now
 from boostyard_app.db.tables import Job, Sweep, Trial
 from boostyard_app.execution import transitions
 from boostyard_app.jobs import job_actions, submission
@@ -52,7 +52,7 @@ def advance_all(db: Database) -> None:
         try:
             if decision := _decide(db, job_id):
                 _apply(db, job_id, decision)
-        except OUTAGES:
+        except TRANSIENT_ERRORS:
             raise
         except Exception as error:
             # The same error would recur at every step, so fail the sweep rather than let it hang.

@@ -43,5 +43,9 @@ PageRequestDep = Annotated[PageRequest, Depends(_page_request)]
 PathText = Annotated[str, Path(pattern=NO_NUL)]
 IdempotencyKey = Annotated[
     str | None,
-    Header(min_length=1, max_length=256, description="With a key seen before: the original."),
+    Header(
+        min_length=1,
+        max_length=256,
+        description="A key that was used before returns the original result.",
+    ),
 ]

@@ -25,8 +25,8 @@ STATUS_DESCRIPTIONS = {
     400: "The request is malformed, or was cut short.",
     401: "The API key is missing, unknown or revoked.",
     403: "The key's role is too low, or a foreign web page sent the request.",
-    404: "There is no such thing.",
-    409: "Not in its present state.",
+    404: "The resource does not exist.",
+    409: "The resource's present state does not allow this.",
     413: "The body is too large.",
     415: "The body is not marked as JSON.",
     422: "A field or parameter is wrong; `errors` names each.",
@@ -55,7 +55,7 @@ def install(app: FastAPI) -> None:
         ClientDisconnect,
         DamagedObject,
     )
-    for error_type in (*expected, *database.OUTAGES, OSError, Exception):
+    for error_type in (*expected, *database.TRANSIENT_ERRORS, OSError, Exception):
         app.add_exception_handler(error_type, _handle_error)
 
 
@@ -74,7 +74,7 @@ async def _handle_error(request: Request, error: Exception) -> JSONResponse:
         )
     if isinstance(error, DamagedObject):
         return _problem_response(500, error.code, error.message)
-    if isinstance(error, database.OUTAGES):
+    if isinstance(error, database.TRANSIENT_ERRORS):
         log.warning("database unavailable", cause=database.describe(error))
         return _problem_response(
             503, "database_unavailable", "The database is down or busy. Try again."

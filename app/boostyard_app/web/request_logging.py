@@ -54,7 +54,7 @@ def _record(scope: Scope, status: int, seconds: float) -> None:
     route = getattr(scope.get("route"), "path", "other")
     method = scope["method"] if scope["method"] in HTTPMethod.__members__ else "other"
     # A long poll sets `waits`. It is slow on purpose, so it is left out of the latency metric.
-    if not scope.get("state", {}).get("waits"):
+    if not scope.get("state", {}).get("is_long_poll"):
         prometheus.REQUEST_SECONDS.labels(method, route, status).observe(seconds)
     job_id = scope.get("path_params", {}).get("job_id", "")
     job_fields = {"job_id": job_id} if JOB_ID.fullmatch(job_id) else {}

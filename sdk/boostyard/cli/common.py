@@ -22,9 +22,11 @@ if TYPE_CHECKING:
 
 Checked = TypeVar("Checked", bound="BaseModel")
 JobId = Annotated[str, typer.Argument(metavar="JOB")]
-Url = Annotated[str | None, typer.Option(help="The service.", show_default="BOOSTYARD_URL")]
+Url = Annotated[str | None, typer.Option(help="The service's URL.", show_default="BOOSTYARD_URL")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
-Ranks = Annotated[int | None, typer.Option(help="How many processes work.", show_default="auto")]
+Ranks = Annotated[
+    int | None, typer.Option(help="How many ranks (processes) to use.", show_default="auto")
+]
 Fields = Annotated[
     list[str] | None,
     typer.Option(

@@ -51,7 +51,7 @@ def follow(client: Client, job: Job, *, as_json: bool, timeout: float | None = N
     return job
 
 
-def see_through(client: Client, job: Job, *, as_json: bool) -> Job:
+def follow_submitted(client: Client, job: Job, *, as_json: bool) -> Job:
     """Follow a job that this command submitted, then print its warnings. Ctrl-C cancels the job."""
     console = progress_bar.console()
     console.print(f"Submitted {job.id}")

@@ -10,13 +10,18 @@ from boostyard.cli import common
 
 
 def jobs(
-    state: Annotated[list[str] | None, typer.Option(help="Repeat it for any of several.")] = None,
+    state: Annotated[
+        list[str] | None, typer.Option(help="Only jobs in this state. Repeat it to allow several.")
+    ] = None,
     kind: Annotated[str | None, typer.Option(help="train, predict or tune.")] = None,
     label: Annotated[
-        list[str] | None, typer.Option(metavar="KEY:VALUE", help="Repeat it for all of several.")
+        list[str] | None,
+        typer.Option(
+            metavar="KEY:VALUE", help="Only jobs with this label. Repeat it to require several."
+        ),
     ] = None,
     parent: Annotated[str | None, typer.Option(help="List this sweep's jobs instead.")] = None,
-    limit: Annotated[int, typer.Option(min=1, help="How many at most.")] = 50,
+    limit: Annotated[int, typer.Option(min=1, help="The most jobs to list.")] = 50,
     as_json: common.AsJson = False,
     url: common.Url = None,
 ) -> None:

@@ -12,16 +12,17 @@ from boostyard.cli import common
 app = typer.Typer(help="Make, list and revoke API keys.", no_args_is_help=True)
 
 Url = Annotated[str | None, typer.Option(help="Ask this service, instead of the database.")]
-StateDir = Annotated[Path | None, typer.Option(help="That of `boostyard serve`.")]
+StateDir = Annotated[Path | None, typer.Option(help="The state folder of `boostyard serve`.")]
 
 
 @app.command()
 def create(
     role: Annotated[str, typer.Option(help="viewer, member, admin or operator.")],
     project: Annotated[
-        str | None, typer.Option(help="It is made if it is new.", show_default="your own")
+        str | None,
+        typer.Option(help="The key's project, created if it is new.", show_default="your own"),
     ] = None,
-    name: Annotated[str | None, typer.Option(help="A note of whose it is.")] = None,
+    name: Annotated[str | None, typer.Option(help="A note of who uses the key.")] = None,
     state_dir: StateDir = None,
     as_json: common.AsJson = False,
     url: Url = None,
@@ -53,7 +54,7 @@ def list_keys(state_dir: StateDir = None, as_json: common.AsJson = False, url: U
 
 @app.command()
 def revoke(
-    key_id: Annotated[str, typer.Argument(metavar="KEY", help="Its id, as `list` shows it.")],
+    key_id: Annotated[str, typer.Argument(metavar="KEY", help="The key's id, as `list` shows it.")],
     state_dir: StateDir = None,
     url: Url = None,
 ) -> None:

@@ -16,8 +16,12 @@ FOLLOW_SECONDS = 2
 def logs(
     job_id: common.JobId,
     rank: Annotated[int | None, typer.Option(help="Only this rank's lines.")] = None,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Until the job ends.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON object a line.")] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Keep printing until the job ends.")
+    ] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print one JSON object per line.")
+    ] = False,
     url: common.Url = None,
 ) -> None:
     """Print the logs of a job's processes."""
@@ -40,11 +44,13 @@ def download(
             "--output",
             "-o",
             dir_okay=False,
-            help="Its ending picks the format.",
+            help="Where to save it. The extension picks the format.",
             show_default="model.ubj, or predictions.parquet",
         ),
     ] = None,
-    round: Annotated[int | None, typer.Option(help="A checkpoint, instead of the model.")] = None,
+    round: Annotated[
+        int | None, typer.Option(help="Download this round's checkpoint instead of the model.")
+    ] = None,
     url: common.Url = None,
 ) -> None:
     """Download a job's model, or a predict job's output."""

@@ -19,7 +19,9 @@ def predict(
     keep: Annotated[
         list[str] | None, typer.Option(help="A column to copy to the output. Repeat it for more.")
     ] = None,
-    label: Annotated[str | None, typer.Option(help="The true values, for metrics.")] = None,
+    label: Annotated[
+        str | None, typer.Option(help="The column of true values, to compute metrics.")
+    ] = None,
     what: Annotated[
         str, typer.Option(help="prediction, margin, contributions or leaf.")
     ] = "prediction",
@@ -46,7 +48,7 @@ def predict(
         if is_file:
             spec.model = client.upload(model).uri
         spec.data.input = common.uri_of(client, data)
-        job = following.see_through(client, client.submit(spec), as_json=as_json)
+        job = following.follow_submitted(client, client.submit(spec), as_json=as_json)
         client.download_predictions(job.id, output)
 
     if as_json:

@@ -56,7 +56,8 @@ def migrate() -> None:
 
 def worker(
     name: Annotated[
-        str | None, typer.Option(help="Unique in the cluster.", show_default="HOSTNAME-PID")
+        str | None,
+        typer.Option(help="The worker's name, unique in the cluster.", show_default="HOSTNAME-PID"),
     ] = None,
     cpus: Cpus = None,
     gpus: Annotated[
@@ -77,7 +78,10 @@ def worker(
         typer.Option(help="The address at which other workers reach it.", show_default="found"),
     ] = None,
     share: Annotated[
-        tuple[int, int] | None, typer.Option(hidden=True, help="Its place among `serve`'s workers.")
+        tuple[int, int] | None,
+        typer.Option(
+            hidden=True, help="The worker's index among those of `serve`, and their count."
+        ),
     ] = None,
 ) -> None:
     """Run one worker."""

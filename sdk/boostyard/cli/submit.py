@@ -18,7 +18,7 @@ def submit(
     file: Annotated[str, typer.Argument(help="A JSON or YAML spec, or - for standard input.")],
     wait: Annotated[bool, typer.Option("--wait", help="Follow the job until it ends.")] = False,
     idempotency_key: Annotated[
-        str | None, typer.Option(help="With a key seen before: the original job.")
+        str | None, typer.Option(help="A key that was used before returns the original job.")
     ] = None,
     set_: common.Fields = None,
     as_json: common.AsJson = False,

@@ -34,7 +34,7 @@ def train(
         int | None, typer.Option(help="Stop after this many rounds without improvement.")
     ] = None,
     init_model: Annotated[
-        str | None, typer.Option(help="Go on from a job's model, a model file or a URI.")
+        str | None, typer.Option(help="Continue from a job's model, a model file or a URI.")
     ] = None,
     ranks: common.Ranks = None,
     set_: common.Fields = None,
@@ -70,7 +70,7 @@ def train(
         spec.data.train = common.uri_of(client, data)
         if valid:
             spec.data.evals["valid"] = common.uri_of(client, valid)
-        job = following.see_through(client, client.submit(spec), as_json=as_json)
+        job = following.follow_submitted(client, client.submit(spec), as_json=as_json)
         client.download_model(job.id, output)
 
     if as_json:

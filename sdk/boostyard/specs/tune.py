@@ -16,7 +16,7 @@ MAX_TRIALS = 2000
 DEFAULT_TRIALS = 20
 ROUNDS = "num_boost_round"
 FIXED_FOR_A_SWEEP = ("objective", "eval_metric", "num_class", "device")
-HANDED_DOWN = ("priority", "max_restarts", "queue_timeout_seconds", "metadata")
+INHERITED_FIELDS = ("priority", "max_restarts", "queue_timeout_seconds", "metadata")
 """The fields that trials inherit from the sweep, unless `train` sets them."""
 
 TrialCount = Annotated[int, Field(ge=1, le=MAX_TRIALS)]
@@ -136,7 +136,9 @@ class TuneSpec(JobSpec):
         set_in_train = self.train.model_fields_set
         if "priority" in set_in_train and self.train.priority != self.priority:
             refuse({"train.priority": "Trials have the sweep's priority. Set it beside train."})
-        inherited = {name: getattr(self, name) for name in HANDED_DOWN if name not in set_in_train}
+        inherited = {
+            name: getattr(self, name) for name in INHERITED_FIELDS if name not in set_in_train
+        }
         self.train = self.train.model_copy(update=inherited)
         return self
 

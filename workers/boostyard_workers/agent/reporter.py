@@ -12,7 +12,7 @@ import structlog
 from boostyard.views import Notice
 from boostyard_app.common import messages
 from boostyard_app.common.messages import Assignment, Report
-from boostyard_app.db.database import OUTAGES, Database
+from boostyard_app.db.database import TRANSIENT_ERRORS, Database
 from boostyard_app.db.loop import Loop
 from boostyard_app.execution import ranks, reports
 
@@ -95,7 +95,7 @@ class Reporter:
         """Record a batch. If that fails for any reason but an outage, fail the rank instead."""
         try:
             reports.record(self._db, job_id, rank_id, batch)
-        except OUTAGES:
+        except TRANSIENT_ERRORS:
             raise
         except Exception as error:
             # Retrying the batch would fail again, and would block every other job on this worker.

@@ -24,7 +24,7 @@ from boostyard_app.common import gc_tuning
 from boostyard_app.common.messages import Assignment, Report
 from boostyard_app.common.settings import Settings, load_settings
 from boostyard_app.db import notifications, schema
-from boostyard_app.db.database import OUTAGES, Database
+from boostyard_app.db.database import TRANSIENT_ERRORS, Database
 from boostyard_app.db.loop import Loop
 from boostyard_app.execution import ranks
 from boostyard_workers.agent import consumer, discovery
@@ -82,7 +82,7 @@ class Worker:
         self._replaced = False
         """Whether another worker process has registered under this worker's name."""
         self._heartbeat = Loop("heartbeat", self._send_heartbeat, settings.heartbeat_seconds)
-        self._control_loop = Loop("orders", self._read_controls, CONTROL_POLL_SECONDS)
+        self._control_loop = Loop("controls", self._read_controls, CONTROL_POLL_SECONDS)
         self._supervisor = Supervisor(self._report, on_rank_started=self._control_loop.wake)
         self._reporter = Reporter(db, info.incarnation, self._start_rank)
 
@@ -174,8 +174,8 @@ class Worker:
 
         def deregister() -> None:
             # If the database is down, missed heartbeats will mark this worker as lost.
-            with suppress(*OUTAGES):
-                workers.leave(self._db, self._info)
+            with suppress(*TRANSIENT_ERRORS):
+                workers.deregister(self._db, self._info)
 
         thread = threading.Thread(target=deregister, daemon=True)
         thread.start()
@@ -188,7 +188,7 @@ class Worker:
         if time.monotonic() - self._supervised_at > STUCK_SECONDS:
             return
         if self._leave_by is not None and not self._leaving_recorded:
-            workers.begin_leaving(self._db, self._info)
+            workers.begin_shutdown(self._db, self._info)
             self._leaving_recorded = True
         result = workers.heartbeat(self._db, self._info, self._supervisor.activity())
         self._db_contact_at = time.monotonic()
@@ -202,7 +202,7 @@ class Worker:
             # The database already counts this worker's resources as free, so the old ranks must
             # have exited before the worker registers again.
             if not self._reporter.holds_ranks and self._leave_by is None:
-                log.warning("rejoining after being given up", name=self._info.name)
+                log.warning("rejoining after being marked lost", name=self._info.name)
                 workers.register(self._db, self._info)
 
     def _on_notification(self, topic: str) -> None:

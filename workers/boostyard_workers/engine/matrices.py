@@ -157,7 +157,7 @@ class MatrixBuilder:
         pages = self._external_pages(shard, self.cache_folder, upload)
         return xgboost.ExtMemQuantileDMatrix(pages, ref=edges, **self._binning_options())
 
-    def plain(self, shard: CachedShard) -> xgboost.DMatrix:
+    def raw_values(self, shard: CachedShard) -> xgboost.DMatrix:
         """Build a matrix that holds the raw feature values.
 
         Evaluation sets need raw values, so that their scores are those of the final model. So does
@@ -166,9 +166,9 @@ class MatrixBuilder:
         if self.cache_folder:
             pages = self._external_pages(shard, self.cache_folder, upload=None)
             return xgboost.DMatrix(pages, nthread=self.threads, enable_categorical=True)
-        return self.whole(next(shard.pages(min_cells=float("inf"))))
+        return self.from_array(next(shard.pages(min_cells=float("inf"))))
 
-    def whole(self, features: Any) -> xgboost.DMatrix:
+    def from_array(self, features: Any) -> xgboost.DMatrix:
         """Build an in-memory matrix of raw values from a single array of features."""
         types = feature_types(self.schema)
         return xgboost.DMatrix(

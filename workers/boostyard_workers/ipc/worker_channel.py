@@ -31,7 +31,7 @@ class WorkerChannel:
         self._scratch = scratch
         self._send_lock = threading.Lock()
         self._control_changed = threading.Condition()
-        self._listener = threading.Thread(target=self._listen, name="link", daemon=True)
+        self._listener = threading.Thread(target=self._listen, name="worker-channel", daemon=True)
         self._listener.start()
 
     def send(self, message: BaseModel) -> None:

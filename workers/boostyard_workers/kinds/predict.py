@@ -180,7 +180,9 @@ class _Predicting:
             if name != "qid"
         }
         queries = table["qid"] if "qid" in table.column_names else None
-        return predicting.metrics_of(self._model, self._spec.eval_metric, metric_inputs, queries)
+        return predicting.compute_metrics(
+            self._model, self._spec.eval_metric, metric_inputs, queries
+        )
 
     def _part_key(self, number: int) -> str:
         return f"{self._assignment.prefix}/predictions/part-{number:06}.parquet"

@@ -87,7 +87,7 @@ def _try_predicting(spec: PredictSpec, model: InputModel, schema: Schema) -> Non
     try:
         names = list(predictor.columns(rows))
         if spec.data.label:
-            predicting.metrics_of(model, spec.eval_metric, predictor.metric_inputs(rows), None)
+            predicting.compute_metrics(model, spec.eval_metric, predictor.metric_inputs(rows), None)
     except XGBoostError as error:
         message = f"XGBoost cannot give this output or metric for the model: {xgboost_text(error)}"
         raise BoostyardError("invalid_params", message) from error

@@ -79,7 +79,7 @@ def plan_training(
 ) -> tuple[Plan, DataSize]:
     """Resolve the parameters, store the bin edges, and return the plan with the data's size."""
     data, model = inputs.data, inputs.model
-    sample = sampling.rows_of(inputs.sample, data.sets[TRAIN_SET])
+    sample = sampling.training_rows(inputs.sample, data.sets[TRAIN_SET])
     if not len(sample):
         raise BoostyardError("empty_set", "So few rows are left to train on that none was sampled.")
     user_params = _user_params(spec, model)

@@ -35,7 +35,7 @@ def prepare(assignment: Assignment, context: PrepareContext) -> common.Preparati
         inherited_rounds=model.booster.num_boosted_rounds() if model else 0,
     )
     if spec.stops_on_usual_metric():
-        rows = sampling.rows_of(inputs.sample, plan.data.sets[TRAIN_SET])
+        rows = sampling.training_rows(inputs.sample, plan.data.sets[TRAIN_SET])
         goal.usual_metric = dry_run.default_metric(plan.params, plan.data.columns, rows, model)
     sample = context.sources.store.put(f"{context.prefix}/sample.npz", inputs.sample.dump())
     return SweepPlan(data=inputs.data, sample=sample, init_model=stored_model), size, goal

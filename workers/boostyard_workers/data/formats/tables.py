@@ -58,7 +58,7 @@ class Table:
         self.file = file
         self.staged = staged
         self.is_csv = is_csv
-        self.spellings: dict[str, CellFormat] = {}
+        self.cell_formats: dict[str, CellFormat] = {}
         """How to parse each untyped column. Type inference fills this in."""
         self._sources = sources
         with self._open() as parquet:
@@ -75,7 +75,7 @@ class Table:
 
         Ranks do not run type inference, so they cannot read such a file in place.
         """
-        return any(cell_format != CellFormat() for cell_format in self.spellings.values())
+        return any(cell_format != CellFormat() for cell_format in self.cell_formats.values())
 
     def has(self, name: str) -> bool:
         return name in self._file_columns or name in self.file.partition
@@ -103,7 +103,7 @@ class Table:
         for batch in self.raw(names, start, stop, width):
             for column in columns:
                 if self.is_untyped(column.name):
-                    cell_format = self.spellings.get(column.name, CellFormat())
+                    cell_format = self.cell_formats.get(column.name, CellFormat())
                     with batch.locating_errors(column.name):
                         cells = batch.arrays[column.name]
                         batch.arrays[column.name] = cell_values.read(

@@ -50,7 +50,7 @@ def plan_data(
 ) -> tuple[DataPlan, Rows]:
     """Read all of a job's data, and return its plan and a sample of the training source.
 
-    The sample includes held-out rows, which `sampling.rows_of` removes. `known` describes the
+    The sample includes held-out rows, which `sampling.training_rows` removes. `known` describes the
     columns of `init_model`, if the job has one.
     """
     # The column that groups the folds is not a feature, unless the spec lists it as one.

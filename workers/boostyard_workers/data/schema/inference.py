@@ -181,7 +181,7 @@ class TypeInferrer:
                     orders[name].add(day_first)
                 # A value from a `key=value` folder always uses a point, whatever the file uses.
                 mark = "." if name in table.file.partition else decimal or "."
-                table.spellings[name] = CellFormat(mark, day_first, self._options.date_format)
+                table.cell_formats[name] = CellFormat(mark, day_first, self._options.date_format)
         return CsvConventions(
             null_values=self._options.null_values,
             date_format=self._options.date_format,

@@ -42,7 +42,7 @@ class Sampler:
         """Sample a batch, given its first row's number in the source and each row's `Membership`.
 
         Rows are sampled from every fold, so that the jobs of a sweep can share the sample.
-        `rows_of` later selects the rows that one job trains on.
+        `training_rows` later selects the rows that one job trains on.
         """
         rows = Rows(rows.features, {**rows.roles, MEMBER: members})
         is_kept = members != Membership.DROPPED
@@ -103,7 +103,7 @@ class Sampler:
                 )
 
 
-def rows_of(sample: Rows, row_set: RowSet) -> Rows:
+def training_rows(sample: Rows, row_set: RowSet) -> Rows:
     """Return the sampled rows that are in the training set `row_set`, without the `MEMBER` role.
 
     Rows marked `Membership.MAIN` are always included, because the two synthetic rows have that

@@ -78,7 +78,7 @@ class Predictor:
         return self._predict(rows, as_margin=True)
 
     def metric_inputs(self, rows: Rows) -> dict[str, Array]:
-        """Return the labels, margins and any weights of `rows`, which `metrics_of` needs."""
+        """Return the labels, margins and any weights of `rows`, which `compute_metrics` needs."""
         inputs = {role: rows.roles[role] for role in ("label", "weight") if role in rows.roles}
         weights = inputs.get("weight", np.ones(len(rows)))[~np.isnan(inputs["label"]).any(axis=1)]
         if not (np.isfinite(weights) & (weights >= 0)).all():
@@ -126,14 +126,14 @@ class Predictor:
         return np.array(values).reshape(len(rows), -1)
 
     def _matrix(self, rows: Rows) -> xgboost.DMatrix:
-        matrix = self._matrix_builder.whole(rows.features)
+        matrix = self._matrix_builder.from_array(rows.features)
         set_row_info(
             matrix, {role: rows.roles[role] for role in rows.roles.keys() & {"base_margin"}}, None
         )
         return matrix
 
 
-def metrics_of(
+def compute_metrics(
     model: InputModel, metrics: list[str] | None, inputs: Mapping[str, Array], query_ids: Any | None
 ) -> dict[str, float | None]:
     """Compute `metrics`, or else the objective's default metrics, over the labelled rows.

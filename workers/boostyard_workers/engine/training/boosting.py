@@ -89,7 +89,7 @@ class Boosting:
             if name == TRAIN_SET and (edges := bin_edges.result()) is not None:
                 matrix = builder.binned(cached, edges)
             else:
-                matrix = builder.plain(cached)
+                matrix = builder.raw_values(cached)
             set_row_info(matrix, cached.roles, shard.query_sizes)
             self._sets[name] = LoadedSet(matrix, shard.first, shard.rows, shard.set_rows)
             if name in scored_sets:

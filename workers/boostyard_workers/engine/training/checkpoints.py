@@ -92,7 +92,7 @@ class CheckpointWriter:
         self._schema = schema
         self._metadata = metadata
         self._on_saved = on_saved
-        self._writer = ThreadPoolExecutor(1, "archivist")
+        self._writer = ThreadPoolExecutor(1, "checkpoint-writer")
         self._pending: deque[Future[None]] = deque()
 
     def checkpoint(self, booster: xgboost.Booster, state: TrainingState) -> None:

@@ -170,7 +170,7 @@ def _tiny_fit(
 
     Returns the metric names as XGBoost spells them, and the number of outputs of the model.
     """
-    matrix = MatrixBuilder(schema, params, threads=1).whole(rows.features)
+    matrix = MatrixBuilder(schema, params, threads=1).from_array(rows.features)
     roles = dict(rows.roles)
     # The weights of these few rows might all be 0, so they are replaced with 1.
     if "weight" in roles:
