@@ -1,4 +1,4 @@
-"""The `boostyard` command, with an NVML that lists GPUs which are not there."""
+"""A script that runs the `boostyard` command with NVML patched to list three fake GPUs."""
 
 import sys
 from types import SimpleNamespace
@@ -15,7 +15,7 @@ if __name__ == "__main__":
     pynvml.nvmlDeviceGetHandleByIndex = lambda number: number
     pynvml.nvmlDeviceGetUUID = lambda number: f"GPU-pretend-{number}"
     pynvml.nvmlDeviceGetMemoryInfo = lambda _: SimpleNamespace(total=16 * 2**30)
-    if "--pass-checks" in sys.argv:  # As for a GPU that breaks after the worker has started.
+    if "--pass-checks" in sys.argv:  # Simulates GPUs that break after the worker has started.
         sys.argv.remove("--pass-checks")
         probing.can_train_on = lambda _: True
     main()

@@ -1,4 +1,4 @@
-"""What can be checked of the Dockerfile and the compose file with no Docker engine."""
+"""The Dockerfile and the Compose file, checked as far as is possible without a Docker engine."""
 
 import fnmatch
 import json
@@ -49,7 +49,7 @@ def services(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def stages():
-    """Each stage's instructions, after those of the stages that it is built on."""
+    """The (instruction, arguments) pairs of each Dockerfile stage, including inherited ones."""
     text = re.sub(r"\\\n|^#.*", "", (ROOT / "Dockerfile").read_text(), flags=re.MULTILINE)
     stages = {}
     for line in filter(None, text.splitlines()):
@@ -63,6 +63,7 @@ def stages():
 
 
 def last(stage, word):
+    """Return the arguments of the stage's last instruction of the type `word`, such as "USER"."""
     return [arguments for each, arguments in stage if each == word][-1]
 
 
@@ -127,7 +128,7 @@ def test_every_stage_extra_and_variable_that_is_named_exists(stages, services):
     assert {name.lower() for name in named} <= Settings.model_fields.keys()
 
 
-def test_images_are_pinned_and_run_as_a_plain_user(stages, services):
+def test_images_are_pinned_and_do_not_run_as_root(stages, services):
     images = [each["image"] for each in services.values() if "build" not in each]
     for target in ("api", "worker-cpu", "worker-gpu"):
         images.append(last(stages[target], "FROM"))
@@ -136,8 +137,8 @@ def test_images_are_pinned_and_run_as_a_plain_user(stages, services):
     assert all(re.search(r":\d+\.\d+", image) for image in images)
 
 
-def test_the_cuda_version_is_that_of_the_wheels(stages, tmp_path):
-    """XGBoost's wheel names the NCCL that it needs, and so its CUDA."""
+def test_the_gpu_image_requires_the_cuda_version_of_the_xgboost_wheel(stages, tmp_path):
+    """XGBoost's wheel requires an NCCL package whose name includes the CUDA version."""
     python = re.match(r"python:(\d+\.\d+)", last(stages["worker-gpu"], "FROM"))[1]
     pins = (ROOT / "constraints.txt").read_text()
     pinned = re.search(rf'^xgboost==(\S+); python_version >= "{python}"', pins, re.MULTILINE)[1]
@@ -165,7 +166,11 @@ def test_only_the_api_is_published_and_workers_get_time_to_checkpoint(services):
 
 
 class PlainCompose(Cluster):
-    """Runs each service's own command, variables and health check, on one private host."""
+    """The Compose file's services, run as ordinary processes in one network namespace.
+
+    Each service has the command, variables and health check that the Compose file or the Dockerfile
+    gives it.
+    """
 
     def __init__(self, folder, services, stages, host):
         super().__init__(folder)
@@ -186,6 +191,7 @@ class PlainCompose(Cluster):
             self.up(name)
 
     def up(self, name):
+        """Start a service after its dependencies, and wait until it is healthy or has finished."""
         if name in self._started:
             return
         self._started.add(name)

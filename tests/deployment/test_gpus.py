@@ -1,4 +1,7 @@
-"""Discovery, assignment and the guard against training on a CPU. None of it needs a GPU."""
+"""GPU discovery and assignment, and the check that a GPU job never trains on a CPU instead.
+
+Only the test marked `gpu` needs a GPU.
+"""
 
 import sys
 from pathlib import Path
@@ -12,13 +15,13 @@ from boostyard_workers.agent import gpus
 from boostyard_workers.ipc import failures
 from tests.support.clusters import Embedded
 from tests.support.jobs import failure_of, outcomes, wait_for_reason
-from tests.support.tables import numbers, put, spec_for
+from tests.support.tables import numbers, put_frame, spec_for
 
-FOUR = [
+FOUR_GPUS = [
     Gpu(number=at, uuid=f"GPU-{name}", memory_bytes=1)
     for at, name in enumerate(["aa", "ab", "c", "d"])
 ]
-PRETENDER = Path(__file__).with_name("pretend_gpus.py")
+FAKE_GPU_SCRIPT = Path(__file__).with_name("pretend_gpus.py")
 CUDA = {"device": "cuda"}
 
 
@@ -42,15 +45,15 @@ CUDA = {"device": "cuda"}
         (None, "3,2", "2", [2]),
     ],
 )
-def test_variables_and_the_option_narrow_the_gpus(nvidia, cuda, option, numbers):
+def test_visibility_variables_and_the_gpus_option_select_the_gpus(nvidia, cuda, option, numbers):
     given = {"NVIDIA_VISIBLE_DEVICES": nvidia, "CUDA_VISIBLE_DEVICES": cuda}
     environment = {name: value for name, value in given.items() if value is not None}
-    assert [gpu.number for gpu in gpus.allowed(FOUR, environment, option)] == numbers
+    assert [gpu.number for gpu in gpus.allowed(FOUR_GPUS, environment, option)] == numbers
 
 
-def test_the_option_cannot_name_a_hidden_gpu():
+def test_the_gpus_option_cannot_name_a_hidden_gpu():
     with pytest.raises(BoostyardError, match="--gpus names '0', but the GPUs visible here are: 1"):
-        gpus.allowed(FOUR, {"CUDA_VISIBLE_DEVICES": "1"}, "0")
+        gpus.allowed(FOUR_GPUS, {"CUDA_VISIBLE_DEVICES": "1"}, "0")
 
 
 @pytest.fixture(scope="module")
@@ -62,11 +65,11 @@ def cluster(tmp_path_factory):
 
 
 @pytest.fixture
-def pretender(cluster):
-    """Starts a worker whose NVML lists three GPUs that do not exist."""
+def start_fake_gpu_worker(cluster):
+    """A function that starts a worker with fake GPUs, two of them visible, and returns it."""
 
     def start(*flags):
-        command = [sys.executable, PRETENDER, *flags, "worker", "--name", "gpu", "--cpus", 4]
+        command = [sys.executable, FAKE_GPU_SCRIPT, *flags, "worker", "--name", "gpu", "--cpus", 4]
         cluster.spawn_command("gpu", command, environment={"CUDA_VISIBLE_DEVICES": "2,1"})
         cluster.wait_for_log("gpu", "worker ready")
         return cluster.alive_workers()["gpu"]
@@ -76,19 +79,23 @@ def pretender(cluster):
     cluster.processes["gpu"].wait()
 
 
-def test_a_gpu_that_fails_its_check_is_not_offered_and_the_job_waits(cluster, pretender):
-    assert pretender().gpus == 0
+def test_a_gpu_that_fails_its_check_is_not_offered_and_the_job_waits(
+    cluster, start_fake_gpu_worker
+):
+    assert start_fake_gpu_worker().gpus == 0
     assert cluster.log("gpu").count("failed its start-up check") == 2
 
-    job = cluster.client.submit(spec_for(put(cluster, numbers()), params=CUDA))
+    job = cluster.client.submit(spec_for(put_frame(cluster, numbers()), params=CUDA))
     waiting = wait_for_reason(cluster, job, "no_gpu_workers")
     assert (waiting.state, waiting.attempts) == ("queued", [])
     cluster.client.cancel(job.id)
 
 
-def test_a_rank_that_does_not_get_its_gpu_fails_rather_than_train_on_the_cpu(cluster, pretender):
-    assert pretender("--pass-checks").gpus == 2
-    uri = put(cluster, numbers())
+def test_a_rank_that_does_not_get_its_gpu_fails_rather_than_train_on_the_cpu(
+    cluster, start_fake_gpu_worker
+):
+    assert start_fake_gpu_worker("--pass-checks").gpus == 2
+    uri = put_frame(cluster, numbers())
 
     job = failure_of(cluster, spec_for(uri, params=CUDA))
     assert (outcomes(job), job.progress.done) == (["gpu_unavailable"], 0)
@@ -117,7 +124,7 @@ def test_running_out_of_gpu_memory_says_what_to_change(error):
     assert "resources.external_memory" in report.error.message
 
 
-def test_a_missing_nccl_is_named_and_not_taken_for_a_broken_group():
+def test_a_missing_nccl_is_reported_and_not_mistaken_for_a_peer_failure():
     error = XGBoostError("[10:00:00] /src/collective/nccl_stub.cc:55: Failed to load NCCL from `x`")
     *_, report = failures.reports_of(error, "rank 0")
     assert report.error.code == "training_failed"
@@ -130,7 +137,7 @@ def test_a_gpu_job_reports_its_device(embedded):
     if not count:
         pytest.skip("This machine has no GPU that XGBoost can use")
     ranks = (
-        embedded.train(spec_for(put(embedded, numbers()), ranks=min(count, 4), params=CUDA))
+        embedded.train(spec_for(put_frame(embedded, numbers()), ranks=min(count, 4), params=CUDA))
         .attempts[0]
         .ranks
     )

@@ -1,11 +1,11 @@
-"""Three hosts, each with its own address, scratch folder and clock."""
+"""Training across three simulated hosts, each with its own address, scratch folder and clock."""
 
 import subprocess
 
 import pytest
 
 from tests.support.clusters import Production
-from tests.support.faults import assert_ends_as
+from tests.support.faults import assert_matches_reference
 from tests.support.jobs import failure_of, wait_for_round
 from tests.support.networks import Network
 from tests.support.servers import S3, Postgres, Redis, find_program
@@ -14,11 +14,13 @@ from tests.support.waiting import until
 
 pytestmark = pytest.mark.slow
 
-CLOCK_ERRORS = {"h1": "-10m", "h2": "+0", "h3": "+10m"}
+CLOCK_OFFSETS = {"h1": "-10m", "h2": "+0", "h3": "+10m"}
 
 
 def skewed_clock(offset, folder):
-    # Debian's libfaketime makes `time.sleep` fail, by shifting a deadline on the monotonic clock.
+    """Return the environment variables that shift a process's wall clock by `offset`."""
+    # `time.sleep` is replaced because it fails under Debian's libfaketime, which shifts its
+    # deadline on the monotonic clock.
     patch = "import threading, time\ntime.sleep = lambda seconds: threading.Event().wait(seconds)\n"
     (folder / "sitecustomize.py").write_text(patch)
     faketime = find_program("faketime", "apt-get install faketime")
@@ -44,12 +46,12 @@ def cluster(tmp_path_factory):
             tmp_path_factory.mktemp("hosts"), postgres, redis, s3, workers=0, cpus=1
         ) as cluster,
     ):
-        cluster.hosts = {name: network.add_host() for name in CLOCK_ERRORS}
+        cluster.hosts = {name: network.add_host() for name in CLOCK_OFFSETS}
         for name, host in cluster.hosts.items():
             cluster.spawn_worker(
                 name,
                 prefix=host.prefix,
-                environment=skewed_clock(CLOCK_ERRORS[name], cluster.folder),
+                environment=skewed_clock(CLOCK_OFFSETS[name], cluster.folder),
             )
         for name in cluster.hosts:
             cluster.wait_for_log(name, "worker ready")
@@ -74,8 +76,8 @@ def test_a_host_is_cut_off_mid_run_and_rejoins(cluster, spec):
     assert addresses == {name: host.address for name, host in cluster.hosts.items()}
     minutes = {cluster.log(name)[:16] for name in cluster.hosts}
     assert len(minutes) == 3, "the clocks should differ"
-    twin = cluster.train(spec)
-    assert [rank.worker for rank in twin.attempts[0].ranks] == ["h1", "h2", "h3"]
+    reference = cluster.train(spec)
+    assert [rank.worker for rank in reference.attempts[0].ranks] == ["h1", "h2", "h3"]
 
     job = wait_for_round(cluster, cluster.client.submit(spec), 50)
     cluster.hosts["h1"].cut_off()
@@ -85,12 +87,12 @@ def test_a_host_is_cut_off_mid_run_and_rejoins(cluster, spec):
     cluster.hosts["h1"].reconnect()
 
     until(lambda: "h1" in cluster.alive_workers(), "the host has rejoined")
-    assert_ends_as(cluster, job, twin, ["worker_lost", "succeeded"])
+    assert_matches_reference(cluster, job, reference, ["worker_lost", "succeeded"])
     again = cluster.train(spec | {"num_boost_round": 5})
     assert len(again.attempts[0].ranks) == 3
 
 
-def test_an_address_that_peers_cannot_reach_is_named(cluster, spec):
+def test_the_error_names_an_advertised_address_that_peers_cannot_reach(cluster, spec):
     cluster.processes["h1"].terminate()
     cluster.processes["h1"].wait()
     cluster.start_worker("h1", "--advertise-host", "127.0.0.1", prefix=cluster.hosts["h1"].prefix)

@@ -1,4 +1,7 @@
-"""What programs may depend on. `make interface` records it again, after an addition."""
+"""The public names that programs may depend on: routes, fields, SDK, commands and settings.
+
+After an addition, `make interface` runs this module to update `names.txt` and the OpenAPI file.
+"""
 
 import inspect
 import json
@@ -20,6 +23,7 @@ def openapi_document():
 
 
 def names():
+    """Return the public names that the code has, written as the lines of `names.txt` are."""
     settings = [f"setting {PREFIX}{name.upper()}" for name in Settings.model_fields]
     commands = _commands(typer.main.get_command(cli.create_app()), "command boostyard")
     return {*_routes_and_fields(openapi_document()), *_sdk_names(), *commands, *settings}

@@ -1,4 +1,7 @@
-"""Stores what this version leaves on disk. Run it before a release that changes a stored format."""
+"""Archives a sample of this version's database and objects for `test_stored_states.py`.
+
+Run `python -m tests.promises.stored_state` before a release that changes a stored format.
+"""
 
 import shutil
 import sqlite3
@@ -8,19 +11,20 @@ from importlib.metadata import version
 from pathlib import Path
 
 from tests.support.clusters import Embedded
-from tests.support.faults import held_at
+from tests.support.faults import run_until_write_blocks
 from tests.support.jobs import wait_for_reason
 from tests.support.tables import mixed, predict_spec, spec_for, tune_spec
 
 ARCHIVES = Path(__file__).with_name("states")
 FOLDER = Path("/tmp/boostyard")
-"""Its name stays in the stored URIs."""
+"""A fixed path, because it ends up in the archive as part of the stored URIs."""
 
 KEY = "the-key-of-the-stored-state"
 ROUNDS, CANCELLED_AFTER = 12, 4
 
 
 def fill(cluster):
+    """Create finished train, predict and tune jobs, a cancelled job and a queued job."""
     client = cluster.client
     mixed(300).to_csv(FOLDER / "rows.csv", index=False)
     uri = client.upload(FOLDER / "rows.csv").uri
@@ -36,7 +40,9 @@ def fill(cluster):
     cluster.train(predict_spec(trained, uri, name="predicted"))
     cluster.train(tune_spec(spec_for(uri, ranks=1, rounds=3), name="tuned", trials=2, folds=2))
 
-    cancelled = held_at(cluster, train | {"name": "cancelled"}, "round-8", CANCELLED_AFTER)
+    cancelled = run_until_write_blocks(
+        cluster, train | {"name": "cancelled"}, "round-8", CANCELLED_AFTER
+    )
     client.cancel(cancelled.id)
     cluster.wait_until_idle()
     too_big = train | {"name": "queued", "resources": {"ranks": 3, "cpus_per_rank": 1}}

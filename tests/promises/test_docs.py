@@ -1,4 +1,4 @@
-"""The docs, held to the code."""
+"""The docs cover every error code, field and setting, and their links and examples work."""
 
 import ast
 import re
@@ -16,7 +16,7 @@ RAISERS = re.compile(
     r"(Error|BadCell|Notice|NotFound|Conflict|Unavailable|Unauthorized|Forbidden|TooLarge|OverQuota|field|warn|_notice|refuse_any|require)$"
 )
 NEVER_SHOWN = {
-    # A command prints only the message.
+    # These errors end a command, which prints the message and not the code.
     *("bad_host", "cannot_listen", "consumer_stopped", "invalid_setting", "missing_extra"),
     *("schema_newer", "schema_outdated", "state_dir_in_use", "worker_replaced"),
     "attempt_over",
@@ -24,6 +24,7 @@ NEVER_SHOWN = {
 
 
 def codes_in(path):
+    """Yield the error and notice codes that a source file passes to calls matching `RAISERS`."""
     for call in ast.walk(ast.parse(path.read_text())):
         if isinstance(call, ast.Call) and RAISERS.search(ast.unparse(call.func)):
             arguments = [*call.args, *(each.value for each in call.keywords)]
@@ -48,7 +49,7 @@ def test_every_field_and_setting_is_documented():
     assert [name for name in names if not re.search(rf"[`.?&]{name}[`.=]", DOCS)] == []
 
 
-def test_every_link_leads_somewhere():
+def test_every_relative_link_and_anchor_exists():
     for page in PAGES:
         for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):
             linked = page.parent / target if target else page
@@ -62,6 +63,7 @@ def anchors(page):
 
 
 def blocks(page, language):
+    """Return the page's code blocks that are written in `language`."""
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 

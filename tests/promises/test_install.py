@@ -1,4 +1,7 @@
-"""Plain pip, into a fresh environment outside the checkout. `make test-install` runs these."""
+"""Installing with plain pip into a new environment. `make test-install` runs these tests.
+
+The environment is outside the checkout, so only what was packaged can be imported.
+"""
 
 import re
 import subprocess
@@ -18,7 +21,7 @@ pytestmark = [pytest.mark.install, pytest.mark.timeout(900)]
 @pytest.fixture(params=["wheel", "git"])
 def package(request, tmp_path):
     if request.param == "git":
-        # The pip that Python 3.11 bundles refuses `name @ git+file:///path`: it wants a host.
+        # The pip that Python 3.11 bundles rejects a `git+file://` URL that has no host.
         return ROOT.as_uri().replace("file://", "git+file://localhost", 1)
     building = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path / "dist"]
     subprocess.run(building, cwd=ROOT, check=True)
@@ -26,7 +29,9 @@ def package(request, tmp_path):
 
 
 @pytest.mark.parametrize("python", ["python3.11", "python3.12"])
-def test_it_works_as_installed(python, package, embedded, tmp_path):
+def test_the_installed_package_works_as_a_client_and_as_a_server(
+    python, package, embedded, tmp_path
+):
     base = find_program(python, "micromamba install -p .tools -c conda-forge python=3.12")
     subprocess.run([base, "-m", "venv", tmp_path / "venv"], check=True)
     own = Embedded(tmp_path)

@@ -1,4 +1,4 @@
-"""A program that works with one release works with every later one."""
+"""The public interface only grows, so that programs keep working with later releases."""
 
 import json
 
@@ -10,9 +10,9 @@ def test_the_committed_openapi_document_is_the_one_that_is_served(embedded):
     assert embedded.http.get("/openapi.json").json() == committed, "Run `make interface`"
 
 
-def test_no_name_is_ever_taken_away():
+def test_no_recorded_public_name_has_been_removed():
     assert interface.recorded_names() - interface.names() == set()
 
 
-def test_every_name_is_recorded():
+def test_every_public_name_is_recorded():
     assert interface.names() - interface.recorded_names() == set(), "Run `make interface`"

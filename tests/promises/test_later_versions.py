@@ -1,18 +1,18 @@
-"""This version's workers and clients, when a later version's API has written what they read."""
+"""How this version's workers and clients handle specs and responses from a later API."""
 
 import pytest
 from sqlalchemy import update
 
 from boostyard import Job, JobFailed, TrainResult
 from boostyard_app.db.tables import Job as JobRow
-from tests.support.jobs import busy, wait_for_reason
+from tests.support.jobs import all_cpus_reserved, wait_for_reason
 from tests.support.ledger import database_of
-from tests.support.tables import numbers, put, spec_for
+from tests.support.tables import numbers, put_frame, spec_for
 
 
-def test_a_worker_fails_a_spec_that_it_does_not_know_and_says_so(embedded):
-    with busy(embedded):
-        job = embedded.client.submit(spec_for(put(embedded, numbers())))
+def test_a_worker_fails_a_spec_with_an_unknown_field_and_says_it_is_too_old(embedded):
+    with all_cpus_reserved(embedded):
+        job = embedded.client.submit(spec_for(put_frame(embedded, numbers())))
         wait_for_reason(embedded, job, "waiting_for_resources")
         with database_of(embedded).write() as session:
             later = job.spec | {"added_later": None}
@@ -25,7 +25,7 @@ def test_a_worker_fails_a_spec_that_it_does_not_know_and_says_so(embedded):
 
 
 def test_a_client_reads_a_new_field_and_a_new_kind_of_job(embedded):
-    answer = embedded.train(spec_for(put(embedded, numbers()))).model_dump(mode="json")
+    answer = embedded.train(spec_for(put_frame(embedded, numbers()))).model_dump(mode="json")
 
     longer = Job.model_validate(answer | {"result": answer["result"] | {"added_later": 1}})
     assert isinstance(longer.result, TrainResult)

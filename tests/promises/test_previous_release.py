@@ -97,6 +97,7 @@ def half_upgraded(old_python, tmp_path_factory, postgres, redis, s3):
 
 
 def use_only(cluster, *names):
+    """Drain every worker except those in `names`, so that the next jobs run only on them."""
     for name in ("w1", "old"):
         (cluster.client.undrain if name in names else cluster.client.drain)(name)
 

@@ -1,4 +1,7 @@
-"""What each release stored opens whole in this one. Never change a file in `states`."""
+"""This version can open and use the database and objects that each release stored.
+
+The archives in `states` were written by `stored_state.py`. Never change one.
+"""
 
 import tarfile
 
@@ -12,13 +15,13 @@ from boostyard_app.db import schema
 from tests.promises.stored_state import ARCHIVES, CANCELLED_AFTER, KEY, ROUNDS
 from tests.support.clusters import Embedded
 from tests.support.ledger import database_of
-from tests.support.tables import booster_of, output_of, predict, scored
+from tests.support.tables import booster_of, output_of, predict, predictions_from
 
 RELEASES = sorted(ARCHIVES.iterdir())
 
 
 def copy_rows(source_url, target):
-    """Give PostgreSQL the same rows, under the schema that they were stored with."""
+    """Copy a SQLite database to PostgreSQL, keeping the schema revision that it has."""
     old, new = MetaData(), MetaData()
     with create_engine(source_url).connect() as source, target.engine.begin() as connection:
         revision = source.scalar(text("SELECT version_num FROM alembic_version"))
@@ -45,6 +48,11 @@ def archive(request):
 
 @pytest.fixture(scope="module", params=["sqlite", "postgres"])
 def old(request, archive, tmp_path_factory):
+    """A cluster of this version, started on an archived state.
+
+    `jobs` holds the archived jobs by name, `rows` their training data, and `chances` the
+    probabilities that the archived predict job wrote.
+    """
     folder = tmp_path_factory.mktemp("stored")
     with tarfile.open(archive) as stored:
         stored.extractall(folder, filter="data")
@@ -61,7 +69,7 @@ def old(request, archive, tmp_path_factory):
         yield cluster
 
 
-def test_its_records_are_all_there(old):
+def test_all_stored_records_can_be_read(old):
     client, trained = old.client, old.jobs["trained"]
     assert (trained.state, trained.metadata) == ("succeeded", {"owner": "risk"})
     assert client.metrics(trained.id).rounds == list(range(1, ROUNDS + 1))
@@ -73,20 +81,20 @@ def test_its_records_are_all_there(old):
     assert len(old.chances) == len(old.rows) == 300
 
 
-def test_its_models_predict_as_they_did(old):
+def test_stored_models_predict_as_they_did(old):
     (dataset,) = old.client.datasets()
-    again = scored(old, old.jobs["trained"], dataset.uri)
+    again = predictions_from(old, old.jobs["trained"], dataset.uri)
     np.testing.assert_allclose(again["probability_Yes"], old.chances, atol=1e-6)
     stock = predict(booster_of(old, old.jobs["trained"]), old.rows)
     np.testing.assert_allclose(stock, old.chances, atol=1e-6)
-    assert set(scored(old, old.jobs["tuned"], dataset.uri)["prediction"]) == {"Yes", "No"}
+    assert set(predictions_from(old, old.jobs["tuned"], dataset.uri)["prediction"]) == {"Yes", "No"}
 
 
-def test_its_cancelled_job_resumes_from_the_checkpoint(old):
+def test_a_stored_cancelled_job_resumes_from_its_checkpoint(old):
     job = old.client.wait(old.client.resume(old.jobs["cancelled"].id).id)
     assert (job.attempts[0].start_round, job.result.rounds) == (CANCELLED_AFTER, ROUNDS)
     resumed, unbroken = (booster_of(old, each) for each in (job, old.jobs["trained"]))
-    # Another version of XGBoost grows other trees from there on.
+    # A different XGBoost version may grow different trees after the checkpoint.
     is_same_version = (
         job.result.versions["xgboost"] == old.jobs["trained"].result.versions["xgboost"]
     )
@@ -97,7 +105,7 @@ def test_its_cancelled_job_resumes_from_the_checkpoint(old):
     assert ("restart_not_exact" in {each.code for each in job.warnings}) != is_same_version
 
 
-def test_its_queued_job_trains_from_the_stored_plan(old):
+def test_a_stored_queued_job_trains_from_its_stored_plan(old):
     stored = old.client.wait(old.jobs["queued"].id)
     fresh = old.train(stored.spec)
     np.testing.assert_array_equal(

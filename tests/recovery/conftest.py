@@ -1,3 +1,9 @@
+"""Fixtures for tests that inject a fault into a running job.
+
+A typical test calls `start_job()`, kills or freezes a process, and then checks with
+`assert_matches_reference` that the job still produced the model of `reference`.
+"""
+
 import pytest
 
 from tests.support.clusters import Production
@@ -5,22 +11,26 @@ from tests.support.jobs import wait_for
 from tests.support.tables import mixed, spec_for
 from tests.support.waiting import until
 
-LEASE_SECONDS = 6
+HEARTBEAT_TIMEOUT_SECONDS = 6
 ROUNDS = 600
 
 
 @pytest.fixture(scope="module")
-def _breakable(tmp_path_factory, postgres, redis, s3):
-    settings = {"heartbeat_timeout_seconds": LEASE_SECONDS, "progress_timeout_seconds": 8}
+def _module_cluster(tmp_path_factory, postgres, redis, s3):
+    """One cluster for each test module, with short timeouts so that faults are detected quickly."""
+    settings = {
+        "heartbeat_timeout_seconds": HEARTBEAT_TIMEOUT_SECONDS,
+        "progress_timeout_seconds": 8,
+    }
     folder = tmp_path_factory.mktemp("breakable")
     with Production(folder, postgres, redis, s3, workers=3, cpus=1, **settings) as cluster:
         yield cluster
 
 
 @pytest.fixture
-def cluster(_breakable):
-    """Three workers of one CPU, with whatever the last test broke put right."""
-    cluster = _breakable
+def cluster(_module_cluster):
+    """An idle cluster of three 1-CPU workers, repaired after the previous test's faults."""
+    cluster = _module_cluster
     if cluster.processes["api"].poll() is not None:
         cluster.start_api()
     for job in cluster.client.jobs():
@@ -36,9 +46,10 @@ def cluster(_breakable):
 
 
 @pytest.fixture(scope="module")
-def spec(_breakable):
+def spec(_module_cluster):
+    """A two-rank job that checkpoints every 20 rounds, and runs long enough to be interrupted."""
     return spec_for(
-        _breakable.client.upload(mixed()).uri,
+        _module_cluster.client.upload(mixed()).uri,
         rounds=ROUNDS,
         params={"max_depth": 3, "eta": 0.05, "colsample_bynode": 0.8},
         data={"validation_fraction": 0.2},
@@ -47,13 +58,17 @@ def spec(_breakable):
 
 
 @pytest.fixture(scope="module")
-def twin(_breakable, spec):
-    return _breakable.train(spec)
+def reference(_module_cluster, spec):
+    """A finished job that ran `spec` with no fault."""
+    return _module_cluster.train(spec)
 
 
 @pytest.fixture
-def start(cluster, spec, twin):
-    """Submit the twin's job, and return it once it has a checkpoint."""
+def start_job(cluster, spec, reference):
+    """A function that submits `spec` and returns the job once it has a checkpoint.
+
+    Its keywords replace top-level fields of the spec.
+    """
 
     def submit(**changes):
         job = cluster.client.submit(spec | changes)

@@ -1,3 +1,5 @@
+"""The timeouts that end a stuck job or attempt, and the detection of out-of-memory failures."""
+
 import resource
 import signal
 
@@ -15,7 +17,7 @@ from tests.support.jobs import (
     wait_for_reason,
     wait_for_round,
 )
-from tests.support.tables import numbers, put, spec_for
+from tests.support.tables import numbers, put_frame, spec_for
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.slow
@@ -24,7 +26,8 @@ PROGRESS_SECONDS, STEP_SECONDS = 3, 9
 
 
 @pytest.fixture(scope="module")
-def impatient(tmp_path_factory):
+def short_timeout_cluster(tmp_path_factory):
+    """A cluster of two 1-CPU workers whose timeouts are a few seconds long."""
     settings = {
         "join_timeout_seconds": 4,
         "progress_timeout_seconds": PROGRESS_SECONDS,
@@ -36,14 +39,14 @@ def impatient(tmp_path_factory):
 
 
 @pytest.fixture
-def cluster(impatient):
-    yield impatient
-    impatient.wait_until_idle()
+def cluster(short_timeout_cluster):
+    yield short_timeout_cluster
+    short_timeout_cluster.wait_until_idle()
 
 
 @pytest.fixture(scope="module")
-def uri(impatient):
-    return put(impatient, numbers())
+def uri(short_timeout_cluster):
+    return put_frame(short_timeout_cluster, numbers())
 
 
 ONE_ENDLESS_ROUND = {"num_parallel_tree": 10_000, "max_depth": 12}
@@ -60,7 +63,7 @@ def test_run_time_has_a_deadline(cluster, uri):
     assert (job.error.code, outcomes(job)) == ("run_timeout", ["run_timeout"])
 
 
-def test_joining_has_a_deadline(cluster, uri):
+def test_joining_the_group_has_a_deadline(cluster, uri):
     cluster.client.drain("local-2")
     job = cluster.client.submit(spec_for(uri, max_restarts=0))
     wait_for_reason(cluster, job, "exceeds_cluster")
@@ -76,15 +79,20 @@ def test_joining_has_a_deadline(cluster, uri):
     assert "rank 1 on worker 'local-2'" in job.error.message
 
 
-def test_a_slow_round_is_not_taken_for_a_frozen_one(cluster, uri):
+def test_a_slow_round_hits_the_step_timeout_and_not_the_progress_timeout(cluster, uri):
     job = failure_of(cluster, spec_for(uri, params=ONE_ENDLESS_ROUND, max_restarts=0))
     assert job.error.code == "step_timeout"
     assert (job.finished_at - job.started_at).total_seconds() > STEP_SECONDS > PROGRESS_SECONDS
 
 
-def test_giving_way_has_a_deadline(cluster, uri):
+def test_eviction_has_a_deadline(cluster, uri):
     slow = cluster.client.submit(spec_for(uri, params=ONE_ENDLESS_ROUND, max_restarts=0))
-    wait_for(cluster, slow, lambda now: now.attempts and now.attempts[0].ranks[0].rows, "it trains")
+    wait_for(
+        cluster,
+        slow,
+        lambda latest: latest.attempts and latest.attempts[0].ranks[0].rows,
+        "it trains",
+    )
 
     cluster.train(spec_for(uri, priority=1))
     assert outcomes(cluster.client.cancel(slow.id))[0] == "preempted"
@@ -93,7 +101,10 @@ def test_giving_way_has_a_deadline(cluster, uri):
 def test_a_rank_that_cannot_allocate_says_what_to_change(cluster, uri):
     job = cluster.client.submit(spec_for(uri, ranks=1, params=ONE_ENDLESS_ROUND, max_restarts=0))
     job = wait_for(
-        cluster, job, lambda now: now.attempts and now.attempts[0].ranks[0].rows, "it trains"
+        cluster,
+        job,
+        lambda latest: latest.attempts and latest.attempts[0].ranks[0].rows,
+        "it trains",
     )
     psutil.Process(job.attempts[0].ranks[0].pid).rlimit(resource.RLIMIT_DATA, (1, 1))
 
@@ -102,7 +113,7 @@ def test_a_rank_that_cannot_allocate_says_what_to_change(cluster, uri):
     assert "resources.memory_per_rank" in error.message
 
 
-def test_a_kill_that_the_kernel_counted_is_for_memory(tmp_path):
+def test_a_sigkill_is_reported_as_out_of_memory_only_if_the_oom_counter_rose(tmp_path):
     counter = tmp_path / "memory.events"
     counter.write_text("oom 4\noom_kill 3\n")
     watch = OomWatch((tmp_path / "absent", counter))
@@ -116,9 +127,9 @@ def test_a_kill_that_the_kernel_counted_is_for_memory(tmp_path):
     assert codes == ["rank_lost", "out_of_memory", "rank_lost"]
 
 
-def test_a_worker_out_of_contact_ends_its_ranks(tmp_path, postgres, redis, s3):
+def test_a_worker_that_cannot_reach_the_database_ends_its_ranks(tmp_path, postgres, redis, s3):
     with Production(tmp_path, postgres, redis, s3, workers=1, outage_timeout_seconds=5) as cluster:
-        job = cluster.client.submit(spec_for(put(cluster, numbers()), rounds=ENDLESS))
+        job = cluster.client.submit(spec_for(put_frame(cluster, numbers()), rounds=ENDLESS))
         pids = [rank.pid for rank in wait_for_round(cluster, job).attempts[0].ranks]
         with down(postgres):
             until(lambda: not any(map(psutil.pid_exists, pids)), "the ranks are ended")

@@ -1,36 +1,46 @@
-"""Draining, backfilling and elastic restarts."""
+"""Draining workers, backfilling, and restarting with fewer ranks."""
 
 import pytest
 
-from tests.support.faults import assert_ends_as, kill
-from tests.support.jobs import ENDLESS, outcomes, rounds_trained_by, wait_for_reason, wait_for_round
+from tests.support.faults import assert_matches_reference, kill
+from tests.support.jobs import (
+    ENDLESS,
+    outcomes,
+    rounds_trained_when_requeued,
+    wait_for_reason,
+    wait_for_round,
+)
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("how", ["drain", "sigterm"])
-def test_a_leaving_worker_hands_its_ranks_over_without_losing_a_round(cluster, start, twin, how):
+def test_a_job_moves_off_a_draining_worker_without_losing_a_round(
+    cluster, start_job, reference, how
+):
     cluster.client.drain("w3")
-    job = start(max_restarts=0)
+    job = start_job(max_restarts=0)
     leaver = job.attempts[0].ranks[1].worker
     if how == "drain":
         assert cluster.client.drain(leaver).state == "draining"
     else:
         cluster.processes[leaver].terminate()
         assert cluster.processes[leaver].wait() == 0
-    trained = rounds_trained_by(cluster, job)
+    trained = rounds_trained_when_requeued(cluster, job)
     cluster.client.undrain("w3")
 
-    job = assert_ends_as(cluster, job, twin, ["drained", "succeeded"])
+    job = assert_matches_reference(cluster, job, reference, ["drained", "succeeded"])
     assert job.attempts[1].start_round == trained
     assert leaver not in [rank.worker for rank in job.attempts[1].ranks]
 
 
-def test_three_ranks_go_on_as_two(cluster, start, twin):
-    job = start(resources={"ranks": 3, "min_ranks": 2, "cpus_per_rank": 1})
+def test_an_elastic_job_restarts_with_fewer_ranks_after_losing_a_worker(
+    cluster, start_job, reference
+):
+    job = start_job(resources={"ranks": 3, "min_ranks": 2, "cpus_per_rank": 1})
     kill(cluster.processes["w3"].pid)
 
-    job = assert_ends_as(cluster, job, twin, ["worker_lost", "succeeded"])
+    job = assert_matches_reference(cluster, job, reference, ["worker_lost", "succeeded"])
     assert [[rank.rows for rank in each.ranks] for each in job.attempts] == [
         [533, 533, 534],
         [800, 800],
@@ -54,7 +64,7 @@ def test_a_small_job_backfills_but_cannot_starve_a_big_one(cluster, spec):
     assert cluster.client.job(impossible.id).attempts == []
 
 
-def test_memory_is_counted(cluster, spec):
+def test_a_job_that_needs_more_memory_than_any_worker_has_waits(cluster, spec):
     memory = next(cluster.client.workers()).memory_bytes
     greedy = cluster.client.submit(
         spec | {"resources": {"ranks": 1, "memory_per_rank": memory + 1}}

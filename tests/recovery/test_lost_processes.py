@@ -1,7 +1,9 @@
+"""Recovery when a rank, tracker, fork server or worker is killed or frozen."""
+
 import psutil
 import pytest
 
-from tests.support.faults import assert_ends_as, frozen, kill
+from tests.support.faults import assert_matches_reference, frozen, kill
 from tests.support.jobs import ENDLESS, outcomes, wait_for, wait_for_reason, wait_for_round
 from tests.support.waiting import until
 
@@ -14,11 +16,11 @@ def fork_server_of(cluster, worker):
 
 
 @pytest.mark.parametrize("rank", [0, 1])
-def test_a_killed_rank_restarts_from_the_last_checkpoint(cluster, start, twin, rank):
-    job = start()
+def test_a_killed_rank_restarts_from_the_last_checkpoint(cluster, start_job, reference, rank):
+    job = start_job()
     kill(job.attempts[0].ranks[rank].pid)
 
-    job = assert_ends_as(cluster, job, twin, ["rank_lost", "succeeded"])
+    job = assert_matches_reference(cluster, job, reference, ["rank_lost", "succeeded"])
     assert job.attempts[1].start_round >= 20
     assert job.warnings == []
     (restart,) = [each for each in cluster.client.events(job.id) if each.code == "rank_lost"]
@@ -26,34 +28,35 @@ def test_a_killed_rank_restarts_from_the_last_checkpoint(cluster, start, twin, r
     assert "signal 9" in restart.message
 
 
-def test_a_killed_tracker_restarts_the_gang(cluster, start, twin):
-    job = start()
-    with frozen(job.attempts[0].ranks[1].pid):  # A formed group would finish without its tracker.
+def test_a_killed_tracker_restarts_the_gang(cluster, start_job, reference):
+    job = start_job()
+    # A rank is frozen because a group that has formed could otherwise finish without its tracker.
+    with frozen(job.attempts[0].ranks[1].pid):
         kill(job.attempts[0].tracker.pid)
-        wait_for(cluster, job, lambda now: now.attempts[0].outcome, "the attempt ends")
+        wait_for(cluster, job, lambda latest: latest.attempts[0].outcome, "the attempt ends")
 
-    assert_ends_as(cluster, job, twin, ["tracker_lost", "succeeded"])
+    assert_matches_reference(cluster, job, reference, ["tracker_lost", "succeeded"])
 
 
-def test_a_killed_fork_server_is_started_again(cluster, start, twin):
-    job = start()
+def test_a_killed_fork_server_is_started_again(cluster, start_job, reference):
+    job = start_job()
     fork_server_of(cluster, job.attempts[0].ranks[0].worker).kill()
 
-    assert_ends_as(cluster, job, twin, ["rank_lost", "succeeded"])
+    assert_matches_reference(cluster, job, reference, ["rank_lost", "succeeded"])
 
 
-def test_a_worker_killed_while_preparing_hands_over_to_another(cluster, spec, twin):
+def test_preparing_is_retried_on_another_worker_when_its_worker_is_killed(cluster, spec, reference):
     with frozen(cluster.s3.process.pid):
         job = cluster.client.submit(spec)
         (preparer,) = until(cluster.rank_processes, "preparing has begun")
         preparer.parent().parent().kill()
 
-    assert_ends_as(cluster, job, twin, ["succeeded"])
+    assert_matches_reference(cluster, job, reference, ["succeeded"])
     events = [(each.code, each.state) for each in cluster.client.events(job.id)]
     assert events[1:3] == [("worker_lost", "preparing"), ("prepared", "queued")]
 
 
-def test_a_rank_killed_while_the_group_forms(cluster, spec, twin):
+def test_a_rank_killed_while_the_group_forms_restarts_the_gang(cluster, spec, reference):
     for name in ("w2", "w3"):
         cluster.client.drain(name)
     job = wait_for_reason(cluster, cluster.client.submit(spec), "exceeds_cluster")
@@ -61,42 +64,42 @@ def test_a_rank_killed_while_the_group_forms(cluster, spec, twin):
     with frozen(fork_server_of(cluster, "w2").pid):  # Rank 1 cannot start, so rank 0 waits.
         cluster.client.undrain("w2")
         job = wait_for(
-            cluster, job, lambda now: now.attempts and now.attempts[0].tracker, "a tracker"
+            cluster, job, lambda latest: latest.attempts and latest.attempts[0].tracker, "a tracker"
         )
         first = psutil.Process(job.attempts[0].ranks[0].pid)
         until(first.net_connections, "rank 0 has dialled the tracker")
         first.kill()
-        wait_for(cluster, job, lambda now: now.attempts[0].outcome, "the attempt ends")
+        wait_for(cluster, job, lambda latest: latest.attempts[0].outcome, "the attempt ends")
 
-    assert_ends_as(cluster, job, twin, ["rank_lost", "succeeded"])
+    assert_matches_reference(cluster, job, reference, ["rank_lost", "succeeded"])
 
 
-def test_a_frozen_rank_is_named_and_replaced(cluster, start, twin):
-    job = start()
+def test_a_frozen_rank_is_reported_and_the_gang_restarts(cluster, start_job, reference):
+    job = start_job()
     with frozen(job.attempts[0].ranks[1].pid):
-        assert_ends_as(cluster, job, twin, ["no_progress", "succeeded"])
+        assert_matches_reference(cluster, job, reference, ["no_progress", "succeeded"])
 
     (restart,) = [each for each in cluster.client.events(job.id) if each.code == "no_progress"]
     assert "rank 1" in restart.message
 
 
-def test_a_worker_that_wakes_after_being_given_up_cannot_write(cluster, start, twin):
-    job = start()
+def test_late_reports_from_a_worker_that_was_marked_lost_are_ignored(cluster, start_job, reference):
+    job = start_job()
     leader = job.attempts[0].ranks[0]
-    # Only the worker freezes. Its rank trains on, and the reports pile up unread.
+    # Only the worker is frozen. Its rank keeps training, and the rank's reports go unread.
     with frozen(cluster.processes[leader.worker].pid):
         wait_for_round(cluster, job, attempt=2)
         written_before = list(cluster.client.logs(job.id))
     until(lambda: leader.worker in cluster.alive_workers(), "the worker has rejoined")
 
-    job = assert_ends_as(cluster, job, twin, ["worker_lost", "succeeded"])
+    job = assert_matches_reference(cluster, job, reference, ["worker_lost", "succeeded"])
     assert "/attempt-2/" in job.result.model.uri
     assert {each.attempt for each in cluster.client.checkpoints(job.id)} == {2}
     late = [line for line in cluster.client.logs(job.id) if line not in written_before]
     assert (1, 0) not in [(line.attempt, line.rank) for line in late]
 
 
-def test_restarts_back_off_and_run_out(cluster, spec):
+def test_restarts_back_off_and_stop_at_max_restarts(cluster, spec):
     job = cluster.client.submit(spec | {"num_boost_round": ENDLESS, "max_restarts": 2})
     for attempt in (1, 2, 3):
         kill(wait_for_round(cluster, job, attempt=attempt).attempts[-1].ranks[0].pid)

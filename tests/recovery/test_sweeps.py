@@ -1,4 +1,4 @@
-"""A sweep's only memory is the database."""
+"""A sweep survives the loss of workers and API replicas, because its state is in the database."""
 
 import pytest
 
@@ -9,14 +9,14 @@ from tests.support.tables import tune_spec
 pytestmark = pytest.mark.slow
 
 
-def test_a_sweep_outlives_a_worker_and_an_api_with_a_second_replica_racing(cluster, spec):
+def test_a_sweep_on_two_replicas_has_the_same_result_after_they_and_workers_die(cluster, spec):
     sweep = tune_spec(spec | {"num_boost_round": 100, "params": {}}, trials=5)
-    twin = cluster.train(sweep)
+    reference = cluster.train(sweep)
     cluster.start_api("second")
     job = cluster.client.submit(sweep)
 
-    def running(now):
-        return now.progress.done and next(cluster.client.jobs(state="running"), now).attempts
+    def running(latest):
+        return latest.progress.done and next(cluster.client.jobs(state="running"), latest).attempts
 
     wait_for(cluster, job, running, "a later trial runs")
     for name in ("w1", "w2", "second", "api"):
@@ -30,6 +30,6 @@ def test_a_sweep_outlives_a_worker_and_an_api_with_a_second_replica_racing(clust
     assert [trial.job_ids for trial in job.result.trials] == [[each.id] for each in children]
     assert any("worker_lost" in outcomes(child) for child in children)
     assert [(each.params, each.score) for each in job.result.trials] == [
-        (each.params, each.score) for each in twin.result.trials
+        (each.params, each.score) for each in reference.result.trials
     ]
-    assert job.result.model.sha256 == twin.result.model.sha256
+    assert job.result.model.sha256 == reference.result.model.sha256

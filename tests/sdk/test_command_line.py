@@ -1,3 +1,5 @@
+"""The `boostyard train`, `predict` and `show` commands, as a person uses them in a terminal."""
+
 import re
 from importlib.metadata import version
 
@@ -11,6 +13,7 @@ from tests.support.tables import auc, mixed, predict
 
 @pytest.fixture
 def train(embedded, tmp_path):
+    """A function that runs `boostyard train`, or another `command`, in a folder with churn.csv."""
     mixed().drop(columns="y").rename(columns={"label": "Churn"}).to_csv(
         tmp_path / "churn.csv", index=False
     )
@@ -67,7 +70,7 @@ def test_a_mistake_gets_one_clear_line(train, tmp_path, arguments, advice):
     assert not (tmp_path / "model.ubj").exists()
 
 
-def test_predict_saves_scores_and_show_explains(train, embedded, tmp_path):
+def test_predict_saves_scores_and_show_prints_metrics_and_top_features(train, embedded, tmp_path):
     train("churn.csv", "--label", "Churn", "--rounds", "20")
     job = next(embedded.client.jobs())
 
@@ -93,16 +96,16 @@ def test_libsvm_needs_no_label(train, tmp_path):
     assert done.stdout.startswith("Trained 2 rounds"), done.stderr
 
 
-def test_it_says_its_version(train):
+def test_the_version_option_prints_the_version(train):
     assert train(command="--version").stdout == f"{version('boostyard')}\n"
 
 
-def test_with_no_service_it_says_how_to_start_one(train):
+def test_an_unreachable_service_gets_advice_on_starting_one(train):
     failed = train("churn.csv", "--label", "Churn", url=f"http://127.0.0.1:{free_port()}")
     assert "boostyard serve" in failed.stderr
 
 
-def test_training_goes_on_from_a_local_model_file(train, tmp_path):
+def test_training_continues_from_a_local_model_file(train, tmp_path):
     train("churn.csv", "--label", "Churn", "--rounds", "3", "-o", "old.ubj")
 
     done = train("churn.csv", "--label", "Churn", "--rounds", "5", "--init-model", "old.ubj")
@@ -112,7 +115,7 @@ def test_training_goes_on_from_a_local_model_file(train, tmp_path):
     assert (new.get_dump()[:3], new.num_boosted_rounds()) == (old.get_dump(), 5)
 
 
-def test_an_ending_that_would_mislead_is_refused_before_any_work(train):
+def test_an_unsupported_output_extension_is_refused_before_any_request(train):
     nowhere = f"http://127.0.0.1:{free_port()}"
 
     model = train("churn.csv", "--label", "Churn", "-o", "model.pkl", url=nowhere)

@@ -1,4 +1,4 @@
-"""The command line as a script uses it: specs from files, JSON and exit codes."""
+"""The command line as a script uses it: spec files, JSON output and exit codes."""
 
 import json
 import subprocess
@@ -7,12 +7,13 @@ import sys
 import pytest
 
 from tests.support.jobs import ENDLESS, wait_for_round
-from tests.support.teams import join
+from tests.support.teams import new_member
 
 
 @pytest.fixture
 def team(closed, tmp_path):
-    team = join(closed)
+    """A member of a new project, whose `run` method runs `boostyard` with the member's key."""
+    team = new_member(closed)
 
     def run(*arguments, **options):
         own = {"BOOSTYARD_URL": closed.url, "BOOSTYARD_API_KEY": team.key.secret}
@@ -22,7 +23,7 @@ def team(closed, tmp_path):
     return team
 
 
-def test_a_yaml_spec_is_followed_to_its_model(team, tmp_path):
+def test_a_yaml_spec_can_be_submitted_listed_followed_and_downloaded(team, tmp_path):
     uri = team.small_spec()["data"]["train"]
     lines = [
         'name: "\\e[2Jnightly"',

@@ -1,3 +1,5 @@
+"""The Python clients: retries, checksums, the async client, progress bars and type hints."""
+
 import asyncio
 import inspect
 import os
@@ -12,12 +14,12 @@ import pyarrow as pa
 import pytest
 
 from boostyard import ApiError, AsyncClient, BoostyardError, Client, JobFailed, Unreachable, calls
-from tests.support.tables import mixed, numbers, put, spec_for
-from tests.support.teams import join
+from tests.support.tables import mixed, numbers, put_frame, spec_for
+from tests.support.teams import new_member
 
 
-class Unreliable(httpx.HTTPTransport):
-    """Delivers every request, and loses the first answer to each."""
+class LossyTransport(httpx.HTTPTransport):
+    """A transport that delivers every request, but loses the response to every first try."""
 
     def __init__(self):
         super().__init__()
@@ -32,7 +34,9 @@ class Unreliable(httpx.HTTPTransport):
         return response
 
 
-class Corrupting(httpx.HTTPTransport):
+class CorruptingTransport(httpx.HTTPTransport):
+    """A transport that changes the first byte of a POST's body, or else of the response."""
+
     def handle_request(self, request):
         if request.method == "POST":
             body = b"!" + request.read()[1:]
@@ -42,9 +46,9 @@ class Corrupting(httpx.HTTPTransport):
         return httpx.Response(200, headers=response.headers, content=b"!" + response.read()[1:])
 
 
-def test_lost_answers_double_nothing(closed, tmp_path):
-    admin = join(closed, "admin")
-    client = Client(closed.url, admin.key.secret, transport=Unreliable())
+def test_retries_after_lost_responses_create_no_duplicates(closed, tmp_path):
+    admin = new_member(closed, "admin")
+    client = Client(closed.url, admin.key.secret, transport=LossyTransport())
     dataset = client.upload(numbers(200))
     job = client.cancel(client.submit(spec_for(dataset.uri, ranks=99)).id)
     assert [each.id for each in (*client.jobs(), *client.datasets())] == [job.id, dataset.id]
@@ -56,9 +60,9 @@ def test_lost_answers_double_nothing(closed, tmp_path):
     assert len(list(admin.client.keys())) == 2
 
 
-def test_damage_on_the_way_is_noticed(embedded, tmp_path):
-    job = embedded.train(spec_for(put(embedded, numbers(200)), ranks=1))
-    client = Client(embedded.url, transport=Corrupting(), retries=0)
+def test_corrupted_uploads_and_downloads_are_detected(embedded, tmp_path):
+    job = embedded.train(spec_for(put_frame(embedded, numbers(200)), ranks=1))
+    client = Client(embedded.url, transport=CorruptingTransport(), retries=0)
     with pytest.raises(BoostyardError, match="arrived damaged"):
         client.download_model(job.id, tmp_path / "model.ubj")
     assert list(tmp_path.iterdir()) == []
@@ -66,7 +70,7 @@ def test_damage_on_the_way_is_noticed(embedded, tmp_path):
         client.upload(__file__)
 
 
-def test_an_upload_key_is_for_one_file(embedded):
+def test_an_idempotency_key_cannot_be_reused_for_a_different_upload(embedded):
     def upload(content):
         return embedded.http.post("/v1/datasets", content=content, headers={"Idempotency-Key": "k"})
 
@@ -94,7 +98,7 @@ def test_the_async_client_trains_on_each_kind_of_table(closed, tmp_path, monkeyp
         return (await client.download_model(job.id, tmp_path / f"{name}.json")).read_text()
 
     async def use():
-        async with AsyncClient(closed.url, join(closed).key.secret) as client:
+        async with AsyncClient(closed.url, new_member(closed).key.secret) as client:
             models = await asyncio.gather(*(train(client, name) for name in tables))
             jobs = [job async for job in client.jobs()]
             assert len(jobs) == 3
@@ -113,8 +117,8 @@ def test_the_async_client_trains_on_each_kind_of_table(closed, tmp_path, monkeyp
     asyncio.run(use())
 
 
-def test_waiting_draws_a_bar_in_a_terminal_alone(embedded):
-    job = embedded.client.submit(spec_for(put(embedded, numbers(200)), ranks=1, rounds=7))
+def test_wait_draws_a_progress_bar_only_in_a_terminal(embedded):
+    job = embedded.client.submit(spec_for(put_frame(embedded, numbers(200)), ranks=1, rounds=7))
     script = f"import boostyard; boostyard.Client({embedded.url!r}).wait({job.id!r})"
     screen, terminal = pty.openpty()
     subprocess.run([sys.executable, "-c", script], stderr=terminal, check=True)

@@ -1,4 +1,8 @@
-"""Boostyard itself, as the processes that a user would start."""
+"""Boostyard clusters for tests, run as the same processes that a user would start.
+
+Use `Embedded` or `Production` as a context manager. Entering starts the cluster, and leaving kills
+all of its processes.
+"""
 
 import os
 import re
@@ -15,12 +19,22 @@ from pyarrow.fs import FileSelector, LocalFileSystem
 from boostyard import Client
 from tests.support.waiting import until
 
-MARK = "TEST_CLUSTER"
-"""Every process of a cluster inherits this variable, so even an orphan can be found."""
+CLUSTER_ID_VARIABLE = "TEST_CLUSTER"
+"""An environment variable that every process of a cluster inherits, so even orphans are found."""
 
 
 class Cluster:
+    """A folder and an environment in which to run `boostyard` commands.
+
+    Each keyword in `settings` becomes a BOOSTYARD_* variable. `data_root` is a folder that jobs may
+    read, and `processes` holds the spawned processes by name.
+
+    Subclasses define `start`. A started cluster has a `url`, an SDK `client` and an `http` client.
+    Both clients send the `first_key` setting, if there is one.
+    """
+
     python = sys.executable
+    """The interpreter that runs `boostyard`. Replace it to test another installation."""
 
     def __init__(self, folder, **settings):
         self.folder = Path(folder)
@@ -33,7 +47,7 @@ class Cluster:
             if not name.startswith(("BOOSTYARD_", "AWS_"))
         }
         self.environment = inherited | {
-            MARK: secrets.token_hex(8),
+            CLUSTER_ID_VARIABLE: secrets.token_hex(8),
             "AWS_EC2_METADATA_DISABLED": "true",
             "BOOSTYARD_STATE_DIR": str(self.folder / "state"),
             "BOOSTYARD_DATA_ROOTS": str(self.data_root),
@@ -52,12 +66,13 @@ class Cluster:
         for process in self.processes.values():
             process.kill()
             process.wait()
-        while left := self.all_processes():
-            for process in left:
+        while survivors := self.all_processes():
+            for process in survivors:
                 with suppress(psutil.Error):
                     process.kill()
 
     def run(self, *arguments, **options):
+        """Run `boostyard ARGUMENTS` and return the `CompletedProcess`, even if it failed."""
         return subprocess.run(
             [self.python, "-m", "boostyard", *map(str, arguments)],
             **{"env": self.environment, "cwd": self.folder, **options},
@@ -67,10 +82,15 @@ class Cluster:
         )
 
     def spawn(self, name, *arguments, environment=None, prefix=()):
+        """Start `boostyard ARGUMENTS` in the background, as the process called `name`.
+
+        `environment` adds variables. `prefix` is a command to run it under, such as `Host.prefix`.
+        """
         command = [*prefix, self.python, "-m", "boostyard", *arguments]
         return self.spawn_command(name, command, environment)
 
     def spawn_command(self, name, command, environment=None):
+        """Start any command in the background, with its output in the log called `name`."""
         with (self.folder / f"{name}.log").open("wb") as log:
             self.processes[name] = subprocess.Popen(
                 list(map(str, command)),
@@ -84,35 +104,48 @@ class Cluster:
         return self.processes[name]
 
     def log(self, name):
+        """Return what the process called `name` has printed since it was last spawned."""
         return (self.folder / f"{name}.log").read_text()
 
     def wait_for_log(self, name, pattern):
-        def found():
+        """Wait until the process's log matches the regex `pattern`, and return the match.
+
+        The test fails at once if the process exits first.
+        """
+
+        def search_log():
             match = re.search(pattern, self.log(name))
             assert match or self.processes[name].poll() is None, self.log(name)
             return match
 
-        return until(found, f"{name} logs {pattern!r}")
+        return until(search_log, f"{name} logs {pattern!r}")
 
     def connect(self, name):
+        """Wait until the process called `name` is listening, and point the clients at it."""
         self.url = self.wait_for_log(name, r"listening on (\S+)\n")[1]
         key = self.environment.get("BOOSTYARD_FIRST_KEY", "")
         self.client, self.http = Client(self.url, key), self.http_as(key)
 
     def http_as(self, key):
+        """Return an HTTP client that sends `key`, or no key if `key` is empty or None."""
         headers = {"Authorization": f"Bearer {key}"} if key else {}
         return httpx.Client(base_url=self.url, headers=headers, timeout=90)
 
     def all_processes(self):
-        mark = self.environment[MARK]
+        """Return every live process of this cluster, including descendants and orphans."""
+        cluster_id = self.environment[CLUSTER_ID_VARIABLE]
         return [
             process
             for process in psutil.process_iter(["environ"])
-            if (process.info["environ"] or {}).get(MARK) == mark
+            if (process.info["environ"] or {}).get(CLUSTER_ID_VARIABLE) == cluster_id
         ]
 
     def rank_processes(self):
-        """Ranks, trackers and preparers: whatever a fork server has forked, orphans included."""
+        """Return the processes that fork servers have forked, including orphans.
+
+        These are the ranks, the trackers and the processes that prepare data.
+        """
+        # A fork server's children share its command line, but only its own parent is a worker.
         workers = {worker.pid for worker in self.client.workers()}
         forked = []
         for process in self.all_processes():
@@ -122,10 +155,11 @@ class Cluster:
         return forked
 
     def alive_workers(self):
+        """Return the workers whose state is "alive", by name."""
         return {worker.name: worker for worker in self.client.workers() if worker.state == "alive"}
 
     def wait_until_idle(self):
-        """No process, reservation or scratch file of any job is left."""
+        """Wait until no job has a reservation, a process or a scratch file left."""
 
         def is_all_free():
             return all(
@@ -139,15 +173,23 @@ class Cluster:
         until(lambda: not list(self.folder.glob("state*/scratch/*/*")), "scratch is empty")
 
     def stored_keys(self):
+        """Return the full path of every object in the cluster's object storage."""
         filesystem, root = self.storage
-        found = filesystem.get_file_info(FileSelector(root, recursive=True, allow_not_found=True))
-        return [info.path for info in found if info.is_file]
+        entries = filesystem.get_file_info(FileSelector(root, recursive=True, allow_not_found=True))
+        return [info.path for info in entries if info.is_file]
 
     def train(self, spec, timeout=200):
+        """Submit a job of any kind and return it once it has succeeded, or raise `JobFailed`."""
         return self.client.wait(self.client.submit(spec).id, timeout=timeout)
 
 
 class Embedded(Cluster):
+    """`boostyard serve`, on SQLite and local folders.
+
+    Its process is called "serve", and its workers `local-1`, `local-2` and so on. `cpus` is the
+    number of CPUs on each worker.
+    """
+
     def __init__(self, folder, workers=1, cpus=4, **settings):
         super().__init__(folder, **settings)
         self._workers = workers
@@ -162,13 +204,20 @@ class Embedded(Cluster):
 
 
 class Production(Cluster):
+    """`boostyard api` and `boostyard worker` processes, on Postgres, Redis and S3.
+
+    The API's process is called "api", and the workers `w1`, `w2` and so on. `cpus` is the number of
+    CPUs on each worker. Each cluster gets its own database and S3 prefixes, so clusters can share
+    the servers. Jobs may read `s3_root` as well as `data_root`.
+    """
+
     def __init__(self, folder, postgres, redis, s3, workers=2, cpus=2, **settings):
         super().__init__(folder, **settings)
         self.postgres, self.redis, self.s3 = postgres, redis, s3
         self._workers, self._cpus = workers, cpus
         self.database_url = postgres.new_database()
-        self.s3_root = f"{s3.bucket}/lake-{self.environment[MARK]}"
-        self.storage = s3.filesystem, f"{s3.bucket}/store-{self.environment[MARK]}"
+        self.s3_root = f"{s3.bucket}/lake-{self.environment[CLUSTER_ID_VARIABLE]}"
+        self.storage = s3.filesystem, f"{s3.bucket}/store-{self.environment[CLUSTER_ID_VARIABLE]}"
         self.environment |= s3.environment | {
             "BOOSTYARD_DATABASE_URL": self.database_url,
             "BOOSTYARD_BROKER_URL": redis.url,
@@ -187,14 +236,17 @@ class Production(Cluster):
             self.wait_for_log(name, "worker ready")
 
     def start_api(self, name="api", port=0, **options):
+        """Start an API replica, and point `url`, `client` and `http` at it."""
         self.spawn(name, "api", "--port", port, **options)
         self.connect(name)
 
     def spawn_worker(self, name, *arguments, environment=None, **options):
+        """Start a worker with its own state folder, without waiting for it."""
         own_disk = {"BOOSTYARD_STATE_DIR": str(self.folder / f"state-{name}")}
         command = ["worker", "--name", name, "--cpus", self._cpus, *arguments]
         return self.spawn(name, *command, environment=own_disk | (environment or {}), **options)
 
     def start_worker(self, name, *arguments, **options):
+        """Start a worker, and wait until it is ready for jobs."""
         self.spawn_worker(name, *arguments, **options)
         self.wait_for_log(name, "worker ready")

@@ -1,4 +1,4 @@
-"""Network namespaces as hosts, joined to this one by a private bridge with no way out."""
+"""Simulated hosts: network namespaces, joined to this machine by a bridge with no route out."""
 
 import os
 import secrets
@@ -9,10 +9,17 @@ import pytest
 
 
 def ip(*arguments):
+    """Run the `ip` command, and raise if it fails."""
     subprocess.run(["ip", *arguments], check=True, capture_output=True)
 
 
 class Network:
+    """A private subnet, used as a context manager. Skips the test if it cannot be created.
+
+    `address` is this machine's address on the subnet. Bind a server to it so that hosts can reach
+    the server.
+    """
+
     def __init__(self):
         self._name = f"by{secrets.token_hex(3)}"
         self._subnet = f"198.18.{secrets.randbelow(250)}"  # Set aside for tests by RFC 2544.
@@ -37,6 +44,7 @@ class Network:
         ip("link", "delete", self._name)
 
     def add_host(self):
+        """Create a network namespace with its own address on the subnet, and return its `Host`."""
         number = len(self._hosts) + 2
         host = Host(f"{self._name}-{number}", f"{self._subnet}.{number}", self._name)
         ip("netns", "add", host.name)
@@ -50,13 +58,16 @@ class Network:
 
 
 class Host:
+    """One network namespace. Put `prefix` before a command to run the command on this host."""
+
     def __init__(self, name, address, bridge):
         self.name, self.address, self.bridge = name, address, bridge
         self.prefix = ["ip", "netns", "exec", name]
 
     def cut_off(self):
-        """Its packets vanish, and neither side is told."""
+        """Partition the host from the network: its packets are dropped, with no error to anyone."""
         ip("link", "set", self.name, "nomaster")
 
     def reconnect(self):
+        """Undo `cut_off`."""
         ip("link", "set", self.name, "master", self.bridge)

@@ -1,4 +1,7 @@
-"""Plugins that misbehave, and a way to install them beside the example package."""
+"""Plugins for tests, some of which fail on purpose, and a function that installs them.
+
+A job's spec refers to a plugin by its name in `ENTRY_POINTS`.
+"""
 
 import subprocess
 import sys
@@ -24,7 +27,7 @@ tells_all = {__name__}:tells_all
 
 
 def install(folder):
-    """Return the PYTHONPATH on which a worker finds them all."""
+    """Install these plugins and `examples/plugins` in `folder`. Return a PYTHONPATH for workers."""
     options = ["--quiet", "--no-deps", "--no-build-isolation", "--no-index", "--target", folder]
     command = [sys.executable, "-m", "pip", "install", *options, ROOT / "examples/plugins"]
     subprocess.run(command, check=True, capture_output=True)
@@ -36,10 +39,12 @@ def install(folder):
 
 
 def raises(*_):
+    """An objective or metric that always raises."""
     raise ZeroDivisionError("as planned")
 
 
 def hits(margins, labels, weights, config):
+    """A metric to maximize: the total weight of the correctly classified rows."""
     return (weights * ((margins > 0) == labels)).sum()
 
 
@@ -47,6 +52,8 @@ hits.maximize = True
 
 
 class StopAt(xgboost.callback.TrainingCallback):
+    """A callback that asks to stop after round `config["round"]`, on rank 1 only."""
+
     def __init__(self, context):
         self._round = context.config["round"] if context.rank == 1 else None
 
@@ -55,16 +62,19 @@ class StopAt(xgboost.callback.TrainingCallback):
 
 
 def raises_on_rank_1(context):
+    """A training loop that raises on rank 1 while the other ranks train."""
     if context.rank == 1:
         raises()
     return silent(context)
 
 
 def silent(context):
+    """A faulty training loop, which never calls `context.report`."""
     return xgboost.train(context.params, context.train, 2)
 
 
 def tells_all(context):
+    """A training loop that prints its context, reports every round and checkpoints at round 7."""
     rows = {name: matrix.num_row() for name, matrix in context.evals.items()}
     start = context.checkpoint and context.checkpoint.num_boosted_rounds()
     facts = context.rank, context.ranks, xgboost.collective.get_world_size(), start

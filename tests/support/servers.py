@@ -1,4 +1,4 @@
-"""Throw-away PostgreSQL, Redis and S3 servers."""
+"""Throw-away PostgreSQL, Redis and S3 servers. The fixtures in `tests/conftest.py` share them."""
 
 import os
 import secrets
@@ -21,32 +21,48 @@ from tests.support.waiting import until
 LOOPBACK = "127.0.0.1"
 S3_KEY, S3_SECRET = "test-key", "test-secret"
 SEAWEED_GRPC_OFFSET = 10_000
+"""Each SeaweedFS component also listens for gRPC, on its own port plus this offset."""
 TOOLS = Path(__file__).parents[2] / ".tools" / "bin"
 
 
 def find_program(name, how_to_get):
+    """Return the path of a program. If it is missing, skip the test, or fail it under CI=true.
+
+    `how_to_get` is the install command to show in that message.
+    """
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
-    # The project's own come first: on PATH, a pyenv shim may stand for a Python that is not active.
+    # Search the project's own folders first, because PATH may hold a pyenv shim for a Python
+    # version that is not active.
     path = os.pathsep.join(
         [str(Path(sys.executable).parent), str(TOOLS), os.environ["PATH"], *map(str, debian)]
     )
-    if found := shutil.which(name, path=path):
-        return found
-    give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-    return give_up(f"{name} is not installed. To get it: {how_to_get}")
+    if program_path := shutil.which(name, path=path):
+        return program_path
+    fail_or_skip = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+    return fail_or_skip(f"{name} is not installed. To get it: {how_to_get}")
 
 
 def free_port():
-    """Below the range that outgoing connections use, so it is still free after a restart."""
+    """Return a port that is free, as is the SeaweedFS gRPC port that goes with it.
+
+    The port is below the range that the kernel gives to outgoing connections, so that no such
+    connection takes it while a server is being restarted.
+    """
     while True:
         port = 11_000 + secrets.randbelow(9_000)
-        with suppress(OSError), ExitStack() as held:
-            for each in (port, port + SEAWEED_GRPC_OFFSET):
-                held.enter_context(socket.create_server((LOOPBACK, each)))
+        with suppress(OSError), ExitStack() as listeners:
+            for needed_port in (port, port + SEAWEED_GRPC_OFFSET):
+                listeners.enter_context(socket.create_server((LOOPBACK, needed_port)))
             return port
 
 
 class Server:
+    """A server process with a temporary folder and a free port, used as a context manager.
+
+    `stop` and `start` simulate an outage, and keep the folder and the port. A subclass defines
+    `command`, and a `ping` that raises until the server is ready.
+    """
+
     stop_signal = signal.SIGKILL
     user = None
 
@@ -71,9 +87,10 @@ class Server:
         shutil.rmtree(self.folder)
 
     def set_up(self):
-        pass
+        """Prepare the server once, before its first start."""
 
     def start(self):
+        """Start the process, and wait until it answers."""
         log = self.folder / "log"
         with log.open("ab") as output:
             self.process = subprocess.Popen(
@@ -101,8 +118,11 @@ class Server:
 
 
 class Postgres(Server):
-    stop_signal = signal.SIGQUIT  # As in a crash, but it takes its own children with it.
-    user = "nobody" if os.geteuid() == 0 else None
+    """A PostgreSQL server that asks for no password."""
+
+    # SIGQUIT is as abrupt as a crash, but unlike SIGKILL it also ends the server's child processes.
+    stop_signal = signal.SIGQUIT
+    user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL will not run as root.
 
     def set_up(self):
         initdb = Path(find_program("initdb", "apt-get install postgresql")).resolve()
@@ -133,6 +153,7 @@ class Postgres(Server):
         psycopg.connect(self._url("postgres")).close()
 
     def new_database(self):
+        """Create an empty database, and return its URL."""
         name = f"test_{secrets.token_hex(4)}"
         with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
@@ -143,6 +164,8 @@ class Postgres(Server):
 
 
 class Redis(Server):
+    """A Redis server that saves nothing to disk, so it is empty after a restart."""
+
     @property
     def url(self):
         return f"redis://{self.host}:{self.port}/0"
@@ -158,6 +181,8 @@ class Redis(Server):
 
 
 class S3(Server):
+    """SeaweedFS as an S3 server with one `bucket`. `filesystem` is a pyarrow client for it."""
+
     bucket = "test"
 
     def set_up(self):
@@ -173,6 +198,7 @@ class S3(Server):
 
     @property
     def environment(self):
+        """The AWS_* variables that point a process at this server."""
         return {
             "AWS_ENDPOINT_URL": f"http://{self.host}:{self.port}",
             "AWS_ACCESS_KEY_ID": S3_KEY,
@@ -201,8 +227,10 @@ class S3(Server):
     def ping(self):
         socket.create_connection((self.host, self.port)).close()
         self.filesystem.create_dir(self.bucket)
-        self.write(f"{self.bucket}/ping", bytes(1 << 20))  # A small one would need no volume.
+        # Write 1 MiB, because a small object can be stored before the volume server is ready.
+        self.write(f"{self.bucket}/ping", bytes(1 << 20))
 
     def write(self, path, content):
+        """Store the bytes `content` at `path`, which starts with the bucket's name."""
         with self.filesystem.open_output_stream(path, compression=None) as stream:
             stream.write(content)

@@ -1,3 +1,5 @@
+"""API keys: when they are required, how they are managed, and that secrets never leak."""
+
 import json
 import sqlite3
 
@@ -7,7 +9,7 @@ from boostyard import ApiError, Client
 from tests.support.clusters import Embedded
 from tests.support.jobs import ENDLESS
 from tests.support.networks import Network
-from tests.support.teams import FIRST_KEY, join
+from tests.support.teams import FIRST_KEY, new_member
 
 
 @pytest.mark.parametrize(
@@ -22,11 +24,11 @@ from tests.support.teams import FIRST_KEY, join
         ({"Origin": "null"}, 403),
     ],
 )
-def test_an_open_service_refuses_foreign_web_pages(embedded, headers, status):
+def test_a_service_without_keys_rejects_foreign_hosts_and_origins(embedded, headers, status):
     assert embedded.http.get("/v1/jobs", headers=headers).status_code == status
 
 
-def test_the_first_key_closes_the_service_for_good(tmp_path):
+def test_creating_the_first_key_turns_authentication_on_permanently(tmp_path):
     with Embedded(tmp_path, workers=0) as cluster:
         assert cluster.http.get("/v1/jobs").status_code == 200
         made = cluster.run("keys", "create", "--project", "risk", "--role", "admin")
@@ -47,7 +49,7 @@ def test_the_first_key_closes_the_service_for_good(tmp_path):
             assert cluster.http_as(each).get("/v1/jobs").status_code == 401
 
 
-def test_off_loopback_it_is_never_open(tmp_path):
+def test_a_key_is_always_required_when_listening_beyond_loopback(tmp_path):
     cluster = Embedded(tmp_path)
     with Network() as network:
         host = network.add_host()
@@ -61,8 +63,8 @@ def test_off_loopback_it_is_never_open(tmp_path):
             cluster.__exit__()
 
 
-def test_an_admin_cannot_reach_above_their_project(closed):
-    admin = join(closed, "admin")
+def test_an_admin_cannot_manage_operator_keys_or_list_other_projects_keys(closed):
+    admin = new_member(closed, "admin")
     operator = closed.client.create_key("operator", project=admin.key.project)
     assert admin.http.post("/v1/keys", json={"role": "operator"}).status_code == 403
     assert admin.http.delete(f"/v1/keys/{operator.id}").status_code == 403
@@ -71,15 +73,15 @@ def test_an_admin_cannot_reach_above_their_project(closed):
 
 
 def test_events_name_the_key_that_acted(closed):
-    first = join(closed)
-    second = join(closed, project=first.key.project)
+    first = new_member(closed)
+    second = new_member(closed, project=first.key.project)
     job = second.client.cancel(first.client.submit(first.small_spec(rounds=ENDLESS)).id)
     actors = [event.key_id for event in first.client.events(job.id)]
     assert actors == [first.key.id, *[None] * (len(actors) - 2), second.key.id]
 
 
-def test_no_secret_is_stored_logged_or_repeated(closed):
-    admin = join(closed, "admin")
+def test_no_secret_appears_in_the_database_the_log_or_a_response(closed):
+    admin = new_member(closed, "admin")
     secret = admin.key.secret
     uris = [
         f"s3://id:{secret}@lake/x",

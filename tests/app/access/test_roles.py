@@ -1,9 +1,9 @@
-"""Every route of the OpenAPI document, as each kind of caller."""
+"""Authorization: every route in the OpenAPI document is called with each role and with no key."""
 
 import pytest
 
 from tests.support.tables import predict_spec
-from tests.support.teams import join
+from tests.support.teams import new_member
 
 PUBLIC = {"GET /healthz", "GET /readyz"}
 FOR_ADMINS = {"GET /v1/keys", "POST /v1/keys", "DELETE /v1/keys/{key_id}"}
@@ -13,7 +13,9 @@ FOR_OPERATORS = {
     "PUT /v1/projects/{name}",
 }
 ROLES = ["viewer", "member", "admin", "operator"]
-ENDED_ALREADY = {f"POST /v1/jobs/{{job_id}}/{verb}" for verb in ("cancel", "stop", "resume")}
+CONFLICT_ON_ENDED_JOB = {
+    f"POST /v1/jobs/{{job_id}}/{verb}" for verb in ("cancel", "stop", "resume")
+}
 
 
 def least_role(route):
@@ -24,11 +26,11 @@ def least_role(route):
     return "viewer" if route.startswith("GET") else "member"
 
 
-class Estate:
-    """One of everything, in one project."""
+class SampleProject:
+    """A new project with a training job, a predict job, a dataset and a key to call routes on."""
 
     def __init__(self, cluster):
-        self.owner = owner = join(cluster, "admin")
+        self.owner = owner = new_member(cluster, "admin")
         self.project = owner.key.project
         self.spec = owner.small_spec()
         self.job = owner.client.wait(owner.client.submit(self.spec).id)
@@ -42,9 +44,11 @@ class Estate:
             for path, operations in document["paths"].items()
             for method, operation in operations.items()
         }
+        # DELETE routes come last, because they remove what the other routes are called on.
         self.routes = sorted(self.operations, key=lambda route: route.startswith("DELETE"))
 
-    def ask(self, http, route):
+    def call(self, http, route):
+        """Call `route`, such as "GET /v1/jobs/{job_id}", on this project's resources."""
         method, path = route.split()
         path = path.format(
             job_id=self.scores.id if path.endswith("predictions") else self.job.id,
@@ -65,29 +69,29 @@ class Estate:
 
 
 @pytest.fixture(scope="module")
-def estate(closed):
-    return Estate(closed)
+def sample(closed):
+    return SampleProject(closed)
 
 
-def test_the_document_gives_each_route_its_role(estate):
-    assert len(estate.routes) > 25
-    for route, operation in estate.operations.items():
+def test_the_openapi_document_states_the_role_that_each_route_needs(sample):
+    assert len(sample.routes) > 25
+    for route, operation in sample.operations.items():
         assert operation.get("x-role") == (None if route in PUBLIC else least_role(route)), route
 
 
 @pytest.mark.parametrize("key", [None, "byk_unknown"])
-def test_an_anonymous_caller_gets_only_health(closed, estate, key):
-    for route in estate.routes:
-        answer = estate.ask(closed.http_as(key), route)
+def test_a_caller_with_no_valid_key_can_reach_only_the_health_routes(closed, sample, key):
+    for route in sample.routes:
+        answer = sample.call(closed.http_as(key), route)
         assert answer.status_code == (200 if route in PUBLIC else 401), route
         assert route in PUBLIC or answer.headers["www-authenticate"] == "Bearer"
 
 
 @pytest.mark.parametrize("role", ROLES[:3])
-def test_another_project_finds_nothing(closed, estate, role):
-    stranger = join(closed, role)
-    for route in estate.routes:
-        answer = estate.ask(stranger.http, route)
+def test_a_key_of_another_project_cannot_see_or_change_anything(closed, sample, role):
+    stranger = new_member(closed, role)
+    for route in sample.routes:
+        answer = sample.call(stranger.http, route)
         if ROLES.index(least_role(route)) > ROLES.index(role) or route == "POST /v1/keys":
             assert answer.status_code == 403, route
         elif "{" in route:
@@ -96,39 +100,41 @@ def test_another_project_finds_nothing(closed, estate, role):
             assert (answer.status_code, answer.json()["code"]) == (422, "dataset_not_found")
         else:
             assert answer.is_success, route
-            assert not [each for each in estate.ids() if each in answer.text], route
+            assert not [each for each in sample.ids() if each in answer.text], route
 
 
 @pytest.mark.parametrize("role", ROLES)
-def test_the_project_itself_may_do_what_its_role_allows(closed, role):
-    estate = Estate(closed)
-    colleague = join(closed, role, estate.project)
-    for route in estate.routes:
-        answer = estate.ask(colleague.http, route)
+def test_a_key_of_the_same_project_may_do_what_its_role_allows(closed, role):
+    sample = SampleProject(closed)
+    colleague = new_member(closed, role, sample.project)
+    for route in sample.routes:
+        answer = sample.call(colleague.http, route)
         if ROLES.index(least_role(route)) > ROLES.index(role):
             assert (answer.status_code, answer.json()["code"]) == (403, "role_too_low"), route
         else:
-            assert answer.status_code == 409 if route in ENDED_ALREADY else answer.is_success, route
+            assert (
+                answer.status_code == 409 if route in CONFLICT_ON_ENDED_JOB else answer.is_success
+            ), route
 
 
-def test_no_other_path_leads_to_another_projects_data(closed, estate):
-    stranger = join(closed)
+def test_a_spec_cannot_refer_to_another_projects_data_or_models(closed, sample):
+    stranger = new_member(closed)
     own = stranger.small_spec()
     state = closed.folder / "state"
     (closed.data_root / "link").symlink_to(state)
-    theirs = estate.spec["data"]["train"]
-    scores = estate.scores.result.uri
+    theirs = sample.spec["data"]["train"]
+    scores = sample.scores.result.uri
 
     def reading(uri):
         return own | {"data": {"train": uri, "label": "label"}}
 
     attempts = [
-        (own | {"init_model": estate.job.id}, "job_not_found"),
-        (own | {"init_model": f"{estate.job.id}@10"}, "job_not_found"),
-        (predict_spec(estate.job.id, own["data"]["train"]), "job_not_found"),
-        (own | {"init_model": estate.dataset.uri}, "dataset_not_found"),
+        (own | {"init_model": sample.job.id}, "job_not_found"),
+        (own | {"init_model": f"{sample.job.id}@10"}, "job_not_found"),
+        (predict_spec(sample.job.id, own["data"]["train"]), "job_not_found"),
+        (own | {"init_model": sample.dataset.uri}, "dataset_not_found"),
         (own | {"data": own["data"] | {"evals": {"valid": theirs}}}, "dataset_not_found"),
-        (own | {"init_model": estate.job.result.model.uri}, "data_not_allowed"),
+        (own | {"init_model": sample.job.result.model.uri}, "data_not_allowed"),
         (reading(scores), "data_not_allowed"),
         (reading(scores.replace("/state/", "/data/link/")), "data_not_allowed"),
         (reading(scores.replace("/state/", "/data/../state/")), "data_not_allowed"),
@@ -140,10 +146,10 @@ def test_no_other_path_leads_to_another_projects_data(closed, estate):
     sweeping = stranger.client.submit(reading(f"{closed.folder.as_uri()}/*/objects/**/content"))
     assert stranger.client.job(sweeping.id, wait=60).error.code == "data_not_allowed"
     (closed.data_root / "link").unlink()
-    assert list(stranger.client.jobs(parent_id=estate.job.id)) == []
+    assert list(stranger.client.jobs(parent_id=sample.job.id)) == []
 
 
-def test_idempotency_keys_are_each_projects_own(closed):
-    teams = join(closed), join(closed)
+def test_idempotency_keys_are_scoped_to_a_project(closed):
+    teams = new_member(closed), new_member(closed)
     jobs = [team.client.submit(team.small_spec(), idempotency_key="nightly") for team in teams]
     assert [job.project for job in jobs] == [team.key.project for team in teams]

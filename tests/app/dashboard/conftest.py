@@ -1,15 +1,17 @@
+"""Fixtures that open the dashboard in Chromium through Playwright."""
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.servers import find_program
 
-PATIENCE_MS = 60_000
-"""It only keeps a failure from hanging."""
+TIMEOUT_MS = 60_000
+"""Generous, because its only purpose is to keep a failing test from hanging."""
 
-expect.set_options(timeout=PATIENCE_MS)
+expect.set_options(timeout=TIMEOUT_MS)
 
 
-# Not for the session: while Playwright runs, no other test could start an event loop.
+# The scope is not "session", because no other test can start an event loop while Playwright runs.
 @pytest.fixture(scope="module")
 def browser():
     chromium = find_program("chromium", "apt-get install chromium")
@@ -19,12 +21,17 @@ def browser():
 
 @pytest.fixture
 def site(request):
+    """The cluster that `page` opens: `embedded`, or the fixture named by an indirect parameter."""
     return request.getfixturevalue(getattr(request, "param", "embedded"))
 
 
 @pytest.fixture
 def page(browser, site):
-    """A tab that fails its test if it tries another origin, breaks the policy, or throws."""
+    """A browser tab on `site`.
+
+    The test fails if the page requests another origin, violates its Content Security Policy, or
+    throws an uncaught error.
+    """
     faults = []
 
     def check_origin(request):
@@ -36,7 +43,7 @@ def page(browser, site):
             faults.append(message.text)
 
     with browser.new_context(base_url=site.url) as context:
-        context.set_default_timeout(PATIENCE_MS)
+        context.set_default_timeout(TIMEOUT_MS)
         context.on("request", check_origin)
         context.on("console", check_policy)
         context.on("weberror", lambda thrown: faults.append(thrown.error.stack))

@@ -1,4 +1,4 @@
-"""The dashboard and /docs, in Chromium, on a real service."""
+"""The dashboard and the /docs page, driven in Chromium against a real service."""
 
 import re
 import secrets
@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.jobs import ENDLESS
-from tests.support.tables import numbers, predict_spec, put, spec_for, tune_spec
+from tests.support.tables import numbers, predict_spec, put_frame, spec_for, tune_spec
 
 MARKUP = '<img src=x onerror="window.ran=1"><a href="x">a</a><b>&amp;</b>'
 AN_HOUR_MS = 3_600_000
@@ -17,7 +17,7 @@ AN_HOUR_MS = 3_600_000
 
 def small_spec(cluster, **options):
     data = {"validation_fraction": 0.2}
-    return spec_for(put(cluster, numbers(400)), ranks=1, data=data, **options)
+    return spec_for(put_frame(cluster, numbers(400)), ranks=1, data=data, **options)
 
 
 @contextmanager
@@ -55,7 +55,7 @@ def wait_for_plotted_round(page, round):
 
 
 def count_fetches(page):
-    """With a clock that the test can move on, to show that no call is waiting to be made."""
+    """Count the page's `fetch` calls, and install a fake clock for `fetches_in_an_hour`."""
     page.clock.install()
     page.add_init_script("""
         const realFetch = fetch;
@@ -65,6 +65,7 @@ def count_fetches(page):
 
 
 def fetches_in_an_hour(page):
+    """Advance the page's clock by an hour, and return how many requests its timers then make."""
     page.evaluate("window.fetches = 0")
     page.clock.fast_forward(AN_HOUR_MS)
     return page.evaluate("window.fetches")
@@ -101,9 +102,9 @@ def test_a_job_is_followed_from_running_to_downloaded(page, embedded):
     assert fetches_in_an_hour(page) == 0
 
 
-def test_markup_stays_text(page, embedded):
+def test_html_in_user_supplied_text_is_shown_and_never_parsed(page, embedded):
     name, column, blank, eval_set = (f"{what} {MARKUP}" for what in ("job", "x", "blank", "set"))
-    uri = put(embedded, numbers(400).rename(columns={"x3": column}).assign(**{blank: None}))
+    uri = put_frame(embedded, numbers(400).rename(columns={"x3": column}).assign(**{blank: None}))
     spec = spec_for(uri, ranks=1, data={"evals": {eval_set: uri}}, name=name, labels={"k": MARKUP})
     job = embedded.train(spec)
 
@@ -183,13 +184,13 @@ def test_a_sweep_ranks_its_trials_and_links_to_its_jobs(page, embedded):
 
 
 def test_predictions_are_downloaded(page, embedded, trained):
-    job = embedded.train(predict_spec(trained, put(embedded, numbers(20)), ranks=1))
+    job = embedded.train(predict_spec(trained, put_frame(embedded, numbers(20)), ranks=1))
     page.goto(f"/#/jobs/{job.id}")
     table = embedded.http.get(f"/v1/jobs/{job.id}/predictions?format=csv").content
     assert download(page, "As CSV") == (f"{job.id}.csv", table)
 
 
-def test_workers_show_their_load_unless_the_tab_is_hidden(page, embedded):
+def test_the_workers_page_shows_load_and_stops_polling_while_hidden(page, embedded):
     def set_hidden(is_hidden):
         page.evaluate(
             """value => {
@@ -232,10 +233,10 @@ def test_a_viewer_signs_in_downloads_and_may_not_cancel(page, site):
     with endless_job(site) as job:
         page.goto(f"/#/jobs/{job.id}")
         page.get_by_role("button", name="Cancel job").click()
-        with page.expect_response("**/cancel") as refusal:
+        with page.expect_response("**/cancel") as rejected:
             page.get_by_role("button", name="Cancel it").click()
-        assert refusal.value.status == 403
-        expect(page.get_by_role("alert")).to_contain_text(refusal.value.json()["detail"])
+        assert rejected.value.status == 403
+        expect(page.get_by_role("alert")).to_contain_text(rejected.value.json()["detail"])
 
     page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_label("API key")).to_be_focused()
@@ -243,7 +244,7 @@ def test_a_viewer_signs_in_downloads_and_may_not_cancel(page, site):
     assert not page.context.cookies()
 
 
-def test_docs_call_the_api_with_no_other_host(page):
+def test_the_docs_page_calls_the_api_and_needs_no_other_host(page):
     page.goto("/docs")
     page.get_by_text("/healthz").click()
     page.get_by_role("button", name="Try it out").click()

@@ -1,3 +1,5 @@
+"""Uploading and deleting datasets."""
+
 import hashlib
 import socket
 from urllib.parse import urlsplit
@@ -56,7 +58,7 @@ def test_an_empty_upload_is_refused(service):
     assert (response.status_code, response.json()["code"]) == (422, "empty_upload")
 
 
-def test_an_upload_cut_halfway_leaves_nothing(embedded):
+def test_an_interrupted_upload_leaves_no_object_or_dataset(embedded):
     def stored():
         return set(embedded.folder.glob("state/objects/*/datasets/*/content"))
 
@@ -73,13 +75,13 @@ def test_an_upload_cut_halfway_leaves_nothing(embedded):
     assert "cut" not in [dataset.name for dataset in embedded.client.datasets()]
 
 
-def test_a_dataset_is_pinned_until_its_job_ends(service):
+def test_a_dataset_cannot_be_deleted_until_its_job_ends(service):
     dataset = service.client.upload(numbers())
     job = service.client.submit(spec_for(dataset.uri, rounds=ENDLESS))
 
-    with pytest.raises(ApiError, match=job.id) as refusal:
+    with pytest.raises(ApiError, match=job.id) as raised:
         service.client.delete_dataset(dataset.id)
-    assert (refusal.value.status, refusal.value.code) == (409, "dataset_in_use")
+    assert (raised.value.status, raised.value.code) == (409, "dataset_in_use")
 
     service.client.cancel(job.id)
     service.client.delete_dataset(dataset.id)
@@ -88,7 +90,7 @@ def test_a_dataset_is_pinned_until_its_job_ends(service):
         service.client.submit(spec_for(dataset.uri))
 
 
-def test_pandas_and_arrow_tables_upload_alike(embedded):
+def test_uploads_from_pandas_and_arrow_train_the_same_model(embedded):
     frame = numbers().iloc[::2]
     tables = frame, pa.Table.from_pandas(frame, preserve_index=False)
     jobs = [embedded.train(spec_for(embedded.client.upload(each).uri)) for each in tables]

@@ -1,3 +1,5 @@
+"""Database migrations, and the start-up checks of the schema and the settings."""
+
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,7 +13,8 @@ from tests.support.ledger import database_of
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
-def blank(request, tmp_path):
+def unmigrated(request, tmp_path):
+    """A `Cluster` with no process running, whose database is empty and has not been migrated."""
     url = f"sqlite:///{tmp_path}/blank.db"
     if request.param == "postgres":
         url = request.getfixturevalue("postgres").new_database()
@@ -20,27 +23,27 @@ def blank(request, tmp_path):
     return cluster
 
 
-def test_racing_migrations_produce_the_declared_schema(blank):
+def test_racing_migrations_produce_the_declared_schema(unmigrated):
     with ThreadPoolExecutor(2) as pool:
-        runs = list(pool.map(blank.run, ["migrate", "migrate"]))
+        runs = list(pool.map(unmigrated.run, ["migrate", "migrate"]))
 
     assert [run.stderr for run in runs] == ["", ""]
-    with database_of(blank).read() as session:
+    with database_of(unmigrated).read() as session:
         assert (
             compare_metadata(MigrationContext.configure(session.connection()), Base.metadata) == []
         )
         assert session.scalar(text("SELECT count(*) FROM cluster")) == 1
 
 
-def test_a_schema_that_does_not_match_is_named_at_start_up(blank):
-    assert "Run `boostyard migrate`" in blank.run("api", "--port", 0).stderr
-    blank.run("migrate")
-    with database_of(blank).write() as session:
+def test_an_older_or_newer_schema_is_reported_at_start_up(unmigrated):
+    assert "Run `boostyard migrate`" in unmigrated.run("api", "--port", 0).stderr
+    unmigrated.run("migrate")
+    with database_of(unmigrated).write() as session:
         session.execute(text("UPDATE alembic_version SET version_num = '9999'"))
-    assert "A newer Boostyard" in blank.run("worker").stderr
+    assert "A newer Boostyard" in unmigrated.run("worker").stderr
 
 
-def test_a_bad_setting_is_named_without_its_password(tmp_path):
+def test_a_bad_setting_is_reported_without_its_password(tmp_path):
     failed = Cluster(tmp_path, database_url="mysql://me:hunter2@db/x", data_root="x").run("migrate")
     assert "BOOSTYARD_DATABASE_URL: use postgresql://" in failed.stderr
     assert "Did you mean 'BOOSTYARD_DATA_ROOTS'?" in failed.stderr

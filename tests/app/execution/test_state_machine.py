@@ -1,4 +1,8 @@
-"""Seeded walks through the real transactions, with workers and clients that do anything."""
+"""The job state machine keeps its invariants under seeded random sequences of events.
+
+The real transactions run on a real database. The clients and workers are simulated, and act in any
+order.
+"""
 
 import random
 from collections import Counter
@@ -27,21 +31,23 @@ from boostyard_app.scheduling import scheduler
 STEPS = 250
 OBJECT = messages.StoredObject(key="a/b", bytes=1, sha256="0")
 SIZE = messages.DataSize(train_rows=9, eval_rows=0, features=1, row_cells=1, outputs=1)
-GONE = messages.Exited(cause=Notice(code="rank_lost", message=""))
+EXITED = messages.Exited(cause=Notice(code="rank_lost", message=""))
 FINISHED = messages.Finished(
     booster={"ubj": OBJECT}, result={"stop_reason": "completed", "rounds": 1}
 )
 
 
-class Walk:
+class RandomWalk:
+    """The random actions that clients and workers can take, and the invariant checks."""
+
     def __init__(self, db, seed):
         self.db, self.random = db, random.Random(seed)
-        self.offers = [
+        self.worker_infos = [
             workers.WorkerInfo(f"w{at}", f"{at}", "h", 1, 2, [], 2**40, 1, "3") for at in range(2)
         ]
         self.job_ids, self.claimed, self.ended = [], [], {}
-        for offer in self.offers:
-            workers.register(db, offer)
+        for info in self.worker_infos:
+            workers.register(db, info)
 
     def submit(self):
         spec = TrainSpec(
@@ -53,21 +59,25 @@ class Walk:
         request = Submission(self.db, None, Settings(data_roots=["/d"]), OWNER, None)
         self.job_ids.append(request.submit(spec).id)
 
-    def steer(self):
+    def cancel_or_stop(self):
         with suppress(Conflict):
             self.random.choice([job_actions.cancel, job_actions.stop])(
                 self.db, self.random.choice(self.job_ids)
             )
 
-    def upset_worker(self):
-        at = self.random.randrange(len(self.offers))
+    def disturb_worker(self):
+        """Drain, undrain or restart a random worker."""
+        at = self.random.randrange(len(self.worker_infos))
         if self.random.random() < 0.5:
-            workers.set_draining(self.db, self.offers[at].name, self.random.random() < 0.3)
+            workers.set_draining(self.db, self.worker_infos[at].name, self.random.random() < 0.3)
         else:
-            self.offers[at] = replace(self.offers[at], incarnation=f"{self.random.random()}")
-            workers.register(self.db, self.offers[at])
+            self.worker_infos[at] = replace(
+                self.worker_infos[at], incarnation=f"{self.random.random()}"
+            )
+            workers.register(self.db, self.worker_infos[at])
 
     def schedule(self):
+        """Skip any restart backoff, run the scheduler, and have workers claim some of the ranks."""
         with self.db.write() as session:
             session.execute(update(Job).values(not_before=None))
         scheduler.schedule(self.db)
@@ -80,11 +90,11 @@ class Walk:
         )
 
     def report(self):
-        """Any rank that ever ran may say anything, however late and however often."""
+        """Send a random report from a recently claimed rank, even if it is late or repeated."""
         if not self.claimed:
             return
         rank = self.random.choice(self.claimed[-6:])
-        options = [[self.success_of(rank)], [GONE]]
+        options = [[self.success_of(rank)], [EXITED]]
         if rank.phase == "run":
             loaded = messages.Loaded(
                 ranks=[messages.LoadedRank(number=0, pid=1, rows=1, device="cpu")] * rank.ranks
@@ -94,22 +104,24 @@ class Walk:
             ]
             saved = messages.SavedCheckpoint(round=len(scored), booster={"ubj": OBJECT})
             options += [[loaded, *scored, messages.Checkpointed(checkpoint=saved)]] * 3
-            orders = ranks.controls(self.db, [rank.rank_id])[rank.rank_id]
-            options += [[messages.Evicted()]] * 3 if orders is None or orders.eviction else []
+            control = ranks.controls(self.db, [rank.rank_id])[rank.rank_id]
+            options += [[messages.Evicted()]] * 3 if control is None or control.eviction else []
         reports.record(self.db, rank.job_id, rank.rank_id, self.random.choice(options))
 
     def success_of(self, rank):
         return messages.Prepared(plan=OBJECT, size=SIZE) if rank.phase == "prepare" else FINISHED
 
-    def let_all_go_well(self):
-        for offer in self.offers:
-            workers.set_draining(self.db, offer.name, False)
+    def finish_claimed_ranks(self):
+        """Undrain the workers, report success from every claimed rank, and schedule again."""
+        for info in self.worker_infos:
+            workers.set_draining(self.db, info.name, False)
         for rank in {each.rank_id: each for each in self.claimed}.values():
-            reports.record(self.db, rank.job_id, rank.rank_id, [self.success_of(rank), GONE])
+            reports.record(self.db, rank.job_id, rank.rank_id, [self.success_of(rank), EXITED])
         self.claimed = []
         self.schedule()
 
     def check(self):
+        """Assert the invariants that must hold after every step."""
         with self.db.read() as session:
             held = Counter()
             for rank in session.scalars(select(Rank).where(Rank.released_at.is_(None))):
@@ -134,6 +146,7 @@ class Walk:
             assert self.ended.setdefault(job.id, outcome) == outcome, "an ended job changed"
 
     def check_records(self):
+        """Assert that events, scores, restart counts and reservations are consistent at the end."""
         with self.db.read() as session:
             for job in session.scalars(select(Job)):
                 state = None
@@ -156,21 +169,27 @@ class Walk:
     "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))]
 )
 @pytest.mark.parametrize("database", ["sqlite", "postgres"])
-def test_whatever_happens_the_invariants_hold_and_every_job_ends(request, tmp_path, database, seed):
+def test_invariants_hold_and_every_job_ends_under_random_events(request, tmp_path, database, seed):
     url = f"sqlite:///{tmp_path}/db"
     if database == "postgres":
         url = request.getfixturevalue("postgres").new_database()
     db = Database(Settings(database_url=url).database_url)
     schema.upgrade(db)
-    walk = Walk(db, seed + 10 * len(database))
+    walk = RandomWalk(db, seed + 10 * len(database))
     walk.submit()
-    moves = {walk.submit: 2, walk.steer: 1, walk.upset_worker: 1, walk.schedule: 6, walk.report: 12}
-    for move in walk.random.choices(list(moves), list(moves.values()), k=STEPS):
-        move()
+    action_weights = {
+        walk.submit: 2,
+        walk.cancel_or_stop: 1,
+        walk.disturb_worker: 1,
+        walk.schedule: 6,
+        walk.report: 12,
+    }
+    for action in walk.random.choices(list(action_weights), list(action_weights.values()), k=STEPS):
+        action()
         walk.check()
 
     for _ in range(10 * len(walk.job_ids)):
-        walk.let_all_go_well()
+        walk.finish_claimed_ranks()
         walk.check()
         if len(walk.ended) == len(walk.job_ids) and not walk.claimed:
             break

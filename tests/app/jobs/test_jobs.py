@@ -1,3 +1,5 @@
+"""The jobs API: submitting, listing, following, cancelling and deleting jobs."""
+
 import hashlib
 import secrets
 from concurrent.futures import ThreadPoolExecutor
@@ -6,13 +8,16 @@ import pytest
 
 from boostyard import ApiError, DataSpec, JobFailed, TrainSpec, WaitTimeout
 from tests.support.jobs import ENDLESS, outcomes, wait_for_reason, wait_for_round
-from tests.support.tables import booster_of, numbers, predict, put, spec_for
+from tests.support.tables import booster_of, numbers, predict, put_frame, spec_for
 from tests.support.waiting import until
 
 
 @pytest.fixture(params=["embedded", "production"])
 def service(request):
-    """Unlike the shared fixture, this keeps Postgres, Redis and S3 in the quick tier."""
+    """Like the shared `service` fixture, except that the `production` run is not marked slow.
+
+    This keeps Postgres, Redis and S3 covered by `make test`.
+    """
     cluster = request.getfixturevalue(request.param)
     yield cluster
     cluster.wait_until_idle()
@@ -20,7 +25,7 @@ def service(request):
 
 @pytest.fixture
 def uri(service):
-    return put(service, numbers())
+    return put_frame(service, numbers())
 
 
 def test_a_job_goes_from_accepted_to_a_model(service, uri):
@@ -48,7 +53,7 @@ def test_a_typed_spec_needs_only_data_and_a_label(service, uri):
     assert (job.result.rounds, job.resources.ranks, job.result.classes) == (100, 1, [0, 1])
 
 
-def test_both_model_formats_download_whole(service, uri, tmp_path):
+def test_the_ubj_and_json_models_download_intact_and_predict_alike(service, uri, tmp_path):
     job = service.train(spec_for(uri))
     ubj = service.client.download_model(job.id, tmp_path / "model.ubj").read_bytes()
     as_json = service.client.download_model(job.id, tmp_path / "model.json").read_text()
@@ -67,9 +72,9 @@ def test_an_idempotency_key_makes_one_job_however_often_it_is_sent(service, uri)
     jobs.append(service.client.submit(reordered, idempotency_key=key))
 
     assert len({job.id for job in jobs}) == 1
-    with pytest.raises(ApiError) as refusal:
+    with pytest.raises(ApiError) as raised:
         service.client.submit(spec_for(uri, rounds=11), idempotency_key=key)
-    assert (refusal.value.status, refusal.value.code) == (409, "idempotency_conflict")
+    assert (raised.value.status, raised.value.code) == (409, "idempotency_conflict")
     service.client.wait(jobs[0].id)
 
 
@@ -93,8 +98,8 @@ def test_lists_filter_and_page_newest_first(service, uri):
 
 
 def test_a_queued_job_says_why_it_waits(service, uri):
-    hog = service.client.submit(spec_for(uri, ranks=4, rounds=ENDLESS))
-    wait_for_round(service, hog)
+    blocker = service.client.submit(spec_for(uri, ranks=4, rounds=ENDLESS))
+    wait_for_round(service, blocker)
     waiting, too_big = (service.client.submit(spec_for(uri, ranks=ranks)) for ranks in (2, 5))
 
     assert "2 ranks" in wait_for_reason(service, waiting, "waiting_for_resources").reason.message
@@ -103,7 +108,7 @@ def test_a_queued_job_says_why_it_waits(service, uri):
     with pytest.raises(WaitTimeout):
         service.client.wait(waiting.id, timeout=0.1)
 
-    service.client.cancel(hog.id)
+    service.client.cancel(blocker.id)
     assert service.client.wait(waiting.id).reason is None
     service.client.cancel(too_big.id)
 

@@ -1,4 +1,4 @@
-"""The tables of job kinds, and what the API does with a kind that is in none of them."""
+"""The registries of job kinds, and how the API treats a job whose kind it does not know."""
 
 import pytest
 from sqlalchemy import update
@@ -8,9 +8,9 @@ from boostyard.specs import KINDS
 from boostyard_app.db.tables import Job
 from boostyard_app.kinds.handlers import HANDLERS
 from boostyard_workers.kinds.runners import RUNNERS
-from tests.support.jobs import busy, wait_for_reason
+from tests.support.jobs import all_cpus_reserved, wait_for_reason
 from tests.support.ledger import database_of
-from tests.support.tables import numbers, put, spec_for
+from tests.support.tables import numbers, put_frame, spec_for
 
 
 def test_every_kind_has_a_handler_and_a_runner_that_agree():
@@ -21,8 +21,8 @@ def test_every_kind_has_a_handler_and_a_runner_that_agree():
 
 def test_a_job_of_a_later_versions_kind_is_shown_and_can_be_cancelled(embedded):
     client = embedded.client
-    with busy(embedded):
-        job = client.submit(spec_for(put(embedded, numbers())))
+    with all_cpus_reserved(embedded):
+        job = client.submit(spec_for(put_frame(embedded, numbers())))
         wait_for_reason(embedded, job, "waiting_for_resources")
         with database_of(embedded).write() as session:
             later = {name: job.spec[name] for name in job.spec.keys() - {"num_boost_round"}}

@@ -1,4 +1,4 @@
-"""Placement, held to its guarantees over random clusters and over simulated time."""
+"""The guarantees of `place`, checked on random clusters over simulated time."""
 
 import itertools
 from dataclasses import replace
@@ -10,14 +10,18 @@ from boostyard_app.scheduling.capacity import UNLIMITED, GangRequest, Node, Reso
 from boostyard_app.scheduling.free_resources import Allocation, FreeResources
 from boostyard_app.scheduling.placement import PendingJob, RunningGang, place
 
-rooms = st.builds(ResourceSet, st.integers(1, 6), st.integers(0, 2), st.integers(4, 16))
-clusters = st.lists(st.tuples(rooms, st.sampled_from(["3.2", "3.4"])), min_size=1, max_size=4).map(
-    lambda offers: [Node(f"w{at}", room, version) for at, (room, version) in enumerate(offers)]
+resource_sets = st.builds(ResourceSet, st.integers(1, 6), st.integers(0, 2), st.integers(4, 16))
+clusters = st.lists(
+    st.tuples(resource_sets, st.sampled_from(["3.2", "3.4"])), min_size=1, max_size=4
+).map(
+    lambda workers: [
+        Node(f"w{at}", resources, version) for at, (resources, version) in enumerate(workers)
+    ]
 )
 
 
 @st.composite
-def shapes(draw):
+def gang_requests(draw):
     ranks = draw(st.integers(1, 5))
     return GangRequest(
         ranks=ranks,
@@ -31,7 +35,7 @@ def shapes(draw):
 
 projects = st.sampled_from("abc")
 arrivals = st.lists(
-    st.tuples(shapes(), st.integers(0, 2), st.integers(1, 6), projects), max_size=25
+    st.tuples(gang_requests(), st.integers(0, 2), st.integers(1, 6), projects), max_size=25
 )
 quotas = st.dictionaries(
     projects, st.builds(ResourceSet, st.integers(0, 8), st.integers(0, 2), st.just(UNLIMITED))
@@ -40,7 +44,11 @@ ONE_CPU = GangRequest(1, 1, 1, 0, 1)
 
 
 class Simulation:
-    """Jobs run for some ticks. One that is asked to give way takes a tick to do so."""
+    """A cluster that calls `place` once a tick, and asserts the invariants of each decision.
+
+    A job runs for a given number of ticks, and `left` holds how many remain. A pre-empted gang
+    takes one tick to exit.
+    """
 
     def __init__(self, nodes, quotas=None):
         self.idle, self.last_started = FreeResources.of_idle(nodes, quotas or {}), {}
@@ -54,6 +62,7 @@ class Simulation:
         return job.job_id
 
     def fits(self, job_id):
+        """Return whether the job would fit in the idle cluster, within its project's quota."""
         return bool(self.idle.fit(self.jobs[job_id].project, self.jobs[job_id].request))
 
     def tick(self):
@@ -120,9 +129,9 @@ def test_every_job_that_could_fit_finishes_and_no_other_starts(nodes, quotas, jo
 @given(
     clusters,
     quotas,
-    st.lists(shapes(), max_size=4),
-    shapes(),
-    st.lists(shapes(), min_size=1, max_size=4),
+    st.lists(gang_requests(), max_size=4),
+    gang_requests(),
+    st.lists(gang_requests(), min_size=1, max_size=4),
 )
 def test_an_endless_stream_of_later_jobs_cannot_starve_an_earlier_one(
     nodes, quotas, earlier, request, later
@@ -153,7 +162,7 @@ def test_a_job_that_can_never_fit_changes_nothing(nodes, jobs):
         assert decision.reasons[giant].code == "exceeds_cluster"
 
 
-def test_priority_goes_first_and_then_arrival():
+def test_jobs_start_in_order_of_priority_and_then_arrival():
     simulation = Simulation([Node("w", ResourceSet(1, 0, 9), "3.4")])
     ids = [simulation.submit(GangRequest(1, 1, 1, 0, 1), priority) for priority in (0, 5, 0, 5)]
     for _ in ids:
@@ -189,7 +198,7 @@ def test_small_jobs_of_another_project_cannot_starve_a_big_one():
     assert big in simulation.started
 
 
-def test_a_priority_takes_its_quota_from_its_own_project_alone():
+def test_a_job_waiting_for_quota_preempts_only_within_its_own_project():
     simulation = Simulation(
         [Node("w", ResourceSet(4, 0, 99), "3.4")], {"a": ResourceSet(1, 0, UNLIMITED)}
     )
@@ -199,7 +208,7 @@ def test_a_priority_takes_its_quota_from_its_own_project_alone():
     assert simulation.tick().preemptions == {own: urgent}
 
 
-def test_cpu_jobs_spare_the_gpu_workers():
+def test_cpu_jobs_prefer_workers_without_gpus():
     nodes = [
         Node("a-gpu", ResourceSet(16, 1, 99), "3.4"),
         Node("b-cpu", ResourceSet(2, 0, 99), "3.4"),

@@ -1,3 +1,5 @@
+"""Automatic sizing: the ranks, CPUs and memory that a job asks for, given its data."""
+
 import pytest
 
 from boostyard import TrainSpec
@@ -10,8 +12,10 @@ GIB = 2**30
 
 
 def workers(count, cpus=16, memory_gib=64, gpus=0):
-    room = ResourceSet(cpus, gpus, memory_gib * GIB)
-    return [Node(f"w{at}", room, "3.4", gpu_memory=16 * GIB * bool(gpus)) for at in range(count)]
+    resources = ResourceSet(cpus, gpus, memory_gib * GIB)
+    return [
+        Node(f"w{at}", resources, "3.4", gpu_memory=16 * GIB * bool(gpus)) for at in range(count)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -37,14 +41,16 @@ def workers(count, cpus=16, memory_gib=64, gpus=0):
         (200_000_000, workers(1, gpus=1), {"params": {"device": "cuda"}}, (1, 16, True)),
     ],
 )
-def test_auto_picks_few_fat_ranks_that_hold_the_data(rows, nodes, spec, ranks_cpus_external):
+def test_automatic_sizing_picks_few_large_ranks_that_fit_the_data(
+    rows, nodes, spec, ranks_cpus_external
+):
     size = DataSize(train_rows=rows, eval_rows=0, features=28, row_cells=28, outputs=1)
     demand = TrainKind().demand(TrainSpec(data={"train": "file:///a", "label": "y"}, **spec), size)
     request = request_for(demand, nodes)
     assert (request.ranks, request.cpus, request.external_memory) == ranks_cpus_external
 
 
-def test_wide_rows_reserve_more_on_every_rank_than_as_many_cells_in_long_ones():
+def test_a_wide_table_reserves_more_memory_per_rank_than_a_long_one_of_equal_size():
     def reserved(rows, width):
         widths = dict.fromkeys(["features", "row_cells", "file_columns"], width)
         size = DataSize(train_rows=rows, part_rows=rows, eval_rows=0, outputs=1, **widths)

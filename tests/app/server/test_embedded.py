@@ -1,3 +1,5 @@
+"""The processes of `boostyard serve`: starting, shutting down and restarting."""
+
 import os
 import signal
 
@@ -5,7 +7,7 @@ import pytest
 
 from tests.support.clusters import Embedded
 from tests.support.jobs import ENDLESS, outcomes, wait_for_round
-from tests.support.tables import booster_of, numbers, put, spec_for
+from tests.support.tables import booster_of, numbers, put_frame, spec_for
 
 
 @pytest.mark.parametrize(
@@ -17,7 +19,7 @@ def test_a_signal_leaves_no_process_and_a_restart_loses_nothing(tmp_path, ending
         done = cluster.train(spec_for(uri))
         running = wait_for_round(cluster, cluster.client.submit(spec_for(uri, rounds=ENDLESS)), 5)
 
-        os.killpg(cluster.processes["serve"].pid, ending)  # As a terminal sends Ctrl-C.
+        os.killpg(cluster.processes["serve"].pid, ending)  # The whole group, as on Ctrl-C.
         assert cluster.processes["serve"].wait() == 0
         assert cluster.all_processes() == []
         assert "Traceback" not in cluster.log("serve")
@@ -38,8 +40,8 @@ def test_two_services_cannot_share_a_state_folder_or_a_port(embedded):
     )
 
 
-def test_only_children_load_xgboost(service):
-    service.train(spec_for(put(service, numbers())))
+def test_only_fork_servers_and_their_children_load_xgboost(service):
+    service.train(spec_for(put_frame(service, numbers())))
     for process in service.all_processes():
         has_it = any("libxgboost" in each.path for each in process.memory_maps())
         assert has_it == ("forkserver" in " ".join(process.cmdline()))

@@ -1,3 +1,5 @@
+"""What operators rely on: Prometheus metrics, logs, TLS to the broker, and retention."""
+
 import json
 import os
 import signal
@@ -8,42 +10,43 @@ from prometheus_client.parser import text_string_to_metric_families
 from boostyard_app.broker.celery_app import make_celery
 from tests.support.clusters import Embedded
 from tests.support.jobs import ENDLESS, wait_for_reason, wait_for_round
-from tests.support.tables import numbers, put, spec_for
+from tests.support.tables import numbers, put_frame, spec_for
 from tests.support.waiting import until
 
-A_SECOND = 1 / 86_400
+A_SECOND = 1 / 86_400  # In days, the unit of the retention settings.
 
 
-def figures_of(cluster):
+def scrape_metrics(cluster):
+    """Scrape /metrics, and return each sample's value by (name, *label values)."""
     families = text_string_to_metric_families(cluster.http.get("/metrics").text)
     samples = (sample for family in families for sample in family.samples)
     return {(each.name, *each.labels.values()): each.value for each in samples}
 
 
-def test_the_figures_follow_the_cluster(service):
-    before, uri = figures_of(service), put(service, numbers())
+def test_prometheus_metrics_track_jobs_reservations_and_restarts(service):
+    before, uri = scrape_metrics(service), put_frame(service, numbers())
     running = wait_for_round(service, service.client.submit(spec_for(uri, rounds=ENDLESS)))
     os.kill(running.attempts[0].ranks[1].pid, signal.SIGKILL)
     wait_for_round(service, running, attempt=2)
     waiting = service.client.submit(spec_for(uri, ranks=99))
     wait_for_reason(service, waiting, "exceeds_cluster")
-    during = figures_of(service)
+    during = scrape_metrics(service)
     for job in (waiting, running):
         service.client.delete(service.client.cancel(job.id).id)
 
-    def grew(*key, now=during):
-        return now[key] - before.get(key, 0)
+    def increase(*key, after=during):
+        return after[key] - before.get(key, 0)
 
     assert (during["boostyard_capacity", "cpus"], during["boostyard_reserved", "cpus"]) == (4, 2)
-    assert (grew("boostyard_jobs", "running"), grew("boostyard_queue_depth")) == (1, 1)
+    assert (increase("boostyard_jobs", "running"), increase("boostyard_queue_depth")) == (1, 1)
     assert during["boostyard_queue_oldest_seconds",] > 0
-    assert grew("boostyard_queue_wait_seconds_count") == 2
-    assert grew("boostyard_request_seconds_count", "POST", "/v1/jobs", "202") == 2
-    assert grew("boostyard_restarts_total", "rank_lost", now=figures_of(service)) == 1
+    assert increase("boostyard_queue_wait_seconds_count") == 2
+    assert increase("boostyard_request_seconds_count", "POST", "/v1/jobs", "202") == 2
+    assert increase("boostyard_restarts_total", "rank_lost", after=scrape_metrics(service)) == 1
 
 
 def test_the_log_is_json_that_ties_a_request_to_its_job(embedded):
-    spec = spec_for(put(embedded, numbers()))
+    spec = spec_for(put_frame(embedded, numbers()))
     answer = embedded.http.post("/v1/jobs", json=spec, headers={"X-Request-Id": "trace-42"})
     job = embedded.client.wait(answer.json()["id"])
     embedded.wait_for_log("serve", rf"{job.id}.*job succeeded")

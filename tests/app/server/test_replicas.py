@@ -1,3 +1,5 @@
+"""Two API replicas that schedule jobs on the same workers at the same time."""
+
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest

@@ -1,4 +1,4 @@
-"""Cross-validation, held to stock XGBoost on the same folds."""
+"""Cross-validation in sweeps, compared with stock XGBoost on the same folds."""
 
 import io
 from pathlib import Path
@@ -13,8 +13,8 @@ from tests.support.tables import (
     booster_of,
     numbers,
     predict,
-    put,
-    scored,
+    predictions_from,
+    put_frame,
     spec_for,
     tune_spec,
     weighted_f1,
@@ -22,12 +22,12 @@ from tests.support.tables import (
 
 
 def folds_of(embedded, job):
-    """Each row's fold, from 0, as the plan has it."""
+    """Read the sweep's stored plan, and return each row's fold, numbered from 0."""
     layout = next(Path(embedded.storage[1]).glob(f"*/plans/{job.id}/**/layout.npz"))
     return np.load(io.BytesIO(layout.read_bytes()))["members"] - 2
 
 
-def test_three_folds_over_depth_by_f1_then_a_refit(embedded, real_data, device, ranks):
+def test_a_three_fold_grid_search_by_f1_ends_with_a_refit(embedded, real_data, device, ranks):
     uri = embedded.client.upload(real_data / "iris_train.csv").uri
     params = {"objective": "multi:softprob", "device": device}
     train = spec_for(uri, ranks=ranks, rounds=100, params=params, data={"exclude": []})
@@ -39,14 +39,19 @@ def test_three_folds_over_depth_by_f1_then_a_refit(embedded, real_data, device, 
     assert [child.state for child in children_of(embedded, job)] == ["succeeded"] * 7
     assert embedded.client.job(job.result.best.job_id).result.rows == {"train": 75}
     test = pd.read_csv(real_data / "iris_test.csv")
-    assert weighted_f1(test.label, scored(embedded, job, put(embedded, test)).prediction) >= 0.97
+    assert (
+        weighted_f1(
+            test.label, predictions_from(embedded, job, put_frame(embedded, test)).prediction
+        )
+        >= 0.97
+    )
 
 
 @pytest.mark.parametrize("metric", ["logloss", "auc", "f1", "accuracy"])
 def test_fold_scores_equal_those_of_stock_xgboost(embedded, metric):
     frame = numbers(1000).sort_values("y", ignore_index=True)
     params = {"objective": "binary:logistic", "max_depth": 3}
-    train = spec_for(put(embedded, frame), params=params)
+    train = spec_for(put_frame(embedded, frame), params=params)
     job = embedded.train(tune_spec(train, space={}, folds=3, metric=metric, refit=False))
 
     expected, folds = [], folds_of(embedded, job)
@@ -73,7 +78,9 @@ def test_fold_scores_equal_those_of_stock_xgboost(embedded, metric):
 @pytest.mark.parametrize("named", [{}, {"metric": "logloss"}])
 def test_the_sweeps_metric_does_not_change_where_a_trial_stops(embedded, named):
     stopping = {"rounds": 3, **named}
-    train = spec_for(put(embedded, numbers(600)), params={"eta": 0.05}, early_stopping=stopping)
+    train = spec_for(
+        put_frame(embedded, numbers(600)), params={"eta": 0.05}, early_stopping=stopping
+    )
     train["num_boost_round"] = 200
 
     def stops(**options):
@@ -85,9 +92,9 @@ def test_the_sweeps_metric_does_not_change_where_a_trial_stops(embedded, named):
     assert stops(metric="accuracy") == ("accuracy", alone)
 
 
-def test_the_refit_takes_the_rounds_that_the_folds_stopped_at(embedded):
+def test_the_refit_trains_for_the_mean_best_round_of_the_folds(embedded):
     frame = numbers(600).assign(shop=np.arange(600) % 17)
-    uri = put(embedded, frame, "csv")
+    uri = put_frame(embedded, frame, "csv")
     train = spec_for(uri, "y", rounds=200, early_stopping={"rounds": 3})
     job = embedded.train(tune_spec(train, space={}, folds=3, fold_by="shop"))
 
@@ -107,8 +114,8 @@ def test_the_refit_takes_the_rounds_that_the_folds_stopped_at(embedded):
     assert (earlier == predict(booster_of(embedded, job), frame)).all()
 
 
-def test_a_refit_takes_in_the_rows_that_were_held_out(embedded):
-    train = spec_for(put(embedded, numbers()), data={"validation_fraction": 0.25})
+def test_a_refit_also_trains_on_the_held_out_rows(embedded):
+    train = spec_for(put_frame(embedded, numbers()), data={"validation_fraction": 0.25})
     job = embedded.train(tune_spec(train, trials=1, refit=True))
     rows = [child.result.rows for child in children_of(embedded, job)]
     assert rows == [{"train": 1500, "valid": 500}, {"train": 2000}]
@@ -122,7 +129,11 @@ def test_a_refit_takes_in_the_rows_that_were_held_out(embedded):
         ("label", {"folds": 3, "fold_by": "shoop"}, "column_not_found"),
     ],
 )
-def test_what_would_fail_every_trial_fails_before_the_first(embedded, label, options, code):
-    job = failure_of(embedded, tune_spec(spec_for(put(embedded, numbers()), label), **options))
+def test_an_error_common_to_all_trials_fails_the_sweep_before_any_trial(
+    embedded, label, options, code
+):
+    job = failure_of(
+        embedded, tune_spec(spec_for(put_frame(embedded, numbers()), label), **options)
+    )
     assert job.error.code == code
     assert children_of(embedded, job) == []

@@ -1,4 +1,4 @@
-"""The sweep's rules and Optuna, stepped by hand over pretended jobs."""
+"""Search and pruning in sweeps, run step by step on simulated jobs with no cluster."""
 
 import functools
 import itertools
@@ -21,8 +21,12 @@ def loss(params):
     return abs(math.log10(params["eta"]) + 1) + abs(params["max_depth"] - 6) / 5
 
 
-def run(room=1, maximize=False, **options):
-    """Each job passes one rung a step. The trials go through JSON, as between two replicas."""
+def run_sweep(slots=1, maximize=False, **options):
+    """Run a sweep to its end, with at most `slots` jobs at a time, and return its trials.
+
+    Each simulated job passes one rung (a round at which it may be pruned) per step. The trials go
+    through JSON between steps, as they do when another replica takes the next step.
+    """
     spec = TuneSpec(**{"train": TRAIN, "space": SPACE, **options})
     goal, rungs = Goal(metric="m", maximize=maximize, inherited_rounds=0), rungs_of(spec)
     search = functools.partial(OptunaSearch, spec, maximize)
@@ -35,7 +39,7 @@ def run(room=1, maximize=False, **options):
 
     while True:
         children = {name: child(name) for name in ages}
-        free = room - sum(each.state is JobState.RUNNING for each in children.values())
+        free = slots - sum(each.state is JobState.RUNNING for each in children.values())
         snapshot = sweeps.Snapshot(spec, goal, trials, children, None, free, False)
         step = sweeps.next_step(snapshot, search, lambda: next(ids))
         if step.winner_id:
@@ -55,30 +59,30 @@ GRID = {"eta": {"choice": [0.1, 0.2]}, "max_depth": {"int": [3, 6]}}
 
 @pytest.mark.parametrize("options", [{"search": "random"}, {"search": "grid", "space": GRID}])
 def test_the_seed_alone_decides_the_trials(options):
-    usual = params_of(run(**options))
+    usual = params_of(run_sweep(**options))
     backwards = dict(reversed(options.get("space", SPACE).items()))
-    assert params_of(run(room=5, **options | {"space": backwards})) == usual
-    assert params_of(run(seed=1, **options)) != usual
+    assert params_of(run_sweep(slots=5, **options | {"space": backwards})) == usual
+    assert params_of(run_sweep(seed=1, **options)) != usual
     assert len({str(each) for each in usual}) == len(usual) in (8, 20)
 
 
 def test_tpe_learns_from_earlier_trials():
     def late_loss(search):
-        return sum(map(loss, params_of(run(search=search, trials=40))[25:]))
+        return sum(map(loss, params_of(run_sweep(search=search, trials=40))[25:]))
 
     assert late_loss("tpe") < 0.7 * late_loss("random")
 
 
 @pytest.mark.parametrize("maximize", [False, True])
 @pytest.mark.parametrize(("pruner", "least"), [("asha", 18), ("median", 10)])
-def test_pruning_spares_the_best(pruner, least, maximize):
-    trials = run(pruner=pruner, trials=30, maximize=maximize)
+def test_pruning_stops_many_trials_but_not_the_best(pruner, least, maximize):
+    trials = run_sweep(pruner=pruner, trials=30, maximize=maximize)
     assert sum(trial.state == "pruned" for trial in trials) >= least
     assert min(trials, key=lambda trial: loss(trial.params)).state == "succeeded"
 
 
-def test_a_trial_pruned_by_its_first_fold_gets_no_further_than_the_next():
+def test_a_trial_pruned_on_its_first_fold_launches_only_one_more_fold():
     train = {"data": {"train": "dataset://d", "label": "y"}}
-    trials = run(train=train, folds=5, refit=False, pruner="asha", trials=10)
+    trials = run_sweep(train=train, folds=5, refit=False, pruner="asha", trials=10)
     assert {len(trial.job_ids) for trial in trials if trial.state == "succeeded"} == {5}
     assert min(len(trial.job_ids) for trial in trials if trial.state == "pruned") == 2

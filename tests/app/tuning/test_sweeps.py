@@ -1,4 +1,4 @@
-"""Sweeps through HTTP, with real trials."""
+"""Sweeps submitted over HTTP, with trials that really train."""
 
 import itertools
 import re
@@ -16,7 +16,7 @@ from tests.support.jobs import (
     wait_for_reason,
     warnings_of,
 )
-from tests.support.tables import numbers, put, spec_for, tune_spec
+from tests.support.tables import numbers, put_frame, spec_for, tune_spec
 from tests.support.waiting import until
 
 HELD_OUT = {"validation_fraction": 0.2}
@@ -25,7 +25,7 @@ DIVERGES = {"eta": {"choice": [0.1, 1e30]}}
 
 @pytest.fixture(scope="module")
 def uri(embedded):
-    return put(embedded, numbers(500))
+    return put_frame(embedded, numbers(500))
 
 
 @pytest.mark.slow
@@ -55,9 +55,9 @@ def test_31_trials_of_distributed_approx_all_succeed(embedded, uri):
     assert list(embedded.client.trials(job.id)) == result.trials
 
 
-def test_with_room_for_one_trial_it_keeps_one_in_line_and_starves_nobody(embedded, uri):
+def test_a_sweep_queues_one_trial_at_a_time_and_does_not_starve_other_jobs(embedded, uri):
     job = embedded.client.submit(tune_spec(spec_for(uri, ranks=3, data=HELD_OUT), trials=5))
-    wait_for(embedded, job, lambda now: now.state == "running", "it runs")
+    wait_for(embedded, job, lambda latest: latest.state == "running", "it runs")
     other = embedded.train(spec_for(uri, ranks=4))
     job = embedded.client.wait(job.id)
 
@@ -69,7 +69,7 @@ def test_with_room_for_one_trial_it_keeps_one_in_line_and_starves_nobody(embedde
     assert other.finished_at < children[-1].started_at
 
 
-def test_a_pruned_trial_stops_after_its_round(embedded, uri):
+def test_a_weak_trial_is_pruned_after_the_grace_rounds(embedded, uri):
     train = spec_for(uri, rounds=ENDLESS, data=HELD_OUT, early_stopping={"rounds": 5})
     space = {"eta": {"choice": [1e-6, 0.3]}}
     options = {"search": "grid", "pruner": "asha", "grace_rounds": 2, "parallel_trials": 1}
@@ -94,14 +94,14 @@ def test_a_failed_trial_is_recorded_and_the_sweep_goes_on(embedded, uri):
     assert hopeless.error.code == "no_trial_succeeded"
 
 
-def test_a_parameter_that_does_nothing_is_named(embedded, uri):
+def test_a_searched_parameter_with_no_effect_gets_a_warning(embedded, uri):
     space = {"huber_slope": {"uniform": [1, 2]}}
     job = embedded.train(tune_spec(spec_for(uri, data=HELD_OUT), space=space, trials=1))
     assert "huber_slope" in warnings_of(job)["unused_params"]
 
 
 @pytest.mark.parametrize("how", ["cancel", "timeout"])
-def test_its_end_reaches_every_child_and_delete_removes_them(service, how):
+def test_ending_a_sweep_cancels_its_children_and_deleting_it_removes_them(service, how):
     train = spec_for(service.client.upload(numbers(500)).uri, rounds=ENDLESS)
     job = service.client.submit(
         tune_spec(train, folds=2, timeout_seconds=2 if how == "timeout" else None)
@@ -123,14 +123,14 @@ def test_its_end_reaches_every_child_and_delete_removes_them(service, how):
     until(lambda: not any(map(names.search, service.stored_keys())), "their objects are gone")
 
 
-def test_stop_keeps_the_best_so_far(embedded, uri):
+def test_a_stopped_sweep_keeps_its_best_trial_so_far(embedded, uri):
     space = {"num_boost_round": {"choice": [ENDLESS, 5]}}
     job = embedded.client.submit(
         tune_spec(spec_for(uri, data=HELD_OUT), space=space, search="grid")
     )
     with pytest.raises(ApiError, match="no model to keep"):
         embedded.client.stop(job.id)
-    wait_for(embedded, job, lambda now: now.progress.done == 1, "the short trial ends")
+    wait_for(embedded, job, lambda latest: latest.progress.done == 1, "the short trial ends")
     embedded.client.stop(job.id)
 
     result = embedded.client.wait(job.id).result
@@ -138,7 +138,7 @@ def test_stop_keeps_the_best_so_far(embedded, uri):
     assert result.trial_states == {"succeeded": 1, "cancelled": 1}
 
 
-def test_it_says_why_its_trials_wait(embedded, uri):
+def test_a_sweep_reports_why_its_trials_are_waiting(embedded, uri):
     job = embedded.client.submit(tune_spec(spec_for(uri, ranks=99, data=HELD_OUT)))
     wait_for_reason(embedded, job, "exceeds_cluster")
     assert len(children_of(embedded, job)) == 1

@@ -1,12 +1,15 @@
+"""Invalid requests and specs, and data URIs that point outside the data roots."""
+
 import pytest
 
 from tests.support.jobs import failure_of
-from tests.support.tables import numbers, put, spec_for
+from tests.support.tables import numbers, put_frame, spec_for
 
 DATA = {"train": "dataset://ds_none", "label": "y"}
 
 
-def refusal(cluster, spec):
+def problem_for(cluster, spec):
+    """Submit `spec`, assert that the status is 422, and return the problem document."""
     response = cluster.http.post("/v1/jobs", json=spec)
     assert response.status_code == 422
     assert response.headers["content-type"] == "application/problem+json"
@@ -38,14 +41,14 @@ def refusal(cluster, spec):
     ],
 )
 def test_a_bad_spec_names_the_field_and_the_remedy(embedded, spec, field, advice):
-    (error,) = refusal(embedded, {"data": DATA} | spec)["errors"]
+    (error,) = problem_for(embedded, {"data": DATA} | spec)["errors"]
     assert error["field"] == field
     assert advice in error["message"]
 
 
 def test_a_misspelt_column_fails_before_a_gang_is_placed(service):
     for ending in ("parquet", "csv"):
-        job = failure_of(service, spec_for(put(service, numbers(), ending), label="Lable"))
+        job = failure_of(service, spec_for(put_frame(service, numbers(), ending), label="Lable"))
         assert (job.error.code, job.attempts) == ("column_not_found", [])
         assert "Did you mean 'label'?" in job.error.message
 
@@ -74,7 +77,7 @@ def test_a_malformed_request_is_a_problem_document(embedded, options, status, co
     assert (response.status_code, response.json()["code"]) == (status, code)
 
 
-def test_unknown_routes_and_parameters_are_named(embedded):
+def test_unknown_routes_and_bad_query_parameters_get_specific_errors(embedded):
     assert embedded.http.get("/v1/job").json()["code"] == "not_found"
     assert "Did you mean 'state'?" in embedded.http.get("/v1/jobs?stat=queued").json()["detail"]
     assert embedded.http.get("/v1/jobs?limit=0").json()["errors"][0]["field"] == "limit"
@@ -82,7 +85,7 @@ def test_unknown_routes_and_parameters_are_named(embedded):
 
 @pytest.fixture
 def secret(service):
-    """A file in a folder whose name begins as the data root's does."""
+    """A file outside the data root, in a folder whose path has the data root's path as a prefix."""
     path = service.folder / "data-private" / "secret.csv"
     path.parent.mkdir(exist_ok=True)
     numbers().to_csv(path, index=False)
@@ -99,7 +102,7 @@ def test_jobs_read_only_the_data_roots(service, secret):
         f"{root}/link.csv",
         f"{root}*/secret.csv",
     ):
-        assert refusal(service, spec_for(uri))["code"] == "data_not_allowed"
+        assert problem_for(service, spec_for(uri))["code"] == "data_not_allowed"
 
 
 @pytest.mark.parametrize("target", ["file", "folder"])
@@ -113,7 +116,7 @@ def test_a_link_inside_a_folder_cannot_lead_out_of_the_roots(service, secret, ta
     assert "secret" not in error.message
 
 
-def test_s3_roots_are_whole_prefixes(production):
+def test_an_s3_data_root_matches_only_whole_path_segments(production):
     root = f"s3://{production.s3_root}"
-    assert refusal(production, spec_for(f"{root}-private/a.csv"))["code"] == "data_not_allowed"
-    assert refusal(production, spec_for(f"{root}/../other/a.csv"))["code"] == "invalid_uri"
+    assert problem_for(production, spec_for(f"{root}-private/a.csv"))["code"] == "data_not_allowed"
+    assert problem_for(production, spec_for(f"{root}/../other/a.csv"))["code"] == "invalid_uri"

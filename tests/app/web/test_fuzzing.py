@@ -1,4 +1,4 @@
-"""Seeded schemathesis runs, and the values that databases choke on in every field."""
+"""Fuzzing the API with seeded schemathesis runs, and with values that databases cannot store."""
 
 import json
 import subprocess
@@ -30,12 +30,12 @@ def target(request, tmp_path_factory):
     with Embedded(tmp_path_factory.mktemp("fuzzed"), **settings) as cluster:
         cluster.uri = cluster.client.upload(numbers(200)).uri
         cluster.job = cluster.train(spec_for(cluster.uri, ranks=1))
-        cluster.client.drain("local-1")  # What is accepted from here on need not train.
+        cluster.client.drain("local-1")  # Jobs that the fuzzing submits do not need to run.
         yield cluster
 
 
 def variations(value):
-    """The document with each awkward value in each place, and as each key."""
+    """Yield copies of a JSON value with one part replaced by, or one key added from, `AWKWARD`."""
     yield from AWKWARD
     if isinstance(value, dict):
         for key, inner in value.items():

@@ -1,3 +1,5 @@
+"""Limits on the size of specs and uploads."""
+
 import http.client
 import json
 import socket
@@ -35,7 +37,9 @@ def nested(levels):
     ],
     ids=lambda each: str(each)[:20],
 )
-def test_a_spec_past_a_limit_is_told_the_limit(closed, body, status, advice):
+def test_a_spec_over_a_limit_is_rejected_with_the_limit_in_the_message(
+    closed, body, status, advice
+):
     answer = closed.http.post(
         "/v1/jobs", content=body, headers={"Content-Type": "application/json"}
     )
@@ -44,6 +48,7 @@ def test_a_spec_past_a_limit_is_told_the_limit(closed, body, status, advice):
 
 
 def begin_upload(cluster, size):
+    """Send only the headers of an upload of `size` bytes, and return the open connection."""
     connection = http.client.HTTPConnection(urlsplit(cluster.url).netloc, timeout=60)
     connection.putrequest("POST", "/v1/datasets")
     connection.putheader("Authorization", f"Bearer {FIRST_KEY}")
@@ -61,7 +66,7 @@ def test_too_large_an_upload_is_refused_before_it_is_sent(closed):
 
 
 @pytest.mark.parametrize("as_form", [False, True])
-def test_an_upload_of_unstated_size_is_cut_off_and_leaves_nothing(closed, as_form):
+def test_an_oversized_chunked_upload_is_rejected_and_leaves_no_object(closed, as_form):
     before = uploads_in(closed)
     start = b'--b\r\nContent-Disposition: form-data; name="file"; filename="f"\r\n\r\n'
     headers = {"Content-Type": "multipart/form-data; boundary=b"} if as_form else {}
@@ -70,7 +75,7 @@ def test_an_upload_of_unstated_size_is_cut_off_and_leaves_nothing(closed, as_for
     assert uploads_in(closed) == before
 
 
-def test_an_upload_cut_halfway_leaves_nothing(closed):
+def test_an_interrupted_upload_leaves_no_folder_or_dataset(closed):
     before, listed = uploads_in(closed), list(closed.client.datasets())
     connection = begin_upload(closed, MIB)
     connection.send(b"x" * (MIB // 2))

@@ -1,3 +1,5 @@
+"""The OpenAPI document and its examples, and the SDK's list of exports."""
+
 import json
 import re
 

@@ -1,4 +1,7 @@
-"""Prepares data and reads it back as ranks do, in this process, so that tests see the values."""
+"""The `lake` fixture, which prepares data files and reads them back as ranks do.
+
+Everything runs in the test's own process, with no cluster, so that tests can see the values.
+"""
 
 import secrets
 from dataclasses import dataclass
@@ -22,6 +25,8 @@ from boostyard_workers.data.sources.store import Store
 
 @dataclass
 class Prepared:
+    """The result of preparing data: the plan, and the warning messages by code."""
+
     plan: DataPlan
     sources: Sources
     warnings: dict
@@ -30,10 +35,14 @@ class Prepared:
         return [Shard(self.plan, name, rank, ranks, self.sources) for rank in range(ranks)]
 
     def rows(self, name="train"):
+        """Return all rows of the set `name`, read through the shards of three ranks."""
         return Rows.concat([rows for shard in self.shards(name) for rows in shard])
 
     def columns(self, name="train"):
-        """Every feature and role as a list, with codes spelt out and None for missing."""
+        """Return the values of every feature and role (label, weight, ...) by column name.
+
+        Category codes are turned back into categories, and missing values into None.
+        """
         schema, rows = self.plan.columns, self.rows(name)
         found = list(
             zip(
@@ -57,13 +66,19 @@ def _decoded(column, value):
 
 
 class Lake:
+    """A temporary data root in which a test writes files and prepares them for training."""
+
     def __init__(self, folder):
         self.root = folder / "lake"
         self.root.mkdir()
         self._folder = folder
 
     def write(self, name, content):
-        """Text, bytes, or columns to be written as Parquet."""
+        """Write a file and return its URI.
+
+        Text and bytes are written as they are. A frame, a table or a dict of columns is written as
+        Parquet.
+        """
         path = self.root / name
         path.parent.mkdir(parents=True, exist_ok=True)
         if isinstance(content, pd.DataFrame):
@@ -78,6 +93,7 @@ class Lake:
         return f"{self.root.as_uri()}/{name}"
 
     def prepare(self, train, params=None, **options):
+        """Prepare the URI or URIs in `train`. `options` are `DataSpec` fields; the label is "y"."""
         warnings = {}
 
         def warn(code, message):
@@ -95,9 +111,14 @@ class Lake:
         return Prepared(DataPlan.model_validate_json(plan.model_dump_json()), sources, warnings)
 
     def read(self, content, **options):
+        """Write `content` to one file, prepare it, and return its values by column name."""
         return self.prepare(self.write("file", content), **options).columns()
 
-    def refusal(self, train, **options):
+    def error_from(self, train, **options):
+        """Assert that preparing `train` fails, and return the error as "code: message".
+
+        The data root is removed from URIs in the message, which leaves the files' names.
+        """
         with pytest.raises(DataError) as refused:
             self.prepare(train, **options)
         return f"{refused.value.code}: {refused.value.message}".replace(

@@ -1,3 +1,5 @@
+"""The histogram bin edges that are computed from a sample of the training rows."""
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -12,6 +14,7 @@ PARAMS = {"max_bin": 64}
 
 
 def cuts_of(features, columns, weights=None):
+    """Return the bin edges that XGBoost ends up with for each feature."""
     schema = Schema(features=columns, roles={})
     sample = Rows(features, {} if weights is None else {"weight": weights[:, None]})
     edge_rows = bins.edge_rows(sample, ROWS, schema, PARAMS)

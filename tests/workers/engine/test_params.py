@@ -1,4 +1,4 @@
-"""The table of parameters, held to the XGBoost that is installed."""
+"""The SDK's tables of parameters and metrics agree with the installed XGBoost."""
 
 import json
 import warnings
@@ -35,6 +35,7 @@ def fit(**given):
 
 
 def needs_of(name):
+    """Return the extra parameters that the objective `name` requires."""
     return {
         "multi": {"num_class": 2},
         "quantile": {"quantile_alpha": 0.5},
@@ -43,6 +44,7 @@ def needs_of(name):
 
 
 def names_in(config):
+    """Yield every parameter name in a booster's saved configuration."""
     for name, value in config.items():
         if isinstance(value, dict) and name.endswith(("param", "params")):
             yield from value
@@ -59,13 +61,13 @@ def known_to_xgboost():
     return {name for each in boosters for name in names_in(json.loads(each.save_config()))}
 
 
-def test_every_parameter_of_xgboost_is_taken_or_refused_with_advice(known_to_xgboost):
+def test_every_xgboost_parameter_is_accepted_or_refused_with_advice(known_to_xgboost):
     ours = {*params.TYPES, *params.ALIASES, *params.REFUSED}
     model_sizes = {"num_trees"}
     assert known_to_xgboost - ours - INTERNAL - model_sizes == set()
 
 
-def test_every_parameter_that_is_taken_exists(known_to_xgboost):
+def test_every_accepted_parameter_exists_in_xgboost(known_to_xgboost):
     not_in_config = {"eval_metric", "verbosity"}
     assert params.TYPES.keys() - known_to_xgboost - not_in_config - NEWER == set()
 

@@ -1,4 +1,4 @@
-"""Custom objectives, metrics, callbacks and training loops, on every rank of a real group."""
+"""Custom objectives, metrics, callbacks and training loops, run on every rank of a real gang."""
 
 import numpy as np
 import pytest
@@ -6,9 +6,9 @@ import xgboost
 
 from tests.support import plugins
 from tests.support.clusters import Embedded
-from tests.support.faults import assert_ends_as, held_at, kill
+from tests.support.faults import assert_matches_reference, kill, run_until_write_blocks
 from tests.support.jobs import ENDLESS, failure_of, outcomes, wait_for_round, warnings_of
-from tests.support.tables import booster_of, intercept, numbers, predict, put, spec_for
+from tests.support.tables import booster_of, intercept, numbers, predict, put_frame, spec_for
 
 FRAME = numbers()
 DEEPEN = {"train_loop": "deepen", "config": {"rounds_per_level": 5}}
@@ -24,11 +24,11 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def uri(cluster):
-    return put(cluster, FRAME)
+    return put_frame(cluster, FRAME)
 
 
-def alone(like, rounds, **options):
-    """What one process of stock XGBoost trains from the same intercept."""
+def stock_predictions(like, rounds, **options):
+    """Train stock XGBoost from the intercept of the booster `like`, and return its predictions."""
     matrix = xgboost.QuantileDMatrix(FRAME.filter(like="x"), FRAME.y)
     params = {"base_score": np.ravel(intercept(like))[0], "nthread": 1}
     return predict(xgboost.train(params, matrix, rounds, **options), FRAME)
@@ -47,11 +47,13 @@ def test_an_objective_trains_what_stock_xgboost_trains_with_it(cluster, uri):
         costs = np.where(margins < FRAME.y, 9.0, 1.0)
         return costs * (margins - FRAME.y.to_numpy()), costs
 
-    assert predict(booster, FRAME) == pytest.approx(alone(booster, 20, obj=asymmetric), abs=1e-5)
+    assert predict(booster, FRAME) == pytest.approx(
+        stock_predictions(booster, 20, obj=asymmetric), abs=1e-5
+    )
     assert (predict(booster, FRAME) > FRAME.y).mean() > 0.7
 
 
-def test_a_metric_is_that_of_the_whole_set_and_can_stop_training(cluster, uri):
+def test_a_metric_covers_the_rows_of_all_ranks_and_drives_early_stopping(cluster, uri):
     valid = numbers(500, seed=1).sort_values("y")
     job = cluster.train(
         spec_for(
@@ -59,7 +61,7 @@ def test_a_metric_is_that_of_the_whole_set_and_can_stop_training(cluster, uri):
             "y",
             ranks=3,
             rounds=300,
-            data={"evals": {"valid": put(cluster, valid)}},
+            data={"evals": {"valid": put_frame(cluster, valid)}},
             plugins={"metric": "median_error"},
             early_stopping={"rounds": 5},
         )
@@ -71,7 +73,7 @@ def test_a_metric_is_that_of_the_whole_set_and_can_stop_training(cluster, uri):
 
 
 def test_a_metric_gets_weights_and_may_be_maximised(cluster):
-    uri = put(cluster, FRAME.assign(w=2.0))
+    uri = put_frame(cluster, FRAME.assign(w=2.0))
     data = {"weight": "w", "validation_fraction": 0.25}
     options = {"plugins": {"metric": "hits"}, "early_stopping": {"rounds": 3}}
     job = cluster.train(spec_for(uri, rounds=100, data=data, **options))
@@ -79,12 +81,12 @@ def test_a_metric_gets_weights_and_may_be_maximised(cluster):
     assert 750 < job.result.metrics["valid"]["hits"] == max(history) <= 1000
 
 
-def test_a_callback_steers_each_round(cluster, uri):
+def test_a_callback_can_change_the_learning_rate_each_round(cluster, uri):
     chosen = {"callbacks": ["decay_eta"], "config": {"decay": 0.8}}
     booster = booster_of(cluster, cluster.train(spec_for(uri, "y", plugins=chosen)))
 
     schedule = xgboost.callback.LearningRateScheduler(lambda done: 0.3 * 0.8 ** (done + 1))
-    expected = alone(booster, 10, callbacks=[schedule])
+    expected = stock_predictions(booster, 10, callbacks=[schedule])
     assert predict(booster, FRAME) == pytest.approx(expected, abs=1e-5)
 
 
@@ -93,7 +95,7 @@ def test_a_callback_on_any_rank_can_stop_the_job(cluster, uri):
     assert (job.result.rounds, job.result.stop_reason) == (4, "stopped")
 
 
-def test_a_loop_runs_on_every_rank_with_all_that_it_needs(cluster, uri):
+def test_a_loop_runs_on_every_rank_with_a_complete_context(cluster, uri):
     data = {"validation_fraction": 0.2}
     first = cluster.train(spec_for(uri, rounds=5, data=data))
     chosen = {"train_loop": "tells_all", "config": {"a": [1]}}
@@ -106,19 +108,19 @@ def test_a_loop_runs_on_every_rank_with_all_that_it_needs(cluster, uri):
     assert booster_of(cluster, job).num_boosted_rounds() == 10
 
 
-def test_a_loop_goes_on_from_its_checkpoint_after_a_kill(cluster, uri):
+def test_a_loop_resumes_from_its_checkpoint_after_a_kill(cluster, uri):
     spec = spec_for(uri, rounds=22, plugins=DEEPEN, checkpoint={"every_rounds": 5})
-    twin = cluster.train(spec)
-    assert cluster.client.metrics(twin.id).metrics["loop"]["depth"][4:6] == [1, 2]
-    job = held_at(cluster, spec, "round-15", last_checkpoint=10)
+    reference = cluster.train(spec)
+    assert cluster.client.metrics(reference.id).metrics["loop"]["depth"][4:6] == [1, 2]
+    job = run_until_write_blocks(cluster, spec, "round-15", last_checkpoint=10)
     kill(job.attempts[0].ranks[1].pid)
 
-    job = assert_ends_as(cluster, job, twin, ["rank_lost", "succeeded"])
+    job = assert_matches_reference(cluster, job, reference, ["rank_lost", "succeeded"])
     assert "plugin" in warnings_of(job)["restart_not_exact"]
 
 
 @pytest.mark.parametrize(("ending", "state"), [("stop", "succeeded"), ("cancel", "cancelled")])
-def test_a_loop_gives_way_and_can_be_ended(cluster, uri, ending, state):
+def test_a_loop_can_be_preempted_and_then_stopped_or_cancelled(cluster, uri, ending, state):
     job = cluster.client.submit(spec_for(uri, rounds=ENDLESS, plugins=DEEPEN, max_restarts=0))
     wait_for_round(cluster, job)
     cluster.train(spec_for(uri, priority=1))
@@ -129,7 +131,7 @@ def test_a_loop_gives_way_and_can_be_ended(cluster, uri, ending, state):
     cluster.wait_until_idle()
 
 
-def test_an_unknown_name_is_refused_with_the_known_ones(cluster, uri):
+def test_an_unknown_plugin_is_refused_with_a_list_of_the_installed_ones(cluster, uri):
     job = failure_of(cluster, spec_for(uri, plugins={"metric": "median"}))
     assert (job.error.code, job.attempts) == ("unknown_plugin", [])
     assert "'hits', 'median_error', 'raises'" in job.error.message

@@ -1,4 +1,4 @@
-"""The model carries its schema, so a row scores the same however it arrives."""
+"""The inputs of predict jobs: a row gets the same score whatever its file's format or layout."""
 
 import csv
 import io
@@ -12,7 +12,7 @@ import xgboost
 from pyarrow import feather
 
 from boostyard import ApiError
-from tests.support.faults import kill, submit_with_gate
+from tests.support.faults import kill, submit_with_blocked_write
 from tests.support.jobs import failure_of, outcomes, wait_for, wait_for_reason, warnings_of
 from tests.support.tables import (
     booster_of,
@@ -21,9 +21,9 @@ from tests.support.tables import (
     output_of,
     predict,
     predict_spec,
-    put,
+    predictions_from,
+    put_frame,
     put_model,
-    scored,
     spec_for,
 )
 
@@ -42,7 +42,7 @@ NEW = rows(60, seed=3)
 
 @pytest.fixture(scope="module")
 def model(embedded):
-    uri = put(embedded, rows(2000))
+    uri = put_frame(embedded, rows(2000))
     job = embedded.train(spec_for(uri, "y", rounds=30, data={"categorical": ["shop"]}))
     assert min(job.result.importance[name] for name in ("shop", "day", "code", "region")) > 0
     return job
@@ -50,7 +50,7 @@ def model(embedded):
 
 @pytest.fixture(scope="module")
 def expected(embedded, model):
-    return scored(embedded, model, put(embedded, NEW)).prediction
+    return predictions_from(embedded, model, put_frame(embedded, NEW)).prediction
 
 
 def as_arrow(cluster, frame):
@@ -64,45 +64,48 @@ def as_partitions(cluster, frame):
 
 
 def recoded(frame):
+    """Return the frame with its categories in reverse order, so that their codes differ."""
     columns = ("region", "shop", "code")
     orders = {name: sorted(frame[name].dropna().unique())[::-1] for name in columns}
     return frame.astype({name: pd.CategoricalDtype(order) for name, order in orders.items()})
 
 
 WAYS = {
-    "columns reversed": lambda cluster, frame: put(cluster, frame[frame.columns[::-1]]),
-    "categories recoded": lambda cluster, frame: put(cluster, recoded(frame)),
-    "csv": lambda cluster, frame: put(cluster, frame, "csv"),
-    "german csv": lambda cluster, frame: put(cluster, frame, "csv", sep=";", decimal=","),
+    "columns reversed": lambda cluster, frame: put_frame(cluster, frame[frame.columns[::-1]]),
+    "categories recoded": lambda cluster, frame: put_frame(cluster, recoded(frame)),
+    "csv": lambda cluster, frame: put_frame(cluster, frame, "csv"),
+    "german csv": lambda cluster, frame: put_frame(cluster, frame, "csv", sep=";", decimal=","),
     "arrow": as_arrow,
     "partitions": as_partitions,
     "a file for each code": lambda cluster, frame: [
-        put(cluster, part, "csv") for _, part in frame.groupby("code")
+        put_frame(cluster, part, "csv") for _, part in frame.groupby("code")
     ],
-    "one row": lambda cluster, frame: put(cluster, frame[1:2], "csv"),
+    "one row": lambda cluster, frame: put_frame(cluster, frame[1:2], "csv"),
 }
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_a_row_scores_the_same(embedded, model, expected, way):
+def test_a_row_scores_the_same_in_any_format_or_layout(embedded, model, expected, way):
     uris = WAYS[way](embedded, NEW.assign(id=NEW.index))
-    output = scored(embedded, model, uris, data={"keep": ["id"]})
+    output = predictions_from(embedded, model, uris, data={"keep": ["id"]})
     assert len(output) == (1 if way == "one row" else 60)
     assert list(output.prediction) == list(expected[output.id])
 
 
 def test_an_unseen_category_is_missing_and_counted(embedded, model):
     odd = NEW.assign(region=["moon", "mars"] * 30, shop=[7, 8, 7] * 20)
-    job = embedded.train(predict_spec(model, [put(embedded, odd), put(embedded, odd, "csv")]))
+    job = embedded.train(
+        predict_spec(model, [put_frame(embedded, odd), put_frame(embedded, odd, "csv")])
+    )
     blank = odd.assign(region=None, shop=[7, None, 7] * 20)
-    missing = scored(embedded, model, put(embedded, blank)).prediction
+    missing = predictions_from(embedded, model, put_frame(embedded, blank)).prediction
     assert list(output_of(embedded, job).prediction) == list(missing) * 2
     assert warnings_of(job)["unseen_category"].startswith("160 values")
 
 
-def test_a_csv_row_with_no_cell_filled_is_counted(embedded, model):
+def test_an_empty_csv_row_is_skipped_and_counted_in_a_warning(embedded, model):
     gapped = NEW.reset_index(drop=True).reindex([0, -1, 1]).astype({"shop": "Int64"})
-    job = embedded.train(predict_spec(model, put(embedded, gapped, "csv")))
+    job = embedded.train(predict_spec(model, put_frame(embedded, gapped, "csv")))
     assert job.result.rows == 2
     assert "1 row with every cell empty" in warnings_of(job)["empty_rows"]
 
@@ -110,19 +113,20 @@ def test_a_csv_row_with_no_cell_filled_is_counted(embedded, model):
 def test_a_csv_file_of_one_column_is_scored(embedded):
     frame = NEW[["x1"]]
     model = embedded.train(
-        spec_for(put(embedded, frame.assign(y=frame.x1)), "y", data={"exclude": []})
+        spec_for(put_frame(embedded, frame.assign(y=frame.x1)), "y", data={"exclude": []})
     )
     from_csv, from_parquet = (
-        scored(embedded, model, put(embedded, frame, kind)) for kind in ("csv", "parquet")
+        predictions_from(embedded, model, put_frame(embedded, frame, kind))
+        for kind in ("csv", "parquet")
     )
     assert list(from_csv.prediction) == list(from_parquet.prediction)
     assert from_csv.prediction.nunique() > 1
 
 
-def test_a_feature_that_is_missing_in_every_row_is_named(embedded, model):
+def test_a_feature_that_is_missing_in_every_row_gets_a_warning(embedded, model):
     files = [
-        put(embedded, NEW.assign(x1=np.nan, x2=np.nan)),
-        put(embedded, NEW.assign(x1=None), "csv"),
+        put_frame(embedded, NEW.assign(x1=np.nan, x2=np.nan)),
+        put_frame(embedded, NEW.assign(x1=None), "csv"),
     ]
     job = embedded.train(predict_spec(model, files))
     assert warnings_of(job) == {"empty_column": "Every value is missing in 'x1'."}
@@ -141,8 +145,10 @@ def test_a_feature_that_is_missing_in_every_row_is_named(embedded, model):
         (NEW[:0], {}, "empty_set", "no rows"),
     ],
 )
-def test_what_does_not_fit_is_named(embedded, model, frame, data, code, advice):
-    job = failure_of(embedded, predict_spec(model, put(embedded, frame), data=data))
+def test_input_that_does_not_fit_the_model_fails_with_a_specific_error(
+    embedded, model, frame, data, code, advice
+):
+    job = failure_of(embedded, predict_spec(model, put_frame(embedded, frame), data=data))
     assert job.error.code == code
     assert advice in job.error.message
     assert "train without" not in job.error.message
@@ -155,7 +161,7 @@ def test_libsvm_scores_as_in_stock_xgboost(embedded, real_data):
     )
     job = embedded.train({"data": {"train": train}, "num_boost_round": 3})
     scoring = embedded.train(predict_spec(job, test, data={"label": "label"}))
-    with pytest.warns(UserWarning):  # It no longer likes to read text.
+    with pytest.warns(UserWarning):  # XGBoost has deprecated reading text files.
         matrix = xgboost.DMatrix(f"{real_data}/agaricus.txt.test?format=libsvm")
     stock = booster_of(embedded, job).predict(matrix)
     assert (output_of(embedded, scoring).probability_1 == stock).all()
@@ -169,7 +175,9 @@ def test_a_stock_model_scores_as_it_does_in_stock_xgboost(embedded, ending):
     frame = recoded(rows(500)).drop(columns=["day", "code", "label"])
     matrix = xgboost.DMatrix(frame.drop(columns="y"), frame.y > 0, enable_categorical=True)
     booster = xgboost.train({"objective": "binary:logistic", "nthread": 1}, matrix, 10)
-    output = scored(embedded, put_model(embedded, booster, ending), put(embedded, NEW, "csv"))
+    output = predictions_from(
+        embedded, put_model(embedded, booster, ending), put_frame(embedded, NEW, "csv")
+    )
     assert (output.probability_1 == predict(booster, recoded(NEW))).all()
 
 
@@ -178,16 +186,16 @@ def test_a_stock_model_that_went_past_its_best_round_gets_a_warning(embedded):
     train, held = (xgboost.DMatrix(each.filter(like="x"), each.y) for each in (frame, valid))
     options = {"evals": [(held, "valid")], "early_stopping_rounds": 5, "verbose_eval": False}
     booster = xgboost.train({"eta": 0.9, "nthread": 1}, train, 100, **options)
-    job = embedded.train(predict_spec(put_model(embedded, booster), put(embedded, valid)))
+    job = embedded.train(predict_spec(put_model(embedded, booster), put_frame(embedded, valid)))
     assert (output_of(embedded, job).prediction == booster.predict(held)).all()
     assert f"round {booster.best_iteration + 1}" in warnings_of(job)["past_best_round"]
 
 
-def test_features_with_no_names_go_by_position_and_say_so(embedded):
+def test_unnamed_features_are_matched_by_position_with_a_warning(embedded):
     frame = numbers(300).drop(columns="label")
     values = frame.drop(columns="y").to_numpy()
     booster = xgboost.train({"nthread": 1}, xgboost.DMatrix(values, frame.y), 3)
-    model, uri = put_model(embedded, booster), put(embedded, frame)
+    model, uri = put_model(embedded, booster), put_frame(embedded, frame)
     job = embedded.train(predict_spec(model, uri, data={"keep": ["y"]}))
     assert (output_of(embedded, job).prediction == booster.inplace_predict(values)).all()
     assert "'x0', 'x1'" in warnings_of(job)["matched_by_position"]
@@ -198,7 +206,7 @@ def test_the_csv_is_safe_in_a_spreadsheet_and_the_parquet_is_untouched(embedded,
     texts = ["=1+1", "+cmd", "-2+3", "@SUM(A1)", "\t=1", " =1", "-5", "a=b", 'x,"y"\nz', None]
     frame = NEW[:10].assign(**{"=note": texts, "amount": -1.5})
     job = embedded.train(
-        predict_spec(model, put(embedded, frame), data={"keep": ["=note", "amount"]})
+        predict_spec(model, put_frame(embedded, frame), data={"keep": ["=note", "amount"]})
     )
     text = embedded.http.get(f"/v1/jobs/{job.id}/predictions?format=csv").text
     header, *lines = csv.reader(io.StringIO(text))
@@ -214,17 +222,21 @@ def test_the_csv_is_safe_in_a_spreadsheet_and_the_parquet_is_untouched(embedded,
 def test_kept_csv_cells_stay_as_they_were_written(embedded, model):
     frame = NEW[:2].assign(zip=["007", "100"], n=["1", "2"], big=["1" * 20, "2"], p=["1.50", "2"])
     keep = ["zip", "n", "big", "p"]
-    output = scored(embedded, model, put(embedded, frame, "csv"), data={"keep": keep})
+    output = predictions_from(
+        embedded, model, put_frame(embedded, frame, "csv"), data={"keep": keep}
+    )
     assert output[keep].iloc[0].tolist() == ["007", 1, "1" * 20, "1.50"]
 
 
 def test_a_killed_job_delivers_every_row_once_and_in_order(embedded):
-    model = embedded.train(spec_for(put(embedded, numbers()), "y"))
+    model = embedded.train(spec_for(put_frame(embedded, numbers()), "y"))
     frame = numbers(8000, seed=1).assign(id=range(8000))
-    uris = [put(embedded, frame[start : start + 1000]) for start in range(0, 8000, 1000)]
+    uris = [put_frame(embedded, frame[start : start + 1000]) for start in range(0, 8000, 1000)]
     spec = predict_spec(model, uris, data={"keep": ["id"], "label": "y"})
-    job = submit_with_gate(embedded, spec, "predictions", "part-000003.parquet")
-    job = wait_for(embedded, job, lambda now: now.progress.done == 5000, "five parts are done")
+    job = submit_with_blocked_write(embedded, spec, "predictions", "part-000003.parquet")
+    job = wait_for(
+        embedded, job, lambda latest: latest.progress.done == 5000, "five parts are done"
+    )
     assert embedded.http.get(f"/v1/jobs/{job.id}/predictions").status_code == 409
     kill(job.attempts[0].ranks[1].pid)
 

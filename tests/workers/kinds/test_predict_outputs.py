@@ -1,4 +1,4 @@
-"""What a predict job gives, held to stock XGBoost on the downloaded model."""
+"""The outputs and metrics of predict jobs, compared with stock XGBoost on the same model."""
 
 import numpy as np
 import pandas as pd
@@ -13,9 +13,9 @@ from tests.support.tables import (
     output_of,
     predict,
     predict_spec,
-    put,
+    predictions_from,
+    put_frame,
     rmse,
-    scored,
     spec_for,
 )
 
@@ -43,7 +43,7 @@ NEW = rows(700, seed=5)
 
 def trained(cluster, data, params=None, **more):
     data = {"features": FEATURES, "exclude": [], **data}
-    spec = spec_for(put(cluster, rows()), None, data=data, params=params, **more)
+    spec = spec_for(put_frame(cluster, rows()), None, data=data, params=params, **more)
     job = cluster.train(spec)
     return job, booster_of(cluster, job)
 
@@ -59,10 +59,10 @@ def test_every_output_equals_that_of_stock_xgboost(embedded, task):
         early_stopping={"rounds": 4},
     )
     assert job.result.rounds == job.result.best_round < job.progress.done
-    uri = put(embedded, NEW)
+    uri = put_frame(embedded, NEW)
 
     def ours(output):
-        return scored(embedded, job, uri, output=output)
+        return predictions_from(embedded, job, uri, output=output)
 
     def stock(**options):
         return predict(booster, NEW, **options).reshape(len(NEW), -1)
@@ -94,7 +94,9 @@ def test_every_output_equals_that_of_stock_xgboost(embedded, task):
 )
 def test_classes_come_back_as_they_were_spelt(embedded, data, params, classes):
     job, _ = trained(embedded, data, params, rounds=30)
-    output = scored(embedded, job, put(embedded, NEW), data={"keep": ["id", "region"]})
+    output = predictions_from(
+        embedded, job, put_frame(embedded, NEW), data={"keep": ["id", "region"]}
+    )
 
     chances = [f"probability_{each}" for each in classes]
     assert list(output) == ["id", "region", "prediction", *chances]
@@ -107,32 +109,34 @@ def test_classes_come_back_as_they_were_spelt(embedded, data, params, classes):
 def test_quantiles_are_named_by_their_alpha(embedded):
     params = {"objective": "reg:quantileerror", "quantile_alpha": [0.1, 0.9]}
     job, booster = trained(embedded, {"label": "y"}, params, ranks=1)
-    output = scored(embedded, job, put(embedded, NEW))
+    output = predictions_from(embedded, job, put_frame(embedded, NEW))
     assert list(output) == ["prediction_0.1", "prediction_0.9"]
     assert (output.to_numpy() == predict(booster, NEW)).all()
 
 
-def test_a_base_margin_is_used_or_missed_aloud(embedded):
+def test_a_base_margin_is_used_and_omitting_it_gets_a_warning(embedded):
     job, booster = trained(embedded, {"label": "y", "base_margin": "stars"})
-    uri = put(embedded, NEW)
+    uri = put_frame(embedded, NEW)
     frame = NEW[FEATURES].astype({"region": "category"})
     expected = booster.inplace_predict(frame, base_margin=NEW.stars.to_numpy(np.float32))
-    assert (scored(embedded, job, uri, data={"base_margin": "stars"}).prediction == expected).all()
+    assert (
+        predictions_from(embedded, job, uri, data={"base_margin": "stars"}).prediction == expected
+    ).all()
     assert embedded.train(predict_spec(job, uri)).warnings[0].code == "no_base_margin"
 
 
-def test_with_a_label_it_reports_metrics(embedded):
+def test_a_predict_job_with_a_label_reports_metrics(embedded):
     job, booster = trained(embedded, {"label": "label"})
-    halves = [put(embedded, half) for _, half in NEW.groupby("label")]
+    halves = [put_frame(embedded, half) for _, half in NEW.groupby("label")]
     metrics = embedded.train(predict_spec(job, halves, data={"label": "label"})).result.metrics
     chances = predict(booster, NEW)
     assert metrics["auc"] == pytest.approx(auc(NEW.label == "Yes", chances))
     assert metrics["error"] == pytest.approx(((chances > 0.5) != (NEW.label == "Yes")).mean())
 
 
-def test_rows_with_no_label_are_scored_but_not_judged(embedded):
+def test_rows_with_no_label_are_scored_but_left_out_of_the_metrics(embedded):
     job, booster = trained(embedded, {"label": "y"})
-    uri = put(embedded, NEW.assign(y=NEW.y.where(NEW.index >= 100)))
+    uri = put_frame(embedded, NEW.assign(y=NEW.y.where(NEW.index >= 100)))
     judged = embedded.train(predict_spec(job, uri, data={"label": "y"}, eval_metric=["rmse"]))
     expected = rmse(NEW.y[100:], predict(booster, NEW)[100:])
     assert judged.result.metrics == {"rmse": pytest.approx(expected)}
@@ -141,7 +145,7 @@ def test_rows_with_no_label_are_scored_but_not_judged(embedded):
 
 
 def test_ranking_metrics_equal_those_of_training(embedded):
-    uri = put(embedded, NEW)
+    uri = put_frame(embedded, NEW)
     data = {"label": "stars", "qid": "query"}
     job, _ = trained(embedded, data | {"evals": {"new": uri}}, {"eval_metric": "ndcg@5"})
     judged = embedded.train(predict_spec(job, uri, data=data, eval_metric=["ndcg@5"]))
@@ -150,11 +154,11 @@ def test_ranking_metrics_equal_those_of_training(embedded):
     assert lacking.error.code == "qid_needed"
 
 
-def test_predicting_has_its_own_device(embedded, device, ranks):
+def test_the_device_for_predicting_is_independent_of_the_one_for_training(embedded, device, ranks):
     job, booster = trained(embedded, {"label": "y"}, {"device": device}, ranks=ranks)
     assert {rank.device.partition(":")[0] for rank in job.attempts[0].ranks} == {device}
     on_cpu, _ = trained(embedded, {"label": "y"})
-    uri, on_device = put(embedded, NEW), {"gpus_per_rank": int(device == "cuda")}
+    uri, on_device = put_frame(embedded, NEW), {"gpus_per_rank": int(device == "cuda")}
 
     for model in (job, on_cpu):
         scoring = embedded.train(predict_spec(model, uri, ranks=1, resources=on_device))
@@ -165,18 +169,20 @@ def test_predicting_has_its_own_device(embedded, device, ranks):
         assert output_of(embedded, scoring).prediction.to_numpy() == pytest.approx(
             expected, abs=1e-3
         )
-    assert scored(embedded, job, uri).prediction.to_numpy() == pytest.approx(predict(booster, NEW))
+    assert predictions_from(embedded, job, uri).prediction.to_numpy() == pytest.approx(
+        predict(booster, NEW)
+    )
 
 
-def test_metrics_are_weighted_when_asked_and_say_so_when_not(embedded):
+def test_metrics_use_the_weight_column_and_omitting_it_gets_a_warning(embedded):
     frame = numbers(500).assign(w=np.arange(500) % 7)
-    uri = put(embedded, frame)
+    uri = put_frame(embedded, frame)
     model = embedded.train(spec_for(uri, "y", data={"weight": "w"}))
 
     weighted = embedded.train(predict_spec(model, uri, data={"label": "y", "weight": "w"}))
     plain = embedded.train(predict_spec(model, uri, data={"label": "y"}))
     negative = predict_spec(
-        model, put(embedded, frame.assign(w=-1)), data={"label": "y", "weight": "w"}
+        model, put_frame(embedded, frame.assign(w=-1)), data={"label": "y", "weight": "w"}
     )
 
     errors = output_of(embedded, weighted).prediction - frame.y

@@ -1,4 +1,4 @@
-"""CSV as people save it: the same values as a clean file, or a message that names the cause."""
+"""Messy CSV files give the same values as a clean file, or an error that names the cause."""
 
 import gzip
 
@@ -33,7 +33,7 @@ def with_dates(*dates):
     return text
 
 
-SAME = {
+EQUIVALENT_FILES = {
     "clean": CLEAN,
     "semicolons": with_separator(";"),
     "tabs": with_separator("\t"),
@@ -74,7 +74,7 @@ SAME = {
 }
 
 
-@pytest.mark.parametrize("content", SAME.values(), ids=SAME)
+@pytest.mark.parametrize("content", EQUIVALENT_FILES.values(), ids=EQUIVALENT_FILES)
 def test_a_variant_gives_the_clean_values_and_no_warning(lake, content):
     prepared = lake.prepare(lake.write("file", content))
     assert (prepared.columns(), prepared.warnings) == (VALUES, {})
@@ -111,8 +111,10 @@ def test_titles_are_skipped_and_reported(lake, title, separator):
         ),
     ],
 )
-def test_a_refusal_names_the_setting_that_mends_it(lake, content, advice, options):
-    assert advice in lake.refusal(lake.write("file", content))
+def test_the_error_names_the_csv_option_that_makes_the_file_readable(
+    lake, content, advice, options
+):
+    assert advice in lake.error_from(lake.write("file", content))
     assert lake.read(content, csv=options) == VALUES
 
 
@@ -137,32 +139,32 @@ def test_a_refusal_names_the_setting_that_mends_it(lake, content, advice, option
         ('{"a": 1, "y": 2}\n', "unsupported_format: file is JSON"),
     ],
 )
-def test_a_faulty_file_is_refused_with_its_place(lake, content, advice):
-    assert advice in lake.refusal(lake.write("file", content))
+def test_a_faulty_file_is_refused_with_the_cause_and_location(lake, content, advice):
+    assert advice in lake.error_from(lake.write("file", content))
 
 
 @pytest.mark.parametrize(("decimal", "values"), [(",", [1.234, 5]), (".", [1234, 5])])
-def test_a_mark_that_could_mean_either_is_asked_about(lake, decimal, values):
+def test_an_ambiguous_decimal_mark_must_be_set_in_the_spec(lake, decimal, values):
     content = "a;y\n1,234;0\n5;1\n"
-    assert "Set data.csv.decimal" in lake.refusal(lake.write("file", content))
+    assert "Set data.csv.decimal" in lake.error_from(lake.write("file", content))
     assert lake.read(content, csv={"decimal": decimal})["a"] == values
 
 
-def test_another_column_or_file_settles_what_could_mean_either(lake):
+def test_another_column_or_file_resolves_an_ambiguous_number_or_date(lake):
     assert lake.read("a;b;y\n1.234;0,5;0\n5;1;1\n")["a"] == [1234, 5]
 
     unsure = lake.write("unsure", "day,y\n01/02/2024,0\n03/04/2024,1\n")
-    assert "ambiguous_date: In unsure, column 'day'" in lake.refusal(unsure)
+    assert "ambiguous_date: In unsure, column 'day'" in lake.error_from(unsure)
     prepared = lake.prepare(
         lake.write("sure", "day,y\n13/01/2024,0\n14/01/2024,1\n"), evals={"e": unsure}
     )
     assert prepared.columns("e")["day"] == [19754, 19816]
 
 
-def test_a_stray_cell_far_down_never_makes_a_category(lake):
+def test_a_late_non_numeric_cell_is_an_error_and_does_not_make_a_category(lake):
     rows = [f"{at / 8},{at % 2}" for at in range(700_000)]
     rows[654_320] = "1O.5,0"
-    message = lake.refusal(lake.write("file", "a,y\n" + "\n".join(rows)))
+    message = lake.error_from(lake.write("file", "a,y\n" + "\n".join(rows)))
     assert "data row 654,321, column 'a' has '1O.5'" in message
 
 
@@ -182,7 +184,7 @@ def test_labels_keep_their_spelling(lake, classes):
     assert lake.read(f"a,y\n1,{classes[0]}\n2,{classes[1]}\n")["y"] == classes
 
 
-def test_booleans_times_and_named_categories(lake):
+def test_booleans_times_and_declared_categories_are_parsed(lake):
     content = "on,at,zip,shop,kids,y\nTRUE,13:30,01234,7,0,0\nfalse,1:00:01 am,99999,12,3+,1\n"
     assert lake.read(content, categorical=["zip", "shop", "kids"]) == {
         "on": [1, 0],
@@ -196,7 +198,7 @@ def test_booleans_times_and_named_categories(lake):
 
 def test_a_header_is_never_read_as_a_row(lake):
     options = {"column_names": list(VALUES)}
-    assert "has a header" in lake.refusal(lake.write("file", CLEAN), csv=options)
+    assert "has a header" in lake.error_from(lake.write("file", CLEAN), csv=options)
     assert lake.read(CLEAN, csv=options | {"skip_rows": 1}) == VALUES
 
 
@@ -211,14 +213,14 @@ def test_doubtful_columns_get_warnings(lake):
     assert "'notes'" in warnings["empty_column"]
 
 
-def test_no_reading_rests_on_too_little_or_contradicts_a_setting(lake):
+def test_formats_are_not_guessed_from_weak_evidence_or_against_a_setting(lake):
     stray = lake.write("stray", 'a,b,y\n1.234,1,1\n2.345,"1,2",2\n')
-    assert lake.refusal(stray).startswith("ambiguous_number")
+    assert lake.error_from(stray).startswith("ambiguous_number")
 
     dates = lake.write("dates", "day,y\n01/02/2024,0\n01/25/2024,1\n")
-    assert "data row 2" in lake.refusal(dates, csv={"date_format": "%d/%m/%Y"})
+    assert "data row 2" in lake.error_from(dates, csv={"date_format": "%d/%m/%Y"})
 
-    assert "Did you mean 'Y'?" in lake.refusal(lake.write("case", "x,Y\n1,n\n2,y\n3,n\n4,y\n"))
+    assert "Did you mean 'Y'?" in lake.error_from(lake.write("case", "x,Y\n1,n\n2,y\n3,n\n4,y\n"))
 
 
 def test_an_eval_file_takes_the_decimal_mark_of_the_training_file(lake):
@@ -227,7 +229,7 @@ def test_an_eval_file_takes_the_decimal_mark_of_the_training_file(lake):
     assert (prepared.columns()["a"], prepared.columns("e")["a"]) == ([1500, 1.5], [1500])
 
 
-def test_messy_labels_never_add_a_class_in_silence(lake):
+def test_inconsistent_labels_never_add_a_class_without_a_warning(lake):
     content = "a,y\n1,True\n2,false\n3,TRUE\n4,NA\n"
     assert lake.read(content, drop_missing_labels=True)["y"] == [True, False, True]
     for third in ("N/A", "yes"):
@@ -242,4 +244,6 @@ def test_a_quoted_cell_can_be_padded(lake):
 def test_a_file_that_decompresses_too_far_is_refused(lake, monkeypatch):
     monkeypatch.setattr(decompression, "ALWAYS_ALLOWED_BYTES", 0)
     uri = lake.write("bomb.csv.gz", gzip.compress(b"x,y\n" + b"1,1\n" * 500_000))
-    assert lake.refusal(uri).startswith("decompresses_too_far: bomb.csv.gz grows to more than 500")
+    assert lake.error_from(uri).startswith(
+        "decompresses_too_far: bomb.csv.gz grows to more than 500"
+    )

@@ -1,4 +1,4 @@
-"""Typed columns, and the rules by which they become features."""
+"""How typed columns become features, and the errors for values that cannot be used."""
 
 import datetime as dt
 from decimal import Decimal
@@ -30,7 +30,7 @@ NOON = dt.datetime(2024, 1, 25, 12, tzinfo=dt.UTC)
         ("é".encode(), pa.binary(), "é"),
     ],
 )
-def test_each_type_has_a_rule(lake, value, arrow_type, number):
+def test_each_arrow_type_is_converted_to_a_feature_value(lake, value, arrow_type, number):
     assert lake.read({"a": pa.array([value, None], arrow_type), "y": Y})["a"] == [number, None]
 
 
@@ -57,13 +57,14 @@ def test_compatible_types_unify(lake):
         ("a,y\n1,2\nx,3\n", "In other, data row 2, column 'a' has 'x'"),
     ],
 )
-def test_a_real_conflict_is_refused_in_a_part_or_an_eval_set(lake, other, advice):
+def test_incompatible_columns_are_refused_in_a_training_file_or_an_eval_set(lake, other, advice):
     first, second = lake.write("first", {"a": [1, 2], "y": Y}), lake.write("other", other)
-    assert advice in lake.refusal([first, second])
-    assert advice in lake.refusal(first, evals={"e": second})
+    assert advice in lake.error_from([first, second])
+    assert advice in lake.error_from(first, evals={"e": second})
 
 
-def spark(kind, size, indices, values):
+def spark_vector(kind, size, indices, values):
+    """Return a vector as Spark ML stores it in Parquet. `kind` is 0 for sparse and 1 for dense."""
     return {"type": kind, "size": size, "indices": indices, "values": values}
 
 
@@ -72,8 +73,8 @@ def spark(kind, size, indices, values):
     [
         [None, [1, 0, 3], [0, 5, 0]],
         pa.array([None, [1, 0, 3], [0, 5, 0]], pa.large_list(pa.float32())),
-        [None, spark(1, None, None, [1.0, 0, 3]), spark(0, 3, [1], [5.0])],
-        [None, spark(0, 3, [0, 2], [1.0, 3]), spark(0, 3, [1], [5.0])],
+        [None, spark_vector(1, None, None, [1.0, 0, 3]), spark_vector(0, 3, [1], [5.0])],
+        [None, spark_vector(0, 3, [0, 2], [1.0, 3]), spark_vector(0, 3, [1], [5.0])],
     ],
 )
 def test_a_vector_becomes_features(lake, vectors):
@@ -81,7 +82,7 @@ def test_a_vector_becomes_features(lake, vectors):
     assert [columns[f"v_{at}"] for at in range(3)] == [[None, 1, 0], [None, 0, 5], [None, 3, 0]]
 
 
-def test_integer_categories_are_named_or_marked_by_pandas(lake):
+def test_integers_are_categories_if_the_spec_or_pandas_says_so(lake):
     frame = pd.DataFrame({"named": [70.0, np.nan], "marked": pd.Categorical([5, -1]), "y": Y})
     evals = {"e": lake.write("e", "named,marked,y\n70,6,1\n3,5,2\n")}
     prepared = lake.prepare(lake.write("t", frame), categorical=["named"], evals=evals)
@@ -91,7 +92,7 @@ def test_integer_categories_are_named_or_marked_by_pandas(lake):
     assert "In 'e', 2 values that the model has not seen" in prepared.warnings["unseen_category"]
 
 
-def test_a_feature_that_an_eval_set_never_fills_is_named(lake):
+def test_a_feature_that_is_empty_in_an_eval_set_gets_a_warning(lake):
     evals = {"e": [lake.write("e1", "a,b,y\n,,1\n"), lake.write("e2", "a,b,y\n,7,2\n")]}
     prepared = lake.prepare(lake.write("t", {"a": [1.5, 2], "b": [3, 9], "y": Y}), evals=evals)
     assert prepared.warnings == {"empty_column": "In 'e', every value is missing in 'a'."}
@@ -103,7 +104,7 @@ def test_a_feature_that_an_eval_set_never_fills_is_named(lake):
         ({"a": [1, np.inf]}, {}, "infinite_value: In t, data row 2, column 'a' is infinite."),
         ({"a": [1e39, 1]}, {"infinite_as_missing": True}, "value_too_large: In t, data row 1"),
         ({"a": [[1, 2], [3]]}, {}, "data row 2, column 'a' has a vector of length 1"),
-        ({"a": [spark(0, 2, [1], [1.0]), spark(0, 2, [2], [1.0])]}, {}, "data row 2"),
+        ({"a": [spark_vector(0, 2, [1], [1.0]), spark_vector(0, 2, [2], [1.0])]}, {}, "data row 2"),
         ({"a": [b"x", b"\xff"]}, {}, "data row 2, column 'a' has bytes that are not UTF-8"),
         ({"a": [{"b": 1}] * 2}, {}, "unusable_column: In t, column 'a' is of type struct"),
         ({"a": [1, 1.5]}, {"categorical": ["a"]}, "data row 2, column 'a' has 1.5"),
@@ -135,19 +136,21 @@ def test_a_feature_that_an_eval_set_never_fills_is_named(lake):
         ({}, {"exclude": ["A"]}, "Did you mean 'a'?"),
     ],
 )
-def test_a_bad_value_is_named(lake, columns, options, advice):
-    assert advice in lake.refusal(lake.write("t", {"a": [1, 2], "y": Y} | columns), **options)
+def test_unusable_data_is_refused_with_a_specific_message(lake, columns, options, advice):
+    assert advice in lake.error_from(lake.write("t", {"a": [1, 2], "y": Y} | columns), **options)
 
 
-def test_an_eval_set_cannot_bring_a_new_class_or_no_rows(lake):
+def test_an_eval_set_with_a_new_class_or_no_rows_is_refused(lake):
     train = lake.write("t", {"a": [1, 2], "y": ["No", "Yes"]})
-    assert "In e, data row 1, column 'y' has 'yes'" in lake.refusal(
+    assert "In e, data row 1, column 'y' has 'yes'" in lake.error_from(
         train, evals={"e": lake.write("e", "a,y\n1,yes\n")}
     )
-    assert "empty_set: e has no rows" in lake.refusal(train, evals={"e": lake.write("e", "a,y\n")})
+    assert "empty_set: e has no rows" in lake.error_from(
+        train, evals={"e": lake.write("e", "a,y\n")}
+    )
 
 
-def test_what_is_dropped_on_request_is_counted(lake):
+def test_dropped_labels_and_infinite_values_are_counted_in_warnings(lake):
     uri = lake.write("t", {"a": [1, -np.inf, 3, 4], "y": ["b", "a", None, "a"]})
     prepared = lake.prepare(uri, drop_missing_labels=True, infinite_as_missing=True)
 
@@ -171,15 +174,15 @@ def test_a_holdout_takes_whole_queries_from_unsorted_rows(lake):
     assert (len(found), list(found.values()).count("valid")) == (50, 10)
 
 
-def test_spark_timestamps_beyond_nanoseconds(lake, real_data):
+def test_spark_timestamps_beyond_the_nanosecond_range_are_read_unless_overflowed(lake, real_data):
     end_of_time = pa.table({"a": [dt.datetime(9999, 12, 31, tzinfo=dt.UTC)], "y": [0.5]})
     pq.write_table(end_of_time, lake.root / "9999", use_deprecated_int96_timestamps=True)
     assert lake.prepare(lake.uri("9999")).columns()["a"] == [2_932_896]
 
-    # Its last row is of the year 290000, which Spark itself overflowed in writing.
+    # This file's last row is in the year 290000, a value that overflowed when Spark wrote it.
     content = (real_data / "parquet-writers/int96_from_spark.parquet").read_bytes()
     lake.write("t/y=0.5/part", content)
-    assert "data row 6, column 'a' has a date outside" in lake.refusal(lake.uri("t"))
+    assert "data row 6, column 'a' has a date outside" in lake.error_from(lake.uri("t"))
 
 
 UNUSABLE = {
@@ -208,7 +211,8 @@ WRITERS = [
 ]
 
 
-def plainly(value):
+def expected_value(value):
+    """Return what a value that pyarrow read should equal after Boostyard has prepared it."""
     if isinstance(value, dt.datetime):
         return pytest.approx(value.replace(tzinfo=dt.UTC).timestamp() / 86_400, rel=1e-7)
     if isinstance(value, bytes | str) or value is None:
@@ -219,13 +223,16 @@ def plainly(value):
 @pytest.mark.parametrize("name", WRITERS)
 def test_parquet_from_other_writers_is_read_or_its_column_named(lake, real_data, name):
     path = real_data / f"parquet-writers/{name}.parquet"
-    lake.write("t/y=0.5/part", path.read_bytes())  # It has no label, so a folder gives one.
+    # The file has no label column, so a partition folder supplies the label.
+    lake.write("t/y=0.5/part", path.read_bytes())
 
     unusable = UNUSABLE.get(name, [])
     for at, column in enumerate(unusable):
-        assert f"column {column!r}" in lake.refusal(lake.uri("t"), exclude=unusable[:at])
+        assert f"column {column!r}" in lake.error_from(lake.uri("t"), exclude=unusable[:at])
     expected = pq.read_table(path).drop_columns(unusable).to_pydict()
     if expected:
         columns = lake.prepare(lake.uri("t"), exclude=unusable).columns()
         assert columns.pop("y")
-        assert columns == {key: list(map(plainly, values)) for key, values in expected.items()}
+        assert columns == {
+            key: list(map(expected_value, values)) for key, values in expected.items()
+        }

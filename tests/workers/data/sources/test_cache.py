@@ -1,3 +1,5 @@
+"""The worker's on-disk cache of fetched files."""
+
 import os
 
 import pyarrow as pa
@@ -6,7 +8,7 @@ import pytest
 from boostyard_workers.data.sources.cache import Cache
 
 
-def test_it_fetches_once_and_drops_what_was_used_longest_ago(tmp_path):
+def test_the_cache_fetches_once_and_evicts_the_least_recently_used_file(tmp_path):
     cache, fetched = Cache(tmp_path, most_bytes=25), []
 
     def read(name):
@@ -14,7 +16,8 @@ def test_it_fetches_once_and_drops_what_was_used_longest_ago(tmp_path):
             fetched.append(name)
             return pa.BufferReader(name.encode() * 10)
 
-        for path in tmp_path.glob("files/*"):  # A file's time is too coarse to order these.
+        # Age the cached files, because file times are too coarse to order reads this close.
+        for path in tmp_path.glob("files/*"):
             os.utime(path, (0, path.stat().st_mtime - 10))
         with cache.open(name, source) as file:
             assert file.read() == name.encode() * 10
@@ -27,7 +30,7 @@ def test_it_fetches_once_and_drops_what_was_used_longest_ago(tmp_path):
     assert len(list(tmp_path.glob("files/*"))) == 1
 
 
-def test_a_refused_copy_is_not_kept(tmp_path):
+def test_a_copy_that_fails_its_check_is_not_cached(tmp_path):
     cache = Cache(tmp_path, most_bytes=25)
     with pytest.raises(ZeroDivisionError):
         cache.open("a", lambda: pa.BufferReader(b"old"), check=lambda: 1 / 0)

@@ -23,7 +23,7 @@ def sources_of(folder, tmp_path):
     return Sources(Store(tmp_path.as_uri(), outage_seconds=30), inputs, tmp_path / "scratch")
 
 
-def test_small_files_are_fetched_once_while_there_is_room(s3, folder, tmp_path, monkeypatch):
+def test_small_files_are_fetched_once_up_to_the_total_size_limit(s3, folder, tmp_path, monkeypatch):
     monkeypatch.setattr(sources_module, "SMALL_FILE_BYTES", 5)
     monkeypatch.setattr(sources_module, "MAX_FETCHED_BYTES", 10)
     contents = {"a": b"small", "b": b"larger", "c": b"fits", "d": b"full"}

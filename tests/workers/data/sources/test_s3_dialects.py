@@ -1,4 +1,4 @@
-"""What other S3 servers do and SeaweedFS does not, from a stand-in that holds one file."""
+"""Behaviour that other S3 servers have and SeaweedFS lacks, tested on a mock with one file."""
 
 import secrets
 import threading
@@ -15,15 +15,17 @@ from boostyard_workers.data.sources.store import Store
 
 LISTING = b"""<ListBucketResult><KeyCount>1</KeyCount><Contents><Key>lake/a.csv</Key>
 <LastModified>2024-10-01T10:00:00.345Z</LastModified><Size>9000</Size></Contents></ListBucketResult>"""
-REFUSAL = b"<Error><Code>AccessDenied</Code><Message>%s</Message></Error>" % (b"No. " * 100)
+ACCESS_DENIED = b"<Error><Code>AccessDenied</Code><Message>%s</Message></Error>" % (b"No. " * 100)
 
 
 class Handler(BaseHTTPRequestHandler):
+    """Lists the file with milliseconds in its time, omits them from HEAD, and denies reads."""
+
     def do_HEAD(self):
         self._begin(200 if self.path.endswith(".csv") else 404, 9000)
 
     def do_GET(self):
-        status, body = (200, LISTING) if "list-type" in self.path else (403, REFUSAL)
+        status, body = (200, LISTING) if "list-type" in self.path else (403, ACCESS_DENIED)
         self._begin(status, len(body))
         self.wfile.write(body)
 
@@ -50,12 +52,12 @@ def listed(monkeypatch, tmp_path):
             server.shutdown()
 
 
-def test_milliseconds_in_a_listing_are_not_a_change(listed):
+def test_milliseconds_in_a_listed_time_do_not_make_a_file_look_changed(listed):
     sources, (file,) = listed
     assert sources.open(file).size() == 9000
 
 
-def test_a_refused_read_is_not_taken_for_an_outage(listed, tmp_path):
+def test_access_denied_is_a_data_error_and_not_an_outage(listed, tmp_path):
     sources, files = listed
     stager = Stager(sources, DataSpec(train=files[0].uri, label="y"), [], tmp_path, print)
     with pytest.raises(DataError, match=r"a\.csv cannot be read.*ACCESS_DENIED"):

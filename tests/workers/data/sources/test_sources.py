@@ -1,3 +1,5 @@
+"""Finding and reading input files: folders, globs, lists, S3 listings and LIBSVM."""
+
 import io
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,7 +15,7 @@ def part(*values):
     return {"a": list(values), "y": [value + 0.5 for value in values]}
 
 
-def test_a_folder_as_spark_writes_it(lake, capsys):
+def test_a_spark_folder_is_read_with_its_partitions_and_without_its_markers(lake, capsys):
     lake.write("t/day=2024-01-25/town=New%20York/n=2/part-0.snappy.parquet", part(1, 2))
     lake.write("t/day=2024-01-25/town=New%20York/n=2/.part-0.snappy.parquet.crc", "crc")
     lake.write("t/day=2024-01-26/town=__HIVE_DEFAULT_PARTITION__/n=10/000000_0", part(3))
@@ -41,7 +43,7 @@ def test_a_folder_as_spark_writes_it(lake, capsys):
         ("t/odd[1].csv", [4]),
     ],
 )
-def test_globs(lake, pattern, values):
+def test_a_glob_selects_the_matching_files(lake, pattern, values):
     for value, name in enumerate(["p1.parquet", "d/p2.parquet", "d/e/p3.parquet"], 1):
         lake.write(f"t/{name}", part(value))
     lake.write("t/odd[1].csv", "a,y\n4,4.5\n")
@@ -69,26 +71,28 @@ def test_a_list_mixes_formats_and_matches_columns_by_name(lake):
         ("metadata/v1.metadata.json", "t/data", "an Iceberg"),
     ],
 )
-def test_a_table_format_is_never_read_as_loose_files(lake, marker, asked, kind):
+def test_a_delta_or_iceberg_table_is_never_read_as_plain_files(lake, marker, asked, kind):
     lake.write("t/data/k=1/part.parquet", part(1, 2))
     lake.write(f"t/{marker}", "{}")
-    assert lake.refusal(lake.uri(asked)).startswith(f"table_format: t holds {kind} table.")
+    assert lake.error_from(lake.uri(asked)).startswith(f"table_format: t holds {kind} table.")
 
 
-def test_faulty_sources_are_named(lake):
+def test_missing_duplicate_and_unreadable_files_get_specific_errors(lake):
     good = lake.write("t/good.parquet", part(1, 2))
     content = (lake.root / "t/good.parquet").read_bytes()
     (lake.root / "loop").mkdir()
     (lake.root / "loop/again").symlink_to(lake.root / "loop")
 
-    assert lake.refusal(lake.uri("absent")) == "file_not_found: There is no file or folder absent."
-    assert lake.refusal(lake.uri("t/*.csv")).startswith("no_files")
-    assert lake.refusal([good, lake.uri("t")]).startswith("duplicate_file: t/good.parquet")
-    assert lake.refusal(lake.uri("loop")).startswith("duplicate_file")
-    assert lake.refusal(lake.write("cut", content[:-30])).startswith("unreadable_file: cut")
+    assert (
+        lake.error_from(lake.uri("absent")) == "file_not_found: There is no file or folder absent."
+    )
+    assert lake.error_from(lake.uri("t/*.csv")).startswith("no_files")
+    assert lake.error_from([good, lake.uri("t")]).startswith("duplicate_file: t/good.parquet")
+    assert lake.error_from(lake.uri("loop")).startswith("duplicate_file")
+    assert lake.error_from(lake.write("cut", content[:-30])).startswith("unreadable_file: cut")
 
 
-def test_rows_are_dealt_evenly_across_files_and_row_groups(lake):
+def test_shards_are_even_whatever_the_files_and_row_groups(lake):
     values = list(range(10_000))
     pq.write_table(pa.table(part(*values[:9000])), lake.root / "a", row_group_size=700)
     uris = [
@@ -102,7 +106,7 @@ def test_rows_are_dealt_evenly_across_files_and_row_groups(lake):
     assert prepared.columns()["a"] == values
 
 
-def test_a_paged_listing_on_s3(production):
+def test_an_s3_listing_of_more_than_one_page_is_read_in_full(production):
     def write(number):
         sink = io.BytesIO()
         pq.write_table(pa.table(part(number)), sink)
@@ -123,7 +127,7 @@ def test_a_paged_listing_on_s3(production):
 LIBSVM = "# made by hand\n2 qid:b 1:0.5 4:-2\n\n0 qid:a 3:1e2 0:0 # first\n1 qid:b\n"
 
 
-def test_libsvm_stays_sparse_and_its_queries_are_made_whole(lake):
+def test_libsvm_stays_sparse_and_its_rows_are_grouped_by_query(lake):
     evals = {"e": lake.write("e", "1 qid:z 1:7 9:9\n")}
     prepared = lake.prepare(lake.write("file", LIBSVM), label=None, evals=evals)
 
@@ -149,7 +153,7 @@ def test_a_query_file_is_found_beside_its_data(lake):
     ]
 
     lake.write("t/two.query", "1\n1\n")
-    assert "has 3 rows, but its .query file adds up to 2" in lake.refusal(uri, label=None)
+    assert "has 3 rows, but its .query file adds up to 2" in lake.error_from(uri, label=None)
 
 
 @pytest.mark.parametrize(
@@ -162,5 +166,5 @@ def test_a_query_file_is_found_beside_its_data(lake):
         ("a,y\n1,2\n", "label_needed"),
     ],
 )
-def test_faulty_libsvm_is_refused_with_its_place(lake, content, advice):
-    assert advice in lake.refusal(lake.write("file", content), label=None)
+def test_faulty_libsvm_is_refused_with_the_cause_and_location(lake, content, advice):
+    assert advice in lake.error_from(lake.write("file", content), label=None)

@@ -1,4 +1,4 @@
-"""Which rows each fold holds."""
+"""How rows are assigned to cross-validation folds."""
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ FRAME = pd.DataFrame(
 
 
 def folds(lake, frame, count, by=None, **options):
+    """Return each fold's held-out rows, after asserting that the folds partition `frame`."""
     uri, held = lake.write("f.parquet", frame), []
     for number in range(1, count + 1):
         prepared = lake.prepare(uri, fold={"number": number, "of": count, "by": by}, **options)
@@ -50,6 +51,6 @@ def test_groups_stay_whole(lake, options):
 def test_a_fold_never_splits_a_query_or_guesses_a_group(lake):
     frame = FRAME.assign(y=FRAME.index % 3, query=FRAME.index % 50, user=FRAME.index % 7)
     options = {"fold": {"number": 1, "of": 2, "by": "user"}}
-    assert "would split it" in lake.refusal(lake.write("a", frame), qid="query", **options)
+    assert "would split it" in lake.error_from(lake.write("a", frame), qid="query", **options)
     gap = frame.assign(user=frame.user.where(frame.index != 4))
-    assert "data row 5, column 'user'" in lake.refusal(lake.write("b", gap), **options)
+    assert "data row 5, column 'user'" in lake.error_from(lake.write("b", gap), **options)

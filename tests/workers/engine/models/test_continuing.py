@@ -1,4 +1,4 @@
-"""Going on from a job, a checkpoint, or a model that stock XGBoost wrote."""
+"""Continuing training (`init_model`) from a job, a checkpoint or a stock XGBoost model."""
 
 import pickle
 
@@ -7,17 +7,26 @@ import pandas as pd
 import pytest
 import xgboost
 
-from tests.support.faults import assert_ends_as, held_at, kill
+from tests.support.faults import assert_matches_reference, kill, run_until_write_blocks
 from tests.support.jobs import failure_of, warnings_of
-from tests.support.tables import booster_of, mixed, predict, put, put_model, scored, spec_for
+from tests.support.tables import (
+    booster_of,
+    mixed,
+    predict,
+    predictions_from,
+    put_frame,
+    put_model,
+    spec_for,
+)
 
 OLD, NEW = mixed(), mixed(seed=7)
 
 
 @pytest.fixture(scope="module")
 def first(embedded):
+    """A finished job of five rounds, with a checkpoint at round 3, for tests to continue from."""
     checkpoint = {"every_rounds": 3}
-    return embedded.train(spec_for(put(embedded, OLD), rounds=5, checkpoint=checkpoint))
+    return embedded.train(spec_for(put_frame(embedded, OLD), rounds=5, checkpoint=checkpoint))
 
 
 def stock_matrix(frame, label="label"):
@@ -27,8 +36,10 @@ def stock_matrix(frame, label="label"):
 
 
 @pytest.mark.parametrize(("reference", "inherited"), [("", 5), ("@3", 3)])
-def test_the_round_count_is_a_target(embedded, first, reference, inherited):
-    job = embedded.train(spec_for(put(embedded, NEW), rounds=10, init_model=first.id + reference))
+def test_num_boost_round_includes_the_inherited_rounds(embedded, first, reference, inherited):
+    job = embedded.train(
+        spec_for(put_frame(embedded, NEW), rounds=10, init_model=first.id + reference)
+    )
 
     booster, earlier = booster_of(embedded, job), booster_of(embedded, first)
     assert booster.num_boosted_rounds() == job.result.rounds == 10
@@ -39,8 +50,8 @@ def test_the_round_count_is_a_target(embedded, first, reference, inherited):
     assert job.result.classes == ["No", "Yes"]
 
 
-def test_a_target_already_met_is_refused_with_the_count(embedded, first):
-    job = failure_of(embedded, spec_for(put(embedded, NEW), rounds=5, init_model=first.id))
+def test_a_model_that_already_has_enough_rounds_is_refused(embedded, first):
+    job = failure_of(embedded, spec_for(put_frame(embedded, NEW), rounds=5, init_model=first.id))
     assert (job.error.code, job.attempts) == ("target_met", [])
     assert "has 5 rounds" in job.error.message
 
@@ -52,10 +63,12 @@ def test_a_target_already_met_is_refused_with_the_count(embedded, first):
         ("ubj", "y", {"objective": "reg:pseudohubererror", "huber_slope": 3}),
     ],
 )
-def test_a_stock_model_goes_on_as_it_would_in_stock_xgboost(embedded, ending, label, params):
+def test_a_stock_model_continues_as_it_would_in_stock_xgboost(embedded, ending, label, params):
     start = xgboost.train(params | {"nthread": 1}, stock_matrix(OLD, label), 5)
     frame = NEW.assign(label=(NEW.label == "Yes").astype(int))
-    spec = spec_for(put(embedded, frame), label, 1, init_model=put_model(embedded, start, ending))
+    spec = spec_for(
+        put_frame(embedded, frame), label, 1, init_model=put_model(embedded, start, ending)
+    )
     booster = booster_of(embedded, embedded.train(spec))
 
     stock = xgboost.train(params | {"nthread": 1}, stock_matrix(NEW, label), 5, xgb_model=start)
@@ -65,7 +78,7 @@ def test_a_stock_model_goes_on_as_it_would_in_stock_xgboost(embedded, ending, la
 def test_another_category_encoding_changes_nothing(embedded, device, ranks):
     def outcome(order):
         coded = {"region": pd.CategoricalDtype(order)}
-        old, new = (put(embedded, frame.astype(coded)) for frame in (OLD, NEW))
+        old, new = (put_frame(embedded, frame.astype(coded)) for frame in (OLD, NEW))
         options = {"ranks": ranks, "params": {"device": device}, "data": {"evals": {"new": new}}}
         job = embedded.train(spec_for(old, rounds=5, **options))
         later = embedded.train(spec_for(new, init_model=start or job.id, **options))
@@ -73,7 +86,7 @@ def test_another_category_encoding_changes_nothing(embedded, device, ranks):
         return job.id, (
             histories,
             later.result.model.sha256,
-            scored(embedded, later, old).to_dict(),
+            predictions_from(embedded, later, old).to_dict(),
         )
 
     regions, start = sorted(OLD.region.dropna().unique()), None
@@ -81,17 +94,17 @@ def test_another_category_encoding_changes_nothing(embedded, device, ranks):
     assert outcome(regions[::-1])[1] == plain
 
 
-def test_new_data_is_coded_by_the_old_model(embedded, first):
-    """It lacks the first category and one class, and has a category that would sort first."""
+def test_new_data_is_encoded_with_the_initial_models_categories(embedded, first):
+    """The new data lacks the first category and one class, and adds a category that sorts first."""
     frame = NEW[(NEW.label == "Yes") & (NEW.region != "<none>")]
     frame = frame.assign(region=frame.region.replace("west", "!new"), extra=1)
     blank = frame.assign(region=frame.region.where(frame.region != "!new"))
-    job, twin = (
-        embedded.train(spec_for(put(embedded, each[each.columns[::-1]]), init_model=first.id))
+    job, reference = (
+        embedded.train(spec_for(put_frame(embedded, each[each.columns[::-1]]), init_model=first.id))
         for each in (frame, blank)
     )
 
-    assert job.result.model.sha256 == twin.result.model.sha256
+    assert job.result.model.sha256 == reference.result.model.sha256
     assert job.result.features == first.result.features
     assert f"{(frame.region == '!new').sum()} values" in warnings_of(job)["unseen_category"]
     assert "'extra'" in warnings_of(job)["unused_columns"]
@@ -101,7 +114,9 @@ def test_new_data_is_coded_by_the_old_model(embedded, first):
 
 def test_early_stopping_cuts_within_the_new_rounds(embedded, first):
     options = {"data": {"validation_fraction": 0.5}, "early_stopping": {"rounds": 3}}
-    job = embedded.train(spec_for(put(embedded, NEW), rounds=300, init_model=first.id, **options))
+    job = embedded.train(
+        spec_for(put_frame(embedded, NEW), rounds=300, init_model=first.id, **options)
+    )
     history = embedded.client.metrics(job.id)
     best = history.rounds[np.argmin(history.metrics["valid"]["logloss"])]
     assert job.result.best_round == booster_of(embedded, job).num_boosted_rounds() == best > 5
@@ -109,11 +124,11 @@ def test_early_stopping_cuts_within_the_new_rounds(embedded, first):
 
 def test_a_killed_job_ends_with_the_same_model(embedded, first):
     options = {"params": {"subsample": 0.7}, "checkpoint": {"every_rounds": 5}}
-    spec = spec_for(put(embedded, NEW), rounds=22, init_model=first.id, **options)
-    twin = embedded.train(spec)
-    job = held_at(embedded, spec, "round-15", last_checkpoint=10)
+    spec = spec_for(put_frame(embedded, NEW), rounds=22, init_model=first.id, **options)
+    reference = embedded.train(spec)
+    job = run_until_write_blocks(embedded, spec, "round-15", last_checkpoint=10)
     kill(job.attempts[0].ranks[0].pid)
-    assert_ends_as(embedded, job, twin, ["rank_lost", "succeeded"])
+    assert_matches_reference(embedded, job, reference, ["rank_lost", "succeeded"])
 
 
 @pytest.mark.parametrize(
@@ -126,8 +141,10 @@ def test_a_killed_job_ends_with_the_same_model(embedded, first):
         (NEW, {"data": {"positive_class": "No"}}, "model_mismatch", "'Yes'"),
     ],
 )
-def test_what_contradicts_the_model_is_named(embedded, first, frame, options, code, advice):
-    job = failure_of(embedded, spec_for(put(embedded, frame), init_model=first.id, **options))
+def test_data_or_parameters_that_contradict_the_initial_model_are_refused(
+    embedded, first, frame, options, code, advice
+):
+    job = failure_of(embedded, spec_for(put_frame(embedded, frame), init_model=first.id, **options))
     assert job.error.code == code
     assert advice in job.error.message
 
@@ -163,7 +180,7 @@ def with_another_attribute(booster):
 def test_a_pickle_or_a_damaged_file_is_refused_by_name(embedded, first, tmp_path, spoil, advice):
     (tmp_path / "old.bin").write_bytes(spoil(booster_of(embedded, first)))
     model = embedded.client.upload(tmp_path / "old.bin").uri
-    job = failure_of(embedded, spec_for(put(embedded, NEW), init_model=model))
+    job = failure_of(embedded, spec_for(put_frame(embedded, NEW), init_model=model))
     assert job.error.code == "bad_model"
     assert job.error.message.startswith("old.bin")
     assert advice in job.error.message

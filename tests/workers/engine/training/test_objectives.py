@@ -1,4 +1,4 @@
-"""Every kind of target, against stock XGBoost in one process."""
+"""Training with every kind of target, compared with stock XGBoost in one process."""
 
 import json
 
@@ -10,12 +10,13 @@ import xgboost
 
 from boostyard import ApiError
 from tests.support.jobs import ENDLESS, failure_of, wait_for_round, warnings_of
-from tests.support.tables import auc, booster_of, mixed, numbers, predict, put, spec_for
+from tests.support.tables import auc, booster_of, mixed, numbers, predict, put_frame, spec_for
 
 FEATURES = [f"x{at}" for at in range(8)]
 
 
 def targets():
+    """Return a frame with a column for every kind of label, weight, margin and query."""
     frame, random = numbers(1500), np.random.default_rng(1)
     time = np.exp(frame.y / 2).astype(np.float32)
     return frame.assign(
@@ -89,12 +90,14 @@ def targets():
     ],
     ids=lambda value: "-".join(map(str, value.values())) if isinstance(value, dict) else value,
 )
-def test_it_equals_stock_xgboost(embedded, roles, params, ranks):
+def test_predictions_and_metrics_equal_those_of_stock_xgboost(embedded, roles, params, ranks):
     frame = targets()
-    if {"qid", "weight"} <= roles.keys():  # Stock XGBoost sketches query weights a little apart.
+    # With query weights, stock XGBoost's sketch gives slightly different bin edges. Rounding leaves
+    # fewer values than bins, so that the sketch makes no difference.
+    if {"qid", "weight"} <= roles.keys():
         frame[FEATURES] = frame[FEATURES].round(1)
     spec = {
-        "data": {"train": put(embedded, frame), "features": FEATURES, **roles},
+        "data": {"train": put_frame(embedded, frame), "features": FEATURES, **roles},
         "params": params,
         "num_boost_round": 8,
     }
@@ -131,13 +134,13 @@ def test_auc_is_that_of_the_whole_set_when_each_rank_has_one_class(embedded):
     tiny = valid.iloc[[0, -1]]
     data = {
         "evals": {
-            "valid": put(embedded, valid),
-            "tiny": put(embedded, tiny),
-            "one": put(embedded, valid[:5]),
+            "valid": put_frame(embedded, valid),
+            "tiny": put_frame(embedded, tiny),
+            "one": put_frame(embedded, valid[:5]),
         }
     }
     job = embedded.train(
-        spec_for(put(embedded, frame), ranks=4, params={"eval_metric": "auc"}, data=data)
+        spec_for(put_frame(embedded, frame), ranks=4, params={"eval_metric": "auc"}, data=data)
     )
 
     booster, history = booster_of(embedded, job), embedded.client.metrics(job.id).metrics
@@ -162,9 +165,11 @@ def test_auc_is_that_of_the_whole_set_when_each_rank_has_one_class(embedded):
     ],
     ids=["plain", "multi-output", "weighted", "ranking"],
 )
-def test_fewer_rows_than_ranks(embedded, device, ranks, tree_method, external_memory, roles):
+def test_training_works_with_fewer_rows_than_ranks(
+    embedded, device, ranks, tree_method, external_memory, roles
+):
     frame = pd.DataFrame({"text": ["a"], "code": [5], "n": [2], "y": [3]})
-    uri = put(embedded, frame)
+    uri = put_frame(embedded, frame)
     job = embedded.train(
         {
             "data": {"train": uri, "evals": {"valid": uri}, "categorical": ["code"], **roles},
@@ -195,11 +200,11 @@ def test_each_file_can_have_its_own_categories_in_any_encoding(embedded, device,
         )
 
     def train(uris, valid, **data):
-        data = {"evals": {"valid": put(embedded, valid)}, **data}
+        data = {"evals": {"valid": put_frame(embedded, valid)}, **data}
         return embedded.train(spec_for(uris, "y", ranks, params={"device": device}, data=data))
 
-    plain = train(put(embedded, frame), pieces[1], categorical=["shop"])
-    other = train([put(embedded, recoded(piece)) for piece in pieces], recoded(pieces[1]))
+    plain = train(put_frame(embedded, frame), pieces[1], categorical=["shop"])
+    other = train([put_frame(embedded, recoded(piece)) for piece in pieces], recoded(pieces[1]))
     assert embedded.client.metrics(plain.id).metrics == embedded.client.metrics(other.id).metrics
     assert plain.result.model.sha256 == other.result.model.sha256
 
@@ -213,9 +218,9 @@ def test_each_file_can_have_its_own_categories_in_any_encoding(embedded, device,
         assert np.sqrt(np.mean(error**2)) == pytest.approx(other.result.metrics["valid"]["rmse"])
 
 
-def test_non_ascii_categories_score_rightly_in_stock_xgboost(embedded):
+def test_non_ascii_categories_score_correctly_in_stock_xgboost(embedded):
     frame = mixed().dropna(subset="region").replace({"region": {"north": "nörd", "east": "東"}})
-    job = embedded.train(spec_for(put(embedded, frame), "y"))
+    job = embedded.train(spec_for(put_frame(embedded, frame), "y"))
 
     booster = booster_of(embedded, job)
     columns = {name: pa.array(frame[name].tolist()) for name in booster.feature_names}
@@ -234,16 +239,16 @@ def test_a_rare_category_outside_the_sample_keeps_its_own_bin(embedded):
     frame.loc[20, ["flag", "y"]] = 1.0, -100.0
     params = {"eta": 1, "lambda": 0, "max_cat_to_onehot": 9}
     job = embedded.train(
-        spec_for(put(embedded, frame), "y", rounds=3, params=params, data={"exclude": []})
+        spec_for(put_frame(embedded, frame), "y", rounds=3, params=params, data={"exclude": []})
     )
 
     assert predict(booster_of(embedded, job), frame[:30]) == pytest.approx(frame.y[:30], abs=0.01)
 
 
-def test_names_and_rules_are_recorded_with_the_model(embedded):
+def test_feature_names_and_date_units_are_recorded_in_the_model(embedded):
     frame = numbers(200).rename(columns={"x0": "a[0]", "x1": "b<c"})
     frame["day"] = pd.date_range("2024-01-01", periods=200)
-    job = embedded.train(spec_for(put(embedded, frame), "y"))
+    job = embedded.train(spec_for(put_frame(embedded, frame), "y"))
 
     booster = booster_of(embedded, job)
     assert (
@@ -267,7 +272,7 @@ def test_queries_shuffled_over_every_file_are_never_split(embedded, device, rank
     grades, centres = random.integers(0, 5, 4096), random.normal(0, 0.3, (5, 128))
     frame = pd.DataFrame(random.normal(centres[grades]), columns=[f"x{at}" for at in range(128)])
     frame = frame.assign(grade=grades, query=random.integers(0, 4, 4096))
-    uris = [put(embedded, frame[start : start + 1024]) for start in range(0, 4096, 1024)]
+    uris = [put_frame(embedded, frame[start : start + 1024]) for start in range(0, 4096, 1024)]
     params = {"objective": "rank:pairwise", "eval_metric": "ndcg@32", "device": device}
     job = embedded.train(spec_for(uris, "grade", ranks, 36, params, data={"qid": "query"}))
 
@@ -286,7 +291,7 @@ def test_external_memory_equals_training_in_memory(embedded, device, ranks, tree
     data = {"weight": "w", "features": FEATURES}
     resources = {"external_memory": True}
     job = embedded.train(
-        spec_for(put(embedded, frame), "y", ranks, 32, params, data, resources=resources)
+        spec_for(put_frame(embedded, frame), "y", ranks, 32, params, data, resources=resources)
     )
 
     matrix, stock = xgboost.DMatrix(frame[FEATURES], frame.y, weight=frame.w), {}
@@ -305,7 +310,9 @@ def test_external_memory_equals_training_in_memory(embedded, device, ranks, tree
 
 
 def test_the_page_cache_is_removed_however_the_job_ends(embedded):
-    spec = spec_for(put(embedded, numbers()), rounds=ENDLESS, resources={"external_memory": True})
+    spec = spec_for(
+        put_frame(embedded, numbers()), rounds=ENDLESS, resources={"external_memory": True}
+    )
     job = wait_for_round(embedded, embedded.client.submit(spec))
     assert list(embedded.folder.glob("state/scratch/*/*/pages/*"))
 
@@ -318,10 +325,10 @@ def test_ranking_metrics_do_not_depend_on_the_rank_count(embedded, data):
     frame = targets()
     data = data | {
         "features": FEATURES,
-        "evals": {"valid": put(embedded, numbers(30, seed=1).assign(query=0))},
+        "evals": {"valid": put_frame(embedded, numbers(30, seed=1).assign(query=0))},
     }
     params = {"eval_metric": ["ndcg@5", "map", "pre@9"], "max_depth": 1}
-    uri = put(embedded, frame)
+    uri = put_frame(embedded, frame)
     one, three = (
         embedded.train(spec_for(uri, "label", ranks, 2, params, data)) for ranks in (1, 3)
     )
@@ -341,12 +348,14 @@ def test_ranking_metrics_do_not_depend_on_the_rank_count(embedded, data):
     ],
 )
 def test_roles_that_do_not_suit_the_parameters_fail_while_preparing(embedded, data, params, advice):
-    spec = spec_for(put(embedded, targets()), "grade", 1, 2, params, data | {"features": FEATURES})
+    spec = spec_for(
+        put_frame(embedded, targets()), "grade", 1, 2, params, data | {"features": FEATURES}
+    )
     job = failure_of(embedded, spec)
     assert (job.attempts, advice in job.error.message) == ([], True), job.error
 
 
 def test_a_model_that_diverged_is_reported(embedded):
-    uri = put(embedded, numbers(100).assign(y=lambda rows: rows.y * 1e30))
+    uri = put_frame(embedded, numbers(100).assign(y=lambda rows: rows.y * 1e30))
     job = embedded.train(spec_for(uri, "y", rounds=3, params={"eta": 1e10}))
     assert "rmse on 'train'" in warnings_of(job)["metric_undefined"]

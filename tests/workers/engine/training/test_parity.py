@@ -1,4 +1,4 @@
-"""What the tests of Modin, Ray Train, Dask and Spark demand of XGBoost training."""
+"""The behaviour that the test suites of Modin, Ray Train, Dask and Spark expect of XGBoost."""
 
 import json
 
@@ -14,7 +14,7 @@ from tests.support.tables import (
     intercept,
     numbers,
     predict,
-    put,
+    put_frame,
     rmse,
     spec_for,
     weighted_f1,
@@ -26,7 +26,7 @@ TREE_METHODS = ["hist", "approx"]
 
 @pytest.mark.parametrize("ending", ["succeeded", "cancelled", "failed"])
 def test_each_group_has_a_tracker_and_both_are_torn_down(service, ending):
-    spec = spec_for(put(service, numbers()), ranks=3, rounds=ENDLESS, max_restarts=0)
+    spec = spec_for(put_frame(service, numbers()), ranks=3, rounds=ENDLESS, max_restarts=0)
     job = wait_for_round(service, service.client.submit(spec))
     (attempt,) = job.attempts
     processes = [psutil.Process(each.pid) for each in (attempt.tracker, *attempt.ranks)]
@@ -49,7 +49,7 @@ def test_each_group_has_a_tracker_and_both_are_torn_down(service, ending):
 
 def test_every_set_is_split_evenly_and_scored_every_round(service):
     frames = {"train": numbers(1001), "a-b: c": numbers(301, seed=1), "zé": numbers(2, seed=2)}
-    uris = {name: put(service, frame) for name, frame in frames.items()}
+    uris = {name: put_frame(service, frame) for name, frame in frames.items()}
     train = uris.pop("train")
     params = {"eval_metric": ["mae", "rmse"]}
     job = service.train(spec_for(train, "y", ranks=3, params=params, data={"evals": uris}))
@@ -73,7 +73,7 @@ def test_every_set_is_split_evenly_and_scored_every_round(service):
 def test_checkpoints_come_at_the_set_frequency_and_at_the_end(service):
     metadata = {"z": [1, 2.5, None, {"ü": "\0"}], "a": 2**70}
     checkpoint = {"every_rounds": 4, "keep": 10}
-    uri = put(service, numbers())
+    uri = put_frame(service, numbers())
     job = service.train(spec_for(uri, rounds=14, checkpoint=checkpoint, metadata=metadata))
 
     assert job.metadata == metadata
@@ -97,7 +97,9 @@ def test_base_score_equals_that_of_one_process(
 ):
     frame = numbers(8192, 32).sort_values("y")
     params = {"objective": objective, "tree_method": tree_method, "device": device}
-    job = embedded.train(spec_for(put(embedded, frame), label, ranks, rounds=1, params=params))
+    job = embedded.train(
+        spec_for(put_frame(embedded, frame), label, ranks, rounds=1, params=params)
+    )
 
     alone = xgboost.train(
         params | {"nthread": 1}, xgboost.DMatrix(frame.filter(like="x"), frame[label]), 1
@@ -106,11 +108,15 @@ def test_base_score_equals_that_of_one_process(
 
 
 @pytest.mark.parametrize("tree_method", TREE_METHODS)
-def test_only_one_rank_has_missing_values(embedded, device, ranks, tree_method):
+def test_training_is_correct_when_only_one_rank_has_missing_values(
+    embedded, device, ranks, tree_method
+):
     frame = numbers(10_000).sort_values("label", ignore_index=True)
     frame.loc[:2000, ["x0", "x3"]] = np.nan
     params = {"tree_method": tree_method, "device": device, "eval_metric": "error"}
-    job = embedded.train(spec_for(put(embedded, frame), ranks=ranks, rounds=30, params=params))
+    job = embedded.train(
+        spec_for(put_frame(embedded, frame), ranks=ranks, rounds=30, params=params)
+    )
 
     wrong = (predict(booster_of(embedded, job), frame) > 0.5) != frame.label
     assert job.result.metrics["train"]["error"] == pytest.approx(wrong.mean(), abs=1e-9)
@@ -119,7 +125,10 @@ def test_only_one_rank_has_missing_values(embedded, device, ranks, tree_method):
 
 @pytest.fixture(params=["columns", "list", "spark"])
 def trained_on(request, embedded, real_data, device, ranks):
-    """Train on a data set's even rows, with its features in one of three layouts."""
+    """A function that trains on a public data set, and returns test labels and predictions.
+
+    The features are given as columns, as one list column, or as one column of Spark vectors.
+    """
 
     def train(name, params):
         train, test = (pd.read_csv(real_data / f"{name}_{part}.csv") for part in ("train", "test"))
@@ -130,7 +139,7 @@ def trained_on(request, embedded, real_data, device, ranks):
                 vectors = [
                     {"type": 1, "size": None, "indices": None, "values": each} for each in vectors
                 ]
-            uri = put(embedded, pd.DataFrame({"features": vectors, "label": train.label}))
+            uri = put_frame(embedded, pd.DataFrame({"features": vectors, "label": train.label}))
         spec = spec_for(
             uri, ranks=ranks, rounds=100, params=params | {"device": device}, data={"exclude": []}
         )

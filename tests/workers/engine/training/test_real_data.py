@@ -1,4 +1,4 @@
-"""Public files, as they are, against the scores of stock XGBoost on the same rows."""
+"""Training on unmodified public files gives the scores of stock XGBoost on the same rows."""
 
 import numpy as np
 import pandas as pd
@@ -42,7 +42,10 @@ def train(cluster, paths, data, params):
 
 
 def every_fifth_line(path, folder, has_header=True):
-    """Split a file with its bytes unchanged, as the reference scores were measured."""
+    """Split a file as for the reference scores: every fifth row goes to the test file.
+
+    The rows' bytes are unchanged. Returns a list of training paths and a list of test paths.
+    """
     lines = path.read_bytes().splitlines(keepends=True)
     header, rows = (lines[:1], lines[1:]) if has_header else ([], lines)
     for name, is_test in (("train", False), ("test", True)):
@@ -112,7 +115,7 @@ def test_a_real_file_scores_as_the_reference(
         ),
     ],
 )
-def test_a_quirky_file_needs_spec_options_alone(
+def test_an_unusual_file_trains_with_spec_options_and_no_preprocessing(
     embedded, real_data, tmp_path, name, data, params, reference
 ):
     paths = every_fifth_line(real_data / name, tmp_path, has_header=name != "adult.data")
