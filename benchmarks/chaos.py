@@ -18,7 +18,7 @@ import psutil
 from benchmarks.common import production
 from boostyard import ApiError, Unreachable
 from tests.support.faults import down, frozen
-from tests.support.ledger import assert_never_overbooked
+from tests.support.reservations import assert_never_overbooked
 from tests.support.tables import mixed, spec_for
 from tests.support.waiting import until
 

@@ -20,7 +20,7 @@ from sqlalchemy import text
 from benchmarks.common import production, spec_for, write_data
 from boostyard_app.db.tables import Base
 from tests.support.jobs import ENDLESS, wait_for_round
-from tests.support.ledger import database_of
+from tests.support.reservations import database_of
 from tests.support.teams import FIRST_KEY
 from tests.support.waiting import until
 

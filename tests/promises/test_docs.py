@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 DOCS = "\n".join(page.read_text() for page in PAGES)
 RAISERS = re.compile(
-    r"(Error|BadCell|Notice|NotFound|Conflict|Unavailable|Unauthorized|Forbidden|TooLarge|OverQuota|field|warn|_notice|refuse_any|require)$"
+    r"(Error|BadCell|Notice|NotFound|Conflict|Unavailable|Unauthorized|Forbidden|TooLarge|OverQuota|field|warn|_notice|raise_first_bad_cell|require)$"
 )
 NEVER_SHOWN = {
     # These errors end a command, which prints the message and not the code.

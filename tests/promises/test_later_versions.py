@@ -6,7 +6,7 @@ from sqlalchemy import update
 from boostyard import Job, JobFailed, TrainResult
 from boostyard_app.db.tables import Job as JobRow
 from tests.support.jobs import all_cpus_reserved, wait_for_reason
-from tests.support.ledger import database_of
+from tests.support.reservations import database_of
 from tests.support.tables import numbers, put_frame, spec_for
 
 

@@ -14,7 +14,7 @@ from sqlalchemy import MetaData, create_engine, text
 from boostyard_app.db import schema
 from tests.promises.stored_state import ARCHIVES, CANCELLED_AFTER, KEY, ROUNDS
 from tests.support.clusters import Embedded
-from tests.support.ledger import database_of
+from tests.support.reservations import database_of
 from tests.support.tables import booster_of, output_of, predict, predictions_from
 
 RELEASES = sorted(ARCHIVES.iterdir())

@@ -11,7 +11,7 @@ from boostyard_app.db.tables import Attempt, Rank
 from tests.recovery.conftest import HEARTBEAT_TIMEOUT_SECONDS
 from tests.support.faults import assert_matches_reference, down, frozen, kill
 from tests.support.jobs import all_cpus_reserved, wait_for, wait_for_reason
-from tests.support.ledger import database_of
+from tests.support.reservations import database_of
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.slow

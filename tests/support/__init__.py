@@ -11,4 +11,4 @@
 import pytest
 
 # Have pytest show the compared values when an assertion in these modules fails.
-pytest.register_assert_rewrite("tests.support.faults", "tests.support.ledger")
+pytest.register_assert_rewrite("tests.support.faults", "tests.support.reservations")

@@ -5,7 +5,7 @@ import signal
 from contextlib import contextmanager, suppress
 
 from tests.support.jobs import outcomes, wait_for
-from tests.support.ledger import assert_never_overbooked, database_of
+from tests.support.reservations import assert_never_overbooked, database_of
 
 
 @contextmanager

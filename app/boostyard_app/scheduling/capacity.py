@@ -66,9 +66,9 @@ class GangRequest:
     min_ranks: int
     cpus: int
     gpus: int
-    own_memory: int
+    memory_per_rank: int
     """The bytes that each rank needs, however many ranks there are."""
-    shared_memory: int = 0
+    divided_memory: int = 0
     """The bytes that are divided equally between the ranks."""
     external_memory: bool = False
     preferred_version: str | None = None
@@ -76,7 +76,9 @@ class GangRequest:
 
     def rank_resources(self, ranks: int) -> ResourceSet:
         """Return what one rank reserves in a gang of `ranks` ranks."""
-        return ResourceSet(self.cpus, self.gpus, self.own_memory + self.shared_memory // ranks)
+        return ResourceSet(
+            self.cpus, self.gpus, self.memory_per_rank + self.divided_memory // ranks
+        )
 
     def within(self, quota: ResourceSet) -> "GangRequest | None":
         """Return this request with `ranks` cut to fit `quota`, or None if `min_ranks` won't fit."""

@@ -24,7 +24,7 @@ from boostyard_app.scheduling.capacity import GangRequest, Node, ResourceSet
 from boostyard_app.scheduling.free_resources import FreeResources
 from boostyard_app.scheduling.placement import PendingJob
 
-FINALIZE_ONLY = GangRequest(ranks=1, min_ranks=1, cpus=0, gpus=0, own_memory=0)
+FINALIZE_ONLY = GangRequest(ranks=1, min_ranks=1, cpus=0, gpus=0, memory_per_rank=0)
 """The request of a stopped job, which only has to turn its checkpoint into a model.
 
 It reserves nothing, so the job does not have to wait for resources.

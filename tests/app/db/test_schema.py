@@ -9,7 +9,7 @@ from sqlalchemy import text
 
 from boostyard_app.db.tables import Base
 from tests.support.clusters import Cluster
-from tests.support.ledger import database_of
+from tests.support.reservations import database_of
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -9,7 +9,7 @@ from boostyard_app.db.tables import Job
 from boostyard_app.kinds.handlers import HANDLERS
 from boostyard_workers.kinds.runners import RUNNERS
 from tests.support.jobs import all_cpus_reserved, wait_for_reason
-from tests.support.ledger import database_of
+from tests.support.reservations import database_of
 from tests.support.tables import numbers, put_frame, spec_for
 
 

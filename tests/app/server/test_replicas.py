@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.clusters import Production
 from tests.support.jobs import outcomes
-from tests.support.ledger import assert_never_overbooked
+from tests.support.reservations import assert_never_overbooked
 from tests.support.tables import numbers, spec_for
 
 pytestmark = pytest.mark.slow

@@ -33,7 +33,7 @@ class BadCell(Exception):
         self.complaint = complaint
 
 
-def refuse_any(is_bad: npt.ArrayLike, code: str, complaint: Callable[[int], str]) -> None:
+def raise_first_bad_cell(is_bad: npt.ArrayLike, code: str, complaint: Callable[[int], str]) -> None:
     """Raise `BadCell` for the first row in which `is_bad` has a true value, if there is one.
 
     `complaint` is called with that row's index, and returns the text of the error.

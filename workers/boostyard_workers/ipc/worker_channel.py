@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from boostyard.views import Notice
 from boostyard_app.common.messages import RankControl, Warned
 
-Value = TypeVar("Given")
+Value = TypeVar("Value")
 
 
 class WorkerChannel:

@@ -9,7 +9,7 @@ from boostyard_workers.data.sources.cache import Cache
 
 
 def test_the_cache_fetches_once_and_evicts_the_least_recently_used_file(tmp_path):
-    cache, fetched = Cache(tmp_path, most_bytes=25), []
+    cache, fetched = Cache(tmp_path, max_bytes=25), []
 
     def read(name):
         def source():
@@ -31,7 +31,7 @@ def test_the_cache_fetches_once_and_evicts_the_least_recently_used_file(tmp_path
 
 
 def test_a_copy_that_fails_its_check_is_not_cached(tmp_path):
-    cache = Cache(tmp_path, most_bytes=25)
+    cache = Cache(tmp_path, max_bytes=25)
     with pytest.raises(ZeroDivisionError):
         cache.open("a", lambda: pa.BufferReader(b"old"), check=lambda: 1 / 0)
     assert cache.open("a", lambda: pa.BufferReader(b"new")).read() == b"new"

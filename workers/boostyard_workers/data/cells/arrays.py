@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from boostyard_workers.data.cells.date_cells import DAY_SECONDS
-from boostyard_workers.data.errors import BadCell, for_message, refuse_any
+from boostyard_workers.data.errors import BadCell, for_message, raise_first_bad_cell
 from boostyard_workers.data.plan import ColumnType
 from boostyard_workers.data.rows import Array
 
@@ -97,7 +97,7 @@ def as_matrix(array: Any, width: int) -> Array:
     """
     lengths = vector_lengths(array)
     is_null = np.isnan(lengths)
-    refuse_any(
+    raise_first_bad_cell(
         ~is_null & (lengths != width),
         "bad_cell",
         lambda row: f"has a vector of length {lengths[row]:.0f}, where the first has {width}.",
@@ -123,7 +123,9 @@ def _fill_sparse(matrix: Array, is_sparse: Array, indices: Any, values: Any) -> 
     """Write the entries of the sparse Spark ML vectors into their rows of `matrix`."""
     complaint = "has a sparse vector whose indices do not fit its values or its size."
     counts = vector_lengths(indices)
-    refuse_any(is_sparse & (counts != vector_lengths(values)), "bad_cell", lambda _: complaint)
+    raise_first_bad_cell(
+        is_sparse & (counts != vector_lengths(values)), "bad_cell", lambda _: complaint
+    )
     rows = np.repeat(np.flatnonzero(is_sparse), counts[is_sparse].astype(int))
     columns = as_numbers(indices.filter(is_sparse).flatten())
     if (outside := ~((columns >= 0) & (columns < matrix.shape[1]))).any():

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from boostyard_workers.data.cells.arrays import as_matrix, as_numbers, as_values
-from boostyard_workers.data.errors import BadCell, for_message, refuse_any
+from boostyard_workers.data.errors import BadCell, for_message, raise_first_bad_cell
 from boostyard_workers.data.formats.tables import Batch
 from boostyard_workers.data.plan import Column, ColumnType, Schema
 from boostyard_workers.data.rows import Array, Rows
@@ -127,7 +127,7 @@ class Encoder:
                 return _to_float32(as_numbers(array))
             values = as_values(array, column.kind)
             codes = pc.index_in(values, self._dictionaries[column.name])
-            refuse_any(
+            raise_first_bad_cell(
                 pc.and_(codes.is_null(), values.is_valid()),
                 "unknown_class",
                 lambda row: (
@@ -144,7 +144,7 @@ class Encoder:
             return narrowed
         if not self._schema.infinite_as_missing:
             advice = "To treat such values as missing, set data.infinite_as_missing."
-            refuse_any(is_infinite, "infinite_value", lambda _: f"is infinite. {advice}")
+            raise_first_bad_cell(is_infinite, "infinite_value", lambda _: f"is infinite. {advice}")
         self.infinite[column.name] += int(is_infinite.sum())
         return np.where(is_infinite, np.float32("nan"), narrowed)
 
@@ -157,7 +157,7 @@ def _is_all_missing(values: Array) -> bool:
 
 def _checked_dates(days: Array) -> Array:
     """Return `days` unchanged, or raise `BadCell` for a date outside the years 1 to 9999."""
-    refuse_any(
+    raise_first_bad_cell(
         (days < FIRST_DAY) | (days > LAST_DAY),
         "value_too_large",
         lambda _: "has a date outside the years 1 to 9999. Its writer may have overflowed.",
@@ -171,7 +171,7 @@ def _to_float32(numbers: Array) -> Array:
         return numbers
     with np.errstate(over="ignore"):
         narrowed = numbers.astype(np.float32)
-    refuse_any(
+    raise_first_bad_cell(
         np.isinf(narrowed) & np.isfinite(numbers),
         "value_too_large",
         lambda row: f"has {numbers[row]}, beyond XGBoost's limit of 3.4e38. Scale the column down.",

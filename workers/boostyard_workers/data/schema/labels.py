@@ -9,7 +9,7 @@ from boostyard import params as xgboost_params
 from boostyard.specs import DataSpec
 from boostyard.spelling import listing, suggest
 from boostyard_workers.data.cells.cell_patterns import MISSING_MARKS, MISSING_WORDS
-from boostyard_workers.data.errors import DataError, Warn, for_message, refuse_any
+from boostyard_workers.data.errors import DataError, Warn, for_message, raise_first_bad_cell
 from boostyard_workers.data.formats.tables import Batch
 from boostyard_workers.data.plan import Column, ColumnType, Schema
 from boostyard_workers.data.rows import Array, Rows
@@ -228,7 +228,7 @@ class RoleChecks:
                 is_labelled &= ~np.isnan(values)
                 if not self._drop_missing_labels:
                     with batch.locating_errors(column.name):
-                        refuse_any(~is_labelled, "missing_label", lambda _: NO_LABEL)
+                        raise_first_bad_cell(~is_labelled, "missing_label", lambda _: NO_LABEL)
         for role, column, values in role_values:
             with batch.locating_errors(column.name):
                 self._check_values(role, values, is_labelled, rows)
@@ -242,7 +242,7 @@ class RoleChecks:
                 value = "no value" if np.isnan(values[row]) else values[row]
                 return f"has {value}, but {requirement}."
 
-            refuse_any(is_labelled & ~is_valid, code, complaint)
+            raise_first_bad_cell(is_labelled & ~is_valid, code, complaint)
 
         is_finite = np.isfinite(values)
         if role == "weight":

@@ -19,14 +19,14 @@ LOCK_SLOTS = 16
 class Cache:
     """A folder of downloaded files that all the processes of a worker share.
 
-    The least recently used files are evicted to keep it within `most_bytes`. A file's modification
+    The least recently used files are evicted to keep it within `max_bytes`. A file's modification
     time records when it was last used.
     """
 
-    def __init__(self, folder: Path, most_bytes: int) -> None:
+    def __init__(self, folder: Path, max_bytes: int) -> None:
         self._files_folder = folder / "files"
         self._work_folder = folder / "work"
-        self._max_bytes = most_bytes
+        self._max_bytes = max_bytes
 
     def can_hold(self, size: int) -> bool:
         return size <= self._max_bytes

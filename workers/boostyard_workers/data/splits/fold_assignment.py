@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from boostyard.specs import DataSpec
-from boostyard_workers.data.errors import DataError, refuse_any
+from boostyard_workers.data.errors import DataError, raise_first_bad_cell
 from boostyard_workers.data.formats.tables import Table
 from boostyard_workers.data.plan import Membership
 from boostyard_workers.data.rows import Array
@@ -128,7 +128,9 @@ def _group_of_each_row(tables: Sequence[Table], name: str) -> Array:
                 raise DataError("unusable_column", f"Folds cannot go by {name!r}: {cells.type}.")
             with batch.locating_errors(name):
                 is_absent = cells.is_null(nan_is_null=True)
-                refuse_any(is_absent, "bad_folds", lambda _: "has no value to choose a fold by.")
+                raise_first_bad_cell(
+                    is_absent, "bad_folds", lambda _: "has no value to choose a fold by."
+                )
             chunks.append(pc.cast(cells, pa.string()))
     encoded = pc.dictionary_encode(pa.chunked_array(chunks))
     return np.concatenate([chunk.indices.to_numpy() for chunk in encoded.chunks])

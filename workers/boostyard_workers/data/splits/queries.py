@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from boostyard_workers.data.cells.arrays import as_values
-from boostyard_workers.data.errors import refuse_any
+from boostyard_workers.data.errors import raise_first_bad_cell
 from boostyard_workers.data.formats.tables import Table
 from boostyard_workers.data.plan import Column
 from boostyard_workers.data.rows import Array
@@ -22,7 +22,7 @@ class Queries:
             for batch in table.batches([column]):
                 with batch.locating_errors(column.name):
                     ids = as_values(batch.arrays[column.name], column.kind)
-                    refuse_any(ids.is_null(), "missing_qid", lambda _: "has no query id.")
+                    raise_first_bad_cell(ids.is_null(), "missing_qid", lambda _: "has no query id.")
                 chunks.append(ids)
         encoded = pc.dictionary_encode(pa.chunked_array(chunks))
         self.of_row: Array = np.concatenate([chunk.indices.to_numpy() for chunk in encoded.chunks])
@@ -56,7 +56,7 @@ class Queries:
         is_new = is_labelled & np.isnan(self._weights[queries])
         # NumPy keeps the last value assigned to a repeated index, so reversing keeps the first.
         self._weights[queries[is_new][::-1]] = weights[is_new][::-1]
-        refuse_any(
+        raise_first_bad_cell(
             is_labelled & (weights != self._weights[queries]),
             "bad_weight",
             lambda row: (

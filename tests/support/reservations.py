@@ -23,7 +23,7 @@ def assert_never_overbooked(cluster):
     with database_of(cluster).read() as session:
         worker_cpus = dict(session.execute(select(Worker.name, Worker.cpus)).all())
         for rank, reserved_at in session.execute(select(Rank, Attempt.started_at).join(Attempt)):
-            assert rank.released_at, f"A rank on {rank.worker} still holds its room"
+            assert rank.released_at, f"A rank on {rank.worker} still holds its reservation"
             changes[rank.worker] += [(reserved_at, rank.cpus), (rank.released_at, -rank.cpus)]
     assert changes
     for worker, history in changes.items():
