@@ -139,7 +139,7 @@ def abort(
 
 
 def evict(session: Session, attempt: Attempt, cause: Notice, current_time: datetime) -> None:
-    """Ask the attempt's ranks to finish the current round, write a checkpoint and exit.
+    """Ask the attempt's ranks to finish the current round, write a checkpoint and report `Evicted`.
 
     An attempt that has not begun training, or whose kind writes no checkpoints, has nothing to save
     and is aborted at once.

@@ -19,7 +19,7 @@ RETRYABLE = frozenset(
         "storage_unavailable",
     }
 )
-"""The transient errors. Any other error is caused by the data or the spec, and would recur."""
+"""The transient errors. Any other error is expected to recur, so it fails the job."""
 
 FIRST_BACKOFF_SECONDS = 0.25
 MAX_BACKOFF_SECONDS = 30.0

@@ -53,14 +53,17 @@ class Submission:
     idempotency_key: str | None
 
     def submit(self, spec: AnySpec) -> views.Job:
-        """Check what the spec reads, and store a new job in the `preparing` state."""
+        """Check what the spec reads, and store a new job in the `preparing` state.
+
+        The commit wakes the scheduler, which runs in `server/control_loops.py`.
+        """
         request = json.dumps(spec.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
         job_id, model = folders.new_id("job"), None
         if reference := JOB_REFERENCE.fullmatch(spec.model_reference or ""):
             # Look for a repeated request before copying the model, because the job that owns the
             # model may have been deleted since the first request.
             with self.db.read() as session:
-                if existing := self._find_original(session, request):
+                if existing := self._find_by_idempotency_key(session, request):
                     return existing
                 self._check_inputs(session, spec, admit=False)
             model = self._copy_model(spec, reference, folders.of_plan(self.db.cluster_id, job_id))
@@ -77,7 +80,7 @@ class Submission:
         """Store a new job that continues from the last undamaged checkpoint of `original_id`."""
         job_id, request = folders.new_id("job"), f"resume {original_id}"
         with self.db.read() as session:
-            if existing := self._find_original(session, request):
+            if existing := self._find_by_idempotency_key(session, request):
                 return existing
             checkpoints = _checkpoints_to_resume(session, original_id)
         # The new job gets its own copies of the checkpoints, so that either job can be deleted
@@ -158,7 +161,7 @@ class Submission:
                     # An earlier try may have committed, although the connection failed.
                     if reached_commit and session.scalar(select(Job.id).where(Job.id == job_id)):
                         return job_views.read(session, job_id)
-                    if existing := self._find_original(session, request):
+                    if existing := self._find_by_idempotency_key(session, request):
                         return existing
                     job = Job(
                         id=job_id,
@@ -194,7 +197,7 @@ class Submission:
                     ) from None
                 time.sleep(0.25)
 
-    def _find_original(self, session: Session, request: str) -> views.Job | None:
+    def _find_by_idempotency_key(self, session: Session, request: str) -> views.Job | None:
         """Return the job that an earlier request with this idempotency key created, if any.
 
         Raise `Conflict` if the earlier request differed from `request`.
@@ -211,7 +214,7 @@ class Submission:
         return job_views.read(session, original.id) if original else None
 
 
-def launch_child(
+def create_child_job(
     session: Session, parent: Job, job_id: str, spec: AnySpec, current_time: datetime
 ) -> None:
     """Store a child job of the sweep `parent`.

@@ -69,4 +69,4 @@ def gpu_bytes_per_rank(footprint: Footprint, ranks: int) -> int:
 
 def _reader_bytes(size: DataSize) -> int:
     """Return the memory of the Parquet pages that one rank has open while it reads."""
-    return size.file_columns * min(READER_COLUMN_BYTES, size.part_rows * READER_CELL_BYTES)
+    return size.file_columns * min(READER_COLUMN_BYTES, size.reader_rows * READER_CELL_BYTES)

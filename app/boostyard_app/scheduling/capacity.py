@@ -66,7 +66,7 @@ class GangRequest:
     min_ranks: int
     cpus: int
     gpus: int
-    memory_per_rank: int
+    fixed_memory: int
     """The bytes that each rank needs, however many ranks there are."""
     divided_memory: int = 0
     """The bytes that are divided equally between the ranks."""
@@ -76,9 +76,7 @@ class GangRequest:
 
     def rank_resources(self, ranks: int) -> ResourceSet:
         """Return what one rank reserves in a gang of `ranks` ranks."""
-        return ResourceSet(
-            self.cpus, self.gpus, self.memory_per_rank + self.divided_memory // ranks
-        )
+        return ResourceSet(self.cpus, self.gpus, self.fixed_memory + self.divided_memory // ranks)
 
     def within(self, quota: ResourceSet) -> "GangRequest | None":
         """Return this request with `ranks` cut to fit `quota`, or None if `min_ranks` won't fit."""

@@ -20,11 +20,11 @@ whose ranks have yet to exit. For each job in turn:
 2. Fit the job into what is free soon. If it does not fit, look for gangs to pre-empt. If that
    fails too, the job waits and reserves nothing, so later jobs may backfill past it.
 3. If a gang of the same size also fits into what is free now, start the job.
-4. Otherwise reserve the job's resources for the rest of the pass, so that later jobs cannot take
+4. Otherwise set the job's resources aside for the rest of the pass, so that later jobs cannot take
    them. A later pass starts the job, once the leaving gangs have exited.
 
-A job that is backing off before a restart neither starts nor pre-empts, but it does reserve its
-resources as in step 4 if it fits.
+A job that is backing off before a restart neither starts nor pre-empts, but its resources are set
+aside as in step 4 if it fits.
 """
 
 from collections import Counter

@@ -72,9 +72,10 @@ _RESERVATIONS = (
 
 
 def schedule(db: Database) -> float | None:
-    """Run one scheduling pass, which starts every waiting job that can start.
+    """Run one scheduling pass, which creates the ranks of every waiting job that can start.
 
-    Return the seconds until the earliest restart back-off ends, or None if no job is backing off.
+    `dispatch.dispatch` then sends those ranks to their workers. Return the seconds until the
+    earliest restart back-off ends, or None if no job is backing off.
     """
     with db.write() as session:
         lock_cluster(session)
@@ -247,8 +248,9 @@ class _SchedulingPass:
         attempt = self._create_attempt(job, Phase.RUN, start)
         if handler_for(job.kind).has_checkpoints and job.done != attempt.start_round:
             attempts.rewind(self._session, job, attempt.start_round)
-        # An attempt that only turns a checkpoint into a model reserves no CPUs. It says nothing
-        # about the job's size, so it must not overwrite `job.resources`.
+        # A job that was stopped while queued runs only to turn its checkpoint into a model, and
+        # reserves no CPUs (`waiting_jobs.FINALIZE_ONLY`). Such an attempt says nothing about the
+        # job's size, so it must not overwrite `job.resources`.
         if start.rank_resources.cpus:
             job.xgboost_version = self._workers[start.workers[0]].xgboost_version
             job.resources = Resources(

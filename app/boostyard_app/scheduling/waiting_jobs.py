@@ -24,7 +24,7 @@ from boostyard_app.scheduling.capacity import GangRequest, Node, ResourceSet
 from boostyard_app.scheduling.free_resources import FreeResources
 from boostyard_app.scheduling.placement import PendingJob
 
-FINALIZE_ONLY = GangRequest(ranks=1, min_ranks=1, cpus=0, gpus=0, memory_per_rank=0)
+FINALIZE_ONLY = GangRequest(ranks=1, min_ranks=1, cpus=0, gpus=0, fixed_memory=0)
 """The request of a stopped job, which only has to turn its checkpoint into a model.
 
 It reserves nothing, so the job does not have to wait for resources.
@@ -47,7 +47,7 @@ _QUEUED = select(
     _REASON,
     cast(Job.demand, Text).label("demand"),
     cast(Job.resources, Text).label("resources"),
-    (Job.stop_requested & exists().where(Checkpoint.job_id == Job.id)).label("only_delivers"),
+    (Job.stop_requested & exists().where(Checkpoint.job_id == Job.id)).label("finalize_only"),
 ).where(Job.state == JobState.QUEUED, Job.kind.not_in(_KINDS_WITHOUT_RANKS))
 
 
@@ -86,7 +86,7 @@ def with_requests(
     """Yield each row from `queued` as a `PendingJob`, with its gang sized for this cluster."""
     request_of = _cached_sizer(tuple(idle.nodes))
     for job in jobs:
-        demand = None if job.only_delivers else job.demand
+        demand = None if job.finalize_only else job.demand
         request = request_of(demand, job.resources, job.xgboost_version, idle.quota_of(job.project))
         yield PendingJob(
             job.id, job.project, job.priority, job.seq, request, is_backing_off(job, at)

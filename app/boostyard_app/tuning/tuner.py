@@ -127,7 +127,7 @@ def _apply(db: Database, job_id: str, decision: _Decision) -> None:
                 at,
             )
         for child_id, spec in step.launches.items():
-            submission.launch_child(session, job, child_id, spec, at)
+            submission.create_child_job(session, job, child_id, spec, at)
 
         if step.failure:
             job_actions.end(session, job, JobState.FAILED, step.failure, at)

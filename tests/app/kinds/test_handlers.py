@@ -17,6 +17,8 @@ def test_every_kind_has_a_handler_and_a_runner_that_agree():
     assert set(KINDS) == set(HANDLERS) == set(RUNNERS)
     for kind in KINDS:
         assert HANDLERS[kind].runs_ranks == (RUNNERS[kind].run_rank is not None), kind
+        for required in ("result_type", "data_field", "model_field"):
+            assert hasattr(HANDLERS[kind], required), kind
 
 
 def test_a_job_of_a_later_versions_kind_is_shown_and_can_be_cancelled(embedded):

@@ -28,7 +28,7 @@ def gang_requests(draw):
         min_ranks=draw(st.sampled_from([ranks, ranks, 1, (ranks + 1) // 2])),
         cpus=draw(st.integers(1, 3)),
         gpus=draw(st.sampled_from([0, 0, 0, 1])),
-        memory_per_rank=draw(st.integers(1, 4)),
+        fixed_memory=draw(st.integers(1, 4)),
         divided_memory=draw(st.integers(0, 6)),
     )
 

@@ -53,7 +53,7 @@ def test_automatic_sizing_picks_few_large_ranks_that_fit_the_data(
 def test_a_wide_table_reserves_more_memory_per_rank_than_a_long_one_of_equal_size():
     def reserved(rows, width):
         widths = dict.fromkeys(["features", "row_cells", "file_columns"], width)
-        size = DataSize(train_rows=rows, part_rows=rows, eval_rows=0, outputs=1, **widths)
+        size = DataSize(train_rows=rows, reader_rows=rows, eval_rows=0, outputs=1, **widths)
         demand = TrainKind().demand(TrainSpec(data={"train": "file:///a", "label": "y"}), size)
         return demand.in_memory.per_rank(ranks=32)
 

@@ -19,7 +19,7 @@ from boostyard_workers.data.plan import DataPlan
 from boostyard_workers.data.planning.planner import PrepareContext, plan_data
 from boostyard_workers.data.planning.shards import Shard
 from boostyard_workers.data.rows import Rows
-from boostyard_workers.data.sources.source_files import Sources
+from boostyard_workers.data.sources.source_files import InputFiles
 from boostyard_workers.data.sources.store import Store
 
 
@@ -28,7 +28,7 @@ class Prepared:
     """The result of preparing data: the plan, and the warning messages by code."""
 
     plan: DataPlan
-    sources: Sources
+    sources: InputFiles
     warnings: dict
 
     def shards(self, name="train", ranks=3):
@@ -101,7 +101,7 @@ class Lake:
 
         own = self._folder / secrets.token_hex(4)
         store = Store((own / "objects").as_uri(), outage_seconds=0)
-        sources = Sources(
+        sources = InputFiles(
             store, Inputs(data_roots=[self.root.as_uri()], uploads={}), own / "sources"
         )
         data = DataSpec(**{"train": train, "label": "y", **options})

@@ -1,4 +1,4 @@
-"""The worker's Celery consumer. Its only task passes on a rank's id and returns at once."""
+"""The worker's Celery consumer. Its only task hands a rank's id to `Reporter.request_claim`."""
 
 import threading
 from collections.abc import Callable

@@ -35,7 +35,10 @@ log = structlog.get_logger()
 
 
 class Reporter:
-    """Does the claiming and recording on its own thread. `start` is called for each new claim."""
+    """Does the claiming and recording on its own thread.
+
+    Each new claim goes to `start`, which is `Worker._start_rank`.
+    """
 
     def __init__(self, db: Database, incarnation: str, start: Callable[[Assignment], None]) -> None:
         self._db = db

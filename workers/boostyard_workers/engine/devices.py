@@ -37,8 +37,8 @@ def gpu_transfer() -> Callable[[Any], Any] | None:
     try:
         # CuPy is imported here rather than with the module, which the fork server imports. A fork
         # server that has touched CUDA cannot pin its children to a GPU.
-        upload: Callable[[Any], Any] = importlib.import_module("cupy").asarray
+        to_gpu: Callable[[Any], Any] = importlib.import_module("cupy").asarray
     except ImportError as error:
         print(f"Without CuPy ({error}), rows are binned on the host and then moved to the GPU.")
         return None
-    return upload
+    return to_gpu

@@ -103,11 +103,11 @@ class _PageIterator(xgboost.DataIter):
     """Feeds a cached shard to XGBoost. `cache` is the path prefix for external memory, if any."""
 
     def __init__(
-        self, shard: CachedShard, types: list[str], cache: Path | None, upload: GpuTransfer | None
+        self, shard: CachedShard, types: list[str], cache: Path | None, to_gpu: GpuTransfer | None
     ) -> None:
         # XGBoost keeps external-memory pages in host memory for a GPU, and on disk for a CPU.
-        super().__init__(cache_prefix=str(cache) if cache else None, on_host=upload is not None)
-        self._upload = upload
+        super().__init__(cache_prefix=str(cache) if cache else None, on_host=to_gpu is not None)
+        self._to_gpu = to_gpu
         self._shard = shard
         self._types = types
         self._min_cells = PAGE_CELLS if cache else 0
@@ -119,7 +119,7 @@ class _PageIterator(xgboost.DataIter):
     def next(self, input_data: Callable[..., None]) -> bool:
         page = next(self._pages, None)
         if page is not None:
-            input_data(data=self._upload(page) if self._upload else page, feature_types=self._types)
+            input_data(data=self._to_gpu(page) if self._to_gpu else page, feature_types=self._types)
         return page is not None
 
 
@@ -132,10 +132,10 @@ class MatrixBuilder:
     threads: int
     cache_folder: Path | None = None
     """The folder for external-memory pages, or None to keep matrices in memory."""
-    upload: GpuTransfer | None = None
+    to_gpu: GpuTransfer | None = None
     """Copies pages to the GPU, so that they are binned there. None bins them on the host."""
 
-    def bin_edges(self, sample: Rows) -> xgboost.QuantileDMatrix:
+    def reference(self, sample: Rows) -> xgboost.QuantileDMatrix:
         """Build the reference matrix that fixes the bin edges, from `bins.edge_rows`."""
         weights = sample.roles.get("weight")
         return xgboost.QuantileDMatrix(
@@ -147,14 +147,14 @@ class MatrixBuilder:
 
     def binned(self, shard: CachedShard, edges: xgboost.QuantileDMatrix) -> xgboost.DMatrix:
         """Build a training matrix that holds only bin numbers, using the bin edges of `edges`."""
-        upload = None if self.schema.is_sparse or shard.is_empty else self.upload
+        to_gpu = None if self.schema.is_sparse or shard.is_empty else self.to_gpu
         if self.cache_folder is None or shard.is_empty:
-            pages = _PageIterator(shard, feature_types(self.schema), None, upload)
+            pages = _PageIterator(shard, feature_types(self.schema), None, to_gpu)
             return xgboost.QuantileDMatrix(pages, ref=edges, **self._binning_options())
-        if self.params.get("device") == "cuda" and upload is None:
+        if self.params.get("device") == "cuda" and to_gpu is None:
             message = "External memory on a GPU needs CuPy on the worker, and data that is dense."
             raise BoostyardError("gpu_unavailable", message)
-        pages = self._external_pages(shard, self.cache_folder, upload)
+        pages = self._external_pages(shard, self.cache_folder, to_gpu)
         return xgboost.ExtMemQuantileDMatrix(pages, ref=edges, **self._binning_options())
 
     def raw_values(self, shard: CachedShard) -> xgboost.DMatrix:
@@ -164,7 +164,7 @@ class MatrixBuilder:
         a training set that has no shared bin edges.
         """
         if self.cache_folder:
-            pages = self._external_pages(shard, self.cache_folder, upload=None)
+            pages = self._external_pages(shard, self.cache_folder, to_gpu=None)
             return xgboost.DMatrix(pages, nthread=self.threads, enable_categorical=True)
         return self.from_array(next(shard.pages(min_cells=float("inf"))))
 
@@ -176,10 +176,10 @@ class MatrixBuilder:
         )
 
     def _external_pages(
-        self, shard: CachedShard, folder: Path, upload: GpuTransfer | None
+        self, shard: CachedShard, folder: Path, to_gpu: GpuTransfer | None
     ) -> _PageIterator:
         folder.mkdir(parents=True, exist_ok=True)
-        return _PageIterator(shard, feature_types(self.schema), folder / uuid.uuid4().hex, upload)
+        return _PageIterator(shard, feature_types(self.schema), folder / uuid.uuid4().hex, to_gpu)
 
     def _binning_options(self) -> dict[str, Any]:
         max_bin = bins.max_bin(self.params)

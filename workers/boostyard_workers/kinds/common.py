@@ -8,7 +8,7 @@ from boostyard.errors import BoostyardError
 from boostyard_app.common.messages import Assignment, DataSize, Goal, StoredObject
 from boostyard_workers.data.plan import StoredPlan
 from boostyard_workers.data.planning.planner import PrepareContext
-from boostyard_workers.data.sources.source_files import Sources, naming_file_in_errors
+from boostyard_workers.data.sources.source_files import InputFiles, naming_file_in_errors
 from boostyard_workers.data.sources.store import Store
 from boostyard_workers.engine.models import input_models
 from boostyard_workers.engine.models.input_models import InputModel
@@ -21,9 +21,9 @@ VERSIONS = {"boostyard": version("boostyard"), "xgboost": xgboost.__version__}
 """The library versions that are recorded in a job's result."""
 
 
-def sources_for(config: ChildConfig, store: Store) -> Sources:
+def sources_for(config: ChildConfig, store: Store) -> InputFiles:
     """Return the reader of the input files that the child's job is allowed to read."""
-    return Sources(store, config.assignment.inputs, config.scratch / "sources")
+    return InputFiles(store, config.assignment.inputs, config.scratch / "sources")
 
 
 def require_gpu(device: str, config: ChildConfig) -> None:

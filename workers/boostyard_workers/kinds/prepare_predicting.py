@@ -64,7 +64,7 @@ def prepare(assignment: Assignment, context: PrepareContext) -> common.Preparati
         row_cells=schema.width,
         outputs=len(model.output_names),
         file_columns=len(schema.features),
-        part_rows=max(count for table in tables for count in table.row_group_sizes),
+        reader_rows=max(count for table in tables for count in table.row_group_sizes),
     )
     return plan, size, None
 

@@ -77,7 +77,7 @@ def inputs_from_sweep(spec: TrainSpec, sweep_plan: SweepPlan, store: Store) -> T
 def plan_training(
     spec: TrainSpec, inputs: TrainingInputs, context: PrepareContext
 ) -> tuple[Plan, DataSize]:
-    """Resolve the parameters, store the bin edges, and return the plan with the data's size."""
+    """Resolve the parameters, store the rows that fix the bin edges, and return plan and size."""
     data, model = inputs.data, inputs.model
     sample = sampling.training_rows(inputs.sample, data.sets[TRAIN_SET])
     if not len(sample):
@@ -109,7 +109,7 @@ def plan_training(
         row_cells=max(1, sample.cells // len(sample)),
         outputs=outputs,
         file_columns=len(data.columns.features),
-        part_rows=max(part.group_rows or part.rows for part in parts),
+        reader_rows=max(part.group_rows or part.rows for part in parts),
     )
 
 

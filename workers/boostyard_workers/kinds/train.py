@@ -31,7 +31,11 @@ from boostyard_workers.engine.metrics.scoring import rounded
 from boostyard_workers.engine.models import input_models
 from boostyard_workers.engine.plugins import Context, Plugins
 from boostyard_workers.engine.training import checkpoints, reproducibility
-from boostyard_workers.engine.training.boosting import BinEdges, Boosting, bin_edges_of
+from boostyard_workers.engine.training.boosting import (
+    Boosting,
+    ReferenceMatrix,
+    reference_matrix_of,
+)
 from boostyard_workers.engine.training.history import EarlyStopping, History
 from boostyard_workers.ipc.child_config import ChildConfig
 from boostyard_workers.ipc.failures import GroupError
@@ -75,7 +79,9 @@ def run(config: ChildConfig, channel: WorkerChannel, store: Store) -> None:
     assert stored_plan is not None
     # Joining is mostly waiting for other ranks, so load the plan and bin edges in the meantime.
     plan = group.run_outside_group(lambda: load_plan(Plan, store.get(stored_plan)))
-    edges = group.run_outside_group(lambda: bin_edges_of(plan.result(), store, config.threads))
+    edges = group.run_outside_group(
+        lambda: reference_matrix_of(plan.result(), store, config.threads)
+    )
     _join(group, config, channel)
     training = _Training(config, channel, group, store, plan.result())
     training.timings["join"] = time.monotonic() - started
@@ -139,7 +145,7 @@ class _Training:
         self.timings = {"prepare": plan.seconds}
         """The seconds that each step took, for the job's result."""
 
-    def run(self, edges: Future[BinEdges]) -> None:
+    def run(self, edges: Future[ReferenceMatrix]) -> None:
         """Restore the last checkpoint, load the data, train, and report the outcome."""
         init_model = None
         if self._plan.init_model:
@@ -174,7 +180,9 @@ class _Training:
         # Wait here instead of returning, which would spend time on freeing the matrices.
         self._channel.wait_until_killed()
 
-    def _load(self, restored: checkpoints.Restored | None, edges: Future[BinEdges]) -> Boosting:
+    def _load(
+        self, restored: checkpoints.Restored | None, edges: Future[ReferenceMatrix]
+    ) -> Boosting:
         """Load this rank's matrices, after checking the input files and the GPU.
 
         After a restart, this also warns if the model may differ from an uninterrupted run's.
@@ -213,9 +221,12 @@ class _Training:
         all_ranks = self._group.allgather(this_rank, self._group.rank, self._group.size).tolist()
         ranks = [
             messages.LoadedRank(
-                number=rank_number, pid=pid, rows=rows, device=device.replace(":0", f":{gpu}")
+                number=number,
+                pid=pid,
+                rows=rank_rows,
+                device=device.replace(":0", f":{gpu_number}"),
             )
-            for rank_number, (pid, rows, gpu) in enumerate(all_ranks)
+            for number, (pid, rank_rows, gpu_number) in enumerate(all_ranks)
         ]
         self._report(messages.Loaded(ranks=ranks))
 

@@ -7,7 +7,7 @@ import pytest
 from boostyard_app.common.messages import Inputs
 from boostyard_workers.data.errors import DataError
 from boostyard_workers.data.sources import source_files as sources_module
-from boostyard_workers.data.sources.source_files import Sources
+from boostyard_workers.data.sources.source_files import InputFiles
 from boostyard_workers.data.sources.store import Store
 
 
@@ -20,7 +20,7 @@ def folder(s3, monkeypatch):
 
 def sources_of(folder, tmp_path):
     inputs = Inputs(data_roots=[f"s3://{folder}"], uploads={})
-    return Sources(Store(tmp_path.as_uri(), outage_seconds=30), inputs, tmp_path / "scratch")
+    return InputFiles(Store(tmp_path.as_uri(), outage_seconds=30), inputs, tmp_path / "scratch")
 
 
 def test_small_files_are_fetched_once_up_to_the_total_size_limit(s3, folder, tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ from boostyard import DataSpec
 from boostyard_app.common.messages import Inputs
 from boostyard_workers.data.errors import DataError
 from boostyard_workers.data.formats.staging import Stager
-from boostyard_workers.data.sources.source_files import Sources
+from boostyard_workers.data.sources.source_files import InputFiles
 from boostyard_workers.data.sources.store import Store
 
 LISTING = b"""<ListBucketResult><KeyCount>1</KeyCount><Contents><Key>lake/a.csv</Key>
@@ -45,7 +45,7 @@ def listed(monkeypatch, tmp_path):
             monkeypatch.setenv(name, "test")
         root = f"s3://{secrets.token_hex(8)}/lake"
         inputs = Inputs(data_roots=[root], uploads={})
-        sources = Sources(Store(tmp_path.as_uri(), 1), inputs, tmp_path)
+        sources = InputFiles(Store(tmp_path.as_uri(), 1), inputs, tmp_path)
         try:
             yield sources, sources.list_files([root])
         finally:

@@ -24,7 +24,7 @@ from boostyard_workers.data.formats.csv_files import HEAD_LINES, CsvReader
 from boostyard_workers.data.formats.decompression import decompressed
 from boostyard_workers.data.formats.tables import Table
 from boostyard_workers.data.plan import SourceFile
-from boostyard_workers.data.sources.source_files import Sources, naming_file_in_errors
+from boostyard_workers.data.sources.source_files import InputFiles, naming_file_in_errors
 
 HEAD_BYTES = 4096
 """How many bytes are read to detect a format.
@@ -57,7 +57,7 @@ class Stager:
 
     def __init__(
         self,
-        sources: Sources,
+        sources: InputFiles,
         data: DataSpec,
         model_features: Sequence[str],
         scratch: Path,

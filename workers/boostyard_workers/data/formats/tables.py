@@ -15,7 +15,7 @@ from boostyard_workers.data.cells import cell_values
 from boostyard_workers.data.cells.cell_values import CellFormat
 from boostyard_workers.data.errors import BadCell, DataError
 from boostyard_workers.data.plan import Column, SourceFile
-from boostyard_workers.data.sources.source_files import Sources, naming_file_in_errors
+from boostyard_workers.data.sources.source_files import InputFiles, naming_file_in_errors
 
 BATCH_CELLS = 1 << 21
 MAX_BATCH_ROWS = 1 << 17
@@ -53,7 +53,11 @@ class Table:
     """
 
     def __init__(
-        self, sources: Sources, file: SourceFile, staged: Path | None = None, is_csv: bool = False
+        self,
+        sources: InputFiles,
+        file: SourceFile,
+        staged: Path | None = None,
+        is_csv: bool = False,
     ) -> None:
         self.file = file
         self.staged = staged

@@ -1,7 +1,7 @@
 """Storing encoded rows as blocks, when ranks cannot read the user's files in place.
 
-That is the case for formats other than Parquet, for files whose cells need inferred formats, and
-for ranking data that must be sorted by query.
+That is the case for files that are not Parquet, for Parquet whose `key=value` folders need an
+inferred date format, and for ranking data that must be sorted by query.
 """
 
 from collections import defaultdict

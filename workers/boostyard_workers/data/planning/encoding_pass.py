@@ -1,4 +1,4 @@
-"""The second pass over the data, which encodes and validates every row of one source.
+"""Preparing's last pass over the data, which encodes and validates every row of one source.
 
 Bad data therefore fails the job while it is being prepared, and not on a rank during training. The
 pass also assigns rows to folds, feeds the sampler, and stores blocks for the files that ranks

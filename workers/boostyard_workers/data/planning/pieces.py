@@ -15,7 +15,7 @@ from boostyard_workers.data.plan import Schema, SourceFile, StoredPlan
 from boostyard_workers.data.rows import Rows
 from boostyard_workers.data.schema.encoding import Encoder
 from boostyard_workers.data.schema.inference import require_columns
-from boostyard_workers.data.sources.source_files import Sources, naming_file_in_errors
+from boostyard_workers.data.sources.source_files import InputFiles, naming_file_in_errors
 from boostyard_workers.data.sources.store import Store
 
 PIECE_ROWS = 1 << 17
@@ -170,7 +170,7 @@ def _read_copied_columns(table: Table, copied: Any, start: int, rows: int) -> An
 
 
 def read(
-    piece: Piece, encoder: Encoder, copied: Any, sources: Sources
+    piece: Piece, encoder: Encoder, copied: Any, sources: InputFiles
 ) -> tuple[Iterator[Rows], Any]:
     """Return a piece's encoded rows in batches, and an Arrow table of its copied columns."""
     if piece.block and piece.copied:

@@ -1,7 +1,8 @@
 """Making the `DataPlan`, which fixes everything about the data that all ranks must agree on.
 
-Planning opens the files and infers the schema. `column_stats` then collects the categories and
-labels, which decide the objective. Finally an `EncodingPass` validates every row of each source.
+`Stager` opens the files, converting CSV and other formats to Parquet, and `find_schema` infers the
+column types. `column_stats` then collects the categories and labels, which decide the objective.
+Finally an `EncodingPass` validates every row of each source.
 """
 
 from collections.abc import Mapping, Sequence
@@ -24,7 +25,7 @@ from boostyard_workers.data.schema.model_schemas import (
     check_choices,
     schema_for_model,
 )
-from boostyard_workers.data.sources.source_files import Sources
+from boostyard_workers.data.sources.source_files import InputFiles
 from boostyard_workers.data.splits.fold_assignment import split_for
 from boostyard_workers.data.splits.queries import Queries
 from boostyard_workers.data.splits.sampling import Sampler
@@ -34,7 +35,7 @@ from boostyard_workers.data.splits.sampling import Sampler
 class PrepareContext:
     """What preparing a job needs in order to read its files and store its results."""
 
-    sources: Sources
+    sources: InputFiles
     prefix: str
     """The key prefix in object storage for the objects that the plan refers to."""
     scratch: Path

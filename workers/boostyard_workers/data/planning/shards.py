@@ -8,7 +8,7 @@ from boostyard_workers.data.formats.tables import Table
 from boostyard_workers.data.plan import DataPlan, Part
 from boostyard_workers.data.rows import Array, Rows, load_arrays
 from boostyard_workers.data.schema.encoding import Encoder
-from boostyard_workers.data.sources.source_files import Sources, naming_file_in_errors
+from boostyard_workers.data.sources.source_files import InputFiles, naming_file_in_errors
 
 SEARCH_ROWS = 1 << 20
 """How many rows of the membership mask to search at a time, which bounds memory use."""
@@ -21,7 +21,9 @@ class Shard:
     each boundary moves to the nearest query boundary, so that no query is split between ranks.
     """
 
-    def __init__(self, plan: DataPlan, name: str, rank: int, ranks: int, sources: Sources) -> None:
+    def __init__(
+        self, plan: DataPlan, name: str, rank: int, ranks: int, sources: InputFiles
+    ) -> None:
         row_set = plan.sets[name]
         self._parts = plan.sources[row_set.source].parts
         self._sources = sources

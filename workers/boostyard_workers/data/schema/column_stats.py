@@ -1,4 +1,4 @@
-"""The first pass over the training data, which finds categories, vector widths and label values."""
+"""Finding categories, vector widths and label values, after the column types are inferred."""
 
 import re
 from collections import Counter
@@ -27,7 +27,7 @@ UNIT_SUFFIX = re.compile(r"(?<=\d) ?[^\W\d]{1,4}$")
 
 @dataclass
 class LabelStats:
-    """What the first pass counted in the label columns."""
+    """What `collect` counted in the label columns."""
 
     values: Counter[Any] = field(default_factory=Counter)
     """How often each label value occurs. Counting stops past `MAX_CLASSES` distinct values."""

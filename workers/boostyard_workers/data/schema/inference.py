@@ -140,7 +140,7 @@ class TypeInferrer:
     ) -> CsvConventions:
         """Check every file against `column_types`, and decide how to parse its untyped cells.
 
-        Each table's `spellings` is filled in. `inherited` holds the input model's conventions,
+        Each table's `cell_formats` is filled in. `inherited` holds the input model's conventions,
         which apply where the files are ambiguous. Return those conventions, updated with every
         decimal mark and date order on which the files agree.
         """

@@ -34,7 +34,7 @@ TABLE_MARKERS = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
 """The folders that identify a table format, each with the format's name for messages."""
 
 
-class Sources:
+class InputFiles:
     """One child process's access to a job's input files: uploads, local files and S3 objects.
 
     Every URI other than an upload's must lie within the job's data roots.

@@ -12,7 +12,7 @@ from boostyard.views import Scores
 from boostyard_workers.data.plan import Plan
 from boostyard_workers.data.planning.shards import Shard
 from boostyard_workers.data.rows import Rows
-from boostyard_workers.data.sources.source_files import Sources
+from boostyard_workers.data.sources.source_files import InputFiles
 from boostyard_workers.data.sources.store import Store
 from boostyard_workers.engine import devices
 from boostyard_workers.engine.group import Group
@@ -21,19 +21,19 @@ from boostyard_workers.engine.metrics.scoring import LoadedSet, Scorer
 from boostyard_workers.engine.plugins import Plugins
 from boostyard_workers.engine.training import reproducibility
 
-BinEdges = xgboost.QuantileDMatrix | None
+ReferenceMatrix = xgboost.QuantileDMatrix | None
 """The reference matrix that fixes the bin edges, or None if the job has no shared edges."""
 
 
-def bin_edges_of(plan: Plan, store: Store, threads: int) -> BinEdges:
-    """Build the reference matrix from the plan's stored bin edges, if the plan has any.
+def reference_matrix_of(plan: Plan, store: Store, threads: int) -> ReferenceMatrix:
+    """Build the reference matrix from the plan's stored rows (see `bins.edge_rows`), if any.
 
     Call this outside the rabit group, so that the edges do not depend on the number of ranks.
     """
     if plan.bin_edges is None:
         return None
     builder = MatrixBuilder(plan.data.columns, plan.params, threads)
-    return builder.bin_edges(Rows.load(store.get(plan.bin_edges)))
+    return builder.reference(Rows.load(store.get(plan.bin_edges)))
 
 
 class Boosting:
@@ -73,20 +73,20 @@ class Boosting:
     def load(
         self,
         scored_sets: Sequence[str],
-        bin_edges: Future[BinEdges],
-        sources: Sources,
+        reference: Future[ReferenceMatrix],
+        sources: InputFiles,
         scratch: Path,
         external_memory: bool,
     ) -> None:
         """Read this rank's shard of the training set and of each scored set into matrices."""
         data, group = self._plan.data, self._group
         cache = scratch / "pages" if external_memory else None
-        upload = devices.gpu_transfer() if self._params["device"] == "cuda" else None
-        builder = MatrixBuilder(data.columns, self._params, self._params["nthread"], cache, upload)
+        to_gpu = devices.gpu_transfer() if self._params["device"] == "cuda" else None
+        builder = MatrixBuilder(data.columns, self._params, self._params["nthread"], cache, to_gpu)
         for name in dict.fromkeys([TRAIN_SET, *scored_sets]):
             shard = Shard(data, name, group.rank, group.size, sources)
             cached = CachedShard(shard, data.columns, scratch / "spool")
-            if name == TRAIN_SET and (edges := bin_edges.result()) is not None:
+            if name == TRAIN_SET and (edges := reference.result()) is not None:
                 matrix = builder.binned(cached, edges)
             else:
                 matrix = builder.raw_values(cached)
