@@ -17,7 +17,9 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[$(SERVER),dev]'
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile -c constraints.txt -e '.[$(SERVER),dev]'
+# pip would compile on one core, and would include the libraries' own tests and all of plotly.
+	$(BIN)/python -m compileall -qq -j 0 -x '/(tests|plotly)/' $(VENV)/lib app workers sdk
 	touch $@
 
 demo: $(INSTALLED)

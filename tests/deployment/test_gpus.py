@@ -79,6 +79,7 @@ def start_fake_gpu_worker(cluster):
     cluster.processes["gpu"].wait()
 
 
+@pytest.mark.slow
 def test_a_gpu_that_fails_its_check_is_not_offered_and_the_job_waits(
     cluster, start_fake_gpu_worker
 ):

@@ -10,7 +10,7 @@ from tests.support.faults import assert_matches_reference, kill
 from tests.support.jobs import ENDLESS, rounds_trained_when_requeued, wait_for_round
 
 
-@pytest.mark.parametrize("rank", [0, 1])
+@pytest.mark.parametrize("rank", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_a_killed_worker_is_replaced_by_a_live_one(cluster, start_job, reference, rank):
     job = start_job()
     victim = job.attempts[0].ranks[rank].worker

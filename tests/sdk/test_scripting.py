@@ -23,6 +23,7 @@ def team(closed, tmp_path):
     return team
 
 
+@pytest.mark.slow
 def test_a_yaml_spec_can_be_submitted_listed_followed_and_downloaded(team, tmp_path):
     uri = team.small_spec()["data"]["train"]
     lines = [
@@ -48,6 +49,7 @@ def test_a_yaml_spec_can_be_submitted_listed_followed_and_downloaded(team, tmp_p
     assert "local-1  alive" in team.run("workers").stdout
 
 
+@pytest.mark.slow
 def test_the_exit_code_follows_the_outcome(team):
     wrong = json.dumps(team.small_spec(label="absent"), indent="\t")
     failed = team.run("submit", "-", "--wait", "--json", input=wrong)

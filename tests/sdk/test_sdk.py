@@ -132,6 +132,7 @@ def test_wait_draws_a_progress_bar_only_in_a_terminal(embedded):
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).stderr == b""
 
 
+@pytest.mark.slow
 def test_a_program_that_uses_the_sdk_is_type_checked(tmp_path):
     program = """
 import boostyard

@@ -28,6 +28,7 @@ def test_a_service_without_keys_rejects_foreign_hosts_and_origins(embedded, head
     assert embedded.http.get("/v1/jobs", headers=headers).status_code == status
 
 
+@pytest.mark.slow
 def test_creating_the_first_key_turns_authentication_on_permanently(tmp_path):
     with Embedded(tmp_path, workers=0) as cluster:
         assert cluster.http.get("/v1/jobs").status_code == 200
@@ -49,6 +50,7 @@ def test_creating_the_first_key_turns_authentication_on_permanently(tmp_path):
             assert cluster.http_as(each).get("/v1/jobs").status_code == 401
 
 
+@pytest.mark.slow
 def test_a_key_is_always_required_when_listening_beyond_loopback(tmp_path):
     cluster = Embedded(tmp_path)
     with Network() as network:

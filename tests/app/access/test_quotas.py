@@ -42,6 +42,7 @@ def test_automatic_sizing_and_sweeps_keep_within_the_quota(closed):
     assert [job.id for job in team.client.jobs(top_level=True)] == [sweep.id]
 
 
+@pytest.mark.slow
 def test_racing_submissions_cannot_overfill_the_queue(tmp_path, postgres, redis, s3):
     with Production(tmp_path, postgres, redis, s3, workers=0, first_key=FIRST_KEY) as cluster:
         team = new_member(cluster)

@@ -129,6 +129,7 @@ def test_html_in_user_supplied_text_is_shown_and_never_parsed(page, embedded):
     assert_nothing_was_parsed()
 
 
+@pytest.mark.slow
 def test_a_new_attempt_replaces_the_curves(page, embedded):
     def answer_as(attempt, values):
         def answer(route):
@@ -148,6 +149,7 @@ def test_a_new_attempt_replaces_the_curves(page, embedded):
         assert page.evaluate("document.querySelector('.plot').data[0].y") == [9, 6, 5, 4]
 
 
+@pytest.mark.slow
 def test_a_job_is_found_and_cancelled_by_keyboard(page, embedded, trained):
     team = secrets.token_hex(4)
     with endless_job(embedded, labels={"team": team}) as job:
@@ -171,6 +173,7 @@ def test_a_job_is_found_and_cancelled_by_keyboard(page, embedded, trained):
         assert embedded.client.job(job.id).state == "cancelled"
 
 
+@pytest.mark.slow
 def test_a_sweep_ranks_its_trials_and_links_to_its_jobs(page, embedded):
     sweep = embedded.train(tune_spec(small_spec(embedded), trials=3))
     ranked = sorted(sweep.result.trials, key=lambda trial: trial.score)
@@ -190,6 +193,7 @@ def test_predictions_are_downloaded(page, embedded, trained):
     assert download(page, "As CSV") == (f"{job.id}.csv", table)
 
 
+@pytest.mark.slow
 def test_the_workers_page_shows_load_and_stops_polling_while_hidden(page, embedded):
     def set_hidden(is_hidden):
         page.evaluate(
@@ -244,6 +248,7 @@ def test_a_viewer_signs_in_downloads_and_may_not_cancel(page, site):
     assert not page.context.cookies()
 
 
+@pytest.mark.slow
 def test_the_docs_page_calls_the_api_and_needs_no_other_host(page):
     page.goto("/docs")
     page.get_by_text("/healthz").click()

@@ -35,6 +35,7 @@ def test_racing_migrations_produce_the_declared_schema(unmigrated):
         assert session.scalar(text("SELECT count(*) FROM cluster")) == 1
 
 
+@pytest.mark.slow
 def test_an_older_or_newer_schema_is_reported_at_start_up(unmigrated):
     assert "Run `boostyard migrate`" in unmigrated.run("api", "--port", 0).stderr
     unmigrated.run("migrate")

@@ -105,7 +105,7 @@ class RandomWalk:
             saved = messages.SavedCheckpoint(round=len(scored), booster={"ubj": OBJECT})
             options += [[loaded, *scored, messages.Checkpointed(checkpoint=saved)]] * 3
             control = ranks.controls(self.db, [rank.rank_id])[rank.rank_id]
-            options += [[messages.Evicted()]] * 3 if control is None or control.eviction else []
+            options += [[messages.Evicted()]] * 3 if control is None or control.evict else []
         reports.record(self.db, rank.job_id, rank.rank_id, self.random.choice(options))
 
     def success_of(self, rank):

@@ -5,6 +5,7 @@ import os
 import signal
 import ssl
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from boostyard_app.broker.celery_app import make_celery
@@ -65,6 +66,7 @@ def test_a_broker_behind_tls_must_show_a_valid_certificate():
         assert make_celery(url).connection_for_write().ssl["ssl_cert_reqs"] == ssl.CERT_REQUIRED
 
 
+@pytest.mark.slow
 def test_old_jobs_cached_files_and_orphans_are_removed(tmp_path):
     periods = {f"keep_{what}_days": 2 * A_SECOND for what in ("jobs", "cache", "orphans")}
     with Embedded(tmp_path, **periods) as cluster:

@@ -27,6 +27,7 @@ def folds_of(embedded, job):
     return np.load(io.BytesIO(layout.read_bytes()))["members"] - 2
 
 
+@pytest.mark.slow
 def test_a_three_fold_grid_search_by_f1_ends_with_a_refit(embedded, real_data, device, ranks):
     uri = embedded.client.upload(real_data / "iris_train.csv").uri
     params = {"objective": "multi:softprob", "device": device}
@@ -76,6 +77,7 @@ def test_fold_scores_equal_those_of_stock_xgboost(embedded, metric):
 
 
 @pytest.mark.parametrize("named", [{}, {"metric": "logloss"}])
+@pytest.mark.slow
 def test_the_sweeps_metric_does_not_change_where_a_trial_stops(embedded, named):
     stopping = {"rounds": 3, **named}
     train = spec_for(
@@ -92,6 +94,7 @@ def test_the_sweeps_metric_does_not_change_where_a_trial_stops(embedded, named):
     assert stops(metric="accuracy") == ("accuracy", alone)
 
 
+@pytest.mark.slow
 def test_the_refit_trains_for_the_mean_best_round_of_the_folds(embedded):
     frame = numbers(600).assign(shop=np.arange(600) % 17)
     uri = put_frame(embedded, frame, "csv")

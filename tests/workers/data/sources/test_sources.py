@@ -106,6 +106,7 @@ def test_shards_are_even_whatever_the_files_and_row_groups(lake):
     assert prepared.columns()["a"] == values
 
 
+@pytest.mark.slow
 def test_an_s3_listing_of_more_than_one_page_is_read_in_full(production):
     def write(number):
         sink = io.BytesIO()
