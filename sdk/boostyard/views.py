@@ -382,6 +382,9 @@ class Worker(Capacity):
     free: Capacity
     xgboost_version: str
     heartbeat_at: datetime
+    avoid_reason: Notice | None = None
+    """The worker's recent fault. Until `avoided_until` it gets only jobs that fit nowhere else."""
+    avoided_until: datetime | None = None
 
 
 class Key(View):
@@ -438,3 +441,5 @@ class Health(View):
     """The response to a health check."""
 
     status: str
+    down: list[str] = []
+    """Which of `broker` and `storage` do not answer. Jobs are still accepted and shown."""

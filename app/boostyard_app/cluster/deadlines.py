@@ -14,6 +14,9 @@ SECONDARY_ERROR_GRACE = timedelta(seconds=1)
 """The time that workers get to report the real error after a group breaks. Only a heartbeat sent
 after this grace period shows that a worker has no such error to report."""
 
+GPU_ROUND_FACTOR = 10
+"""A round on GPUs may take this many times as long as the attempt's longest round so far."""
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -25,6 +28,10 @@ class Limits:
     """How long one rank may be suspended, or all ranks may be idle, while there is no progress."""
     step: float
     """How long preparing, loading or one round may take, however busy the ranks are."""
+    first_gpu_round: float
+    """How long an attempt's first round on GPUs may take."""
+    gpu_round: float
+    """How long any later round on GPUs may take, however fast the earlier rounds were."""
     eviction: float
     """How long an attempt that is being evicted may take to write a checkpoint and end."""
 
@@ -51,6 +58,8 @@ class AttemptStatus:
     ranks: Sequence[RankStatus]
     dispatched_at: datetime | None = None
     progressed_at: datetime | None = None
+    is_training_on_gpus: bool = False
+    longest_round_seconds: float | None = None
     run_deadline: datetime | None = None
     """When the job will have used up its `timeout_seconds`."""
     eviction: Notice | None = None
@@ -103,6 +112,20 @@ def timeout_cause(
                 return _no_progress(f"The process of {rank.display_name} was frozen", limits)
         if all(rank.idle_seconds > limits.progress for rank in attempt.ranks):
             return _no_progress("No rank computed, read or wrote anything", limits)
+
+    # A rank that waits for a hung GPU or for NCCL spins, so it never counts as idle.
+    if attempt.is_training_on_gpus:
+        longest = attempt.longest_round_seconds
+        if longest is None:
+            limit, setting = limits.first_gpu_round, "FIRST_GPU_ROUND"
+        else:
+            limit, setting = max(limits.gpu_round, GPU_ROUND_FACTOR * longest), "PROGRESS"
+        if exceeded(attempt.progressed_at, limit):
+            return Notice(
+                code="round_timeout",
+                message=f"A round took over {limit:.0f} s, so a GPU or NCCL has probably hung. If "
+                f"rounds really take that long, raise BOOSTYARD_{setting}_TIMEOUT_SECONDS.",
+            )
 
     if exceeded(attempt.progressed_at, limits.step):
         return Notice(

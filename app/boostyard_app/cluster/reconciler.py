@@ -16,8 +16,10 @@ from boostyard_app.common.records import WAITING
 from boostyard_app.common.settings import Settings
 from boostyard_app.db.database import Database, lock_cluster, now
 from boostyard_app.db.tables import Attempt, Cluster, Job, Worker, WorkerState
-from boostyard_app.execution import attempts, transitions
+from boostyard_app.execution import attempts, exiting_ranks, transitions
+from boostyard_app.kinds.handlers import handler_for
 
+MAX_TIMED_OUT_AT_ONCE = 200
 DEFAULT_ACTIVITY = Activity(idle_seconds=0, suspended_seconds=0)
 """The activity that is assumed for a rank which its worker's last heartbeat did not include."""
 
@@ -29,6 +31,9 @@ def reconcile(db: Database, settings: Settings) -> None:
         join=settings.join_timeout_seconds,
         progress=settings.progress_timeout_seconds,
         step=settings.step_timeout_seconds,
+        first_gpu_round=settings.first_gpu_round_timeout_seconds,
+        # A round may wait out a storage outage, once too many checkpoints are unwritten.
+        gpu_round=settings.progress_timeout_seconds + settings.outage_timeout_seconds,
         eviction=settings.yield_timeout_seconds,
     )
     with db.write() as session:
@@ -38,7 +43,9 @@ def reconcile(db: Database, settings: Settings) -> None:
         # After an outage, workers get a whole heartbeat timeout to send a heartbeat again.
         if current_time - monitored_since > heartbeat_timeout:
             _mark_lost_workers(session, current_time, heartbeat_timeout)
-        _end_overdue_attempts(session, limits, current_time, monitored_since)
+        workers_by_name = {worker.name: worker for worker in session.scalars(select(Worker))}
+        exiting_ranks.release_unreported(session, workers_by_name)
+        _end_overdue_attempts(session, workers_by_name, limits, current_time, monitored_since)
         _fail_jobs_past_queue_deadline(session, current_time)
 
 
@@ -75,10 +82,12 @@ def _mark_lost_workers(
 
 
 def _end_overdue_attempts(
-    session: Session, limits: deadlines.Limits, current_time: datetime, monitored_since: datetime
+    session: Session,
+    workers_by_name: Mapping[str, Worker],
+    limits: deadlines.Limits,
+    current_time: datetime,
+    monitored_since: datetime,
 ) -> None:
-    workers_by_name = {worker.name: worker for worker in session.scalars(select(Worker))}
-
     def overdue_cause(attempt: Attempt) -> Notice | None:
         return deadlines.timeout_cause(
             _status(attempt, workers_by_name), limits, current_time, monitored_since
@@ -112,6 +121,10 @@ def _status(attempt: Attempt, workers_by_name: Mapping[str, Worker]) -> deadline
         ranks=ranks,
         dispatched_at=attempt.dispatched_at,
         progressed_at=attempt.progressed_at,
+        is_training_on_gpus=attempt.training_since is not None
+        and attempt.ranks[0].gpu is not None
+        and handler_for(attempt.job.kind).needs_tracker,
+        longest_round_seconds=attempt.longest_round_seconds,
         run_deadline=_run_deadline(attempt),
         eviction=attempt.eviction,
         eviction_requested_at=attempt.eviction_requested_at,
@@ -137,7 +150,9 @@ def _run_deadline(attempt: Attempt) -> datetime | None:
 
 def _fail_jobs_past_queue_deadline(session: Session, current_time: datetime) -> None:
     waiting = Job.state.in_(WAITING)
-    query = select(Job).where(waiting, Job.queue_deadline < current_time).with_for_update()
+    # The limit keeps the pass short. Any other such jobs fail in the next passes.
+    overdue = select(Job).where(waiting, Job.queue_deadline < current_time)
+    query = overdue.limit(MAX_TIMED_OUT_AT_ONCE).with_for_update()
     for job in session.scalars(query.execution_options(populate_existing=True)).all():
         message = "The job waited for longer than its queue_timeout_seconds."
         if job.reason:

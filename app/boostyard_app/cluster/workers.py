@@ -17,8 +17,9 @@ from boostyard_app.common.messages import Activity, Gpu
 from boostyard_app.db import notifications
 from boostyard_app.db.database import Database, lock_cluster, now
 from boostyard_app.db.paging import PageRequest, page
-from boostyard_app.db.tables import Attempt, Rank, Worker, WorkerState
-from boostyard_app.execution import attempts
+from boostyard_app.db.tables import Attempt, ExitingRank, Rank, Worker, WorkerState
+from boostyard_app.execution import attempts, worker_faults
+from boostyard_app.execution.worker_faults import Avoidance
 from boostyard_app.scheduling.capacity import ResourceSet
 from boostyard_app.scheduling.scheduler import capacity_of
 
@@ -48,15 +49,15 @@ class HeartbeatResult(Enum):
     """Another process has registered under this worker's name."""
 
 
-def resources_of(rank: Rank) -> ResourceSet:
+def resources_of(rank: Rank | ExitingRank) -> ResourceSet:
     return ResourceSet(rank.cpus, 0 if rank.gpu is None else 1, rank.memory_bytes)
 
 
-def register(db: Database, info: WorkerInfo) -> None:
+def register(db: Database, info: WorkerInfo) -> datetime:
     """Add a worker to the cluster, and revoke any ranks that are still placed under its name.
 
-    A new process starts undrained. A process that registers again after being marked lost keeps its
-    draining state.
+    A new process starts with no recorded faults, and is drained only if an operator drained its
+    predecessor. Return the time of the registration, which `heartbeat` needs.
     """
     with db.write() as session:
         lock_cluster(session)
@@ -65,15 +66,23 @@ def register(db: Database, info: WorkerInfo) -> None:
         cause = Notice(code="worker_lost", message=f"Worker {info.name!r} was restarted.")
         revoke_ranks(session, info.name, cause, current_time)
         if worker.incarnation != info.incarnation:
-            worker.draining = worker.leaving = False
+            worker.draining = worker.drained_by_operator = bool(
+                worker.draining and worker.drained_by_operator
+            )
+            worker.leaving = False
+            worker_faults.forget(session, [info.name], before=current_time)
+        worker.registered_at = current_time
         for name, value in vars(info).items():
             setattr(worker, name, value)
         worker.state, worker.heartbeat_at, worker.activity = WorkerState.ALIVE, current_time, {}
         session.add(worker)
         notifications.send(session, notifications.SCHEDULE)
+    return current_time
 
 
-def heartbeat(db: Database, info: WorkerInfo, activity: Mapping[int, Activity]) -> HeartbeatResult:
+def heartbeat(
+    db: Database, info: WorkerInfo, registered_at: datetime, activity: Mapping[int, Activity]
+) -> HeartbeatResult:
     """Record a heartbeat and the activity of the worker's ranks, if the worker is registered.
 
     `activity` is keyed by rank id. Nothing is recorded unless the result is `OK`.
@@ -81,7 +90,9 @@ def heartbeat(db: Database, info: WorkerInfo, activity: Mapping[int, Activity]) 
     with db.write() as session:
         worker = _lock_worker(session, info.name)
         if worker and worker.incarnation != info.incarnation:
-            return HeartbeatResult.REPLACED
+            # An earlier registration means that a failover has lost this worker's own.
+            is_predecessor = worker.registered_at is None or worker.registered_at < registered_at
+            return HeartbeatResult.MARKED_LOST if is_predecessor else HeartbeatResult.REPLACED
         if worker is None or worker.state is not WorkerState.ALIVE:
             return HeartbeatResult.MARKED_LOST
         worker.heartbeat_at, worker.activity = now(session), dict(activity)
@@ -89,20 +100,26 @@ def heartbeat(db: Database, info: WorkerInfo, activity: Mapping[int, Activity]) 
 
 
 def set_draining(db: Database, name: str, draining: bool) -> views.Worker:
-    """Drain a worker, which also evicts its attempts, or let the worker accept ranks again."""
+    """Drain a worker, which also evicts its attempts, or let the worker accept ranks again.
+
+    Undraining also forgets the worker's faults, so that an operator can end an avoidance early.
+    """
     with db.write() as session:
         lock_cluster(session)
         worker = _lock_worker(session, name)
         if worker is None:
             hint = suggest(name, session.scalars(select(Worker.name)))
             raise NotFound("worker_not_found", f"There is no worker {name!r}. {hint}")
-        if worker.leaving and not draining:
+        is_drained_and_gone = worker.drained_by_operator and worker.state is not WorkerState.ALIVE
+        if worker.leaving and not draining and not is_drained_and_gone:
             raise Conflict("worker_leaving", "The worker was told to shut down. Start it again.")
-        worker.draining = draining
+        worker.draining = worker.drained_by_operator = draining
         if draining:
             _evict_attempts(session, name)
+        else:
+            worker_faults.forget(session, [name], before=now(session))
         notifications.send(session, notifications.SCHEDULE)
-        return _view(worker, reserved_by_worker(session))
+        return _view(worker, reserved_by_worker(session), _avoided(session))
 
 
 def begin_shutdown(db: Database, info: WorkerInfo) -> None:
@@ -142,13 +159,13 @@ def revoke_ranks(session: Session, name: str, cause: Notice, current_time: datet
 
 def list_workers(db: Database, page_request: PageRequest) -> views.Page[views.Worker]:
     with db.read() as session:
-        reserved = reserved_by_worker(session)
+        reserved, avoided = reserved_by_worker(session), _avoided(session)
         return page(
             session,
             select(Worker),
             Worker.seq,
             page_request,
-            lambda worker: _view(worker, reserved),
+            lambda worker: _view(worker, reserved, avoided),
         )
 
 
@@ -181,10 +198,20 @@ def reserved_by_worker(session: Session) -> Mapping[str, ResourceSet]:
     reserved: dict[str, ResourceSet] = defaultdict(ResourceSet)
     for rank in session.scalars(select(Rank).where(Rank.released_at.is_(None))):
         reserved[rank.worker] += resources_of(rank)
+    for exiting in session.scalars(select(ExitingRank)):
+        reserved[exiting.worker] += resources_of(exiting)
     return reserved
 
 
-def _view(worker: Worker, reserved: Mapping[str, ResourceSet]) -> views.Worker:
+def _avoided(session: Session) -> Mapping[str, Avoidance]:
+    current_time = now(session)
+    return worker_faults.avoided(worker_faults.recent(session, current_time), current_time)
+
+
+def _view(
+    worker: Worker, reserved: Mapping[str, ResourceSet], avoided: Mapping[str, Avoidance]
+) -> views.Worker:
+    avoidance = avoided.get(worker.name)
     is_alive = worker.state is WorkerState.ALIVE
     free = capacity_of(worker) - reserved[worker.name] if is_alive else ResourceSet()
     return views.Worker(
@@ -198,4 +225,6 @@ def _view(worker: Worker, reserved: Mapping[str, ResourceSet]) -> views.Worker:
         free=views.Capacity(cpus=free.cpus, gpus=free.gpus, memory_bytes=free.memory),
         xgboost_version=worker.xgboost_version,
         heartbeat_at=worker.heartbeat_at,
+        avoid_reason=avoidance.reason if avoidance else None,
+        avoided_until=avoidance.until if avoidance else None,
     )

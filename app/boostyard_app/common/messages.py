@@ -93,6 +93,8 @@ class DataSize(BaseModel):
     """How many values the model predicts for each row."""
     file_columns: int = 0
     """How many feature columns the files have. A vector column or a LIBSVM row counts as one."""
+    fold_rows: int = 0
+    """For a sweep with folds: the training file's rows that `train_rows` leaves out for scoring."""
     reader_rows: int = 0
     """The most rows that a reader has open at once, such as the largest Parquet row group."""
 

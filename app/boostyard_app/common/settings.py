@@ -52,18 +52,22 @@ class Settings(BaseSettings):
 
     max_upload_size: ByteSize = ByteSize(90 << 30)
     """The default is just under S3's limit: 10,000 parts, which pyarrow writes at 10 MiB each."""
+    max_transfers: PositiveInt = 32
     keep_jobs_days: Days | None = None
     keep_cache_days: Days = 7
     keep_orphans_days: Days = 1
 
     prepare_slots: PositiveInt = 2
     cache_size: ByteSize = ByteSize(10 << 30)
+    batch_scheduling: Literal["auto", "always", "never"] = "auto"
     heartbeat_timeout_seconds: PositiveFloat = 10
     join_timeout_seconds: PositiveFloat = 60
     progress_timeout_seconds: PositiveFloat = 120
     step_timeout_seconds: PositiveFloat = 6 * 3600
+    first_gpu_round_timeout_seconds: PositiveFloat = 1800
     yield_timeout_seconds: PositiveFloat = 100
     outage_timeout_seconds: PositiveFloat = 300
+    transfer_timeout_seconds: PositiveFloat = 60
 
     @property
     def heartbeat_seconds(self) -> float:

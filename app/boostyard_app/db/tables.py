@@ -22,6 +22,7 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     UniqueConstraint,
+    false,
     text,
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
@@ -147,6 +148,8 @@ class Cluster(Base):
 
     id: Mapped[str] = mapped_column(primary_key=True)
     """The prefix of every object key, so that no other database can touch this one's objects."""
+    oldest_compatible_revision: Mapped[str | None]
+    """The oldest Alembic revision whose code can run on this schema. See `schema.py`."""
     reconciled_at: Mapped[datetime | None]
     """When any replica last ran the reconciler."""
     monitored_since: Mapped[datetime | None] = mapped_column("watched_since")
@@ -257,6 +260,8 @@ class Job(Base):
     stop_requested: Mapped[bool] = mapped_column(default=False)
     pruned: Mapped[bool] = mapped_column(default=False)
     """Whether the request to stop came from the job's sweep, and not from a user."""
+    declined_by: Mapped[list[str] | None] = mapped_column(JSON(none_as_null=True))
+    """The incarnations of the workers that are too old to run this job."""
     not_before: Mapped[datetime | None]
     """When the job's backoff ends. The job does not restart before this time."""
     waiting_since: Mapped[datetime | None]
@@ -364,6 +369,8 @@ class Attempt(Base):
     """When the ranks first reported that they had loaded their data."""
     progressed_at: Mapped[datetime | None] = mapped_column("stepped_at")
     """When a rank last reported progress, such as joining, loading or finishing a round."""
+    longest_round_seconds: Mapped[float | None]
+    """The longest wait for a round's scores so far. It sets the deadline of a round on GPUs."""
     ended_at: Mapped[datetime | None]
     restarted_at: Mapped[datetime | None]
     """When the attempt ended, if its job was to restart afterwards. Otherwise None."""
@@ -396,6 +403,9 @@ class Rank(Base):
     pid: Mapped[int | None]
     device: Mapped[str | None]
     rows: Mapped[int | None]
+    reports_recorded: Mapped[int] = mapped_column(default=0, server_default="0")
+    """How many of the rank's reports are recorded. A different count on the worker reveals a
+    repeated batch, or a failover that lost some commits."""
 
     sent_at: Mapped[datetime | None]
     """When the rank's id was last sent to its worker through the broker."""
@@ -420,6 +430,8 @@ class Worker(Base):
     state: Mapped[WorkerState] = mapped_column(_enum(WorkerState))
     draining: Mapped[bool]
     """Whether the worker's ranks are being evicted, and no new ranks are placed on it."""
+    drained_by_operator: Mapped[bool] = mapped_column(default=False, server_default=false())
+    """Whether the drain was requested through the API, in which case it outlasts a restart."""
     leaving: Mapped[bool]
     """Whether the worker has been told to shut down, in which case its drain cannot be undone."""
     host: Mapped[str]
@@ -430,9 +442,38 @@ class Worker(Base):
     prepare_slots: Mapped[int]
     """How many jobs the worker may prepare at once, in addition to running ranks."""
     xgboost_version: Mapped[str]
+    registered_at: Mapped[datetime | None]
     heartbeat_at: Mapped[datetime]
     activity: Mapped[dict[int, Activity]] = mapped_column(TypedJson(dict[int, Activity]))
     """Each rank's activity, by rank id. Stored here so that a heartbeat locks only one row."""
+
+
+class WorkerFault(Base):
+    """A rank's failure that may be its worker's fault. See `execution/worker_faults.py`."""
+
+    __tablename__ = "worker_faults"
+
+    id: Mapped[int] = _serial()
+    worker: Mapped[str]
+    job_id: Mapped[str]
+    cause: Mapped[Notice]
+    at: Mapped[datetime]
+
+
+class ExitingRank(Base):
+    """The reservation of a deleted job's rank, kept until the rank's process has exited."""
+
+    __tablename__ = "exiting_ranks"
+
+    id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    """The id of the deleted `Rank` row."""
+    project: Mapped[str]
+    worker: Mapped[str]
+    incarnation: Mapped[str]
+    cpus: Mapped[int]
+    gpu: Mapped[str | None]
+    memory_bytes: Mapped[int]
+    deleted_at: Mapped[datetime]
 
 
 class RoundScores(Base):

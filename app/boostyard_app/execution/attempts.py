@@ -12,8 +12,8 @@ from boostyard.spelling import counted
 from boostyard.views import JobState, Notice
 from boostyard_app.common.messages import Phase
 from boostyard_app.db import notifications
-from boostyard_app.db.tables import Attempt, Job, Rank, RoundScores
-from boostyard_app.execution import retry, transitions
+from boostyard_app.db.tables import Attempt, Job, Rank, RoundScores, Worker, WorkerState
+from boostyard_app.execution import retry, transitions, worker_faults
 from boostyard_app.kinds.handlers import handler_for
 
 _ATTEMPTS = (
@@ -113,7 +113,7 @@ def abort(
     restarts_used = session.scalars(select(func.count()).where(*same_phase, Attempt.charged)).one()
     restart = retry.decide(
         cause.code,
-        excused=excused or attempt.eviction is not None,
+        excused=excused or (attempt.eviction is not None and cause.code in retry.RETRYABLE),
         restarts_used=restarts_used,
         max_restarts=job.spec["max_restarts"],
     )
@@ -136,6 +136,59 @@ def abort(
         # A job stays in the `preparing` state while it waits for another preparing attempt.
         transitions.record_event(session, job, cause, current_time)
         transitions.start_waiting(session, job, current_time)
+
+
+def abort_for_rank(session: Session, rank: Rank, cause: Notice, current_time: datetime) -> None:
+    """End an attempt because `rank` failed, and hold the failure against its worker if need be.
+
+    After a known fault of the worker, the restart is not charged if there is another worker to try.
+    """
+    attempt = rank.attempt
+    if cause.code == retry.WORKER_TOO_OLD:
+        # A plan or checkpoint was written in this cluster, so a newer worker exists. The model
+        # that preparing reads may come from anywhere, and the job must not wait for ever.
+        decline(session, rank, cause, current_time, may_wait=attempt.phase is Phase.RUN)
+        return
+    excused = False
+    if cause.code in retry.WORKER_FAULTS and _other_incarnations(session, rank):
+        earlier = Attempt.job_id == attempt.job_id, Attempt.outcome.in_(retry.WORKER_FAULTS)
+        count = session.scalars(select(func.count()).where(*earlier)).one()
+        excused = count < retry.MAX_EXCUSED_WORKER_FAULTS
+    worker_faults.record(session, rank.worker, attempt.job_id, cause, current_time)
+    abort(session, attempt, cause, current_time, excused=excused)
+
+
+def decline(
+    session: Session, rank: Rank, cause: Notice, current_time: datetime, *, may_wait: bool
+) -> None:
+    """End an attempt because the rank's worker is too old, and leave the job to other workers.
+
+    If every worker has declined the job, it waits for a newer one if `may_wait`, or else fails.
+    """
+    job = rank.attempt.job
+    job.declined_by = [*(job.declined_by or []), rank.incarnation]
+    has_candidates = bool(_other_incarnations(session, rank) - set(job.declined_by))
+    abort(session, rank.attempt, cause, current_time, excused=may_wait or has_candidates)
+
+
+def _other_incarnations(session: Session, rank: Rank) -> set[str]:
+    """Return the incarnations of the workers that accept ranks, apart from this rank's worker."""
+    others = Worker.state == WorkerState.ALIVE, ~Worker.draining, Worker.name != rank.worker
+    return set(session.scalars(select(Worker.incarnation).where(*others)))
+
+
+def abort_after_lost_reports(session: Session, rank: Rank, current_time: datetime) -> None:
+    """Restart the rank's job, uncharged, because the database has lost some of the rank's reports.
+
+    Continuing would leave a gap in the job's history, or wait for a report that was already sent.
+    """
+    if rank.attempt.ended_at is None:
+        message = (
+            f"The database is missing reports from {describe_rank(rank)}, as it would after a "
+            "failover or a restore."
+        )
+        cause = Notice(code="reports_lost", message=message)
+        abort(session, rank.attempt, cause, current_time, excused=True)
 
 
 def evict(session: Session, attempt: Attempt, cause: Notice, current_time: datetime) -> None:

@@ -1,6 +1,7 @@
 """The database calls with which a worker claims its ranks and learns what each should do."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 
 from pydantic import ValidationError
 from sqlalchemy import select
@@ -8,7 +9,7 @@ from sqlalchemy import select
 from boostyard.specs import ANY_SPEC
 from boostyard.views import Notice
 from boostyard_app.common.messages import Assignment, Phase, RankControl, SavedCheckpoint
-from boostyard_app.db.database import Database, now
+from boostyard_app.db.database import AnyRow, Database, now
 from boostyard_app.db.tables import Attempt, Checkpoint, Job, Rank
 from boostyard_app.execution import attempts
 from boostyard_app.kinds.handlers import handler_for
@@ -16,11 +17,29 @@ from boostyard_app.predictions import output_parts
 from boostyard_app.storage import folders
 
 
+@dataclass
+class Claim:
+    """A worker's own record of a rank, from the claim until the rank's exit is recorded.
+
+    The rank's id alone does not identify it, because a database that has lost commits in a failover
+    can give the same id to another rank.
+    """
+
+    incarnation: str
+    job_id: str
+    rank_id: int
+    reports_recorded: int = 0
+
+    def is_ahead_of(self, rank: Rank | AnyRow) -> bool:
+        """Return whether the database has lost the claim itself or some of the rank's reports."""
+        return rank.claimed_at is None or rank.reports_recorded < self.reports_recorded
+
+
 def claim(db: Database, incarnation: str, rank_id: int) -> Assignment | None:
     """Claim a rank for the worker process `incarnation`, and return what the rank needs to start.
 
     Return None if the rank does not exist or belongs to another worker process, if its attempt has
-    ended, or if this worker is too old to parse the job's spec.
+    ended, if it has already run, or if this worker is too old to parse the job's spec.
 
     Claiming is idempotent, so a worker that lost the connection during a claim can claim again. The
     worker itself must therefore make sure that it starts each rank only once.
@@ -36,10 +55,13 @@ def claim(db: Database, incarnation: str, rank_id: int) -> Assignment | None:
         if attempt.ended_at:
             attempts.release(session, rank, now(session))
             return None
+        if rank.reports_recorded:
+            return None
         try:
             spec = ANY_SPEC.validate_python(job.spec)
         except ValidationError as error:
-            attempts.abort(session, attempt, _worker_too_old_notice(rank, error), now(session))
+            cause = _worker_too_old_notice(rank, error)
+            attempts.decline(session, rank, cause, now(session), may_wait=True)
             return None
         rank.claimed_at = rank.claimed_at or now(session)
         checkpoint_query = select(Checkpoint).where(Checkpoint.job_id == job.id)
@@ -80,10 +102,12 @@ def _worker_too_old_notice(rank: Rank, error: ValidationError) -> Notice:
     return Notice(code="format_newer", message=message)
 
 
-def controls(db: Database, rank_ids: Collection[int]) -> dict[int, RankControl | None]:
+def controls(db: Database, claims: Collection[Claim]) -> dict[int, RankControl | None]:
     """Return what each rank should do now, by rank id. None means that its attempt has ended."""
     columns = select(
         Rank.id,
+        Rank.incarnation,
+        Attempt.job_id,
         Attempt.tracker,
         Attempt.eviction,
         Job.stop_requested,
@@ -91,16 +115,38 @@ def controls(db: Database, rank_ids: Collection[int]) -> dict[int, RankControl |
         Job.done,
         Job.demand,
     )
-    query = columns.join(Rank.attempt).join(Attempt.job)
-    with db.read() as session:
-        rows = session.execute(query.where(Rank.id.in_(rank_ids), Attempt.ended_at.is_(None)))
-        active_controls = {
-            row.id: RankControl(
-                tracker=row.tracker,
-                stop=row.stop_requested,
-                evict=row.eviction is not None,
-                all_parts_done=handler_for(row.kind).all_parts_done(row),
-            )
-            for row in rows
-        }
-    return {rank_id: active_controls.get(rank_id) for rank_id in rank_ids}
+    rank_ids = [claim.rank_id for claim in claims]
+    is_active = Rank.id.in_(rank_ids), Attempt.ended_at.is_(None)
+    active_controls = {
+        (row.incarnation, row.job_id, row.id): RankControl(
+            tracker=row.tracker,
+            stop=row.stop_requested,
+            evict=row.eviction is not None,
+            all_parts_done=handler_for(row.kind).all_parts_done(row),
+        )
+        for row in db.fetch_all(columns.join(Rank.attempt).join(Attempt.job).where(*is_active))
+    }
+    return {
+        claim.rank_id: active_controls.get((claim.incarnation, claim.job_id, claim.rank_id))
+        for claim in claims
+    }
+
+
+def repair(db: Database, incarnation: str, claims: Collection[Claim]) -> None:
+    """Check the ranks that the database has for a worker against the worker's own `claims`.
+
+    The two differ after a failover or a restore. The job of a rank that differs restarts, and a
+    rank that has no process is released. The caller must not claim or record ranks meanwhile.
+    """
+    by_rank = {(claim.job_id, claim.rank_id): claim for claim in claims}
+    columns = select(Rank.id, Rank.claimed_at, Rank.reports_recorded, Attempt.job_id).join(Attempt)
+    for row in db.fetch_all(
+        columns.where(Rank.incarnation == incarnation, Rank.released_at.is_(None))
+    ):
+        own_claim = by_rank.get((row.job_id, row.id))
+        if own_claim.is_ahead_of(row) if own_claim else row.claimed_at is not None:
+            with db.write() as session:
+                if rank := attempts.lock_rank(session, row.job_id, row.id):
+                    attempts.abort_after_lost_reports(session, rank, now(session))
+                    if own_claim is None:
+                        attempts.release(session, rank, now(session))

@@ -3,8 +3,9 @@
 The attempt acts as a fencing token: once an attempt has ended, its reports cannot change the job's
 state, progress or output.
 
-A worker that cannot tell whether a commit succeeded sends the same reports again, so every report
-must be safe to apply twice. The only effect of a repeat is a duplicate log line.
+The worker and the database both count each rank's recorded reports. If the database's count is
+higher, the worker is repeating a commit whose answer it never got, and the repeats are skipped. If
+it is lower, a failover has lost commits, and the job restarts from what the database still has.
 """
 
 from collections.abc import Sequence
@@ -20,20 +21,30 @@ from boostyard_app.common import messages
 from boostyard_app.db import notifications
 from boostyard_app.db.database import Database, now
 from boostyard_app.db.tables import Checkpoint, LogLine, Rank, RoundScores
-from boostyard_app.execution import attempts, transitions
+from boostyard_app.execution import attempts, exiting_ranks, transitions, worker_faults
+from boostyard_app.execution.ranks import Claim
 from boostyard_app.kinds.handlers import handler_for
 from boostyard_app.predictions import output_parts
 from boostyard_app.storage import garbage
 
 
-def record(db: Database, job_id: str, rank_id: int, reports: Sequence[messages.Report]) -> None:
-    """Apply a batch of one rank's reports in one transaction, under the job's row lock."""
+def record(db: Database, claim: Claim, reports: Sequence[messages.Report]) -> None:
+    """Apply a rank's next reports in one transaction, under the job's row lock.
+
+    The caller adds them to `claim.reports_recorded` once this has returned.
+    """
     with db.write() as session:
-        rank = attempts.lock_rank(session, job_id, rank_id)
-        if rank is None:
+        rank = attempts.lock_rank(session, claim.job_id, claim.rank_id)
+        if rank is None or rank.incarnation != claim.incarnation:
+            if any(isinstance(report, messages.Exited) for report in reports):
+                exiting_ranks.release(session, claim.rank_id)
             return
         recorder = _Recorder(session, rank, now(session))
-        for report in reports:
+        if claim.is_ahead_of(rank):
+            attempts.abort_after_lost_reports(session, rank, recorder.current_time)
+        repeats = max(0, rank.reports_recorded - claim.reports_recorded)
+        rank.reports_recorded = max(rank.reports_recorded, claim.reports_recorded + len(reports))
+        for report in reports[repeats:]:
             # Log lines and the process id are still recorded after the attempt has ended, because
             # they may explain why it ended. They are ignored once the rank is released, which is
             # the case for every rank of a worker that was marked lost.
@@ -88,9 +99,11 @@ class _Recorder:
                 self._prepared(report)
             case messages.Finished():
                 self._finished(report)
-            case messages.Evicted():
-                assert attempt.eviction is not None
+            case messages.Evicted() if attempt.eviction:
                 attempts.abort(self.session, attempt, attempt.eviction, self.current_time)
+            case messages.Evicted() | messages.Exited(cause=Notice(code="attempt_over")):
+                # The worker obeyed an eviction or an abort that the database has since lost.
+                attempts.abort_after_lost_reports(self.session, rank, self.current_time)
             case messages.GroupBroke():
                 # A broken group is usually caused by another rank's failure, so the attempt stays
                 # open for that failure to be reported. If no failure is reported,
@@ -101,7 +114,7 @@ class _Recorder:
                         self.current_time,
                     )
             case messages.Failed(error=cause) | messages.Exited(cause=cause):
-                attempts.abort(self.session, attempt, cause, self.current_time)
+                attempts.abort_for_rank(self.session, rank, cause, self.current_time)
 
     def _restored(self, round: int) -> None:
         """Record the round that training really starts from, if it differs from the planned one."""
@@ -126,6 +139,10 @@ class _Recorder:
             scores = RoundScores(job_id=self.job.id, round=report.round, scores=report.scores)
             self.session.add(scores)
             self.job.done = report.round
+            waited = self.current_time - (self.attempt.progressed_at or self.current_time)
+            self.attempt.longest_round_seconds = max(
+                waited.total_seconds(), self.attempt.longest_round_seconds or 0
+            )
             self.attempt.progressed_at = self.current_time
 
     def _checkpointed(self, saved: messages.SavedCheckpoint) -> None:
@@ -173,13 +190,15 @@ class _Recorder:
         self.job.demand = self.handler.demand(ANY_SPEC.validate_python(self.job.spec), size)
         self.handler.on_prepared(self.session, self.job, report)
         attempts.close(self.session, self.attempt, "succeeded", self.current_time)
-        message = f"Found {size.train_rows:,} rows and {size.features:,} features."
+        message = f"Found {size.train_rows + size.fold_rows:,} rows and {size.features:,} features."
         notice = Notice(code="prepared", message=message)
         transitions.change_state(self.session, self.job, JobState.QUEUED, notice, self.current_time)
 
     def _finished(self, report: messages.Finished) -> None:
         self.job.booster = report.booster
         notice = self.handler.on_finished(self.session, self.job, report.result)
+        workers = (rank.worker for rank in self.attempt.ranks)
+        worker_faults.forget(self.session, workers, before=self.attempt.started_at)
         attempts.close(self.session, self.attempt, "succeeded", self.current_time)
         transitions.change_state(
             self.session,

@@ -12,7 +12,7 @@ from boostyard_app.common.errors import Conflict, NotFound
 from boostyard_app.db import notifications
 from boostyard_app.db.database import Database, lock_cluster, now
 from boostyard_app.db.tables import Attempt, Cluster, Job
-from boostyard_app.execution import transitions
+from boostyard_app.execution import exiting_ranks, transitions
 from boostyard_app.storage import folders, garbage
 
 MAX_EXPIRED_AT_ONCE = 500
@@ -35,6 +35,7 @@ def delete_job(db: Database, job_id: str) -> None:
             raise Conflict("job_not_ended", f"The job is {job.state}. Cancel it first.")
         job_or_child = (Job.id == job.id) | (Job.parent_id == job.id)
         _keep_totals(session, job.project, job_or_child)
+        exiting_ranks.keep_reservations(session, job_or_child, now(session))
         deleted_ids = session.scalars(delete(Job).where(job_or_child).returning(Job.id)).all()
         prefixes = [folders.of_job(cluster_id, deleted_id) for deleted_id in deleted_ids]
         if not session.scalar(select(exists().where(Job.plan_owner == job.plan_owner))):

@@ -10,6 +10,8 @@ from boostyard_app.common.records import Footprint
 MIB = 2**20
 RANK_BYTES = 256 * MIB
 """The fixed cost of a rank's process, whatever the size of its data."""
+PREPARE_BYTES = 512 * MIB
+"""What preparing a job reserves. Preparing streams the data, so its size does not matter."""
 PAGING_BYTES = 256 * MIB
 """The extra cost of a rank that streams its data: with external memory, or when predicting."""
 CUDA_BYTES = 1024 * MIB

@@ -75,7 +75,9 @@ def delete_old_rows(db: Database) -> None:
     """Delete the rows of workers that left long ago, and all but the newest notifications."""
     with db.write() as session:
         heartbeat_is_old = Worker.heartbeat_at < now(session) - GONE_WORKERS_LISTED_FOR
-        session.execute(delete(Worker).where(Worker.state != WorkerState.ALIVE, heartbeat_is_old))
+        # A worker that an operator drained keeps its row, so that it is still drained on return.
+        is_gone = Worker.state != WorkerState.ALIVE, heartbeat_is_old, ~Worker.drained_by_operator
+        session.execute(delete(Worker).where(*is_gone))
         newest_id = select(func.max(Notification.id)).scalar_subquery()
         session.execute(
             delete(Notification).where(Notification.id < newest_id - NOTIFICATIONS_KEPT)

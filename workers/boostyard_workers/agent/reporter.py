@@ -45,25 +45,32 @@ class Reporter:
         self._incarnation = incarnation
         self._start = start
         self._to_claim: deque[int] = deque()
-        self._claimed: set[int] = set()
-        self._unsent: dict[tuple[str, int], list[Report]] = {}
-        """The reports that are not yet recorded, by (job id, rank id)."""
+        self._claims: dict[int, ranks.Claim] = {}
+        self._unsent: dict[int, list[Report]] = {}
+        """The reports that are not yet recorded, by rank id."""
+        self._repair_due = False
         self._lock = threading.Lock()
         self.loop = Loop("reporter", self._step, BATCH_SECONDS)
 
-    @property
-    def holds_ranks(self) -> bool:
-        """Whether this worker has claimed a rank whose exit is not yet recorded in the database."""
-        return bool(self._claimed)
+    def claims(self) -> list[ranks.Claim]:
+        """Return the claimed ranks whose exits are not yet recorded in the database."""
+        return list(self._claims.values())
 
     def request_claim(self, rank_id: int) -> None:
         self._to_claim.append(rank_id)
         self.loop.wake()
 
+    def request_repair(self) -> None:
+        """Have the database's ranks checked against this worker's claims.
+
+        The check runs on the reporter's thread, so that no claim or exit can race with it.
+        """
+        self._repair_due = True
+
     def report(self, assignment: Assignment, report: Report) -> None:
         """Queue a report to be recorded. Any thread may call this, and it does no I/O."""
         with self._lock:
-            self._unsent.setdefault((assignment.job_id, assignment.rank_id), []).append(report)
+            self._unsent.setdefault(assignment.rank_id, []).append(report)
         if not isinstance(report, BATCHED_REPORTS):
             self.loop.wake()
 
@@ -73,37 +80,46 @@ class Reporter:
         Returns 0 if a batch was full, which makes the loop run again at once.
         """
         while self._to_claim:
-            # If the claim fails, the id is dropped. The scheduler resends unclaimed ranks.
             self._claim(self._to_claim.popleft())
         with self._lock:
-            batches = {rank: unsent[:MAX_BATCH] for rank, unsent in self._unsent.items()}
-        for (job_id, rank_id), batch in batches.items():
-            self._record(job_id, rank_id, batch)
+            batches = {rank_id: unsent[:MAX_BATCH] for rank_id, unsent in self._unsent.items()}
+        for rank_id, batch in batches.items():
+            self._record(self._claims[rank_id], batch)
             with self._lock:
-                del self._unsent[job_id, rank_id][: len(batch)]
-                if not self._unsent[job_id, rank_id]:
-                    del self._unsent[job_id, rank_id]
-            if isinstance(batch[-1], messages.Exited):
-                self._claimed.discard(rank_id)
+                del self._unsent[rank_id][: len(batch)]
+                if not self._unsent[rank_id]:
+                    del self._unsent[rank_id]
+            if isinstance(batch[-1], messages.Exited):  # Always a rank's last report.
+                del self._claims[rank_id]
+        if self._repair_due:
+            self._repair_due = False
+            ranks.repair(self._db, self._incarnation, self.claims())
         return 0 if any(len(batch) == MAX_BATCH for batch in batches.values()) else None
 
     def _claim(self, rank_id: int) -> None:
-        if rank_id in self._claimed:  # The broker message was a duplicate.
+        if rank_id in self._claims:  # The broker message was a duplicate.
             return
-        if assignment := ranks.claim(self._db, self._incarnation, rank_id):
-            self._claimed.add(rank_id)
+        try:
+            assignment = ranks.claim(self._db, self._incarnation, rank_id)
+        except TRANSIENT_ERRORS:
+            # The claim may have committed, and the scheduler never resends a claimed rank.
+            self._to_claim.appendleft(rank_id)
+            raise
+        if assignment:
+            self._claims[rank_id] = ranks.Claim(self._incarnation, assignment.job_id, rank_id)
             self._start(assignment)
 
-    def _record(self, job_id: str, rank_id: int, batch: list[Report]) -> None:
+    def _record(self, claim: ranks.Claim, batch: list[Report]) -> None:
         """Record a batch. If that fails for any reason but an outage, fail the rank instead."""
         try:
-            reports.record(self._db, job_id, rank_id, batch)
+            reports.record(self._db, claim, batch)
         except TRANSIENT_ERRORS:
             raise
         except Exception as error:
             # Retrying the batch would fail again, and would block every other job on this worker.
-            log.exception("report refused", job_id=job_id)
+            log.exception("report refused", job_id=claim.job_id)
             message = f"The database refused a rank's report ({type(error).__name__})."
             failure = messages.Failed(error=Notice(code="internal_error", message=message))
-            exits = [report for report in batch if isinstance(report, messages.Exited)]
-            reports.record(self._db, job_id, rank_id, [failure, *exits])
+            batch = [failure, *(report for report in batch if isinstance(report, messages.Exited))]
+            reports.record(self._db, claim, batch)
+        claim.reports_recorded += len(batch)

@@ -95,7 +95,7 @@ class Worker:
             self._settings.broker_url, info.incarnation, self._reporter.request_claim
         )
         notifications.listen(self._db, self._on_notification)
-        workers.register(self._db, info)
+        self._registered_at = workers.register(self._db, info)
         for loop in (
             self._reporter.loop,
             self._heartbeat,
@@ -148,10 +148,10 @@ class Worker:
         """Return whether a shutdown was requested, and the ranks have exited or time is up."""
         if self._leave_by is None:
             return False
-        if not self._leaving_recorded and self._reporter.holds_ranks:
+        if not self._leaving_recorded and self._reporter.claims():
             # The heartbeat thread records that this worker is leaving, which evicts its ranks.
             self._heartbeat.wake()
-        return not self._reporter.holds_ranks or time.monotonic() > self._leave_by
+        return not self._reporter.claims() or time.monotonic() > self._leave_by
 
     def _end_ranks_if_disconnected(self) -> None:
         """Kill all ranks if the database has been unreachable for the whole outage timeout."""
@@ -190,7 +190,9 @@ class Worker:
         if self._leave_by is not None and not self._leaving_recorded:
             workers.begin_shutdown(self._db, self._info)
             self._leaving_recorded = True
-        result = workers.heartbeat(self._db, self._info, self._supervisor.activity())
+        result = workers.heartbeat(
+            self._db, self._info, self._registered_at, self._supervisor.activity()
+        )
         self._db_contact_at = time.monotonic()
         with suppress(OSError):  # A container's health check looks at this file.
             (self._settings.state_dir / "heartbeat").touch()
@@ -201,17 +203,19 @@ class Worker:
             self._control_loop.wake()
             # The database already counts this worker's resources as free, so the old ranks must
             # have exited before the worker registers again.
-            if not self._reporter.holds_ranks and self._leave_by is None:
+            if not self._reporter.claims() and self._leave_by is None:
                 log.warning("rejoining after being marked lost", name=self._info.name)
-                workers.register(self._db, self._info)
+                self._registered_at = workers.register(self._db, self._info)
+        else:
+            self._reporter.request_repair()
 
     def _on_notification(self, topic: str) -> None:
         if topic == notifications.control_changed(self._info.incarnation):
             self._control_loop.wake()
 
     def _read_controls(self) -> None:
-        if rank_ids := self._supervisor.rank_ids():
-            self._supervisor.send_controls(ranks.controls(self._db, rank_ids))
+        if claims := self._reporter.claims():
+            self._supervisor.send_controls(ranks.controls(self._db, claims))
 
     def _report(self, assignment: Assignment, report: Report) -> None:
         self._reporter.report(assignment, report)

@@ -159,6 +159,11 @@ class _Training:
         if restored:
             self._history = restored.state.history
         self._report(messages.Restored(round=self._history.rounds))
+        if not restored and not self._assignment.cpus:
+            # This rank was placed only to turn a stopped job's checkpoint into a model, so it has
+            # reserved no CPUs or memory with which to train.
+            message = "The job was stopped, but all its checkpoints are damaged. Submit it again."
+            raise BoostyardError("checkpoint_damaged", message)
         decision = self._agree_on_decision() if restored else RoundDecision.CONTINUE
         # If the job is already finished at its checkpoint, the model is written without loading
         # data.
