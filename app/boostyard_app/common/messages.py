@@ -130,6 +130,8 @@ class Assignment(BaseModel):
     needs_tracker: bool
     """Whether the ranks form a rabit group. If so, rank 0's worker starts their tracker."""
     cpus: int
+    memory_bytes: int = 0
+    """The memory that is reserved for the rank."""
     gpu: str | None
     """The UUID of the rank's GPU, if it has one."""
     external_memory: bool

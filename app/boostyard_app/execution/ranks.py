@@ -74,6 +74,7 @@ def claim(db: Database, incarnation: str, rank_id: int) -> Assignment | None:
             ranks=len(attempt.ranks),
             needs_tracker=attempt.phase is Phase.RUN and handler_for(job.kind).needs_tracker,
             cpus=rank.cpus,
+            memory_bytes=rank.memory_bytes,
             gpu=rank.gpu,
             external_memory=bool(job.resources and job.resources.external_memory),
             spec=spec,
