@@ -1,16 +1,15 @@
 """How this version's workers and clients handle specs and responses from a later API."""
 
-import pytest
 from sqlalchemy import update
 
-from boostyard import Job, JobFailed, TrainResult
+from boostyard import Job, TrainResult
 from boostyard_app.db.tables import Job as JobRow
-from tests.support.jobs import all_cpus_reserved, wait_for_reason
+from tests.support.jobs import all_cpus_reserved, outcomes, wait_for_reason
 from tests.support.reservations import database_of
 from tests.support.tables import numbers, put_frame, spec_for
 
 
-def test_a_worker_fails_a_spec_with_an_unknown_field_and_says_it_is_too_old(embedded):
+def test_a_worker_leaves_a_spec_with_an_unknown_field_and_says_it_is_too_old(embedded):
     with all_cpus_reserved(embedded):
         job = embedded.client.submit(spec_for(put_frame(embedded, numbers())))
         wait_for_reason(embedded, job, "waiting_for_resources")
@@ -18,9 +17,10 @@ def test_a_worker_fails_a_spec_with_an_unknown_field_and_says_it_is_too_old(embe
             later = job.spec | {"added_later": None}
             session.execute(update(JobRow).where(JobRow.id == job.id).values(spec=later))
 
-    with pytest.raises(JobFailed, match="too old for this job's added_later") as failed:
-        embedded.client.wait(job.id)
-    assert failed.value.job.error.code == "format_newer"
+    assert outcomes(wait_for_reason(embedded, job, "needs_newer_worker")) == ["format_newer"]
+    assert "too old for this job's added_later" in list(embedded.client.events(job.id))[-1].message
+    embedded.client.cancel(job.id)
+    embedded.client.delete(job.id)
     embedded.wait_until_idle()
 
 

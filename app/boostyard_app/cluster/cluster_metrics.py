@@ -20,7 +20,7 @@ from boostyard_app.db.database import Database, now
 from boostyard_app.db.tables import Attempt, Cluster, Job, Worker, WorkerState
 from boostyard_app.execution import retry
 from boostyard_app.scheduling.capacity import ResourceSet
-from boostyard_app.scheduling.scheduler import capacity_of
+from boostyard_app.scheduling.snapshot import capacity_of
 
 
 class ClusterMetrics(Collector):

@@ -21,7 +21,7 @@ from boostyard_app.db.tables import Attempt, ExitingRank, Rank, Worker, WorkerSt
 from boostyard_app.execution import attempts, worker_faults
 from boostyard_app.execution.worker_faults import Avoidance
 from boostyard_app.scheduling.capacity import ResourceSet
-from boostyard_app.scheduling.scheduler import capacity_of
+from boostyard_app.scheduling.snapshot import capacity_of
 
 
 @dataclass(frozen=True)

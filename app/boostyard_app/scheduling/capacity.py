@@ -1,7 +1,9 @@
 """Amounts of CPUs, GPUs and memory, and packing a gang's ranks onto workers."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from boostyard.spelling import counted
 
@@ -55,11 +57,11 @@ class Node:
     """The memory of the worker's smallest GPU, in bytes."""
 
 
-@dataclass(frozen=True)
-class GangRequest:
+class GangRequest(NamedTuple):
     """The gang that a job asks for: any number of equal ranks from `min_ranks` to `ranks`.
 
-    `cpus` and `gpus` are per rank.
+    `cpus` and `gpus` are per rank. This is a tuple because each pass hashes one for every queued
+    job, and tuples hash faster than dataclasses.
     """
 
     ranks: int
@@ -73,53 +75,99 @@ class GangRequest:
     external_memory: bool = False
     preferred_version: str | None = None
     """The XGBoost version to try first, which is the one that the job last ran on."""
+    excluded_workers: frozenset[str] = frozenset()
+    suspect_workers: frozenset[str] = frozenset()
+    """The workers to use only if the others have too little free, because of recent failures."""
+
+    def rank_memory(self, ranks: int) -> int:
+        return self.fixed_memory + self.divided_memory // ranks
 
     def rank_resources(self, ranks: int) -> ResourceSet:
         """Return what one rank reserves in a gang of `ranks` ranks."""
-        return ResourceSet(self.cpus, self.gpus, self.fixed_memory + self.divided_memory // ranks)
+        return ResourceSet(self.cpus, self.gpus, self.rank_memory(ranks))
 
     def within(self, quota: ResourceSet) -> "GangRequest | None":
         """Return this request with `ranks` cut to fit `quota`, or None if `min_ranks` won't fit."""
+        if quota is NO_QUOTA:
+            return self
         allowed_ranks = quota.count_fitting(self.rank_resources(self.ranks), self.ranks)
-        return replace(self, ranks=allowed_ranks) if allowed_ranks >= self.min_ranks else None
+        return self._replace(ranks=allowed_ranks) if allowed_ranks >= self.min_ranks else None
+
+
+class CapacityIndex:
+    """Answers whether a gang fits on a set of workers, without choosing the workers.
+
+    The scheduler asks this several times for every queued job. Workers with equal resources are
+    counted together, and totals rule out most gangs at once, so the cost hardly grows with the
+    number of workers.
+    """
+
+    def __init__(self, workers: Iterable[tuple[str, ResourceSet]]) -> None:
+        """`workers` holds each worker's XGBoost version and its available resources."""
+        self._by_version: dict[str, list[tuple[int, int, int, int]]] = defaultdict(list)
+        self._total_cpus = self._total_gpus = self._most_cpus = self._most_memory = 0
+        for (version, free), count in Counter(workers).items():
+            cpus, gpus, memory = max(0, free.cpus), max(0, free.gpus), max(0, free.memory)
+            self._by_version[version].append((cpus, gpus, memory, count))
+            self._total_cpus += cpus * count
+            self._total_gpus += gpus * count
+            self._most_cpus = max(self._most_cpus, cpus)
+            self._most_memory = max(self._most_memory, memory)
+        for groups in self._by_version.values():
+            groups.sort(reverse=True)
+
+    def holds(self, ranks: int, cpus: int, gpus: int, memory: int) -> bool:
+        """Return whether workers of one XGBoost version hold `ranks` ranks of the given size."""
+        if (
+            cpus > self._most_cpus
+            or memory > self._most_memory
+            or ranks * cpus > self._total_cpus
+            or ranks * gpus > self._total_gpus
+        ):
+            return False
+        for groups in self._by_version.values():
+            missing = ranks
+            for free_cpus, free_gpus, free_memory, count in groups:
+                if free_cpus < cpus:
+                    break  # The remaining groups have fewer CPUs still.
+                missing -= count * min(
+                    free_cpus // cpus if cpus else ranks,
+                    free_gpus // gpus if gpus else ranks,
+                    free_memory // memory if memory else ranks,
+                )
+                if missing <= 0:
+                    return True
+        return False
+
+    def largest_gang(self, request: GangRequest) -> int | None:
+        """Return the largest rank count that `request` accepts and that fits, if there is one."""
+        for ranks in range(request.ranks, request.min_ranks - 1, -1):
+            if self.holds(ranks, request.cpus, request.gpus, request.rank_memory(ranks)):
+                return ranks
+        return None
 
 
 def pack(
-    request: GangRequest, nodes: Sequence[Node], free: Mapping[str, ResourceSet]
-) -> list[str] | None:
-    """Return a worker's name for each rank of the largest gang that fits, or None if none fits.
+    request: GangRequest, ranks: int, nodes: Sequence[Node], free: Mapping[str, ResourceSet]
+) -> list[str]:
+    """Return a worker's name for each of `ranks` ranks, which must be known to fit.
 
-    All of a gang's workers have the same XGBoost version. The preferred version is used unless
-    another version fits a larger gang.
+    All of a gang's workers have the same XGBoost version, which is the preferred one if possible.
     """
-    by_version: dict[str, list[Node]] = {}
-    for node in nodes:
-        by_version.setdefault(node.xgboost_version, []).append(node)
-    versions = sorted(
-        by_version, key=lambda version: (version != request.preferred_version, version)
-    )
-    for ranks in range(request.ranks, request.min_ranks - 1, -1):
-        for version in versions:
-            if workers := _pack_exactly(
-                ranks, request.rank_resources(ranks), by_version[version], free
-            ):
-                return workers
-    return None
-
-
-def _pack_exactly(
-    ranks: int, rank: ResourceSet, nodes: Sequence[Node], free: Mapping[str, ResourceSet]
-) -> list[str] | None:
-    """Return a worker's name for each of exactly `ranks` ranks, or None if they do not fit."""
+    rank = request.rank_resources(ranks)
     slots = {node.name: free[node.name].count_fitting(rank, ranks) for node in nodes}
-    if sum(slots.values()) < ranks:
-        return None
 
-    def preference(node: Node) -> tuple[bool, int, int, str]:
-        # In order: keep GPU workers for GPU jobs, spread the gang over as few workers as possible,
-        # and leave the workers with the most free CPUs for larger ranks.
+    def preference(node: Node) -> tuple[bool, bool, int, int, str]:
+        # In order: stay off suspect workers, keep GPU workers for GPU jobs, spread the gang over as
+        # few workers as possible, and leave the workers with the most free CPUs for larger ranks.
+        is_suspect = node.name in request.suspect_workers
         wastes_gpu = node.total.gpus > 0 and rank.gpus == 0
-        return wastes_gpu, -slots[node.name], free[node.name].cpus, node.name
+        return is_suspect, wastes_gpu, -slots[node.name], free[node.name].cpus, node.name
 
-    ordered = sorted(nodes, key=preference)
-    return [node.name for node in ordered for _ in range(slots[node.name])][:ranks]
+    by_version: dict[str, list[str]] = defaultdict(list)
+    for node in sorted(nodes, key=preference):
+        if node.name not in request.excluded_workers:
+            by_version[node.xgboost_version] += [node.name] * slots[node.name]
+    versions = [version for version, names in by_version.items() if len(names) >= ranks]
+    chosen = request.preferred_version if request.preferred_version in versions else min(versions)
+    return by_version[chosen][:ranks]

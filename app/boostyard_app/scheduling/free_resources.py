@@ -2,10 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
-from boostyard_app.scheduling.capacity import NO_QUOTA, GangRequest, Node, ResourceSet, pack
+from boostyard_app.scheduling.capacity import (
+    NO_QUOTA,
+    CapacityIndex,
+    GangRequest,
+    Node,
+    ResourceSet,
+    pack,
+)
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,8 @@ class FreeResources:
     nodes: Sequence[Node]
     on_workers: Mapping[str, ResourceSet]
     in_quotas: Mapping[str, ResourceSet]
+    _indexes: dict[frozenset[str], CapacityIndex] = field(default_factory=dict, init=False)
+    """An index of the workers for each set of excluded workers, built when first needed."""
 
     @classmethod
     def of_idle(cls, nodes: Sequence[Node], quotas: Mapping[str, ResourceSet]) -> Self:
@@ -53,8 +62,20 @@ class FreeResources:
 
         The gang must fit both on the workers and in the project's quota.
         """
-        allowed = request.within(self.quota_of(project))
-        return pack(allowed, self.nodes, self.on_workers) if allowed else None
+        ranks = self.largest_gang(project, request)
+        return pack(request, ranks, self.nodes, self.on_workers) if ranks else None
+
+    def largest_gang(self, project: str | None, request: GangRequest) -> int | None:
+        """Return how many ranks `fit` would place, or None. With no `project`, no quota applies."""
+        excluded = request.excluded_workers
+        if excluded not in self._indexes:
+            self._indexes[excluded] = CapacityIndex(
+                (node.xgboost_version, self.on_workers[node.name])
+                for node in self.nodes
+                if node.name not in excluded
+            )
+        allowed = request if project is None else request.within(self.quota_of(project))
+        return self._indexes[excluded].largest_gang(allowed) if allowed else None
 
     def without(self, allocations: Iterable[Allocation]) -> Self:
         """Return what would be free after reserving `allocations`."""

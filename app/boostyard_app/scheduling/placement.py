@@ -27,13 +27,15 @@ A job that is backing off before a restart neither starts nor pre-empts, but its
 aside as in step 4 if it fits.
 """
 
+import functools
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from boostyard.spelling import counted
 from boostyard.views import Notice
-from boostyard_app.scheduling.capacity import GangRequest, Node, ResourceSet, pack
+from boostyard_app.scheduling.capacity import GangRequest, ResourceSet
 from boostyard_app.scheduling.fair_share import FairShare
 from boostyard_app.scheduling.free_resources import Allocation, FreeResources
 
@@ -44,13 +46,20 @@ BACKING_OFF = Notice(code="backing_off", message="Waiting a moment before it res
 AWAITING_EVICTIONS = Notice(
     code="making_room", message="Other jobs are releasing the resources that it needs."
 )
+NO_GPU_WORKERS = Notice(
+    code="no_gpu_workers",
+    message="It needs a GPU, and no worker has one. It will not train on a CPU instead.",
+)
+NEEDS_NEWER_WORKER = Notice(
+    code="needs_newer_worker",
+    message="The workers that could hold it are too old to run it. Upgrade them.",
+)
 QUOTA_IN_USE = Notice(
     code="waiting_for_quota", message="Other jobs of its project are using the project's quota."
 )
 
 
-@dataclass(frozen=True)
-class PendingJob:
+class PendingJob(NamedTuple):
     """A queued job that is waiting for its gang to be placed."""
 
     job_id: str
@@ -107,6 +116,8 @@ class GangPlacement:
 class Decision:
     """The outcome of one placement pass. Every queued job is in `starts` or in `reasons`."""
 
+    left_free: FreeResources
+    """What is still free once the jobs have started, less what is set aside for waiting jobs."""
     starts: list[GangPlacement] = field(default_factory=list)
     preemptions: dict[str, str] = field(default_factory=dict)
     """Maps the id of each job to evict to the id of the job that needs its resources."""
@@ -129,6 +140,7 @@ def place(
     placement = _PlacementPass(idle, gangs, shares)
     for job in shares.in_order(queue):
         placement.consider(job)
+    placement.decision.left_free = placement.free_now
     return placement.decision
 
 
@@ -138,32 +150,23 @@ class _PlacementPass:
     def __init__(
         self, idle: FreeResources, gangs: Sequence[RunningGang], shares: FairShare
     ) -> None:
-        self.decision = Decision()
+        self.decision = Decision(idle)
         self._idle = idle
         self._shares = shares
         self._staying = [gang for gang in gangs if not gang.leaving]
         self._backfilled_past = {gang.backfilled_past for gang in self._staying}
-        self._free_now = idle.without(gang.allocation for gang in gangs)
+        self.free_now = idle.without(gang.allocation for gang in gangs)
         self._free_soon = idle.without(gang.allocation for gang in self._staying)
         self._first_left_waiting: dict[tuple[int, str | None], int] = {}
         """The `seq` of the first job left waiting, by (priority, project). None is any project."""
-        self._unplaceable: dict[tuple[str, int, GangRequest], Notice] = {}
-        """Why a job could not be placed, by (project, priority, request)."""
+        self._preemption_bounds: dict[tuple[int, str], FreeResources] = {}
+        """The most that the next job of a (priority, project) could have free by pre-empting."""
         for gang in self._staying:
             shares.charge(gang.allocation.project, gang.allocation.total)
 
     def consider(self, job: PendingJob) -> None:
         """Start `job`, or record in the decision why it waits."""
-        # A long queue has few distinct requests, and a job cannot be placed if an identical one
-        # before it could not, so the reason is reused. There are two exceptions: a job that is
-        # backing off has its own reason, and a job that was backfilled past may pre-empt more.
-        key = job.project, job.priority, job.request
-        reason = self._unplaceable.get(key)
-        if reason is None or job.backing_off or job.seq in self._backfilled_past:
-            reason = _why_it_never_fits(job, self._idle) or self._start_or_wait(job)
-            if reason and reason is not AWAITING_EVICTIONS and not job.backing_off:
-                self._unplaceable[key] = reason
-        if reason:
+        if reason := self._why_it_never_fits(job) or self._start_or_wait(job):
             self.decision.reasons[job.job_id] = reason
 
     def _start_or_wait(self, job: PendingJob) -> Notice | None:
@@ -188,8 +191,8 @@ class _PlacementPass:
 
         # Raising `min_ranks` keeps an elastic job (one that accepts a range of rank counts) from
         # starting small when the resources for a larger gang are about to be free.
-        workers_now = self._free_now.fit(
-            job.project, replace(job.request, min_ranks=len(workers_soon))
+        workers_now = self.free_now.fit(
+            job.project, job.request._replace(min_ranks=len(workers_soon))
         )
         if workers_now and not job.backing_off:
             self._start(job, workers_now)
@@ -197,7 +200,7 @@ class _PlacementPass:
 
         # Keep the job's resources out of both views, so that no later job takes them meanwhile.
         self._reserve(job, workers_soon)
-        self._free_now = self._free_now.capped(self._free_soon)
+        self.free_now = self.free_now.capped(self._free_soon)
         return BACKING_OFF if job.backing_off else AWAITING_EVICTIONS
 
     def _start(self, job: PendingJob, workers: list[str]) -> None:
@@ -211,7 +214,7 @@ class _PlacementPass:
                 job.job_id, workers, rank_resources, backfilled_past, job.request.external_memory
             )
         )
-        self._free_now = self._free_now.without([self._reserve(job, workers)])
+        self.free_now = self.free_now.without([self._reserve(job, workers)])
 
     def _reserve(self, job: PendingJob, workers: list[str]) -> Allocation:
         """Subtract the gang from what is free soon, and charge it to its project's fair share."""
@@ -227,57 +230,76 @@ class _PlacementPass:
         nothing and return None. Otherwise spare each gang that `job` can fit without evicting,
         highest priority and oldest first, so that no gang is evicted needlessly.
         """
+        # Listing the eligible gangs for every job of a long queue would be too slow. A job can
+        # evict no more than an earlier job of its priority and project could, unless a gang
+        # backfilled past this very job, so that earlier result rules most jobs out.
+        key, was_passed = (job.priority, job.project), job.seq in self._backfilled_past
+        bound = None if was_passed else self._preemption_bounds.get(key)
+        if bound and not bound.largest_gang(job.project, job.request):
+            return None
         victims = [gang for gang in self._staying if gang.can_be_preempted_by(job)]
         free = self._free_soon.with_freed(gang.allocation for gang in victims)
-        if not victims or not free.fit(job.project, job.request):
+        if not free.largest_gang(job.project, job.request):
+            self._preemption_bounds[key] = free
             return None
         for gang in sorted(victims, key=lambda victim: (-victim.priority, victim.seq)):
             if_spared = free.without([gang.allocation])
-            if if_spared.fit(job.project, job.request):
+            if if_spared.largest_gang(job.project, job.request):
                 free = if_spared
             else:
                 self._staying.remove(gang)
                 self.decision.preemptions[gang.job_id] = job.job_id
         self._free_soon = free
         # The evictions may free more than `job` needs, so requests that failed before may fit.
-        self._unplaceable.clear()
+        self._preemption_bounds.clear()
         return free.fit(job.project, job.request)
 
+    def _why_it_never_fits(self, job: PendingJob) -> Notice | None:
+        """Return why `job` would not fit even in an idle cluster, or None if it would."""
+        idle, request = self._idle, job.request
+        if idle.largest_gang(job.project, request):
+            return None
+        if not idle.nodes:
+            return NO_WORKERS
+        if idle.largest_gang(None, request):
+            return Notice(
+                code="exceeds_quota",
+                message=f"It needs {_describe(request)}, which is more than its project's quota. "
+                "Ask for less in `resources`, or have an operator raise the quota.",
+            )
+        if request.excluded_workers:
+            return NEEDS_NEWER_WORKER
+        if request.gpus and not self._has_gpus:
+            return NO_GPU_WORKERS
+        return _too_big_notice(request, self._worker_sizes)
 
-def _why_it_never_fits(job: PendingJob, idle: FreeResources) -> Notice | None:
-    """Return why `job` would not fit even in an idle cluster, or None if it would."""
-    if not idle.nodes:
-        return NO_WORKERS
-    if idle.fit(job.project, job.request):
-        return None
-    if not pack(job.request, idle.nodes, idle.on_workers):
-        return _too_big_notice(job.request, idle.nodes)
-    return Notice(
-        code="exceeds_quota",
-        message=f"It needs {_describe(job.request)}, which is more than its project's quota. "
-        "Ask for less in `resources`, or have an operator raise the quota.",
-    )
+    @functools.cached_property
+    def _has_gpus(self) -> bool:
+        return any(node.total.gpus for node in self._idle.nodes)
+
+    @functools.cached_property
+    def _worker_sizes(self) -> str:
+        """The cluster in words, such as "2 workers with 4 CPUs and 16.0 GiB (XGBoost 3.4.1)"."""
+        sizes = Counter(
+            f"{node.total} (XGBoost {node.xgboost_version})" for node in self._idle.nodes
+        )
+        return "; ".join(f"{counted(count, 'worker')} with {size}" for size, count in sizes.items())
 
 
 def _describe(request: GangRequest) -> str:
     return f"{counted(request.min_ranks, 'rank')} of {request.rank_resources(request.min_ranks)}"
 
 
+@functools.lru_cache(maxsize=1 << 16)
 def _cluster_busy_notice(request: GangRequest) -> Notice:
     message = f"It needs {_describe(request)}, and other jobs are using the resources."
     return Notice(code="waiting_for_resources", message=message)
 
 
-def _too_big_notice(request: GangRequest, nodes: Sequence[Node]) -> Notice:
-    if request.gpus and not any(node.total.gpus for node in nodes):
-        message = "It needs a GPU, and no worker has one. It will not train on a CPU instead."
-        return Notice(code="no_gpu_workers", message=message)
-    count_by_size = Counter(f"{node.total} (XGBoost {node.xgboost_version})" for node in nodes)
-    sizes = "; ".join(
-        f"{counted(count, 'worker')} with {size}" for size, count in count_by_size.items()
-    )
+@functools.lru_cache(maxsize=1 << 16)
+def _too_big_notice(request: GangRequest, worker_sizes: str) -> Notice:
     return Notice(
         code="exceeds_cluster",
         message=f"It needs {_describe(request)} on one XGBoost version, but the cluster has "
-        f"{sizes}. Add workers, or ask for less in `resources`.",
+        f"{worker_sizes}. Add workers, or ask for less in `resources`.",
     )

@@ -1,15 +1,13 @@
-"""The scheduling pass: read the cluster's state, let `placement` decide, and apply the decision.
+"""The scheduling pass: read a snapshot of the cluster, decide what starts, and apply the decision.
 
-The whole pass is one transaction under the cluster lock. Only this pass reserves resources, and
-concurrent transactions can only release them, so a decision cannot overbook a worker. A job may
-still change state after the snapshot, so each job is checked again under its row lock before it
-is started or evicted.
+Deciding takes time in proportion to the queue, so it happens outside any transaction. The decision
+is then applied under the cluster lock, but only if no other pass has reserved anything since the
+snapshot. Every other transaction can only release resources, so a decision cannot overbook a
+worker. A job may still change state after the snapshot, so each job is checked again under its row
+lock before it is started or evicted.
 """
 
 import functools
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from datetime import datetime
 
 from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
@@ -19,89 +17,72 @@ from boostyard.views import JobState, Notice, Resources
 from boostyard_app.common import prometheus
 from boostyard_app.common.messages import Phase
 from boostyard_app.common.records import Demand
-from boostyard_app.db.database import AnyRow, Database, after_commit, lock_cluster, now
-from boostyard_app.db.tables import Attempt, Checkpoint, Job, Project, Rank, Worker, WorkerState
+from boostyard_app.db.database import Database, after_commit, lock_cluster, now
+from boostyard_app.db.tables import Attempt, Checkpoint, ExitingRank, Job, Project, Rank
 from boostyard_app.execution import attempts, transitions
 from boostyard_app.kinds.handlers import handler_for
-from boostyard_app.scheduling import placement, sizing, waiting_jobs
-from boostyard_app.scheduling.capacity import UNLIMITED, Node, ResourceSet
-from boostyard_app.scheduling.fair_share import FairShare
-from boostyard_app.scheduling.free_resources import Allocation, FreeResources
-from boostyard_app.scheduling.placement import GangPlacement, RunningGang
-from boostyard_app.scheduling.waiting_jobs import is_backing_off
+from boostyard_app.scheduling import gang_requests, placement, preparing, waiting_jobs
+from boostyard_app.scheduling.capacity import UNLIMITED
+from boostyard_app.scheduling.placement import Decision, GangPlacement
+from boostyard_app.scheduling.sizing import Sizer
+from boostyard_app.scheduling.snapshot import Snapshot, newest_rank_id, schedulable_workers
 
-SLOTS_BUSY = Notice(code="waiting_to_prepare", message="Every worker is preparing other jobs.")
 PREEMPTED = Notice(
     code="preempted", message="It was pre-empted by a job that is ahead of it in the queue."
 )
-PREPARE_SLOT = ResourceSet(cpus=1)
-"""One of a worker's slots for preparing, which `FairShare` counts as if it were one CPU."""
-
-_OWNER_COLUMNS = (
-    Attempt.job_id,
-    Attempt.phase,
-    Attempt.backfilled_past,
-    Job.project,
-    Job.priority,
-    Job.seq,
-)
-# The resources that unreleased ranks reserve, with one row for each attempt and worker.
-_RESERVATIONS = (
-    select(
-        Rank.attempt_id,
-        Rank.worker,
-        *_OWNER_COLUMNS,
-        (Attempt.ended_at.is_not(None) | Attempt.eviction_requested_at.is_not(None)).label(
-            "leaving"
-        ),
-        func.sum(Rank.cpus).label("cpus"),
-        func.count(Rank.gpu).label("gpus"),
-        func.sum(Rank.memory_bytes).label("memory"),
-    )
-    .join(Rank.attempt)
-    .join(Attempt.job)
-    .where(Rank.released_at.is_(None))
-    .group_by(
-        Rank.attempt_id,
-        Rank.worker,
-        *_OWNER_COLUMNS,
-        Attempt.ended_at,
-        Attempt.eviction_requested_at,
-    )
-)
+MAX_STARTS_AT_ONCE = 200
+"""This bounds the time for which a pass holds the cluster lock. The next pass starts the rest."""
 
 
 def schedule(db: Database) -> float | None:
-    """Run one scheduling pass, which creates the ranks of every waiting job that can start.
+    """Run one scheduling pass, which creates the ranks of the waiting jobs that can start.
 
-    `dispatch.dispatch` then sends those ranks to their workers. Return the seconds until the
-    earliest restart back-off ends, or None if no job is backing off.
+    `dispatch.dispatch` then sends those ranks to their workers. Return the seconds until another
+    pass is needed, or None if only a change in the cluster can let a job start.
     """
-    with db.write() as session:
-        lock_cluster(session)
-        queued, has_unprepared = (
-            waiting_jobs.queued(session),
-            waiting_jobs.is_any_unprepared(session),
-        )
+    with db.read() as session:
+        queued = waiting_jobs.queued(session)
+        has_unprepared = waiting_jobs.is_any_unprepared(session)
         if not queued and not has_unprepared:
             return None
-        this_pass = _SchedulingPass(session)
-        unprepared = this_pass.place_unprepared() if has_unprepared else []
-        if queued:
-            this_pass.place_queued(queued)
-    backoff_ends = [
-        job.not_before for job in (*unprepared, *queued) if is_backing_off(job, this_pass.at)
-    ]
-    return (min(backoff_ends) - this_pass.at).total_seconds() if backoff_ends else None
+        snapshot = Snapshot(session, queued)
+        slots = preparing.free_slots(snapshot).total() if has_unprepared else 0
+        unprepared = waiting_jobs.first_unprepared(session, slots, snapshot.time) if slots else []
+
+    queue = list(gang_requests.pending_jobs(snapshot))
+    to_run = placement.place(snapshot.idle, snapshot.gangs, queue, snapshot.last_started)
+    # Queued jobs get memory first, or a stream of new jobs could keep a large one from starting.
+    to_prepare = preparing.place(snapshot, unprepared, to_run.left_free)
+    if to_run.starts or to_run.preemptions or to_prepare.starts:
+        with db.write() as session:
+            lock_cluster(session)
+            writer = _DecisionWriter(session)
+            if not writer.is_still_valid(snapshot):
+                return 0
+            writer.apply(to_run, to_prepare)
+
+    waiting_jobs.set_reasons(db, queued, JobState.QUEUED, to_run.reasons)
+    waiting_jobs.set_reasons(db, unprepared, JobState.PREPARING, to_prepare.reasons)
+    is_full = len(to_prepare.starts) == slots or preparing.SLOTS_BUSY in to_prepare.reasons.values()
+    if has_unprepared and is_full:
+        reason = preparing.SLOTS_BUSY if snapshot.workers else placement.NO_WORKERS
+        waiting_jobs.set_unprepared_reason(db, reason)
+
+    if max(len(to_run.starts), len(to_prepare.starts)) > MAX_STARTS_AT_ONCE:
+        return 0
+    backing_off = [row for row, job in zip(queued, queue, strict=True) if job.backing_off]
+    backing_off += [row for row in unprepared if snapshot.is_backing_off(row.not_before)]
+    return min(
+        ((row.not_before - snapshot.time).total_seconds() for row in backing_off), default=None
+    )
 
 
 def free_gangs(session: Session, project: str, demand: Demand) -> int:
     """Return how many gangs sized for `demand` would fit in the free resources and quota now."""
-    idle = _idle_cluster(_schedulable_workers(session), session.scalars(select(Project)))
-    free = idle.without(
-        gang.allocation for gang in _running_gangs(session.execute(_RESERVATIONS).all())
-    )
-    request = sizing.request_for(demand, idle.nodes, idle.quota_of(project))
+    snapshot = Snapshot(session)
+    idle = snapshot.idle
+    free = idle.without(gang.allocation for gang in snapshot.gangs)
+    request = Sizer(idle.nodes).request_for(demand, idle.quota_of(project))
     rank = request.rank_resources(request.ranks)
     on_workers = sum(
         resources.count_fitting(rank, UNLIMITED) for resources in free.on_workers.values()
@@ -109,134 +90,40 @@ def free_gangs(session: Session, project: str, demand: Demand) -> int:
     return free.quota_of(project).count_fitting(rank, on_workers) // request.ranks
 
 
-def capacity_of(worker: Worker) -> ResourceSet:
-    return ResourceSet(worker.cpus, len(worker.gpus), worker.memory_bytes)
-
-
-def _schedulable_workers(session: Session) -> Sequence[Worker]:
-    """Return the workers that accept new ranks: those that are alive and not draining."""
-    schedulable = select(Worker).where(Worker.state == WorkerState.ALIVE, ~Worker.draining)
-    return session.scalars(schedulable.order_by(Worker.seq)).all()
-
-
-def _idle_cluster(workers: Iterable[Worker], projects: Iterable[Project]) -> FreeResources:
-    """Return what would be free on these workers, and in the quotas, if nothing were running."""
-    nodes = [
-        Node(
-            worker.name,
-            capacity_of(worker),
-            worker.xgboost_version,
-            gpu_memory=min((gpu.memory_bytes for gpu in worker.gpus), default=0),
-        )
-        for worker in workers
-    ]
-    quotas = {
-        project.name: ResourceSet(
-            _or_unlimited(project.cpus), _or_unlimited(project.gpus), UNLIMITED
-        )
-        for project in projects
-        if (project.cpus, project.gpus) != (None, None)
-    }
-    return FreeResources.of_idle(nodes, quotas)
-
-
-def _or_unlimited(quota: int | None) -> int:
-    return UNLIMITED if quota is None else quota
-
-
-def _running_gangs(reservations: Sequence[AnyRow]) -> list[RunningGang]:
-    """Group the rows of `_RESERVATIONS` into one gang per attempt, except preparing attempts."""
-    by_attempt: dict[int, dict[str, ResourceSet]] = {}
-    gangs = []
-    for row in reservations:
-        if row.phase is not Phase.RUN:
-            continue
-        if row.attempt_id not in by_attempt:
-            allocation = Allocation(row.project, by_attempt.setdefault(row.attempt_id, {}))
-            gangs.append(
-                RunningGang(
-                    row.job_id, row.priority, row.seq, allocation, row.backfilled_past, row.leaving
-                )
-            )
-        by_attempt[row.attempt_id][row.worker] = ResourceSet(
-            int(row.cpus), row.gpus, int(row.memory)
-        )
-    return gangs
-
-
-class _SchedulingPass:
-    """One scheduling pass: a snapshot of the cluster, and the writes that start jobs on it."""
+class _DecisionWriter:
+    """Evicts and starts jobs as a pass has decided. The caller holds the cluster lock."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._workers = {worker.name: worker for worker in _schedulable_workers(session)}
-        self._projects = session.scalars(select(Project)).all()
-        self._last_started = {
-            project.name: project.last_started_at.timestamp()
-            for project in self._projects
-            if project.last_started_at
-        }
+        self._workers = {worker.name: worker for worker in schedulable_workers(session)}
         self._started_projects: set[str] = set()
-        self._reservations = session.execute(_RESERVATIONS).all()
-        # The clock is read after the snapshot, so that an attempt's start time is never earlier
-        # than the release of the resources that it takes.
-        self.at: datetime = now(session)
+        self._time = now(session)
 
-    def place_unprepared(self) -> Sequence[AnyRow]:
-        """Give free preparing slots to unprepared jobs, and record why the other jobs wait.
-
-        Return the jobs that were considered, which may be only the front of each project's queue.
-        """
-        free_slots = Counter({name: worker.prepare_slots for name, worker in self._workers.items()})
-        shares = FairShare(ResourceSet(cpus=free_slots.total()), self._last_started)
-        for row in self._reservations:
-            if row.phase is Phase.PREPARE:
-                free_slots[row.worker] -= 1
-                shares.charge(row.project, PREPARE_SLOT)
-        free_slots = +free_slots  # Unary plus drops the workers that have no free slot.
-        jobs = (
-            waiting_jobs.first_unprepared(self._session, free_slots.total(), self.at)
-            if free_slots
-            else []
+    def is_still_valid(self, snapshot: Snapshot) -> bool:
+        """Return whether the snapshot's workers are all still here, with nothing newly reserved."""
+        incarnations = {worker.incarnation for worker in self._workers.values()}
+        return newest_rank_id(self._session) <= snapshot.newest_rank_id and all(
+            worker.incarnation in incarnations for worker in snapshot.workers.values()
         )
-        for job in shares.in_order(job for job in jobs if not is_backing_off(job, self.at)):
-            if free_slots and (locked := self._lock_if_in_state(job.id, JobState.PREPARING)):
-                name = free_slots.most_common(1)[0][0]
-                free_slots -= Counter([name])
-                shares.charge(job.project, PREPARE_SLOT)
-                self._create_attempt(
-                    locked, Phase.PREPARE, GangPlacement(job.id, [name], ResourceSet())
-                )
-                locked.reason = locked.queue_deadline = None
-        if not self._workers:
-            waiting_jobs.set_unprepared_reason(self._session, placement.NO_WORKERS)
-        elif not free_slots:
-            waiting_jobs.set_unprepared_reason(self._session, SLOTS_BUSY)
-        else:
-            reasons = {
-                job.id: placement.BACKING_OFF for job in jobs if is_backing_off(job, self.at)
-            }
-            waiting_jobs.set_reasons(self._session, jobs, JobState.PREPARING, reasons)
-        return jobs
 
-    def place_queued(self, jobs: Sequence[AnyRow]) -> None:
-        """Start the gangs of queued jobs, evict pre-empted jobs, and record why the others wait."""
-        idle = _idle_cluster(self._workers.values(), self._projects)
-        queue = list(waiting_jobs.with_requests(jobs, idle, self.at))
-        decision = placement.place(
-            idle, _running_gangs(self._reservations), queue, self._last_started
-        )
-        for victim_id in decision.preemptions:
+    def apply(self, to_run: Decision, to_prepare: Decision) -> None:
+        for victim_id, waiting_id in to_run.preemptions.items():
+            # The job that needs the resources may have been cancelled since the snapshot.
             victim = self._lock_if_in_state(victim_id, JobState.RUNNING)
-            if victim and (attempt := attempts.current_attempt(self._session, victim)):
-                attempts.evict(self._session, attempt, PREEMPTED, self.at)
-        for start in decision.starts:
+            state = self._session.scalar(select(Job.state).where(Job.id == waiting_id))
+            attempt = victim and attempts.current_attempt(self._session, victim)
+            if attempt and state is JobState.QUEUED:
+                attempts.evict(self._session, attempt, PREEMPTED, self._time)
+        for start in to_run.starts[:MAX_STARTS_AT_ONCE]:
             if job := self._lock_if_in_state(start.job_id, JobState.QUEUED):
                 self._start(job, start)
-        waiting_jobs.set_reasons(self._session, jobs, JobState.QUEUED, decision.reasons)
+        for start in to_prepare.starts[:MAX_STARTS_AT_ONCE]:
+            if job := self._lock_if_in_state(start.job_id, JobState.PREPARING):
+                self._create_attempt(job, Phase.PREPARE, start)
+                job.reason = job.queue_deadline = None
         if self._started_projects:
             started = update(Project).where(Project.name.in_(self._started_projects))
-            self._session.execute(started.values(last_started_at=self.at))
+            self._session.execute(started.values(last_started_at=self._time))
 
     def _lock_if_in_state(self, job_id: str, state: JobState) -> Job | None:
         """Lock the job's row, and return the job if it still exists and is still in `state`."""
@@ -249,7 +136,7 @@ class _SchedulingPass:
         if handler_for(job.kind).has_checkpoints and job.done != attempt.start_round:
             attempts.rewind(self._session, job, attempt.start_round)
         # A job that was stopped while queued runs only to turn its checkpoint into a model, and
-        # reserves no CPUs (`waiting_jobs.FINALIZE_ONLY`). Such an attempt says nothing about the
+        # reserves no CPUs (`gang_requests.FINALIZE_ONLY`). Such an attempt says nothing about the
         # job's size, so it must not overwrite `job.resources`.
         if start.rank_resources.cpus:
             job.xgboost_version = self._workers[start.workers[0]].xgboost_version
@@ -263,11 +150,11 @@ class _SchedulingPass:
         where = ", ".join(dict.fromkeys(start.workers))
         message = f"{counted(len(start.workers), 'rank')} placed on {where}."
         notice = Notice(code="placed", message=message)
-        waited = (self.at - (job.waiting_since or self.at)).total_seconds()
+        waited = (self._time - (job.waiting_since or self._time)).total_seconds()
         after_commit(self._session, lambda: prometheus.QUEUE_WAIT.observe(waited))
         self._started_projects.add(job.project)
         transitions.change_state(
-            self._session, job, JobState.RUNNING, notice, self.at, attempt.number
+            self._session, job, JobState.RUNNING, notice, self._time, attempt.number
         )
 
     def _create_attempt(self, job: Job, phase: Phase, start: GangPlacement) -> Attempt:
@@ -282,7 +169,7 @@ class _SchedulingPass:
             number=self._session.scalars(earlier_attempts).one() + 1,
             start_round=self._session.scalar(newest_checkpoint) or 0,
             backfilled_past=start.backfilled_past,
-            started_at=self.at,
+            started_at=self._time,
         )
         attempt.ranks = [
             Rank(
@@ -308,4 +195,5 @@ class _SchedulingPass:
     @functools.cached_property
     def _gpus_taken(self) -> set[tuple[str, str | None]]:
         reservations = select(Rank.worker, Rank.gpu).where(Rank.released_at.is_(None))
-        return set(self._session.execute(reservations).tuples())
+        exiting = select(ExitingRank.worker, ExitingRank.gpu)
+        return {(name, gpu) for name, gpu in self._session.execute(reservations.union(exiting))}

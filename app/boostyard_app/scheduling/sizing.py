@@ -3,13 +3,19 @@
 The aim is a few large ranks, with no more CPUs in total than the data can keep busy.
 """
 
+import bisect
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 
 from boostyard_app.common.records import Demand
 from boostyard_app.kinds.footprint import gpu_bytes_per_rank
-from boostyard_app.scheduling.capacity import NO_QUOTA, GangRequest, Node, ResourceSet, pack
+from boostyard_app.scheduling.capacity import (
+    NO_QUOTA,
+    CapacityIndex,
+    GangRequest,
+    Node,
+    ResourceSet,
+)
 
 CELLS_PER_CPU = 200_000
 """A job gets at most one CPU for this many cells (rows times cells per row) of its data."""
@@ -17,73 +23,94 @@ ROWS_PER_RANK = 1_000_000
 """With fewer rows per rank than this, communication costs more time than another rank saves."""
 
 
-def request_for(
-    demand: Demand,
-    nodes: Sequence[Node],
-    quota: ResourceSet = NO_QUOTA,
-    earlier_ranks: int | None = None,
-) -> GangRequest:
-    """Return the gang request for a job: its rank count, rank size and use of external memory.
+class Sizer:
+    """Sizes gangs for one set of workers. The sizes do not depend on how busy the workers are."""
 
-    The result depends on the quota and on the workers present, but not on how busy they are.
-    `earlier_ranks` is the rank count of the job's previous attempt, if it had one.
-    """
-    totals = {node.name: node.total for node in nodes}
-    useful_cpus = math.ceil(demand.rows * demand.row_cells / CELLS_PER_CPU)
-    largest_worker_cpus = max((node.total.cpus for node in nodes), default=1)
-    smallest_gpu_bytes = min((node.gpu_memory for node in nodes if node.total.gpus), default=0)
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        gpu_nodes = [node for node in nodes if node.total.gpus]
+        self.capacity = CapacityIndex((node.xgboost_version, node.total) for node in nodes)
+        self._worker_count = len(nodes)
+        self._gpu_count = sum(node.total.gpus for node in gpu_nodes)
+        self._largest_worker_cpus = max((node.total.cpus for node in nodes), default=1)
+        self._smallest_gpu_bytes = min((node.gpu_memory for node in gpu_nodes), default=0)
+        self._cpus_per_gpu = min(
+            (node.total.cpus // node.total.gpus for node in gpu_nodes), default=1
+        )
 
-    def fits(request: GangRequest) -> bool:
-        return request.within(quota) is not None and pack(request, nodes, totals) is not None
+    def request_for(
+        self, demand: Demand, quota: ResourceSet = NO_QUOTA, earlier_ranks: int | None = None
+    ) -> GangRequest:
+        """Return the gang request for a job: its rank count, rank size and use of external memory.
 
-    def has_enough_memory(request: GangRequest) -> bool:
-        footprint = demand.on_disk if request.external_memory else demand.in_memory
-        if demand.gpus and gpu_bytes_per_rank(footprint, request.ranks) > smallest_gpu_bytes:
-            return False
-        return demand.memory is None or footprint.per_rank(request.ranks) <= demand.memory
+        `earlier_ranks` is the rank count of the job's previous attempt, if it had one.
+        """
+        useful_cpus = math.ceil(demand.rows * demand.row_cells / CELLS_PER_CPU)
+        ideal = min(
+            math.ceil(useful_cpus / self._largest_worker_cpus), demand.rows // ROWS_PER_RANK
+        )
+        rank_counts = self._rank_choices(demand, 1 if demand.gpus else ideal, earlier_ranks)
+        ranks, external_memory = self._choose_layout(demand, quota, rank_counts)
+        footprint = demand.on_disk if external_memory else demand.in_memory
+        fixed, divided = (demand.memory, 0) if demand.memory else (footprint.own, footprint.shared)
 
-    ideal = min(math.ceil(useful_cpus / largest_worker_cpus), demand.rows // ROWS_PER_RANK)
-    rank_counts = _rank_choices(demand, nodes, 1 if demand.gpus else ideal, earlier_ranks)
-    # Every rank count is tried in memory before any is tried with external memory.
-    external_options = [False, True] if demand.external_memory is None else [demand.external_memory]
-    candidates = [
-        _fixed_size_request(demand, ranks, external)
-        for external in external_options
-        for ranks in rank_counts
-    ]
-    fitting = [request for request in candidates if fits(request)]
-    # If no candidate seems to have enough memory for the data, the first is used anyway, because
-    # the estimate of the memory may be too high.
-    request = next(filter(has_enough_memory, fitting), (fitting or candidates)[0])
+        cpus = demand.cpus
+        if cpus is None:
+            # Give each rank as many CPUs as it can keep busy, provided that the gang still fits. A
+            # GPU rank takes at most its GPU's share, or the worker's other GPUs would sit idle.
+            limit = self._cpus_per_gpu * demand.gpus if demand.gpus else self._largest_worker_cpus
+            cpus = min(math.ceil(useful_cpus / ranks), limit)
 
-    if demand.cpus is None:
-        # Give each rank as many CPUs as it can keep busy, provided that the gang still fits.
-        max_cpus = min(math.ceil(useful_cpus / request.ranks), largest_worker_cpus)
-        with_more_cpus = (replace(request, cpus=cpus) for cpus in range(max_cpus, 1, -1))
-        request = next(filter(fits, with_more_cpus), request)
-    return replace(request, min_ranks=demand.min_ranks or request.ranks)
+            def is_too_many(count: int) -> bool:
+                return not self._fits(ranks, count, demand.gpus, fixed + divided // ranks, quota)
+
+            if is_too_many(cpus):
+                cpus = bisect.bisect_left(range(1, cpus), True, key=is_too_many)
+        min_ranks = demand.min_ranks or ranks
+        return GangRequest(
+            ranks, min_ranks, max(1, cpus), demand.gpus, fixed, divided, external_memory
+        )
+
+    def _choose_layout(
+        self, demand: Demand, quota: ResourceSet, rank_counts: Sequence[int]
+    ) -> tuple[int, bool]:
+        """Return the best rank count, and whether to use external memory.
+
+        If no layout seems to have enough memory for the data, the first that fits the workers is
+        used anyway, because the estimate of the memory may be too high.
+        """
+        first_fitting = None
+        for ranks, external_memory in _layouts(demand, rank_counts):
+            footprint = demand.on_disk if external_memory else demand.in_memory
+            needed = footprint.per_rank(ranks)
+            if not self._fits(ranks, demand.cpus or 1, demand.gpus, demand.memory or needed, quota):
+                continue
+            first_fitting = first_fitting or (ranks, external_memory)
+            if demand.gpus and gpu_bytes_per_rank(footprint, ranks) > self._smallest_gpu_bytes:
+                continue
+            if demand.memory is None or needed <= demand.memory:
+                return ranks, external_memory
+        return first_fitting or next(_layouts(demand, rank_counts))
+
+    def _fits(self, ranks: int, cpus: int, gpus: int, memory: int, quota: ResourceSet) -> bool:
+        is_within_quota = ranks * cpus <= quota.cpus and ranks * gpus <= quota.gpus
+        return is_within_quota and self.capacity.holds(ranks, cpus, gpus, memory)
+
+    def _rank_choices(self, demand: Demand, ideal: int, earlier_ranks: int | None) -> list[int]:
+        """Return the rank counts to try, best first.
+
+        Counts above `ideal` are included for data that needs the memory of more ranks.
+        """
+        if demand.ranks:
+            return [demand.ranks]
+        min_ranks = demand.min_ranks or 1
+        max_ranks = max(min_ranks, self._gpu_count if demand.gpus else self._worker_count)
+        ideal = max(min_ranks, min(ideal, max_ranks))
+        counts = [*range(ideal, max_ranks + 1), *range(ideal - 1, min_ranks - 1, -1)]
+        # A restarted job keeps its rank count if it can, because some kinds of model depend on it.
+        return [max(earlier_ranks, min_ranks), *counts] if earlier_ranks else counts
 
 
-def _fixed_size_request(demand: Demand, ranks: int, external_memory: bool) -> GangRequest:
-    footprint = demand.on_disk if external_memory else demand.in_memory
-    own, shared = (demand.memory, 0) if demand.memory else (footprint.own, footprint.shared)
-    return GangRequest(ranks, ranks, demand.cpus or 1, demand.gpus, own, shared, external_memory)
-
-
-def _rank_choices(
-    demand: Demand, nodes: Sequence[Node], ideal: int, earlier_ranks: int | None
-) -> list[int]:
-    """Return the rank counts to try, best first.
-
-    Counts above `ideal` are included for data that needs the memory of more ranks.
-    """
-    if demand.ranks:
-        return [demand.ranks]
-    min_ranks = demand.min_ranks or 1
-    max_ranks = max(
-        min_ranks, sum(node.total.gpus for node in nodes) if demand.gpus else len(nodes)
-    )
-    ideal = max(min_ranks, min(ideal, max_ranks))
-    candidates = [*range(ideal, max_ranks + 1), *range(ideal - 1, min_ranks - 1, -1)]
-    # A restarted job keeps its rank count if it can, because some kinds of model depend on it.
-    return [max(earlier_ranks, min_ranks), *candidates] if earlier_ranks else candidates
+def _layouts(demand: Demand, rank_counts: Sequence[int]) -> Iterator[tuple[int, bool]]:
+    """Yield every rank count in memory, and then every rank count with external memory."""
+    options = (False, True) if demand.external_memory is None else (demand.external_memory,)
+    return ((ranks, external_memory) for external_memory in options for ranks in rank_counts)

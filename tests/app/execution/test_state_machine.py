@@ -45,7 +45,7 @@ class RandomWalk:
         self.worker_infos = [
             workers.WorkerInfo(f"w{at}", f"{at}", "h", 1, 2, [], 2**40, 1, "3") for at in range(2)
         ]
-        self.job_ids, self.claimed, self.ended = [], [], {}
+        self.job_ids, self.claimed, self.claims, self.ended = [], [], {}, {}
         for info in self.worker_infos:
             workers.register(db, info)
 
@@ -85,9 +85,15 @@ class RandomWalk:
             sent = session.execute(
                 select(Rank.incarnation, Rank.id).where(Rank.released_at.is_(None))
             ).all()
-        self.claimed += filter(
-            None, (ranks.claim(self.db, *each) for each in sent if self.random.random() < 0.7)
-        )
+        for incarnation, rank_id in sent:
+            if self.random.random() < 0.7 and (rank := ranks.claim(self.db, incarnation, rank_id)):
+                self.claimed.append(rank)
+                self.claims.setdefault(rank_id, ranks.Claim(incarnation, rank.job_id, rank_id))
+
+    def record(self, rank, batch):
+        claim = self.claims[rank.rank_id]
+        reports.record(self.db, claim, batch)
+        claim.reports_recorded += len(batch)
 
     def report(self):
         """Send a random report from a recently claimed rank, even if it is late or repeated."""
@@ -104,9 +110,9 @@ class RandomWalk:
             ]
             saved = messages.SavedCheckpoint(round=len(scored), booster={"ubj": OBJECT})
             options += [[loaded, *scored, messages.Checkpointed(checkpoint=saved)]] * 3
-            control = ranks.controls(self.db, [rank.rank_id])[rank.rank_id]
+            control = ranks.controls(self.db, [self.claims[rank.rank_id]])[rank.rank_id]
             options += [[messages.Evicted()]] * 3 if control is None or control.evict else []
-        reports.record(self.db, rank.job_id, rank.rank_id, self.random.choice(options))
+        self.record(rank, self.random.choice(options))
 
     def success_of(self, rank):
         return messages.Prepared(plan=OBJECT, size=SIZE) if rank.phase == "prepare" else FINISHED
@@ -116,7 +122,7 @@ class RandomWalk:
         for info in self.worker_infos:
             workers.set_draining(self.db, info.name, False)
         for rank in {each.rank_id: each for each in self.claimed}.values():
-            reports.record(self.db, rank.job_id, rank.rank_id, [self.success_of(rank), EXITED])
+            self.record(rank, [self.success_of(rank), EXITED])
         self.claimed = []
         self.schedule()
 

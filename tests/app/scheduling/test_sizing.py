@@ -6,7 +6,7 @@ from boostyard import TrainSpec
 from boostyard_app.common.messages import DataSize
 from boostyard_app.kinds.train import TrainKind
 from boostyard_app.scheduling.capacity import Node, ResourceSet
-from boostyard_app.scheduling.sizing import request_for
+from boostyard_app.scheduling.sizing import Sizer
 
 GIB = 2**30
 
@@ -36,8 +36,9 @@ def workers(count, cpus=16, memory_gib=64, gpus=0):
             {"resources": {"external_memory": False}},
             (1, 1, False),
         ),
-        (50_000_000, workers(1, gpus=4), {"params": {"device": "cuda"}}, (1, 16, False)),
-        (200_000_000, workers(1, gpus=4), {"params": {"device": "cuda"}}, (3, 5, False)),
+        (50_000_000, workers(1, gpus=4), {"params": {"device": "cuda"}}, (1, 4, False)),
+        (200_000_000, workers(1, gpus=4), {"params": {"device": "cuda"}}, (3, 4, False)),
+        (460_000, workers(1, cpus=64, gpus=8), {"params": {"device": "cuda"}}, (1, 8, False)),
         (200_000_000, workers(1, gpus=1), {"params": {"device": "cuda"}}, (1, 16, True)),
     ],
 )
@@ -46,7 +47,7 @@ def test_automatic_sizing_picks_few_large_ranks_that_fit_the_data(
 ):
     size = DataSize(train_rows=rows, eval_rows=0, features=28, row_cells=28, outputs=1)
     demand = TrainKind().demand(TrainSpec(data={"train": "file:///a", "label": "y"}, **spec), size)
-    request = request_for(demand, nodes)
+    request = Sizer(nodes).request_for(demand)
     assert (request.ranks, request.cpus, request.external_memory) == ranks_cpus_external
 
 

@@ -1,0 +1,173 @@
+"""Reading the state of the cluster that a scheduling pass decides from."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from functools import cached_property
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from boostyard_app.common.messages import Phase
+from boostyard_app.db.database import AnyRow, now
+from boostyard_app.db.tables import Attempt, ExitingRank, Job, Project, Rank, Worker, WorkerState
+from boostyard_app.execution import worker_faults
+from boostyard_app.scheduling.capacity import UNLIMITED, Node, ResourceSet
+from boostyard_app.scheduling.free_resources import Allocation, FreeResources
+from boostyard_app.scheduling.placement import RunningGang
+
+NO_NAMES: frozenset[str] = frozenset()
+
+_OWNER_COLUMNS = (
+    Attempt.job_id,
+    Attempt.phase,
+    Attempt.backfilled_past,
+    Job.project,
+    Job.priority,
+    Job.seq,
+)
+_IS_ENDING = Attempt.ended_at.is_not(None) | Attempt.eviction_requested_at.is_not(None)
+# The resources that unreleased ranks reserve, with one row for each attempt and worker.
+_RESERVATIONS = (
+    select(
+        Rank.attempt_id,
+        Rank.worker,
+        *_OWNER_COLUMNS,
+        _IS_ENDING.label("leaving"),
+        func.sum(Rank.cpus).label("cpus"),
+        func.count(Rank.gpu).label("gpus"),
+        func.sum(Rank.memory_bytes).label("memory"),
+    )
+    .join(Rank.attempt)
+    .join(Attempt.job)
+    .where(Rank.released_at.is_(None))
+    .group_by(
+        Rank.attempt_id,
+        Rank.worker,
+        *_OWNER_COLUMNS,
+        Attempt.ended_at,
+        Attempt.eviction_requested_at,
+    )
+)
+_NEWEST_RANKS = select(
+    *(
+        select(func.coalesce(func.max(table.id), 0)).scalar_subquery()
+        for table in (Rank, ExitingRank)
+    )
+)
+
+
+def newest_rank_id(session: Session) -> int:
+    """Return the highest id of any rank. It rises only when a pass reserves resources."""
+    return int(max(session.execute(_NEWEST_RANKS).one()))
+
+
+def schedulable_workers(session: Session) -> Sequence[Worker]:
+    """Return the workers that accept new ranks: those that are alive and not draining."""
+    schedulable = select(Worker).where(Worker.state == WorkerState.ALIVE, ~Worker.draining)
+    return session.scalars(schedulable.order_by(Worker.seq)).all()
+
+
+def capacity_of(worker: Worker) -> ResourceSet:
+    return ResourceSet(worker.cpus, len(worker.gpus), worker.memory_bytes)
+
+
+class Snapshot:
+    """The workers, projects, reservations and recent faults at one moment.
+
+    The constructor only fetches rows. Everything else is derived on first use, which can be after
+    the transaction has ended.
+    """
+
+    def __init__(self, session: Session, queued: Sequence[AnyRow] = ()) -> None:
+        self.queued = queued
+        """The rows from `waiting_jobs.queued`."""
+        self.newest_rank_id = newest_rank_id(session)
+        self.workers = {worker.name: worker for worker in schedulable_workers(session)}
+        self.reservations = session.execute(_RESERVATIONS).all()
+        self.time = now(session)
+        self._projects = session.scalars(select(Project)).all()
+        self._exiting = session.scalars(select(ExitingRank)).all()
+        self._faults = worker_faults.recent(session, self.time)
+
+    @cached_property
+    def idle(self) -> FreeResources:
+        """What would be free on the workers, and in the quotas, if nothing were running."""
+        nodes = [
+            Node(
+                worker.name,
+                capacity_of(worker),
+                worker.xgboost_version,
+                gpu_memory=min((gpu.memory_bytes for gpu in worker.gpus), default=0),
+            )
+            for worker in self.workers.values()
+        ]
+        quotas = {
+            project.name: ResourceSet(
+                _or_unlimited(project.cpus), _or_unlimited(project.gpus), UNLIMITED
+            )
+            for project in self._projects
+            if (project.cpus, project.gpus) != (None, None)
+        }
+        return FreeResources.of_idle(nodes, quotas)
+
+    @cached_property
+    def gangs(self) -> list[RunningGang]:
+        """One gang for each attempt that holds reservations, and for each deleted job's rank."""
+        by_attempt: dict[int, dict[str, ResourceSet]] = {}
+        gangs = []
+        for row in self.reservations:
+            if row.attempt_id not in by_attempt:
+                allocation = Allocation(row.project, by_attempt.setdefault(row.attempt_id, {}))
+                # Preparing ends by itself, so its memory is waited for and is never pre-empted.
+                leaving = row.leaving or row.phase is Phase.PREPARE
+                gangs.append(
+                    RunningGang(
+                        row.job_id, row.priority, row.seq, allocation, row.backfilled_past, leaving
+                    )
+                )
+            reserved = ResourceSet(int(row.cpus), row.gpus, int(row.memory))
+            by_attempt[row.attempt_id][row.worker] = reserved
+        for rank in self._exiting:
+            reserved = ResourceSet(rank.cpus, int(rank.gpu is not None), rank.memory_bytes)
+            allocation = Allocation(rank.project, {rank.worker: reserved})
+            gangs.append(RunningGang("", 0, 0, allocation, leaving=True))
+        return gangs
+
+    @cached_property
+    def last_started(self) -> dict[str, float]:
+        """When each project last started a job."""
+        return {
+            project.name: project.last_started_at.timestamp()
+            for project in self._projects
+            if project.last_started_at
+        }
+
+    @cached_property
+    def avoided(self) -> frozenset[str]:
+        """The names of the workers to use only for jobs that fit nowhere else."""
+        return frozenset(worker_faults.avoided(self._faults, self.time))
+
+    @cached_property
+    def failed_on(self) -> dict[str, frozenset[str]]:
+        """The names of the workers on which each job has recently failed, by job id."""
+        names: dict[str, frozenset[str]] = defaultdict(frozenset)
+        for fault in self._faults:
+            names[fault.job_id] |= {fault.worker}
+        return dict(names)
+
+    def names_of(self, incarnations: Iterable[str] | None) -> frozenset[str]:
+        """Return the names of the schedulable workers that have one of these incarnations."""
+        if not incarnations:
+            return NO_NAMES
+        return frozenset(
+            worker.name for worker in self.workers.values() if worker.incarnation in incarnations
+        )
+
+    def is_backing_off(self, not_before: datetime | None) -> bool:
+        """Return whether a job is still waiting out the delay before a restart."""
+        return not_before is not None and not_before > self.time
+
+
+def _or_unlimited(quota: int | None) -> int:
+    return UNLIMITED if quota is None else quota
