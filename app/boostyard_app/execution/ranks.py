@@ -110,7 +110,7 @@ def controls(db: Database, claims: Collection[Claim]) -> dict[int, RankControl |
         Rank.incarnation,
         Attempt.job_id,
         Attempt.tracker,
-        Attempt.eviction,
+        Attempt.eviction.label("eviction"),
         Job.stop_requested,
         Job.kind,
         Job.done,

@@ -21,4 +21,11 @@ def workers(as_json: common.AsJson = False, url: common.Url = None) -> None:
         )
         for worker in found
     ]
-    return common.say_table(("WORKER", "STATE", "HOST", "FREE CPUS", "GPUS", "GIB"), rows)
+    common.say_table(("WORKER", "STATE", "HOST", "FREE CPUS", "GPUS", "GIB"), rows)
+    for worker in found:
+        if worker.avoid_reason and worker.avoided_until:
+            until = worker.avoided_until.astimezone()
+            common.say(
+                f"{worker.name} is avoided until {until:%H:%M:%S}: {worker.avoid_reason.message}"
+            )
+    return None

@@ -14,7 +14,7 @@ const RESOURCES = [
 ];
 const COLUMNS = [
   { title: "Worker", cell: nameCell },
-  { title: "State", cell: (worker) => badge(worker.state) },
+  { title: "State", cell: stateCell },
   ...RESOURCES.map((resource) => ({
     title: resource.title,
     cell: (worker) => loadCell(worker, resource),
@@ -62,6 +62,10 @@ function totals(workers) {
 
 function nameCell({ name, host, pid }) {
   return [h("div", { class: "name" }, name), h("div", { class: "details" }, `${host} · pid ${pid}`)];
+}
+
+function stateCell({ state, avoid_reason: reason }) {
+  return [badge(state), reason && h("div", { class: "details" }, `Avoided: ${reason.message}`)];
 }
 
 function loadCell(worker, { title, field, show }) {
