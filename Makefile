@@ -53,7 +53,7 @@ interface: $(INSTALLED)
 	$(BIN)/python -m tests.promises.interface
 
 chaos: $(INSTALLED)
-	$(BIN)/python -m benchmarks.chaos
+	$(BIN)/python -m benchmarks.chaos $(JOBS)
 
 bench: $(INSTALLED)
 	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[bench]'

@@ -1,0 +1,104 @@
+"""The jobs of a chaos run, and the check that each ended as it would have without faults."""
+
+import uuid
+from collections import Counter
+from contextlib import suppress
+
+from boostyard import ApiError, Unreachable
+from tests.support.tables import mixed, spec_for
+from tests.support.waiting import until
+
+IN_FLIGHT = 4
+
+
+def job_specs(cluster):
+    """Upload a table as Parquet and as CSV, and return the specs from which the run picks its jobs."""
+    uri = cluster.client.upload(mixed(3000)).uri
+    csv = cluster.folder / "table.csv"
+    mixed(3000).to_csv(csv, index=False)
+    csv_uri = cluster.client.upload(csv).uri
+    sampled = {"max_depth": 4, "subsample": 0.8, "colsample_bynode": 0.8}
+    common = {
+        "data": {"validation_fraction": 0.2},
+        "checkpoint": {"every_rounds": 15},
+        "max_restarts": 50,
+    }
+    return [
+        spec_for(uri, "label", 2, 200, sampled | {"eval_metric": "auc"}, **common),
+        spec_for(uri, "y", 2, 150, sampled | {"tree_method": "approx"}, **common),
+        spec_for(uri, "y", 1, 600, sampled, **common),
+        spec_for(uri, "label", 3, 150, {"max_depth": 4}, resources={"min_ranks": 2}, **common),
+        spec_for(uri, "label", 2, 900, sampled, early_stopping={"rounds": 100}, **common),
+        # Staging a CSV file and paging a matrix both write to the worker's scratch disk.
+        spec_for(csv_uri, "y", 1, 60, sampled, resources={"external_memory": True}, **common),
+    ]
+
+
+class Workload:
+    """Submits `total` jobs, a few at a time.
+
+    A job's baseline is a run of the same spec, which the constructor makes before any fault.
+    """
+
+    def __init__(self, cluster, total, rng):
+        self._cluster, self._total, self._rng = cluster, total, rng
+        self.baselines = [(spec, cluster.train(spec)) for spec in job_specs(cluster)]
+        self._baseline_of = {}
+        self._written_off = []
+
+    @property
+    def is_all_submitted(self):
+        return len(self._baseline_of) == self._total
+
+    def count_unfinished(self):
+        states = ["preparing", "queued", "running"]
+        return _with_retries(lambda: len(list(self._cluster.client.jobs(state=states))))
+
+    def top_up(self):
+        """Submit jobs until `IN_FLIGHT` are unfinished, and return the new jobs' ids."""
+        count = min(IN_FLIGHT - self.count_unfinished(), self._total - len(self._baseline_of))
+        return [self._submit() for _ in range(count)]
+
+    def write_off(self, job_ids):
+        """Expect these jobs to be lost, because the promoted standby never received them."""
+        self._written_off += job_ids
+        for job_id in job_ids:
+            del self._baseline_of[job_id]
+
+    def problems(self):
+        """Print how the jobs ended, and return a line for each that was lost or went wrong."""
+        client, outcomes = self._cluster.client, Counter()
+        listed = {job.id for job in client.jobs()} - {job.id for _, job in self.baselines}
+        problems = [f"{job_id} was lost" for job_id in self._baseline_of.keys() - listed]
+        for job_id in listed & self._baseline_of.keys():
+            job, baseline = client.job(job_id), self._baseline_of[job_id]
+            outcomes.update(attempt.outcome for attempt in job.attempts)
+            history, expected = (client.metrics(run.id) for run in (job, baseline))
+            if not job.result or job.result.model.sha256 != baseline.result.model.sha256:
+                problems.append(f"{job_id}: {job.state}, {job.error}, {job.warnings}")
+            elif (history.rounds, history.metrics) != (expected.rounds, expected.metrics):
+                problems.append(f"{job_id}: its history differs")
+            elif not self._cluster.http.get(f"/v1/jobs/{job_id}/model").is_success:
+                problems.append(f"{job_id}: its model cannot be downloaded")
+        print(f"attempts: {dict(outcomes.most_common())}")
+        print(f"{self._total - len(problems)} of {self._total} jobs equal their fault-free runs")
+        print(f"{len(self._written_off)} more were submitted just before a failover, and lost")
+        return problems + [f"{job_id} was doubled" for job_id in listed - self._baseline_of.keys()]
+
+    def _submit(self):
+        (spec, baseline), key = self._rng.choice(self.baselines), uuid.uuid4().hex
+        spec = spec | {"priority": self._rng.choice([0, 0, 0, 1])}
+        job = _with_retries(lambda: self._cluster.client.submit(spec, idempotency_key=key))
+        self._baseline_of[job.id] = baseline
+        return job.id
+
+
+def _with_retries(call):
+    """Return `call()`, repeating it for as long as the API is recovering from the last fault."""
+
+    def answered():
+        with suppress(ApiError, Unreachable):
+            return [call()]
+        return None
+
+    return until(answered, "the API answers")[0]
