@@ -12,7 +12,7 @@ IN_FLIGHT = 4
 
 
 def job_specs(cluster):
-    """Upload a table as Parquet and as CSV, and return the specs from which the run picks its jobs."""
+    """Upload a table as Parquet and as CSV, and return the specs that the run picks from."""
     uri = cluster.client.upload(mixed(3000)).uri
     csv = cluster.folder / "table.csv"
     mixed(3000).to_csv(csv, index=False)
