@@ -6,8 +6,10 @@ recorded trials at each step.
 
 import copy
 import functools
+import math
 import random
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import optuna
@@ -37,10 +39,15 @@ class OptunaSearch:
         self._space = {name: _distribution(spec.space[name]) for name in sorted(spec.space)}
 
     def ask(self) -> TrialRecord:
-        """Sample the next trial's parameters, and return the new trial."""
+        """Sample the next trial's parameters, and return the new trial.
+
+        Optuna's samplers may repeat a point of a finite space, which would train the same model
+        again. So no point is repeated until every point has been tried.
+        """
         number = len(self._study.get_trials(deepcopy=False))
         self._study.sampler = self._sampler(number)
-        draw = self._study.ask(self._space).params
+        draw = self._among_least_tried(self._study.ask(self._space).params, number)
+        self._times_tried[self._point(draw)] += 1
         # For a `choice` dimension Optuna draws an index, which is mapped back to the value here.
         choices = {name: self._spec.space[name].choice for name in draw}
         params = {
@@ -59,6 +66,24 @@ class OptunaSearch:
         decision = self._study.pruner.prune(self._study, optuna_trial)
         trial.pruner_notes = dict(self._study.get_trials(deepcopy=False)[trial.number].system_attrs)
         return bool(decision)
+
+    def _among_least_tried(self, draw: dict[str, Any], number: int) -> dict[str, Any]:
+        """Return `draw`, or a random replacement if some other point has been tried less often."""
+        points = math.prod(dimension.size for dimension in self._spec.space.values())
+        if points == math.inf:
+            return draw
+        fewest = min(self._times_tried.values()) if len(self._times_tried) >= points else 0
+        generator = random.Random(f"{self._spec.seed} {number} again")
+        while self._times_tried[self._point(draw)] > fewest:
+            draw = {name: _random_value(self._spec.space[name], generator) for name in self._space}
+        return draw
+
+    def _point(self, draw: Mapping[str, Any]) -> tuple[Any, ...]:
+        return tuple(draw[name] for name in self._space)
+
+    @functools.cached_property
+    def _times_tried(self) -> Counter[tuple[Any, ...]]:
+        return Counter(self._point(trial.draw) for trial in self._trials)
 
     @functools.cached_property
     def _study(self) -> optuna.Study:
@@ -111,6 +136,12 @@ def _discrete_values(dimension: DimensionSpec) -> list[int]:
     """Return every value of an `int` dimension, or every index of a `choice` dimension."""
     first = dimension.int[0] if dimension.int else 0
     return list(range(first, first + int(dimension.size)))
+
+
+def _random_value(dimension: DimensionSpec, generator: random.Random) -> int:
+    """Return one of the `_discrete_values` without listing them, because there may be billions."""
+    first = dimension.int[0] if dimension.int else 0
+    return first + generator.randrange(int(dimension.size))
 
 
 def _intermediate_values(trial: TrialRecord) -> dict[int, float]:
