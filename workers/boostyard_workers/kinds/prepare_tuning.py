@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from boostyard.specs import TRAIN_SET
+from boostyard.specs import HOLDOUT_SET, TRAIN_SET
 from boostyard_app.common.messages import Assignment, Goal
 from boostyard_workers.data.plan import SweepPlan
 from boostyard_workers.data.planning.planner import PrepareContext
@@ -27,6 +27,8 @@ def prepare(assignment: Assignment, context: PrepareContext) -> common.Preparati
     # Warnings are dropped, because a parameter that is unused here may be used once a trial adds
     # its values from the search space.
     plan, size = plan_training(trial, inputs, replace(context, warn=lambda code, message: None))
+    if spec.folds:
+        size.fold_rows = plan.data.sets[HOLDOUT_SET].rows
     metric = dry_run.reported_metric_name(spec.metric, trial, plan.params)
     higher_is_better = Plugins(trial.plugins).maximizes(metric)
     goal = Goal(
