@@ -234,7 +234,10 @@ class Trial(View):
     params: dict[str, JsonValue]
     """The values that this trial took from the sweep's `space`."""
     state: str
-    """`running`, `succeeded`, `pruned`, `failed` or `cancelled`."""
+    """`queued`, `running`, `succeeded`, `pruned`, `failed` or `cancelled`.
+
+    A trial is `queued` whenever it has work left and none of its jobs is running.
+    """
     score: float | None
     """The trial's score, once it has succeeded. With folds, the mean of `fold_scores`."""
     fold_scores: list[float | None] | None
@@ -243,8 +246,11 @@ class Trial(View):
     rounds: int | None
     """How many rounds the trial's model has, averaged over folds.
 
-    For a pruned trial, the round by which it was pruned.
+    For a pruned trial, the rounds of its first job. That job trains on until it learns that it was
+    pruned, so it may have more rounds than `pruned_round`.
     """
+    pruned_round: int | None = None
+    """For a pruned trial, the round whose score the pruner judged too weak."""
     seconds: float
     """How long the trial's jobs ran. Set once the trial has ended."""
     error: Notice | None

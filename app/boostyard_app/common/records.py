@@ -6,7 +6,7 @@ import them.
 
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from boostyard import views
 from boostyard.views import JobState
@@ -56,13 +56,18 @@ class Demand(BaseModel):
 class TrialRecord(BaseModel):
     """One trial of a sweep: the fields of `views.Trial`, and the state that Optuna needs."""
 
+    # A newer replica's fields must survive when this replica writes the record back.
+    model_config = ConfigDict(extra="allow")
+
     number: int
     params: dict[str, Any]
     state: str = "running"
+    """`running` until the trial ends. `queued` is not stored, but derived from its jobs."""
     score: float | None = None
     fold_scores: list[float | None] | None = None
     spread: float | None = None
     rounds: int | None = None
+    pruned_round: int | None = None
     seconds: float = 0
     error: views.Notice | None = None
     job_ids: list[str] = []
@@ -76,6 +81,13 @@ class TrialRecord(BaseModel):
     """
     pruner_notes: dict[str, Any] = {}
     """The state that Optuna's pruner keeps in the trial's `system_attrs`."""
+    is_stopping: bool = False
+    """Whether the trial was pruned and its jobs may still add to its `rounds` and `seconds`."""
+
+    @property
+    def follows_jobs(self) -> bool:
+        """Whether the tuner must still update the trial from its jobs."""
+        return self.state == "running" or self.is_stopping
 
     def view(self) -> views.Trial:
         return views.Trial(**self.model_dump(include=set(views.Trial.model_fields)))

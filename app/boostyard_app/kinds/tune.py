@@ -3,9 +3,11 @@
 A sweep is prepared on a worker like any other job. Then `tuning/tuner.py` launches its trials.
 """
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterator
+from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import JSON, Text, cast, select, type_coerce, update
 from sqlalchemy.orm import Session
 
 from boostyard.specs import TuneSpec
@@ -34,7 +36,7 @@ class TuneKind(JobKind[TuneSpec]):
         return job.spec["trials"], "trials"
 
     def check_can_stop(self, session: Session, job: Job) -> None:
-        if not any(trial.record.state == "succeeded" for trial in _trials(session, job)):
+        if not any(_records_in_state(session, job, "succeeded")):
             raise job_not_started(job.state)
 
     def on_prepared(self, session: Session, job: Job, report: Prepared) -> None:
@@ -47,10 +49,20 @@ class TuneKind(JobKind[TuneSpec]):
         notifications.send(session, notifications.TUNE)
 
     def on_aborted(self, session: Session, job: Job) -> None:
-        for trial in _trials(session, job):
-            if trial.record.state == "running":
-                trial.record = trial.record.model_copy(update={"state": "cancelled"})
+        for record in _records_in_state(session, job, "running"):
+            cancelled = type_coerce(record | {"state": "cancelled"}, JSON)
+            this_trial = update(Trial).filter_by(job_id=job.id, number=record["number"])
+            session.execute(this_trial.values(record=cancelled))
 
 
-def _trials(session: Session, job: Job) -> Sequence[Trial]:
-    return session.scalars(select(Trial).where(Trial.job_id == job.id)).all()
+def _records_in_state(session: Session, job: Job, state: str) -> Iterator[dict[str, Any]]:
+    """Return the records of the sweep's trials in `state`, as plain JSON and one at a time.
+
+    A `TrialRecord` could refuse a newer release's record, and parsing every record at once would
+    leave the caller's transaction idle. The database narrows the records down by their text,
+    because PostgreSQL's JSON operators fail on a document that holds a NUL character.
+    """
+    text = cast(Trial.record, Text)
+    candidates = select(text).where(Trial.job_id == job.id, text.contains(f'"{state}"'))
+    records = map(json.loads, session.scalars(candidates).all())
+    return (record for record in records if record["state"] == state)

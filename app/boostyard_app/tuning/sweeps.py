@@ -6,13 +6,15 @@ Nothing here touches the database: `tuner.py` reads the snapshot and applies the
 Guarantees:
 - A sweep does not flood the queue. It keeps one job waiting, and launches more only if resources
   are free for them. So another job of the same priority waits behind at most that one job.
-- Trials are pruned on the scores of their first fold, which has the same rows in every trial.
+- Trials are pruned on the scores of their first fold, which has the same rows in every trial. The
+  other folds wait until the first has passed the first rung, where most weak trials are pruned.
 
 Each call of `next_step` does the following:
 
 1. Update each running trial from its jobs. Show the pruner the scores at any new rungs (the rounds
    at which trials are compared, see `trials.py`). If the trial has failed, succeeded, been
-   cancelled or been pruned, end it and its unfinished jobs.
+   cancelled or been pruned, end it and its unfinished jobs. Once the jobs of a pruned trial have
+   ended, record how much they trained.
 2. Launch jobs, unless the sweep was asked to stop or too many trials have failed. The remaining
    folds of running trials are launched before any new trial is sampled.
 3. Fail the sweep if too many trials have failed.
@@ -38,6 +40,7 @@ from boostyard_app.tuning.trials import rungs_of
 
 MAX_LAUNCHES = 64
 """The most jobs that one step launches, so that the step's transaction stays short."""
+TIMED_OUT = Notice(code="run_timeout", message="The sweep ran for longer than its timeout_seconds.")
 
 
 class Search(Protocol):
@@ -70,11 +73,13 @@ class Snapshot:
     goal: Goal
     trials: list[TrialRecord]
     children: Mapping[str, Child]
-    """By job id: the jobs of running trials, the refit, and any other child that has not ended."""
+    """By job id: the jobs that trials follow, the refit, and any other child that has not ended."""
     refit_id: str | None
     free_gangs: int
     """How many more of the sweep's jobs would fit in the resources that are free now."""
     stop_requested: bool
+    is_overdue: bool = False
+    """Whether the sweep has run for longer than its `timeout_seconds`."""
 
 
 @dataclass
@@ -109,12 +114,16 @@ def next_step(
     """
     step = Step()
     search = make_search(sweep.trials)
+    for trial in sweep.trials:
+        if trial.is_stopping and not _unfinished_jobs(sweep, trial):
+            _record_pruned_work(sweep, trial)
+            step.trials[trial.number] = trial
     for trial in _running_trials(sweep):
         before = trial.model_copy(deep=True)
         _update_trial(sweep, trial, search, step)
         if (trial.state, trial.rungs) != (before.state, before.rungs):
             step.trials[trial.number] = trial
-    if not sweep.stop_requested and not _too_many_failures(sweep):
+    if not (sweep.stop_requested or sweep.is_overdue or _too_many_failures(sweep)):
         _launch_jobs(sweep, make_search(sweep.trials), new_id, step)
 
     is_busy = step.launches or any(not child.state.is_final for child in sweep.children.values())
@@ -122,6 +131,8 @@ def next_step(
     step.failure = _too_many_failures(sweep)
     if not (step.failure or is_busy or has_more_trials):
         _conclude(sweep, new_id, step)
+    if sweep.is_overdue and not step.winner_id:
+        return Step(step.trials, failure=TIMED_OUT)
     return step
 
 
@@ -165,12 +176,25 @@ def _update_trial(sweep: Snapshot, trial: TrialRecord, search: Search, step: Ste
     elif states[JobState.CANCELLED] or sweep.stop_requested:
         trial.state = "cancelled"
     elif pruned_at:
-        trial.state, trial.rounds = "pruned", pruned_at + sweep.goal.inherited_rounds
+        trial.state, trial.pruned_round = "pruned", pruned_at + sweep.goal.inherited_rounds
+        _record_pruned_work(sweep, trial)
     else:
         return
     trial.seconds = round(sum(job.seconds for job in jobs), 3)
-    unfinished = [job_id for job_id in trial.job_ids if not sweep.children[job_id].state.is_final]
-    (step.prunes if trial.state == "pruned" else step.cancels).extend(unfinished)
+    (step.prunes if trial.state == "pruned" else step.cancels).extend(
+        _unfinished_jobs(sweep, trial)
+    )
+
+
+def _unfinished_jobs(sweep: Snapshot, trial: TrialRecord) -> list[str]:
+    return [job_id for job_id in trial.job_ids if not sweep.children[job_id].state.is_final]
+
+
+def _record_pruned_work(sweep: Snapshot, trial: TrialRecord) -> None:
+    """Record what a pruned trial's jobs have trained so far, and whether they may train more."""
+    jobs = [sweep.children[job_id] for job_id in trial.job_ids]
+    trial.rounds, trial.seconds = jobs[0].rounds, round(sum(job.seconds for job in jobs), 3)
+    trial.is_stopping = bool(_unfinished_jobs(sweep, trial))
 
 
 def _score_trial(sweep: Snapshot, trial: TrialRecord, jobs: Sequence[Child]) -> None:
@@ -204,7 +228,7 @@ def _launch_jobs(sweep: Snapshot, search: Search, new_id: Callable[[], str], ste
     waiting = states[JobState.PREPARING] + states[JobState.QUEUED]
     for _ in range(min(MAX_LAUNCHES, max(1, sweep.free_gangs) - waiting)):
         running = _running_trials(sweep)
-        trial = next((trial for trial in running if len(trial.job_ids) < (spec.folds or 1)), None)
+        trial = next((trial for trial in running if _may_launch_fold(sweep, trial)), None)
         if trial is None:
             if len(sweep.trials) >= total or len(running) >= max_parallel:
                 return
@@ -222,6 +246,18 @@ def _launch_jobs(sweep: Snapshot, search: Search, new_id: Callable[[], str], ste
         child.name = child.name or f"trial {trial.number}{f', fold {fold}' if spec.folds else ''}"
         trial.job_ids.append(new_id())
         step.launches[trial.job_ids[-1]] = child
+
+
+def _may_launch_fold(sweep: Snapshot, trial: TrialRecord) -> bool:
+    """Return whether a running trial has a fold left that need not wait for the first rung."""
+    if len(trial.job_ids) >= (sweep.spec.folds or 1):
+        return False
+    if trial.rungs or not rungs_of(sweep.spec):
+        return True
+    # Early stopping, or a searched `num_boost_round`, can end the first fold before any rung. A
+    # fold that this very step launches is not in the snapshot.
+    first_fold = sweep.children.get(trial.job_ids[0])
+    return first_fold is not None and first_fold.state.is_final
 
 
 def _conclude(sweep: Snapshot, new_id: Callable[[], str], step: Step) -> None:

@@ -3,33 +3,50 @@
 This is optimistic concurrency control. A step is applied in one transaction, and only if the
 sweep's revision is still the one in the snapshot. So no trial is lost or launched twice when
 replicas race, or when a replica dies halfway through a step.
+
+One sweep's trouble never holds up the others. A sweep that this replica cannot parse is left to a
+newer replica, one whose step raises is failed, and one that meets a database error goes last.
 """
 
 import functools
 import importlib
+import json
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
+from typing import Any
 
 import structlog
-from sqlalchemy import select
+from sqlalchemy import Text, cast, select
 from sqlalchemy.orm import Session
 
-from boostyard.views import JobState, Notice
+from boostyard.views import JobState, Notice, StoredModel
+from boostyard_app.common.messages import StoredBooster
 from boostyard_app.db import notifications
-from boostyard_app.db.database import TRANSIENT_ERRORS, Database, lock_cluster, now
+from boostyard_app.db.database import TRANSIENT_ERRORS, AnyRow, Database, lock_cluster, now
 from boostyard_app.db.tables import Job, Sweep, Trial
 from boostyard_app.execution import transitions
 from boostyard_app.jobs import job_actions, submission
 from boostyard_app.storage import folders
-from boostyard_app.tuning import sweep_views, sweeps
+from boostyard_app.tuning import newer_sweeps, snapshots, sweep_views, sweeps
 
 MAX_WARNINGS = 100
 STARTED = Notice(code="placed", message="Its first trials were launched.")
 TRIAL_ENDED = Notice(code="cancelled", message="Its trial has ended.")
-TIMED_OUT = Notice(code="run_timeout", message="The sweep ran for longer than its timeout_seconds.")
 
 log = structlog.get_logger()
+
+_database_error_at: dict[str, float] = {}
+"""When each sweep last met a database error in this process, unless it has advanced since."""
+
+
+@dataclass(frozen=True)
+class _Success:
+    """The model and the result of a sweep whose step names a winner."""
+
+    booster: StoredBooster
+    result: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -41,61 +58,86 @@ class _Decision:
     step: sweeps.Step
     reason: Notice | None
     warnings: list[Notice]
+    success: _Success | None
 
 
 def advance_all(db: Database) -> None:
-    """Advance every queued or running sweep by one step."""
-    with db.read() as session:
-        active_sweeps = Job.state.in_([JobState.QUEUED, JobState.RUNNING]), Job.kind == "tune"
-        job_ids = session.scalars(select(Job.id).where(*active_sweeps).order_by(Job.seq)).all()
-    for job_id in job_ids:
+    """Advance every queued or running sweep by one step, oldest first.
+
+    A database error ends the pass, because in an outage each further sweep would wait out the same
+    timeout. The error may be particular to one sweep, so the next pass takes that sweep last.
+    """
+    active = select(Job.id).where(Job.state.in_(snapshots.ACTIVE), Job.kind == "tune")
+    job_ids = [job.id for job in db.fetch_all(active.order_by(Job.seq))]
+    for ended_id in _database_error_at.keys() - job_ids:
+        _database_error_at.pop(ended_id, None)
+    for job_id in sorted(job_ids, key=lambda job_id: _database_error_at.get(job_id, 0)):
         try:
-            if decision := _decide(db, job_id):
-                _apply(db, job_id, decision)
+            _advance(db, job_id)
         except TRANSIENT_ERRORS:
+            _database_error_at[job_id] = time.monotonic()
             raise
-        except Exception as error:
-            # The same error would recur at every step, so fail the sweep rather than let it hang.
-            log.exception("sweep failed", job_id=job_id)
-            message = f"{type(error).__name__} in the sweep. The API's log has the traceback."
-            _fail(db, job_id, Notice(code="internal_error", message=message))
+        except Exception:
+            log.exception("sweep could be neither advanced nor failed", job_id=job_id)
+        _database_error_at.pop(job_id, None)
+
+
+def _advance(db: Database, job_id: str) -> None:
+    try:
+        if decision := _decide(db, job_id):
+            _apply(db, job_id, decision)
+    except snapshots.UnreadableSweep as error:
+        newer_sweeps.leave(db, job_id, str(error))
+    except TRANSIENT_ERRORS:
+        raise
+    except Exception as error:
+        # The same error would recur at every step, so fail the sweep rather than let it hang.
+        log.exception("sweep failed", job_id=job_id)
+        message = f"{type(error).__name__} in the sweep. The API's log has the traceback."
+        _fail(db, job_id, Notice(code="internal_error", message=message))
 
 
 def _decide(db: Database, job_id: str) -> _Decision | None:
     """Decide the sweep's next step. Return None if the sweep is gone or nothing would change."""
-    with db.read() as session:
-        job, sweep = session.scalar(select(Job).where(Job.id == job_id)), session.get(Sweep, job_id)
-        if job is None or sweep is None:
-            return None
-        snapshot, children = sweep_views.snapshot(session, job, sweep)
-        at = now(session)
-
+    sweep = snapshots.read(db, job_id)
+    if sweep is None:
+        return None
+    snapshot = sweep.snapshot
     # Optuna takes most of a second to import, so it is imported only once there is a sweep.
     search_class = importlib.import_module("boostyard_app.tuning.search").OptunaSearch
-    make_search = functools.partial(search_class, snapshot.spec, sweep.goal.maximize)
+    make_search = functools.partial(search_class, snapshot.spec, snapshot.goal.maximize)
     step = sweeps.next_step(snapshot, make_search, lambda: folders.new_id("job"))
-    timeout = snapshot.spec.timeout_seconds
-    if timeout and job.started_at and at > job.started_at + timedelta(seconds=timeout):
-        step = step if step.winner_id else sweeps.Step(step.trials, failure=TIMED_OUT)
 
-    reason, warnings = _waiting_reason(children), _merged_warnings(job, children)
-    if (step, reason, warnings) == (sweeps.Step(), job.reason, job.warnings):
+    reason, warnings = _waiting_reason(sweep.children), _merged_warnings(sweep)
+    if (step, reason, warnings) == (sweeps.Step(), sweep.reason, sweep.warnings):
         return None
-    return _Decision(sweep.revision, snapshot, step, reason, warnings)
+    success = _success(db, snapshot, step.winner_id) if step.winner_id else None
+    return _Decision(sweep.revision, snapshot, step, reason, warnings, success)
 
 
-def _waiting_reason(children: Sequence[Job]) -> Notice | None:
+def _waiting_reason(children: Sequence[AnyRow]) -> Notice | None:
     """Return the sweep's reason for waiting: that of a child job, unless some child is running."""
     if any(child.state is JobState.RUNNING for child in children):
         return None
     return next((child.reason for child in children if child.reason), None)
 
 
-def _merged_warnings(job: Job, children: Sequence[Job]) -> list[Notice]:
+def _merged_warnings(sweep: snapshots.StoredSweep) -> list[Notice]:
     """Return the sweep's warnings and its children's, without repeats and limited in number."""
-    combined = [*job.warnings, *(warning for child in children for warning in child.warnings)]
-    distinct = list({warning.message: warning for warning in combined}.values())
-    return distinct[: max(MAX_WARNINGS, len(job.warnings))]
+    of_children = (warning for child in sweep.children for warning in child.warnings)
+    distinct = {warning.message: warning for warning in (*sweep.warnings, *of_children)}
+    return list(distinct.values())[: max(MAX_WARNINGS, len(sweep.warnings))]
+
+
+def _success(db: Database, snapshot: sweeps.Snapshot, winner_id: str) -> _Success:
+    """Build the sweep's result, which lists every trial, before the transaction that stores it.
+
+    The winner has succeeded, so its row cannot change meanwhile.
+    """
+    query = select(Job.booster, cast(Job.result, Text)).where(Job.id == winner_id)
+    ((booster, winner_result),) = db.fetch_all(query)
+    model = StoredModel(**json.loads(winner_result)["model"])
+    return _Success(booster, sweep_views.result_of(snapshot, winner_id, model))
 
 
 def _apply(db: Database, job_id: str, decision: _Decision) -> None:
@@ -131,21 +173,19 @@ def _apply(db: Database, job_id: str, decision: _Decision) -> None:
 
         if step.failure:
             job_actions.end(session, job, JobState.FAILED, step.failure, at)
-        elif step.winner_id:
-            _succeed(
-                session, job, decision.snapshot, transitions.lock_job(session, step.winner_id), at
-            )
+        elif decision.success:
+            _succeed(session, job, decision.snapshot, decision.success, at)
         elif step.trials:
             # Wake the tuner again, because there may be more jobs to launch than one step allows.
             notifications.send(session, notifications.TUNE)
 
 
 def _succeed(
-    session: Session, job: Job, snapshot: sweeps.Snapshot, winner: Job, at: datetime
+    session: Session, job: Job, snapshot: sweeps.Snapshot, success: _Success, at: datetime
 ) -> None:
-    """Mark the sweep as succeeded, with the model of the `winner` job as its own."""
-    result = sweep_views.result_of(job, snapshot, winner, at)
-    job.booster, job.result = winner.booster, result
+    """Mark the sweep as succeeded, with the winning job's model as its own."""
+    result = success.result | {"seconds": round(snapshots.seconds_run(job, at), 3)}
+    job.booster, job.result = success.booster, result
     if failures := sweeps.failures_in(snapshot.trials):
         job.warnings = [*job.warnings, Notice(code="trials_failed", message=failures)]
     notice = Notice(

@@ -81,8 +81,8 @@ def test_pruning_stops_many_trials_but_not_the_best(pruner, least, maximize):
     assert min(trials, key=lambda trial: loss(trial.params)).state == "succeeded"
 
 
-def test_a_trial_pruned_on_its_first_fold_launches_only_one_more_fold():
+def test_a_trial_pruned_at_the_first_rung_launches_no_other_fold():
     train = {"data": {"train": "dataset://d", "label": "y"}}
     trials = run_sweep(train=train, folds=5, refit=False, pruner="asha", trials=10)
     assert {len(trial.job_ids) for trial in trials if trial.state == "succeeded"} == {5}
-    assert min(len(trial.job_ids) for trial in trials if trial.state == "pruned") == 2
+    assert {len(trial.job_ids) for trial in trials if trial.pruned_round == 3} == {1}

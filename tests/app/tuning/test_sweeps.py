@@ -77,8 +77,9 @@ def test_a_weak_trial_is_pruned_after_the_grace_rounds(embedded, uri):
 
     good, weak = job.result.trials
     assert (good.params, good.state) == ({"eta": 0.3}, "succeeded")
-    assert (weak.state, weak.score, weak.rounds) == ("pruned", None, 2)
-    assert embedded.client.job(weak.job_ids[0]).result.stop_reason == "pruned"
+    assert (weak.state, weak.score, weak.pruned_round) == ("pruned", None, 2)
+    result = embedded.client.job(weak.job_ids[0]).result
+    assert (result.stop_reason, result.rounds) == ("pruned", weak.rounds)
 
 
 def test_a_failed_trial_is_recorded_and_the_sweep_goes_on(embedded, uri):

@@ -86,8 +86,9 @@ function trialCell({ number, job_ids }) {
   return [name, h("div", { class: "details" }, folds)];
 }
 
-function stateCell({ state, error }) {
-  return [badge(state), error && h("div", { class: "details" }, error.message)];
+function stateCell({ state, error, pruned_round }) {
+  const details = pruned_round ? `judged at round ${format.count(pruned_round)}` : error?.message;
+  return [badge(state), details && h("div", { class: "details" }, details)];
 }
 
 function scoreCell({ score, spread }) {
