@@ -285,6 +285,27 @@ def single_rank_cause(params: Mapping[str, Any]) -> str | None:
     return None
 
 
+GPU_DECIDING = ("booster", "tree_method", "updater")
+"""The parameters that `gpu_problem` reads."""
+
+
+def gpu_problem(params: Mapping[str, Any]) -> tuple[str, str] | None:
+    """Return the parameter, if any, that keeps XGBoost from training on a GPU, and a message."""
+    if params.get("booster") == "gblinear":
+        if params.get("updater") == "coord_descent":
+            return None
+        return "booster", (
+            "'gblinear' with the updater 'shotgun', its default, would hold a GPU and train on the "
+            "CPU. Set updater to 'coord_descent', or ask for no GPU."
+        )
+    if params.get("tree_method") == "exact":
+        return (
+            "tree_method",
+            "'exact' cannot run on a GPU. Use 'hist' or 'approx', or ask for no GPU.",
+        )
+    return None
+
+
 def family_of(metric: str) -> str:
     """Return a metric's name without its argument or trailing minus: `ndcg` for `ndcg@5-`."""
     return metric.partition("@")[0].removesuffix("-")

@@ -176,3 +176,11 @@ class JobSpec(Spec):
     """A limit on the job's running time, summed over all attempts."""
     queue_timeout_seconds: Seconds | None = None
     """A limit on how long the job waits for workers, each time that it is queued."""
+
+    def submission_problems(self) -> dict[str, str]:
+        """Return why the service refuses this valid spec as a new job, as messages by field.
+
+        Workers and replicas parse stored specs with these same models, so a validator must accept
+        every spec that an earlier release stored. A rule that is stricter than that belongs here.
+        """
+        return {}

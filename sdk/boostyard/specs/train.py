@@ -155,6 +155,10 @@ class TrainSpec(JobSpec):
             hint = suggest(chosen, self.scored_sets())
             refuse({"early_stopping.eval_set": f"{chosen!r} is not a scored set. {hint}"})
 
+    def submission_problems(self) -> dict[str, str]:
+        problem = xgboost_params.gpu_problem(self.params) if self.resources.gpus_per_rank else None
+        return {f"params.{problem[0]}": problem[1]} if problem else {}
+
     @property
     def model_reference(self) -> str | None:
         return self.init_model

@@ -1,5 +1,6 @@
 """The request for a sweep, or for plain cross-validation."""
 
+import itertools
 import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
@@ -7,8 +8,17 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, JsonValue, ValidationError, model_validator
 
 from boostyard import params as xgboost_params
-from boostyard.specs.base import HOLDOUT_SET, MAX_ROUNDS, Column, JobSpec, Spec, Text, refuse
-from boostyard.specs.data import DataSpec, FoldCount
+from boostyard.specs.base import (
+    HOLDOUT_SET,
+    MAX_ROUNDS,
+    TRAIN_SET,
+    Column,
+    JobSpec,
+    Spec,
+    Text,
+    refuse,
+)
+from boostyard.specs.data import CsvSpec, DataSpec, FoldCount
 from boostyard.specs.train import TrainSpec
 from boostyard.spelling import suggest
 
@@ -197,12 +207,30 @@ class TuneSpec(JobSpec):
             if main_name(name) in map(main_name, self.train.params):
                 refuse({f"space.{name}": "It is in train.params too. Drop one."})
         self._check_trial({}, blamed=None)
+        outline = self._outline()
         tried: dict[str, Any] = {}
         for name, dimension in sorted(self.space.items()):
             for value in dimension.telling_values():
-                self._check_trial(tried | {name: value}, blamed=name)
+                outline._check_trial(tried | {name: value}, blamed=name)
             tried[name] = dimension.telling_values()[0]
         return self
+
+    def _outline(self) -> Self:
+        """Return a copy without the long lists and free JSON, on which no searched value depends.
+
+        A stored spec is parsed again inside transactions, and validating thousands of files once
+        for each choice would take longer than PostgreSQL lets a transaction stay idle.
+        """
+        train = self.train
+        first_uris = {name: uris[0] for name, uris in train.data.uris().items()}
+        sets = {"train": first_uris.pop(TRAIN_SET), "evals": first_uris}
+        columns = {"features": None, "exclude": [], "categorical": [], "csv": CsvSpec()}
+        short_fields = {
+            "data": train.data.model_copy(update=sets | columns),
+            "plugins": train.plugins.model_copy(update={"config": None}),
+            "metadata": None,
+        }
+        return self.model_copy(update={"train": train.model_copy(update=short_fields)})
 
     def _check_trial(self, values: Mapping[str, Any], blamed: str | None) -> None:
         """Validate the spec of a trial with `values`.
@@ -217,6 +245,18 @@ class TuneSpec(JobSpec):
             if blamed is None:
                 refuse({f"train.{field}": cause})
             refuse({f"space.{blamed}": f"With {values[blamed]!r}, {field} is refused: {cause}"})
+
+    def submission_problems(self) -> dict[str, str]:
+        """Refuse a sweep on GPUs if any combination of its values could not use one."""
+        if not self.train.resources.gpus_per_rank:
+            return {}
+        searched = [name for name in xgboost_params.GPU_DECIDING if name in self.space]
+        for values in itertools.product(*(self.space[name].telling_values() for name in searched)):
+            params = self.train.params | dict(zip(searched, values, strict=True))
+            if problem := xgboost_params.gpu_problem(params):
+                name, message = problem
+                return {f"space.{name}" if name in searched else f"train.params.{name}": message}
+        return {}
 
     @property
     def model_reference(self) -> str | None:
