@@ -134,10 +134,10 @@ def _success(db: Database, snapshot: sweeps.Snapshot, winner_id: str) -> _Succes
 
     The winner has succeeded, so its row cannot change meanwhile.
     """
-    query = select(Job.booster, cast(Job.result, Text)).where(Job.id == winner_id)
-    ((booster, winner_result),) = db.fetch_all(query)
-    model = StoredModel(**json.loads(winner_result)["model"])
-    return _Success(booster, sweep_views.result_of(snapshot, winner_id, model))
+    query = select(Job.booster, cast(Job.result, Text).label("result")).where(Job.id == winner_id)
+    (winner,) = db.fetch_all(query)
+    model = StoredModel(**json.loads(winner.result)["model"])
+    return _Success(winner.booster, sweep_views.result_of(snapshot, winner_id, model))
 
 
 def _apply(db: Database, job_id: str, decision: _Decision) -> None:
@@ -184,8 +184,8 @@ def _succeed(
     session: Session, job: Job, snapshot: sweeps.Snapshot, success: _Success, at: datetime
 ) -> None:
     """Mark the sweep as succeeded, with the winning job's model as its own."""
-    result = success.result | {"seconds": round(snapshots.seconds_run(job, at), 3)}
-    job.booster, job.result = success.booster, result
+    result, job.booster = success.result, success.booster
+    job.result = result | {"seconds": round(snapshots.seconds_run(job, at), 3)}
     if failures := sweeps.failures_in(snapshot.trials):
         job.warnings = [*job.warnings, Notice(code="trials_failed", message=failures)]
     notice = Notice(

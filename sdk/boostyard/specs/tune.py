@@ -224,7 +224,12 @@ class TuneSpec(JobSpec):
         train = self.train
         first_uris = {name: uris[0] for name, uris in train.data.uris().items()}
         sets = {"train": first_uris.pop(TRAIN_SET), "evals": first_uris}
-        columns = {"features": None, "exclude": [], "categorical": [], "csv": CsvSpec()}
+        columns: dict[str, Any] = {
+            "features": None,
+            "exclude": [],
+            "categorical": [],
+            "csv": CsvSpec(),
+        }
         short_fields = {
             "data": train.data.model_copy(update=sets | columns),
             "plugins": train.plugins.model_copy(update={"config": None}),
