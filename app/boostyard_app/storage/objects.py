@@ -4,7 +4,6 @@ Each object is written completely, under a new key, before the database records 
 checksum. No row therefore ever refers to a half-written object.
 """
 
-import functools
 import hashlib
 import os
 import secrets
@@ -20,6 +19,8 @@ from boostyard.errors import BoostyardError
 from boostyard_app.common import locations
 from boostyard_app.common.locations import Location
 from boostyard_app.common.messages import StoredObject
+from boostyard_app.storage import s3
+from boostyard_app.storage.s3_errors import reconnecting_if_refused
 
 CHUNK_BYTES = 1 << 20
 MAX_BYTES_IN_FLIGHT = 32 << 20
@@ -41,16 +42,7 @@ def filesystem_of(location: Location) -> Any:
     """Return the pyarrow file system that can open `location.path`."""
     if location.scheme == "file":
         return pyarrow.fs.LocalFileSystem()
-    return _bucket_filesystem(location.path.partition("/")[0])
-
-
-@functools.cache
-def _bucket_filesystem(bucket: str) -> Any:
-    # `from_uri` uses AWS_ENDPOINT_URL if it is set, and otherwise looks up the bucket's region.
-    # With `allow_delayed_open`, writing a small object takes one request instead of the three of a
-    # multipart upload.
-    filesystem, _ = pyarrow.fs.FileSystem.from_uri(f"s3://{bucket}?allow_delayed_open=true")
-    return filesystem
+    return s3.filesystem_for(location.path.partition("/")[0])
 
 
 def read_chunks(stream: Any) -> Iterator[bytes]:
@@ -69,6 +61,7 @@ class Storage:
     def locate(self, key: str) -> Location:
         return Location(self._root.scheme, f"{self._root.path}/{key}")
 
+    @reconnecting_if_refused()
     def write(self, key: str, chunks: Iterable[bytes]) -> StoredObject:
         """Write an object, and return the reference to record in the database."""
         digest, size, flushed_size = hashlib.sha256(), 0, 0
@@ -89,6 +82,7 @@ class Storage:
             raise DamagedObject(stored.key, "does not match its checksum")
         return content
 
+    @reconnecting_if_refused()
     def stream(self, stored: StoredObject) -> Iterator[bytes]:
         """Return an object's chunks. Unlike `read`, this checks the size but not the checksum."""
         try:
@@ -99,6 +93,7 @@ class Storage:
             raise DamagedObject(stored.key, f"has {stream.size():,} of {stored.bytes:,} bytes")
         return read_chunks(stream)
 
+    @reconnecting_if_refused()
     def delete_folder(self, prefix: str) -> None:
         with suppress(FileNotFoundError):
             self._filesystem.delete_dir(self.locate(prefix).path)
@@ -112,6 +107,7 @@ class Storage:
         files = [info for info in self._list(prefix, recursive=True) if info.is_file]
         return max((info.mtime for info in files), default=None)
 
+    @reconnecting_if_refused()
     def check_reachable(self, prefix: str) -> None:
         """Raise `OSError` if storage does not answer. The folder does not have to exist."""
         self._filesystem.get_file_info(self.locate(prefix).path)
@@ -121,6 +117,7 @@ class Storage:
         probe = self.write(f"{prefix}/probe-{secrets.token_hex(8)}", [b"probe"])
         self._filesystem.delete_file(self.locate(probe.key).path)
 
+    @reconnecting_if_refused()
     def _list(self, prefix: str, *, recursive: bool) -> Any:
         path = self.locate(prefix).path
         selector = pyarrow.fs.FileSelector(path, allow_not_found=True, recursive=recursive)
