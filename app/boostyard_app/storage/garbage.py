@@ -8,13 +8,14 @@ no objects.
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from sqlalchemy import delete, func, select
+import structlog
+from sqlalchemy import delete, func, select, update
 from sqlalchemy.orm import Session
 
 from boostyard_app.db import notifications
 from boostyard_app.db.database import Database, now
 from boostyard_app.db.tables import Dataset, Garbage, Job, Notification, Worker, WorkerState
-from boostyard_app.storage import folders
+from boostyard_app.storage import folders, s3_errors
 from boostyard_app.storage.objects import Storage
 
 STRAGGLER_WINDOW = timedelta(hours=1)
@@ -22,6 +23,11 @@ STRAGGLER_WINDOW = timedelta(hours=1)
 GONE_WORKERS_LISTED_FOR = timedelta(days=1)
 """How long a stopped or lost worker stays in the list of workers after its last heartbeat."""
 NOTIFICATIONS_KEPT = 10_000
+RETRY_DELETION_AFTER = timedelta(minutes=1)
+BATCH_ROWS = 500
+"""How many rows one transaction reads, at most, so that it stays short."""
+
+log = structlog.get_logger()
 
 
 def schedule_deletion(
@@ -40,13 +46,25 @@ def schedule_deletion(
 
 
 def collect(db: Database, storage: Storage) -> None:
-    """Delete every folder in the `garbage` table that is due, and then its row."""
+    """Delete the folders in the `garbage` table that are due, and then their rows.
+
+    A folder that cannot be deleted is put off, so that it does not hold up the others.
+    """
     with db.read() as session:
-        due = session.scalars(select(Garbage).where(Garbage.not_before <= now(session))).all()
-    for garbage in due:
-        storage.delete_folder(garbage.prefix)
-        with db.write() as session:
-            session.execute(delete(Garbage).where(Garbage.id == garbage.id))
+        started_at = now(session)
+    query = select(Garbage.id, Garbage.prefix).where(Garbage.not_before <= started_at)
+    while due := db.fetch_all(query.order_by(Garbage.not_before, Garbage.id).limit(BATCH_ROWS)):
+        for row in due:
+            try:
+                storage.delete_folder(row.prefix)
+            except OSError as error:
+                with db.write() as session:
+                    later = update(Garbage).values(not_before=now(session) + RETRY_DELETION_AFTER)
+                    session.execute(later.where(Garbage.id == row.id))
+                _skip_unless_outage(row.prefix, error)
+            else:
+                with db.write() as session:
+                    session.execute(delete(Garbage).where(Garbage.id == row.id))
 
 
 def collect_orphans(db: Database, storage: Storage, min_age: timedelta) -> None:
@@ -60,15 +78,34 @@ def collect_orphans(db: Database, storage: Storage, min_age: timedelta) -> None:
         folders.of_plan: Job.plan_owner,
     }
     for folder_of, owner_column in owner_columns.items():
-        names = storage.names_in(folder_of(db.cluster_id, "").rstrip("/"))
-        with db.read() as session:
-            orphans = names - set(session.scalars(select(owner_column)))
-            cutoff = now(session) - min_age
-        for folder in (folder_of(db.cluster_id, name) for name in orphans):
-            written_at = storage.last_written(folder)
-            # A recently written folder may belong to a row that is about to be committed.
-            if written_at and written_at < cutoff:
-                storage.delete_folder(folder)
+        names = sorted(storage.names_in(folder_of(db.cluster_id, "").rstrip("/")))
+        for start in range(0, len(names), BATCH_ROWS):
+            batch = names[start : start + BATCH_ROWS]
+            with db.read() as session:
+                owners = session.scalars(
+                    select(owner_column).where(owner_column.in_(batch)).distinct()
+                )
+                orphans = set(batch) - set(owners)
+                cutoff = now(session) - min_age
+            for name in sorted(orphans):
+                _delete_if_older(storage, folder_of(db.cluster_id, name), cutoff)
+
+
+def _delete_if_older(storage: Storage, folder: str, cutoff: datetime) -> None:
+    try:
+        written_at = storage.last_written(folder)
+        # A recently written folder may belong to a row that is about to be committed.
+        if written_at and written_at < cutoff:
+            storage.delete_folder(folder)
+    except OSError as error:
+        _skip_unless_outage(folder, error)
+
+
+def _skip_unless_outage(folder: str, error: OSError) -> None:
+    """Log a folder's error. In an outage, raise it, since each folder would wait for a timeout."""
+    if s3_errors.is_outage(error):
+        raise error
+    log.warning("folder not deleted", folder=folder, cause=s3_errors.explain(error))
 
 
 def delete_old_rows(db: Database) -> None:
