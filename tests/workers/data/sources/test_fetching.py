@@ -46,12 +46,12 @@ def test_a_file_that_is_replaced_while_it_is_fetched_is_refused(s3, folder, tmp_
     s3.write(f"{folder}/a", b"first")
     sources = sources_of(folder, tmp_path)
     files = sources.list_files([f"s3://{folder}"])
-    copy = sources_module.shutil.copyfileobj
+    copy = sources_module.disks.save
 
     def copy_then_replace(*arguments):
         copy(*arguments)
         s3.write(f"{folder}/a", b"the second")
 
-    monkeypatch.setattr(sources_module.shutil, "copyfileobj", copy_then_replace)
+    monkeypatch.setattr(sources_module.disks, "save", copy_then_replace)
     with pytest.raises(DataError, match="/a has changed"):
         sources.fetch_small(files)

@@ -23,6 +23,7 @@ import pyarrow.compute as pc
 from boostyard.specs import CsvSpec
 from boostyard.spelling import counted, suggest
 from boostyard_workers.data.errors import DataError, Warn, for_message
+from boostyard_workers.data.sources.disks import DiskError
 
 HEAD_LINES = 100
 """How many lines at the start of a text file are searched for its format, delimiter and header."""
@@ -73,7 +74,13 @@ class CsvReader:
     @functools.cached_property
     def _duckdb(self) -> duckdb.DuckDBPyConnection:
         no_extensions = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-        return duckdb.connect(config={"threads": 1, "memory_limit": "1GB", **no_extensions})
+        # By default, DuckDB would spill into the worker's current folder.
+        limits: dict[str, Any] = {
+            "threads": 1,
+            "memory_limit": "1GB",
+            "temp_directory": str(self._scratch / "spill"),
+        }
+        return duckdb.connect(config={**limits, **no_extensions})
 
     def read(self, text: TextIO, head: list[str], name: str) -> tuple[Any, Iterator[Any]]:
         """Return the file's Arrow schema and an iterator of its record batches.
@@ -170,6 +177,12 @@ class CsvReader:
         except duckdb.InvalidInputException:
             # Any delimiter will do: reading the file will then report the line at fault.
             return ","
+        except duckdb.IOException as error:
+            raise self._disk_error(error) from error
+
+    def _disk_error(self, error: Exception) -> DiskError:
+        """Return the error for an I/O error in DuckDB, which touches only the scratch folder."""
+        return DiskError(self._scratch, str(error).splitlines()[0])
 
     def _warn_of_skipped_lines(self, name: str, lines: list[str]) -> None:
         """Warn of text above the header, other than the `sep=;` line that Excel understands."""
@@ -229,7 +242,10 @@ class CsvReader:
                     )
                 ]
                 yield pa.record_batch(cells, schema)
-        except (duckdb.InvalidInputException, OSError) as error:
+        except (duckdb.InvalidInputException, duckdb.IOException, OSError) as error:
+            # Once batches are streaming, pyarrow raises each of DuckDB's errors as an `OSError`.
+            if str(error).startswith("IO Error:"):
+                raise self._disk_error(error) from error
             lines_above = (self._options.skip_rows or 0) + header.end
             raise _malformed_csv_error(name, header.delimiter, lines_above, error) from None
         body.unlink()

@@ -24,6 +24,7 @@ from boostyard_workers.data.formats.csv_files import HEAD_LINES, CsvReader
 from boostyard_workers.data.formats.decompression import decompressed
 from boostyard_workers.data.formats.tables import Table
 from boostyard_workers.data.plan import SourceFile
+from boostyard_workers.data.sources.disks import blaming_disk
 from boostyard_workers.data.sources.source_files import InputFiles, naming_file_in_errors
 
 HEAD_BYTES = 4096
@@ -79,7 +80,8 @@ class Stager:
             warn,
             reports_empty_rows=kept_columns is not None,
         )
-        scratch.mkdir(parents=True, exist_ok=True)
+        with blaming_disk(scratch):
+            scratch.mkdir(parents=True, exist_ok=True)
 
     def open_all(self, files: Sequence[SourceFile]) -> list[Table]:
         """Return a table for each file, except for the `.query` files that accompany LIBSVM."""
@@ -94,13 +96,13 @@ class Stager:
         return tables
 
     def _open(self, file: SourceFile, query_file: SourceFile | None) -> Table:
-        with self._sources.open(file) as stream:
-            head = self._sources.store.with_retries(lambda: stream.read_at(HEAD_BYTES, 0))
+        head = self._sources.read_start(file, HEAD_BYTES)
         format = self._data.format or _binary_format(file, head)
         if format == "parquet":
             return Table(self._sources, file)
         if format == "arrow":
-            with pa.memory_map(str(self._sources.download(file))) as local:
+            copy = self._sources.download(file)
+            with blaming_disk(self._scratch), pa.memory_map(str(copy)) as local:
                 return self._stage(file, *_read_arrow(local, head))
 
         with self._open_text(file) as text:
@@ -109,18 +111,20 @@ class Stager:
             if not any(line.strip() for line in lines):
                 raise DataError("empty_set", f"{file.name} has no rows.")
             if format == "libsvm" or (format is None and libsvm_files.looks_like_libsvm(lines)):
-                sizes = self._query_sizes(query_file or self._sources.sibling(file, QUERY_SUFFIX))
+                sizes = self._query_sizes(file, query_file)
                 return self._stage(file, *libsvm_files.read(text, lines, sizes, file.name))
             if not self._wanted_columns:
                 raise label_needed()
             return self._stage(file, *self._csv.read(text, lines, file.name), is_csv=True)
 
-    def _query_sizes(self, query_file: SourceFile | None) -> str | None:
-        """Return the text of a LIBSVM `.query` file, which lists each query's row count."""
-        if query_file is None:
-            return None
-        with self._open_text(query_file) as text:
-            return text.read()
+    def _query_sizes(self, file: SourceFile, query_file: SourceFile | None) -> str | None:
+        """Return the text of a LIBSVM file's `.query` file, which lists each query's row count."""
+        with naming_file_in_errors(file.name + QUERY_SUFFIX):
+            query_file = query_file or self._sources.sibling(file, QUERY_SUFFIX)
+            if query_file is None:
+                return None
+            with self._open_text(query_file) as text:
+                return text.read()
 
     def _stage(
         self, file: SourceFile, schema: Any, batches: Iterable[Any], *, is_csv: bool = False
@@ -133,19 +137,23 @@ class Stager:
 
     @contextmanager
     def _open_text(self, file: SourceFile) -> Iterator[TextIO]:
-        """Download a file and open it as decompressed text, in the encoding of `data.csv`."""
+        """Download a file and open it as decompressed text, in the encoding of `data.csv`.
+
+        The block works in the scratch folder, so a system error in it is blamed on that disk.
+        """
         raw, encoding = self._sources.download(file), self._data.csv.encoding
         decoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
         try:
-            with io.TextIOWrapper(decompressed(raw, file.name), decoding) as text:
-                yield text
+            with blaming_disk(self._scratch):
+                with io.TextIOWrapper(decompressed(raw, file.name), decoding) as text:
+                    yield text
+                raw.unlink()
         except UnicodeError as error:
             raise DataError(
                 "wrong_encoding",
                 f"{file.name} is not {encoding} text ({error}). Set data.csv.encoding: Excel "
                 "writes 'cp1252' on Western Windows, and 'utf-16' for Unicode text.",
             ) from None
-        raw.unlink()
 
 
 def label_needed() -> DataError:

@@ -15,6 +15,7 @@ from boostyard_workers.data.cells import cell_values
 from boostyard_workers.data.cells.cell_values import CellFormat
 from boostyard_workers.data.errors import BadCell, DataError
 from boostyard_workers.data.plan import Column, SourceFile
+from boostyard_workers.data.sources.disks import blaming_disk
 from boostyard_workers.data.sources.source_files import InputFiles, naming_file_in_errors
 
 BATCH_CELLS = 1 << 21
@@ -65,11 +66,10 @@ class Table:
         self.cell_formats: dict[str, CellFormat] = {}
         """How to parse each untyped column. Type inference fills this in."""
         self._sources = sources
-        with self._open() as parquet:
-            self.schema = parquet.schema_arrow
-            self.rows: int = parquet.metadata.num_rows
-            groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
-            self.row_group_sizes: list[int] = [group.num_rows for group in groups]
+        self.schema, metadata = sources.store.with_retries(self._read_footer)
+        self.rows: int = metadata.num_rows
+        groups = map(metadata.row_group, range(metadata.num_row_groups))
+        self.row_group_sizes: list[int] = [group.num_rows for group in groups]
         self._file_columns = Counter(self.schema.names)
         self.names = list(dict.fromkeys([*self._file_columns, *file.partition]))
 
@@ -166,19 +166,32 @@ class Table:
                     position += len(batch)
         raise DataError("unreadable_file", f"{self.file.name} has fewer rows than its footer says.")
 
+    def _read_footer(self) -> tuple[Any, Any]:
+        """Return the file's Arrow schema and its Parquet metadata."""
+        with self._open() as parquet:
+            return parquet.schema_arrow, parquet.metadata
+
     @contextmanager
     def _open(self) -> Iterator[Any]:
-        with pa.OSFile(str(self.staged)) if self.staged else self._sources.open(self.file) as file:
+        with (
+            _reading_staged(self.staged)
+            if self.staged
+            else self._sources.reading(self.file) as file
+        ):
             is_local = isinstance(file, pa.OSFile) or self._sources.locate(self.file).scheme != "s3"
-            options = {"pre_buffer": not is_local, "buffer_size": LOCAL_BUFFER_BYTES * is_local}
-            yield self._sources.store.with_retries(
-                # Spark's INT96 timestamps are read as milliseconds. In the default unit,
-                # nanoseconds, the year 9999 overflows and becomes 1816.
-                lambda: pq.ParquetFile(
-                    file,
-                    coerce_int96_timestamp_unit="ms",
-                    page_checksum_verification=True,
-                    arrow_extensions_enabled=False,
-                    **options,
-                )
+            # Spark's INT96 timestamps are read as milliseconds. In the default unit, nanoseconds,
+            # the year 9999 overflows and becomes 1816.
+            yield pq.ParquetFile(
+                file,
+                coerce_int96_timestamp_unit="ms",
+                page_checksum_verification=True,
+                arrow_extensions_enabled=False,
+                pre_buffer=not is_local,
+                buffer_size=LOCAL_BUFFER_BYTES * is_local,
             )
+
+
+@contextmanager
+def _reading_staged(path: Path) -> Iterator[Any]:
+    with blaming_disk(path.parent), pa.OSFile(str(path)) as file:
+        yield file

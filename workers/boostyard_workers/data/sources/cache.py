@@ -3,16 +3,16 @@
 import fcntl
 import hashlib
 import os
-import shutil
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-COPY_BYTES = 8 << 20
+from boostyard_workers.data.sources import disks
+
 LOCK_SLOTS = 16
 
 
@@ -20,16 +20,19 @@ class Cache:
     """A folder of downloaded files that all the processes of a worker share.
 
     The least recently used files are evicted to keep it within `max_bytes`. A file's modification
-    time records when it was last used.
+    time records when it was last used. A process that finds the cache's disk full, read-only or
+    failing goes on without the cache.
     """
 
     def __init__(self, folder: Path, max_bytes: int) -> None:
+        self.folder = folder
+        self._is_usable = True
         self._files_folder = folder / "files"
         self._work_folder = folder / "work"
         self._max_bytes = max_bytes
 
     def can_hold(self, size: int) -> bool:
-        return size <= self._max_bytes
+        return self._is_usable and size <= self._max_bytes
 
     def open(
         self, identity: str, open_source: Callable[[], Any], check: Callable[[], Any] = lambda: None
@@ -39,35 +42,51 @@ class Cache:
         `identity` is the cache key, so it must change whenever the content does. `check` is called
         after a download, and may raise to keep the new copy out of the cache.
         """
+        try:
+            return self._open_copy(identity, open_source, check)
+        except disks.DiskError as error:
+            self._is_usable = False
+            print(f"Going on without the worker's cache. {error.message}")
+            return open_source()
+
+    def evict_unused(self, seconds: float) -> None:
+        """Delete the files that have not been used in the last `seconds`, if the disk allows."""
+        with suppress(OSError):
+            for used_at, _, path in self._oldest_first():
+                if used_at < time.time() - seconds:
+                    path.unlink(missing_ok=True)
+
+    def _open_copy(
+        self, identity: str, open_source: Callable[[], Any], check: Callable[[], Any]
+    ) -> Any:
         digest = hashlib.sha256(identity.encode(errors="surrogateescape"))
         path = self._files_folder / digest.hexdigest()
-        with suppress(FileNotFoundError):
-            return _touch_and_open(path)
-        for folder in (self._files_folder, self._work_folder):
-            folder.mkdir(parents=True, exist_ok=True)
         # Ranks that want the same file take the same lock, so only the first downloads it. Each
         # lock reuses one partial file, so that killed ranks cannot leave more and more behind.
         slot = digest.digest()[0] % LOCK_SLOTS
-        with (self._work_folder / f"{slot}.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            with suppress(FileNotFoundError):
-                return _touch_and_open(path)
-            partial = self._work_folder / f"{slot}.partial"
-            with open_source() as remote, partial.open("wb") as local:
-                self._evict_to_fit(remote.size())
-                shutil.copyfileobj(remote, local, COPY_BYTES)
-                local.flush()
-                os.fsync(local.fileno())
+        partial = self._work_folder / f"{slot}.partial"
+        with ExitStack() as cleanup:
+            with disks.blaming_disk(self.folder):
+                with suppress(FileNotFoundError):
+                    return _touch_and_open(path)
+                for folder in (self._files_folder, self._work_folder):
+                    folder.mkdir(parents=True, exist_ok=True)
+                lock = cleanup.enter_context((self._work_folder / f"{slot}.lock").open("w"))
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                with suppress(FileNotFoundError):
+                    return _touch_and_open(path)
+            # A download that filled the disk must give the room back, since scratch may need it.
+            cleanup.callback(_discard, partial)
+            with open_source() as remote:
+                with disks.blaming_disk(self.folder):
+                    self._evict_to_fit(remote.size())
+                disks.save(remote, partial)
             check()
-            opened = pa.OSFile(str(partial))
-            partial.rename(path)
-        return opened
-
-    def evict_unused(self, seconds: float) -> None:
-        """Delete the files that have not been used in the last `seconds`."""
-        for used_at, _, path in self._oldest_first():
-            if used_at < time.time() - seconds:
-                path.unlink(missing_ok=True)
+            with disks.blaming_disk(self.folder):
+                opened = pa.OSFile(str(partial))
+                os.fsync(opened.fileno())
+                partial.rename(path)
+            return opened
 
     def _evict_to_fit(self, needed_bytes: int) -> None:
         """Delete the least recently used files until `needed_bytes` more would fit.
@@ -88,6 +107,11 @@ class Cache:
             with suppress(FileNotFoundError):
                 entries.append((path.stat().st_mtime, path.stat().st_size, path))
         return sorted(entries)
+
+
+def _discard(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()
 
 
 def _touch_and_open(path: Path) -> Any:

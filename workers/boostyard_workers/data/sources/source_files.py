@@ -1,30 +1,29 @@
 """Expands a job's URIs into files, and opens a file only if it has not changed since listing."""
 
 import fnmatch
-import functools
 import re
-import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
-from pyarrow.fs import FileSelector, FileType
+from pyarrow.fs import FileInfo, FileSelector, FileType
 
 from boostyard_app.common import locations
 from boostyard_app.common.locations import Location
 from boostyard_app.common.messages import Inputs
+from boostyard_app.storage import s3_errors
 from boostyard_app.storage.objects import filesystem_of
 from boostyard_workers.data.errors import DataError
 from boostyard_workers.data.plan import SourceFile
+from boostyard_workers.data.sources import disks
 from boostyard_workers.data.sources.store import Store
 
 MAX_FILES = 100_000
-COPY_BYTES = 8 << 20
 SMALL_FILE_BYTES = 8 << 20
 MAX_FETCHED_BYTES = 1 << 30
 FETCH_THREADS = 8
@@ -104,23 +103,47 @@ class InputFiles:
 
     def download(self, file: SourceFile) -> Path:
         """Copy the file to a new path in the scratch folder. The caller must delete the copy."""
-        self._scratch.mkdir(parents=True, exist_ok=True)
         path = self._scratch / uuid.uuid4().hex
 
         def copy() -> None:
-            with self.open(file) as source, path.open("wb") as target:
-                shutil.copyfileobj(source, target, COPY_BYTES)
+            with self.reading(file) as source:
+                disks.save(source, path)
 
         self.store.with_retries(copy)
         self.check_unchanged(file)  # The file may have been replaced during the copy.
         return path
 
+    def read_start(self, file: SourceFile, size: int) -> bytes:
+        """Return the first `size` bytes of the file."""
+
+        def read() -> bytes:
+            with self.reading(file) as stream:
+                return bytes(stream.read_at(size, 0))
+
+        return self.store.with_retries(read)
+
+    @contextmanager
+    def reading(self, file: SourceFile) -> Iterator[Any]:
+        """Open the file like `open`, and blame the worker's disk if a copy on it cannot be read."""
+        with self.open(file) as stream:
+            folder, cache = None, self.store.cache
+            if file.version in self._fetched:
+                folder = self._scratch
+            elif cache and isinstance(stream, pa.OSFile) and self.locate(file).scheme == "s3":
+                folder = cache.folder
+            with disks.blaming_disk(folder) if folder else nullcontext():
+                yield stream
+
     def open(self, file: SourceFile) -> Any:
         """Open the file for random access, from a local copy or the worker's cache if possible."""
         if path := self._fetched.get(file.version):
-            return pa.OSFile(str(path))
+            with disks.blaming_disk(self._scratch):
+                return pa.OSFile(str(path))
         location = self.check_unchanged(file)
-        open_original = functools.partial(filesystem_of(location).open_input_file, location.path)
+
+        def open_original() -> Any:
+            return filesystem_of(location).open_input_file(location.path)
+
         cache = self.store.cache
         if not (cache and location.scheme == "s3" and cache.can_hold(file.bytes)):
             return self.store.with_retries(open_original)
@@ -169,13 +192,13 @@ class InputFiles:
             return [SourceFile(name=upload.name, uri=uri, bytes=info.size, modified_ns=None)]
 
         location = self._confine(uri)
-        info = self._file_info(location)
+        info = self._file_or_folder_info(location)
         if info.type == FileType.File:
             return [_source_file(uri, location, info)]
         folder, pattern = location, ["**"]
         if info.type == FileType.NotFound:
             folder, pattern = _split_glob(location)
-            if not pattern or self._file_info(folder).type != FileType.Directory:
+            if not pattern or self._file_or_folder_info(folder).type != FileType.Directory:
                 raise DataError("file_not_found", f"There is no file or folder {uri}.")
         files = self._search(self._confine(folder.uri), pattern)
         if not files:
@@ -205,12 +228,11 @@ class InputFiles:
 
         `ancestors` are the resolved folders above this one, for detecting a loop of links.
         """
-        filesystem = filesystem_of(folder)
         selector = FileSelector(folder.path, recursive=folder.scheme == "s3")
         resolved = self._confine(folder.uri)
         if resolved in ancestors:
             raise DataError("duplicate_file", f"{folder.uri} links to a folder that holds it.")
-        for info in self.store.with_retries(lambda: filesystem.get_file_info(selector)):
+        for info in self._list(folder, selector):
             yield info
             # Local folders are listed one level at a time and each is checked first, so that a link
             # that leads out of the data roots is never listed.
@@ -233,7 +255,7 @@ class InputFiles:
             for marker in (*TABLE_MARKERS, "metadata"):
                 selector = FileSelector(f"{path}/{marker}", allow_not_found=True)
                 try:
-                    found = filesystem_of(folder).get_file_info(selector)
+                    found = self._list(folder, selector)
                 except OSError:  # The worker may have no access above the folder in the spec.
                     continue
                 for info in found:
@@ -246,6 +268,30 @@ class InputFiles:
     def _file_info(self, location: Location) -> Any:
         return self.store.with_retries(lambda: filesystem_of(location).get_file_info(location.path))
 
+    def _file_or_folder_info(self, location: Location) -> Any:
+        """Return a `FileInfo` like `_file_info`, also for an S3 folder whose own key is forbidden.
+
+        A policy for `lake/*` allows a listing of `lake/`, but not a request for the key `lake`.
+        """
+
+        def ask() -> Any:
+            filesystem, path = filesystem_of(location), location.path
+            try:
+                return filesystem.get_file_info(path)
+            except OSError as error:
+                if not s3_errors.is_denial(error):
+                    raise
+                if filesystem.get_file_info(FileSelector(path, allow_not_found=True)):
+                    return FileInfo(path, FileType.Directory)
+                if WILDCARD.search(path):
+                    return FileInfo(path, FileType.NotFound)
+                raise
+
+        return self.store.with_retries(ask)
+
+    def _list(self, folder: Location, selector: Any) -> Any:
+        return self.store.with_retries(lambda: filesystem_of(folder).get_file_info(selector))
+
 
 @contextmanager
 def naming_file_in_errors(name: str) -> Iterator[None]:
@@ -255,7 +301,8 @@ def naming_file_in_errors(name: str) -> Iterator[None]:
     except MemoryError:
         raise
     except (OSError, pa.ArrowException) as error:
-        raise DataError("unreadable_file", f"{name} cannot be read: {error}") from error
+        message = f"{name} cannot be read: {s3_errors.explain(error)}"
+        raise DataError("unreadable_file", message) from error
 
 
 def _source_file(name: str, location: Location, info: Any) -> SourceFile:

@@ -1,9 +1,8 @@
 """Object storage for child processes, with retries so that an outage does not lose their work."""
 
-import re
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,16 +11,14 @@ import pyarrow as pa
 from boostyard.errors import BoostyardError
 from boostyard_app.common.locations import Location
 from boostyard_app.common.messages import StoredObject
+from boostyard_app.storage import s3, s3_errors
 from boostyard_app.storage.objects import Storage, filesystem_of, read_chunks
 from boostyard_workers.data.sources.cache import Cache
+from boostyard_workers.data.sources.disks import blaming_disk
 
 RETRY_SECONDS = 1
 OTHER_ERROR_RETRIES = 2
 """How many times to retry Boostyard's own storage after an error that is not a known outage."""
-TRANSIENT_S3_ERROR = re.compile(
-    r"AWS Error (NETWORK_CONNECTION|SERVICE_UNAVAILABLE|INTERNAL_FAILURE|SLOW_DOWN|THROTTLING"
-    r"|REQUEST_TIMEOUT|UNKNOWN \(HTTP status (5\d\d|429)\))"
-)
 
 Result = TypeVar("Result")
 
@@ -57,15 +54,19 @@ class Store:
             def fetch() -> Any:
                 return pa.BufferReader(self._storage.read(stored))
 
-            with cache.open(stored.sha256, fetch) as file:
+            with cache.open(stored.sha256, fetch) as file, blaming_disk(cache.folder):
                 return bytes(file.read())
 
         return self._call_own_storage(through_cache)
 
     def put_file(self, key: str, path: Path) -> StoredObject:
-        return self._call_own_storage(
-            lambda: self._storage.write(key, read_chunks(path.open("rb")))
-        )
+        """Store the content of a file in the scratch folder."""
+
+        def chunks() -> Iterator[bytes]:
+            with blaming_disk(path.parent):
+                yield from read_chunks(path.open("rb"))
+
+        return self._call_own_storage(lambda: self._storage.write(key, chunks()))
 
     def get_unrecorded(self, key: str) -> bytes:
         """Return the content of an object that has no `StoredObject` record in the database.
@@ -78,28 +79,43 @@ class Store:
         )
 
     def with_retries(self, call: Callable[[], Result]) -> Result:
-        """Return `call()`, retrying for as long as it fails with a transient S3 error.
+        """Return `call()`, retrying for as long as S3 is down or the credentials have lapsed.
 
-        Raise `storage_unavailable` once the outage has lasted `outage_seconds`. Any other error is
-        raised at once.
+        Raise `storage_unavailable` once that has lasted `outage_seconds`. Any other refusal is
+        retried once, since it may come from a lapse that has just ended, and any other error is
+        raised at once. `call` should open its own files, so that a retry uses new credentials.
         """
-        deadline = None
+        deadline, was_refused = None, False
         while True:
             started = time.monotonic()
             self._call_start_times.append(started)
             try:
                 return call()
             except OSError as error:
-                if not TRANSIENT_S3_ERROR.search(str(error)):
-                    raise
-                deadline = deadline or time.monotonic() + self._outage_seconds
+                cause = self._transient_cause(error)
+                is_refusal = s3_errors.is_refusal(error)
+                if is_refusal:
+                    s3.reconnect()
+                if cause is None:
+                    if was_refused or not is_refusal:
+                        raise
+                    was_refused = True
+                    continue
+                deadline, was_refused = deadline or time.monotonic() + self._outage_seconds, False
                 if time.monotonic() > deadline:
-                    message = f"Storage did not answer for {self._outage_seconds:g} s: {error}."
+                    message = f"Storage was unavailable for {self._outage_seconds:g} s. {cause}"
                     raise BoostyardError("storage_unavailable", message) from error
-                print(f"Storage is unavailable; trying again. {error}")
+                print(f"Storage is unavailable; trying again. {cause}")
                 time.sleep(RETRY_SECONDS)
             finally:
                 self._call_start_times.remove(started)
+
+    def _transient_cause(self, error: OSError) -> str | None:
+        """Describe `error` if it comes from an outage or a lapse, and otherwise return None."""
+        if s3_errors.is_outage(error):
+            return str(error)
+        lapse = s3_errors.lapse_behind(error, needs_credentials=self.locate("").scheme == "s3")
+        return lapse and f"{lapse} {error}"
 
     def _report_activity_while_waiting(self) -> None:
         """Print an empty line every second while a storage call is slow, up to the outage timeout.
@@ -126,7 +142,9 @@ class Store:
             except OSError as error:
                 failures += 1
                 if failures > OTHER_ERROR_RETRIES:
-                    message = f"The worker cannot use BOOSTYARD_STORAGE_URL: {error}"
+                    message = (
+                        f"The worker cannot use BOOSTYARD_STORAGE_URL: {s3_errors.explain(error)}"
+                    )
                     raise BoostyardError("storage_failed", message) from error
                 print(f"Storage refused; trying again. {error}")
                 time.sleep(RETRY_SECONDS)
