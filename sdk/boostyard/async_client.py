@@ -165,7 +165,8 @@ class AsyncClient:
     ) -> Path:
         """Save a predict job's output as one file, and return the path.
 
-        By default the path's extension decides the `format`.
+        By default the path's extension decides the `format`. The file appears only after its
+        checksum has been verified.
         """
         target = Path(path)
         await self._send(routes.predictions(job_id, target, format), target=target)
@@ -198,13 +199,20 @@ class AsyncClient:
         return job
 
     async def _iterate_items(self, listing: Listing[Answer]) -> AsyncIterator[Answer]:
-        cursor = None
+        cursor, seen, poll = None, 0, listing.poll
         while True:
             page = await self._send(listing.page(cursor))
-            for item in page.items:
+            for item in page.items[seen:]:
                 yield item
-            if (cursor := page.next_cursor) is None:
+            if page.next_cursor is not None:
+                cursor, seen = page.next_cursor, 0
+            elif poll is None:
                 return
+            else:
+                # The last page has no cursor after it, so fetch it again and skip what it held.
+                seen = len(page.items)
+                if (await self._send(poll)).state.is_final:
+                    poll = None
 
     async def _send(self, call: Call[Answer], **files: Any) -> Answer:
         """Send a request, and retry it after a temporary failure if repeating it is safe."""

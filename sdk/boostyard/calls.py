@@ -12,7 +12,7 @@ import httpx
 from pydantic import ValidationError
 
 from boostyard.errors import ApiError, BoostyardError, Unreachable
-from boostyard.views import Page, Problem
+from boostyard.views import Job, Page, Problem
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 FIRST_RETRY_SECONDS = 0.25
@@ -47,6 +47,8 @@ class Listing(Generic[Answer]):
     shape: type[Page[Answer]]
     """The model that parses one page."""
     query: Mapping[str, Any] = field(default_factory=dict)
+    poll: Call[Job] | None = None
+    """To follow a list that grows until a job ends: a long poll for that job."""
 
     def page(self, cursor: str | None) -> Call[Page[Answer]]:
         query = {**self.query, "limit": PAGE_SIZE, "cursor": cursor}
@@ -95,7 +97,7 @@ class Endpoint:
         repeating the request is unsafe.
         """
         never_arrived = isinstance(error.__cause__, httpx.ConnectError | httpx.ConnectTimeout)
-        is_temporary = is_outage(error) or error.code == "damaged_download"
+        is_temporary = is_outage(error) or error.code in ("damaged_download", "transfer_stalled")
         if tries > self._retries or not is_temporary or not (call.repeatable or never_arrived):
             raise error
         retry_after = error.retry_after if isinstance(error, ApiError) else None

@@ -163,7 +163,8 @@ class Client:
     ) -> Path:
         """Save a predict job's output as one file, and return the path.
 
-        By default the path's extension decides the `format`.
+        By default the path's extension decides the `format`. The file appears only after its
+        checksum has been verified.
         """
         target = Path(path)
         self._send(routes.predictions(job_id, target, format), target=target)
@@ -196,12 +197,19 @@ class Client:
         return job
 
     def _iterate_items(self, listing: Listing[Answer]) -> Iterator[Answer]:
-        cursor = None
+        cursor, seen, poll = None, 0, listing.poll
         while True:
             page = self._send(listing.page(cursor))
-            yield from page.items
-            if (cursor := page.next_cursor) is None:
+            yield from page.items[seen:]
+            if page.next_cursor is not None:
+                cursor, seen = page.next_cursor, 0
+            elif poll is None:
                 return
+            else:
+                # The last page has no cursor after it, so fetch it again and skip what it held.
+                seen = len(page.items)
+                if self._send(poll).state.is_final:
+                    poll = None
 
     def _send(self, call: Call[Answer], **files: Any) -> Answer:
         """Send a request, and retry it after a temporary failure if repeating it is safe."""

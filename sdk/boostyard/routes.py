@@ -15,6 +15,7 @@ from pydantic import BaseModel
 from boostyard import endings
 from boostyard.calls import Call, Listing
 from boostyard.specs import AnySpec
+from boostyard.transfers import CHECKSUMMED_MEDIA_TYPE
 from boostyard.views import (
     Checkpoint,
     Dataset,
@@ -29,6 +30,8 @@ from boostyard.views import (
     Trial,
     Worker,
 )
+
+FOLLOW_SECONDS = 2
 
 
 def upload(name: str, size: int) -> Call[Dataset]:
@@ -123,9 +126,13 @@ def events(job_id: str) -> Listing[Event]:
     return Listing(_path("jobs", job_id, "events"), Page[Event])
 
 
-def logs(job_id: str, *, rank: int | None = None) -> Listing[LogLine]:
-    """Iterate over the log lines of a job's processes, or only those of one `rank`."""
-    return Listing(_path("jobs", job_id, "logs"), Page[LogLine], {"rank": rank})
+def logs(job_id: str, *, rank: int | None = None, follow: bool = False) -> Listing[LogLine]:
+    """Iterate over the log lines of a job's processes, or only those of one `rank`.
+
+    With `follow`, keep yielding new lines until the job ends.
+    """
+    poll = job(job_id, wait=FOLLOW_SECONDS) if follow else None
+    return Listing(_path("jobs", job_id, "logs"), Page[LogLine], {"rank": rank}, poll)
 
 
 def checkpoints(job_id: str) -> Listing[Checkpoint]:
@@ -145,7 +152,10 @@ def model(job_id: str, target: Path, format: str | None, round: int | None) -> C
 
 def predictions(job_id: str, target: Path, format: str | None) -> Call[None]:
     query = {"format": format or endings.predictions_format(target)}
-    return Call("GET", _path("jobs", job_id, "predictions"), _ignore_body, query)
+    # The checksum is requested in a header, because an older service ignores an unknown header but
+    # refuses an unknown query parameter.
+    headers = {"Accept": f"{CHECKSUMMED_MEDIA_TYPE}, */*;q=0.5"}
+    return Call("GET", _path("jobs", job_id, "predictions"), _ignore_body, query, headers=headers)
 
 
 def workers() -> Listing[Worker]:

@@ -13,6 +13,9 @@ from boostyard.errors import BoostyardError
 from boostyard.views import Dataset
 
 CHUNK_BYTES = 1 << 20
+CHECKSUMMED_MEDIA_TYPE = "application/vnd.boostyard.checksummed"
+"""The media type of a body that is a file, followed by the file's SHA-256 in hexadecimal."""
+CHECKSUM_BYTES = 64
 
 
 class Upload:
@@ -59,22 +62,27 @@ def saving(target: Path, headers: Mapping[str, str]) -> Iterator[Callable[[bytes
     """Yield a function that writes one chunk of a download.
 
     The chunks go to a temporary file, which replaces `target` only after the download is complete
-    and matches the checksum header, if there is one.
+    and matches its checksum. A model's checksum is in a header, and that of predictions ends the
+    body. Version 0.1.0 of the service sends none for predictions.
     """
-    digest = hashlib.sha256()
+    ends_with_checksum = headers.get("Content-Type", "").startswith(CHECKSUMMED_MEDIA_TYPE)
+    digest, tail = hashlib.sha256(), b""
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         partial = Path(folder, target.name)
         with partial.open("wb") as file:
 
             def write(chunk: bytes) -> None:
+                nonlocal tail
+                if ends_with_checksum:  # Hold back the last bytes, in case no more follow.
+                    chunk = tail + chunk
+                    chunk, tail = chunk[:-CHECKSUM_BYTES], chunk[-CHECKSUM_BYTES:]
                 digest.update(chunk)
                 file.write(chunk)
 
             yield write
-        # Predictions have no checksum header, because the service joins their parts into one file
-        # while sending it. The service verifies the parts itself.
-        if headers.get("Boostyard-Sha256") not in (None, digest.hexdigest()):
-            raise BoostyardError("damaged_download", "The model arrived damaged. Try again.")
+        expected = tail.decode("latin-1") if ends_with_checksum else headers.get("Boostyard-Sha256")
+        if expected not in (None, digest.hexdigest()):
+            raise BoostyardError("damaged_download", f"{target.name} arrived damaged. Try again.")
         partial.replace(target)
 
 

@@ -1,6 +1,5 @@
 """The commands that fetch what a job has produced."""
 
-import itertools
 import json
 from pathlib import Path
 from typing import Annotated
@@ -9,8 +8,6 @@ import typer
 
 import boostyard
 from boostyard.cli import common
-
-FOLLOW_SECONDS = 2
 
 
 def logs(
@@ -25,15 +22,11 @@ def logs(
     url: common.Url = None,
 ) -> None:
     """Print the logs of a job's processes."""
-    lines_shown, keep_following = 0, True
     with boostyard.Client(url) as client:
-        while keep_following:
-            keep_following = follow and not client.job(job_id, wait=FOLLOW_SECONDS).state.is_final
-            for line in itertools.islice(client.logs(job_id, rank=rank), lines_shown, None):
-                lines_shown += 1
-                source = "preparing" if line.rank is None else f"rank {line.rank}"
-                plain = f"{line.at:%H:%M:%S} {source}: {line.message}"
-                common.say(json.dumps(line.model_dump(mode="json")) if as_json else plain)
+        for line in client.logs(job_id, rank=rank, follow=follow):
+            source = "preparing" if line.rank is None else f"rank {line.rank}"
+            plain = f"{line.at:%H:%M:%S} {source}: {line.message}"
+            common.say(json.dumps(line.model_dump(mode="json")) if as_json else plain)
 
 
 def download(
