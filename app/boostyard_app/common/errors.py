@@ -11,6 +11,7 @@ class RequestError(BoostyardError):
 
     status = 400
     errors: Sequence[FieldError] = ()
+    closes_connection = False
 
 
 class Unauthorized(RequestError):
@@ -23,6 +24,13 @@ class Forbidden(RequestError):
 
 class NotFound(RequestError):
     status = 404
+
+
+class Stalled(RequestError):
+    """The client stopped sending or receiving in the middle of a transfer."""
+
+    status = 408
+    closes_connection = True
 
 
 class Conflict(RequestError):
@@ -58,6 +66,22 @@ class OverQuota(RequestError):
 
 class Unavailable(RequestError):
     status = 503
+
+
+class ReplicaTooOld(Unavailable):
+    """The request concerns something that a newer release stored, which a newer replica can handle.
+
+    The connection is closed, so that a load balancer may send the retry to another replica.
+    """
+
+    closes_connection = True
+
+    def __init__(self, unknown: str) -> None:
+        super().__init__(
+            "replica_too_old",
+            f"This API replica is too old for {unknown}. Try again, to reach a newer replica, or "
+            "ask an operator to upgrade this one.",
+        )
 
 
 def no_such_job(job_id: str) -> NotFound:

@@ -1,5 +1,7 @@
 """Checking a job's inputs. A job may read only its project's uploads and data roots."""
 
+from dataclasses import dataclass
+
 from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
@@ -24,38 +26,57 @@ def allowed_for_project(project: Project, settings: Settings, cluster_id: str) -
     return Inputs(data_roots=roots, off_limits=settings.off_limits(cluster_id, roots), uploads={})
 
 
-def resolve(
-    session: Session, project: Project, spec: AnySpec, allowed: Inputs, *, lock: bool
-) -> Inputs:
-    """Check every URI in the spec, and return `allowed` with the spec's uploads added.
+@dataclass(frozen=True)
+class Uris:
+    """The distinct URIs in a spec, each with the path of the first field that names it."""
 
-    Raise `Invalid` for a URI that the job may not read. With `lock`, the datasets' rows are locked,
-    so that the datasets cannot be deleted before the transaction ends.
-    """
-    uploads = {}
+    datasets: dict[str, str]
+    files: dict[str, str]
+    """The URIs of files and folders, which must be inside the data roots."""
+
+
+def uris_in(spec: AnySpec) -> Uris:
+    found = Uris(datasets={}, files={})
     for field, uris in _uris_by_field(spec).items():
         for uri in uris:
-            try:
-                if uri.startswith(locations.DATASET_SCHEME):
-                    uploads[uri] = _upload(session, project, uri, lock)
-                else:
-                    locations.confine(uri, allowed.data_roots, allowed.off_limits)
-            except BoostyardError as error:
-                raise Invalid.field(error.code, field, error.message) from None
-    return allowed.model_copy(update={"uploads": uploads})
+            is_dataset = uri.startswith(locations.DATASET_SCHEME)
+            (found.datasets if is_dataset else found.files).setdefault(uri, field)
+    return found
+
+
+def check_files(uris: Uris, allowed: Inputs) -> None:
+    """Raise `Invalid` for a file or folder that the job may not read.
+
+    Call this outside any transaction, because resolving 100,000 paths takes many seconds.
+    """
+    for uri, field in uris.files.items():
+        try:
+            locations.confine(uri, allowed.data_roots, allowed.off_limits)
+        except BoostyardError as error:
+            raise Invalid.field(error.code, field, error.message) from None
+
+
+def find_uploads(
+    session: Session, project: Project, uris: Uris, *, lock: bool
+) -> dict[str, Upload]:
+    """Return the upload for each dataset URI, or raise `Invalid` if the project lacks one.
+
+    With `lock`, the datasets' rows are locked, so that the datasets cannot be deleted before the
+    transaction ends.
+    """
+    uploads = {}
+    for uri, field in uris.datasets.items():
+        values = {"id": dataset_id_in(uri), "project": project.name}
+        dataset = session.execute(_DATASET_LOCKED if lock else _DATASET, values).first()
+        if dataset is None:
+            message = f"There is no dataset {uri!r}. Upload it with POST /v1/datasets."
+            raise Invalid.field("dataset_not_found", field, message)
+        uploads[uri] = Upload(name=dataset.name, key=dataset.content.key)
+    return uploads
 
 
 def dataset_id_in(uri: str) -> str:
     return uri.removeprefix(locations.DATASET_SCHEME)
-
-
-def _upload(session: Session, project: Project, uri: str, lock: bool) -> Upload:
-    values = {"id": dataset_id_in(uri), "project": project.name}
-    dataset = session.execute(_DATASET_LOCKED if lock else _DATASET, values).first()
-    if dataset is None:
-        message = f"There is no dataset {uri!r}. Upload it with POST /v1/datasets."
-        raise BoostyardError("dataset_not_found", message)
-    return Upload(name=dataset.name, key=dataset.content.key)
 
 
 def _uris_by_field(spec: AnySpec) -> dict[str, list[str]]:

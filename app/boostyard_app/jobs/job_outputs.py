@@ -1,7 +1,9 @@
 """Reading what a job has produced: scores, events, logs, checkpoints and the model."""
 
-from sqlalchemy import func, select
-from sqlalchemy.orm import Session
+import json
+
+from sqlalchemy import Text, cast, func, select
+from sqlalchemy.orm import Session, load_only
 
 from boostyard import views
 from boostyard.spelling import listing
@@ -15,16 +17,28 @@ from boostyard_app.db.tables import Attempt, Checkpoint, Event, Job, LogLine, Ro
 
 def metrics(db: Database, job_id: str, after: int) -> views.Metrics:
     """Return the scores of the rounds later than `after`, as one series per data set and metric."""
-    with db.read() as session:
-        require_job(session, job_id)
-        run_attempts = Attempt.job_id == job_id, Attempt.phase == Phase.RUN
-        attempt = session.scalar(select(func.max(Attempt.number)).where(*run_attempts))
-        later_rounds = RoundScores.job_id == job_id, RoundScores.round > after
-        query = select(RoundScores.round, RoundScores.scores).where(*later_rounds)
-        rows = session.execute(query.order_by(RoundScores.round)).all()
+    run_attempts = Attempt.job_id == job_id, Attempt.phase == Phase.RUN
+    latest_attempt = select(func.max(Attempt.number)).where(*run_attempts).scalar_subquery()
+    # A long history takes seconds to decode, so it is read as text and in no transaction. A single
+    # statement sees one snapshot, so the rounds still match the attempt.
+    found = db.fetch_all(
+        select(
+            latest_attempt.label("attempt"),
+            RoundScores.round,
+            cast(RoundScores.scores, Text).label("scores"),
+        )
+        .select_from(Job)
+        .outerjoin(RoundScores, (RoundScores.job_id == Job.id) & (RoundScores.round > after))
+        .where(Job.id == job_id)
+        .order_by(RoundScores.round)
+    )
+    if not found:
+        raise no_such_job(job_id)
+    # For a job with no such rounds, the outer join gives one row whose round is null.
+    attempt, rows = found[0].attempt, [] if found[0].round is None else found
     series: dict[str, dict[str, list[float | None]]] = {}
     for index, row in enumerate(rows):
-        for set_name, scores in row.scores.items():
+        for set_name, scores in json.loads(row.scores).items():
             for metric, value in scores.items():
                 # A plugin's metric may be missing in some rounds, so a series starts as all None.
                 if metric not in series.setdefault(set_name, {}):
@@ -106,8 +120,12 @@ def model(db: Database, job_id: str, format: ModelFormat, round: int | None) -> 
 
 
 def require_job(session: Session, job_id: str) -> Job:
-    """Return the job without locking it, or raise `NotFound`."""
-    job = session.scalar(select(Job).where(Job.id == job_id))
+    """Return the job without locking it, or raise `NotFound`.
+
+    Most columns are loaded only on first use, because a job's spec and result can be large.
+    """
+    query = select(Job).options(load_only(Job.kind, Job.state, Job.booster))
+    job = session.scalar(query.where(Job.id == job_id))
     if job is None:
         raise no_such_job(job_id)
     return job

@@ -1,11 +1,15 @@
 """Building the views of jobs that the API returns.
 
 Getting and listing jobs are the busiest routes, so the queries select plain rows, which cost less
-than ORM objects.
+than ORM objects. A page can hold a thousand large specs and results, so they are read as text, and
+decoded after the transaction has ended.
 """
 
+import json
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 from sqlalchemy import Text, bindparam, cast, exists, func, select
@@ -21,8 +25,7 @@ from boostyard_app.db.paging import PageRequest, limit_to_page, split_page
 from boostyard_app.db.tables import Attempt, Job, JobLabel, Rank, Sweep
 from boostyard_app.kinds.handlers import handler_for
 
-# The columns that are copied into the view unchanged. `_view` relies on them coming first in
-# `_JOBS`.
+# The columns that are copied into the view unchanged.
 _SHOWN_AS_STORED = (
     Job.id,
     Job.kind,
@@ -33,7 +36,6 @@ _SHOWN_AS_STORED = (
     Job.reason,
     Job.error,
     Job.warnings,
-    Job.spec,
     Job.resources,
     Job.created_at,
     Job.started_at,
@@ -46,6 +48,7 @@ _JOBS = select(
     Job.demand,
     Job.cpu_seconds,
     Job.gpu_seconds,
+    cast(Job.spec, Text).label("spec"),
     cast(Job.result, Text).label("result"),
     Sweep.goal,
 ).outerjoin(Sweep)
@@ -78,6 +81,16 @@ AttemptRows = list[AnyRow]
 """The rows of `_RANKS` for one attempt: one row per rank, each repeating the attempt's columns."""
 
 
+@dataclass(frozen=True)
+class JobRows:
+    """Everything that the database holds for one job's view."""
+
+    job: AnyRow
+    attempts: list[AttemptRows]
+    ended_usage: tuple[float, float]
+    """The CPU and GPU seconds of the attempts that have ended."""
+
+
 def unfinished_among(db: Database, job_ids: Collection[str]) -> set[str]:
     query = select(Job.id).where(Job.id.in_(job_ids), Job.state.in_(UNFINISHED))
     return {row.id for row in db.fetch_all(query)}
@@ -85,15 +98,16 @@ def unfinished_among(db: Database, job_ids: Collection[str]) -> set[str]:
 
 def get(db: Database, job_id: str) -> views.Job:
     with db.read() as session:
-        return read(session, job_id)
+        rows = read(session, job_id)
+    return view(rows)
 
 
-def read(session: Session, job_id: str) -> views.Job:
-    """Return the job's view as `get` does, but within the caller's transaction."""
+def read(session: Session, job_id: str) -> JobRows:
+    """Read a job within the caller's transaction. Pass the result to `view` after it has ended."""
     job = session.execute(_JOB, {"job_id": job_id}).first()
     if job is None:
         raise no_such_job(job_id)
-    return _views(session, [job])[0]
+    return _with_attempts(session, [job])[0]
 
 
 def list_jobs(
@@ -123,30 +137,46 @@ def list_jobs(
     with db.read() as session:
         rows = session.execute(limit_to_page(query, Job.seq, page_request, newest_first=True)).all()
         page_rows, next_cursor = split_page(rows, Job.seq, page_request)
-        return Page(items=_views(session, page_rows), next_cursor=next_cursor)
+        jobs = _with_attempts(session, page_rows)
+    return Page(items=[view(job) for job in jobs], next_cursor=next_cursor)
 
 
-def _views(session: Session, jobs: Sequence[AnyRow]) -> list[views.Job]:
-    """Return the views of `jobs`, reading the attempts of all of them in one query."""
+def _with_attempts(session: Session, jobs: Sequence[AnyRow]) -> list[JobRows]:
+    """Add the attempts and usage to each of `jobs`, reading all the attempts in one query."""
     attempts: dict[str, dict[int, AttemptRows]] = defaultdict(lambda: defaultdict(list))
     if started_ids := [job.id for job in jobs if job.started_at]:
         for rank in session.execute(_RANKS, {"job_ids": started_ids}):
             attempts[rank.job_id][rank.number].append(rank)
-    return [_view(session, job, list(attempts[job.id].values())) for job in jobs]
+    return [
+        JobRows(job, list(attempts[job.id].values()), _ended_usage(session, job)) for job in jobs
+    ]
 
 
-def _view(session: Session, job: AnyRow, attempts: list[AttemptRows]) -> views.Job:
+def _ended_usage(session: Session, job: AnyRow) -> tuple[float, float]:
+    if not job.goal:
+        return job.cpu_seconds, job.gpu_seconds
+    # Only a sweep has a goal, and a sweep's usage includes that of its child jobs.
+    usage_query = select(func.sum(Job.cpu_seconds), func.sum(Job.gpu_seconds))
+    job_or_child = (Job.id == job.id) | (Job.parent_id == job.id)
+    cpu_seconds, gpu_seconds = session.execute(usage_query.where(job_or_child)).one()
+    return cpu_seconds, gpu_seconds
+
+
+def view(rows: JobRows) -> views.Job:
+    attempts = rows.attempts
+    job: Any = SimpleNamespace(**rows.job._asdict() | {"spec": json.loads(rows.job.spec)})
     handler = handler_for(job.kind)
     total, unit = handler.progress_total(job)
-    eta = _eta(attempts[-1][0], job.done, total) if attempts else None
-    fields = {column.key: value for column, value in zip(_SHOWN_AS_STORED, job, strict=False)}
+    eta = _eta(attempts[-1], job.done, total, unit) if attempts else None
+    fields = {column.key: getattr(job, column.key) for column in _SHOWN_AS_STORED}
     fields |= {
+        "spec": job.spec,
         "name": job.spec["name"],
         "labels": job.spec["labels"],
         "metadata": job.spec["metadata"],
         "resources": job.resources or {},
         "progress": {"done": job.done, "total": total, "unit": unit, "eta_seconds": eta},
-        "usage": _usage(session, job, attempts),
+        "usage": _usage(rows),
         "attempts": [_attempt_view(ranks) for ranks in attempts],
         "result": job.result and handler.result_type.model_validate_json(job.result),
     }
@@ -156,16 +186,11 @@ def _view(session: Session, job: AnyRow, attempts: list[AttemptRows]) -> views.J
     return views.Job.model_validate(fields)
 
 
-def _usage(session: Session, job: AnyRow, attempts: list[AttemptRows]) -> dict[str, float]:
+def _usage(rows: JobRows) -> dict[str, float]:
     """Return the CPU and GPU seconds that the job has used so far."""
-    cpu_seconds, gpu_seconds = job.cpu_seconds, job.gpu_seconds
-    if job.goal:
-        # Only a sweep has a goal, and a sweep's usage includes that of its child jobs.
-        usage_query = select(func.sum(Job.cpu_seconds), func.sum(Job.gpu_seconds))
-        job_or_child = (Job.id == job.id) | (Job.parent_id == job.id)
-        cpu_seconds, gpu_seconds = session.execute(usage_query.where(job_or_child)).one()
+    cpu_seconds, gpu_seconds = rows.ended_usage
     # The stored totals cover only ended attempts, so add the open attempt up to its last progress.
-    for rank in attempts[-1] if attempts else ():
+    for rank in rows.attempts[-1] if rows.attempts else ():
         if rank.ended_at is None and rank.progressed_at:
             seconds = max(0.0, (rank.progressed_at - rank.started_at).total_seconds())
             cpu_seconds += seconds * rank.cpus
@@ -173,15 +198,21 @@ def _usage(session: Session, job: AnyRow, attempts: list[AttemptRows]) -> dict[s
     return {"cpu_seconds": round(cpu_seconds, 3), "gpu_seconds": round(gpu_seconds, 3)}
 
 
-def _eta(attempt: AnyRow, done: int, total: int) -> float | None:
+def _eta(ranks: AttemptRows, done: int, total: int, unit: str) -> float | None:
     """Estimate the seconds left from the attempt's speed so far. Return None if that is unknown."""
-    done_in_attempt = done - attempt.start_round
+    attempt = ranks[0]
+    done_before = attempt.start_round
+    if unit == "rows":
+        # The ranks share out the rows that earlier attempts left, and each reports its share.
+        if any(rank.rows is None for rank in ranks):
+            return None
+        done_before = total - sum(rank.rows for rank in ranks)
     if attempt.ended_at or not (
-        attempt.training_since and attempt.progressed_at and done_in_attempt > 0
+        attempt.training_since and attempt.progressed_at and done_before < done <= total
     ):
         return None
     elapsed = (attempt.progressed_at - attempt.training_since).total_seconds()
-    return float(round(elapsed / done_in_attempt * (total - done), 1))
+    return float(round(elapsed / (done - done_before) * (total - done), 1))
 
 
 def _attempt_view(ranks: AttemptRows) -> dict[str, Any]:

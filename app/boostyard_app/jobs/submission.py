@@ -8,15 +8,24 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from pydantic import ValidationError
 from sqlalchemy import bindparam, exc, insert, literal, select
 from sqlalchemy.orm import Session
 
 from boostyard import views
 from boostyard.specs import ANY_SPEC, JOB_REFERENCE, AnySpec
+from boostyard.spelling import listing
 from boostyard.views import JobState, Notice
 from boostyard_app.access import projects
 from boostyard_app.access.callers import Caller
-from boostyard_app.common.errors import Conflict, Invalid, NotFound, Unavailable, no_such_job
+from boostyard_app.common.errors import (
+    Conflict,
+    Invalid,
+    NotFound,
+    ReplicaTooOld,
+    Unavailable,
+    no_such_job,
+)
 from boostyard_app.common.messages import Inputs, StoredBooster, StoredObject
 from boostyard_app.common.settings import Settings
 from boostyard_app.db import database
@@ -24,7 +33,7 @@ from boostyard_app.db.database import Database
 from boostyard_app.db.tables import Checkpoint, Job, JobDataset, JobLabel, RoundScores
 from boostyard_app.execution import transitions
 from boostyard_app.jobs import inputs, job_outputs, job_views
-from boostyard_app.kinds.handlers import handler_for
+from boostyard_app.kinds.handlers import HANDLERS, handler_for
 from boostyard_app.storage import folders
 from boostyard_app.storage.objects import DamagedObject, Storage
 
@@ -59,30 +68,32 @@ class Submission:
         """
         request = json.dumps(spec.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
         job_id, model = folders.new_id("job"), None
-        if reference := JOB_REFERENCE.fullmatch(spec.model_reference or ""):
-            # Look for a repeated request before copying the model, because the job that owns the
-            # model may have been deleted since the first request.
-            with self.db.read() as session:
-                if existing := self._find_by_idempotency_key(session, request):
-                    return existing
-                self._check_inputs(session, spec, admit=False)
+        uris, reference = inputs.uris_in(spec), model_to_copy(spec)
+        # Look for a repeated request before these checks, because the data roots may have changed,
+        # or the job that owns the model been deleted, since the first request.
+        if uris.files or reference:
+            if existing := self._find_repeated(request):
+                return existing
+            self._check_inputs(uris)
+        if reference:
             model = self._copy_model(spec, reference, folders.of_plan(self.db.cluster_id, job_id))
 
         def create(session: Session, job: Job, current_time: datetime) -> None:
             job.plan_owner = job.id
-            job.inputs = self._check_inputs(session, spec).model_copy(update={"model": model})
+            job.inputs = self._admit(session, spec, uris).model_copy(update={"model": model})
             accepted = Notice(code="submitted", message="The job was accepted.")
             _store(session, job, spec, JobState.PREPARING, accepted, current_time)
 
-        return self._accept(job_id, request, create)
+        return job_views.view(self._accept(job_id, request, create))
 
     def resume(self, original_id: str) -> views.Job:
         """Store a new job that continues from the last undamaged checkpoint of `original_id`."""
         job_id, request = folders.new_id("job"), f"resume {original_id}"
-        with self.db.read() as session:
-            if existing := self._find_by_idempotency_key(session, request):
-                return existing
-            checkpoints = _checkpoints_to_resume(session, original_id)
+        if existing := self._find_repeated(request):
+            return existing
+        spec, checkpoints = _spec_and_checkpoints_to_resume(self.db, original_id)
+        uris = inputs.uris_in(spec)
+        self._check_inputs(uris)
         # The new job gets its own copies of the checkpoints, so that either job can be deleted
         # without affecting the other.
         folder = f"{folders.of_job(self.db.cluster_id, job_id)}/inherited"
@@ -90,8 +101,7 @@ class Submission:
 
         def create(session: Session, job: Job, current_time: datetime) -> None:
             original = transitions.lock_job(session, original_id)
-            spec = ANY_SPEC.validate_python(original.spec)
-            job.inputs, job.resumed_from = self._check_inputs(session, spec), original.id
+            job.inputs, job.resumed_from = self._admit(session, spec, uris), original.id
             job.plan, job.plan_owner = original.plan, original.plan_owner
             job.demand, job.resources = original.demand, original.resources
             job.xgboost_version, job.warnings = original.xgboost_version, original.warnings
@@ -113,20 +123,27 @@ class Submission:
             )
             session.execute(insert(RoundScores).from_select(["job_id", "round", "scores"], history))
 
-        return self._accept(job_id, request, create)
+        return job_views.view(self._accept(job_id, request, create))
 
-    def _check_inputs(self, session: Session, spec: AnySpec, *, admit: bool = True) -> Inputs:
-        """Check that the project may read everything that the spec names, and return the inputs.
+    def _check_inputs(self, uris: inputs.Uris) -> None:
+        """Check that the project may read everything that a spec names, without taking any lock."""
+        with self.db.read() as session:
+            project = projects.get_by_name(session, self.caller.project)
+            inputs.find_uploads(session, project, uris, lock=False)
+        inputs.check_files(
+            uris, inputs.allowed_for_project(project, self.settings, self.db.cluster_id)
+        )
 
-        With `admit`, also check the project's limits on priority and queued jobs, and lock the
-        job's datasets against deletion.
+    def _admit(self, session: Session, spec: AnySpec, uris: inputs.Uris) -> Inputs:
+        """Lock the datasets against deletion, check the project's limits, and return the inputs.
+
+        The caller must have checked any files in `uris`, with `_check_inputs`.
         """
         project = projects.get_by_name(session, self.caller.project)
         allowed = inputs.allowed_for_project(project, self.settings, self.db.cluster_id)
-        checked = inputs.resolve(session, project, spec, allowed, lock=admit)
-        if admit:
-            projects.check_admission(session, project, spec.priority)
-        return checked
+        uploads = inputs.find_uploads(session, project, uris, lock=True)
+        projects.check_admission(session, project, spec.priority)
+        return allowed.model_copy(update={"uploads": uploads})
 
     def _copy_model(self, spec: AnySpec, reference: re.Match[str], folder: str) -> StoredObject:
         """Copy the model or checkpoint of another job, which `reference` names, into `folder`.
@@ -147,8 +164,8 @@ class Submission:
 
     def _accept(
         self, job_id: str, request: str, create: Callable[[Session, Job, datetime], None]
-    ) -> views.Job:
-        """Store the job in one transaction and return its view, retrying if the outcome is unknown.
+    ) -> job_views.JobRows:
+        """Store the job in one transaction and return its rows, retrying if the outcome is unknown.
 
         `request` is the text that identifies a repeated request. `create` fills in the new job's
         row and stores it.
@@ -174,8 +191,8 @@ class Submission:
                         JobDataset(job_id=job_id, dataset_id=inputs.dataset_id_in(uri))
                         for uri in job.inputs.uploads
                     )
-                    # Read the response before the commit, so that nothing can fail after the job is
-                    # stored.
+                    # Read the response before the commit, so that no query can fail after the job
+                    # is stored.
                     accepted = job_views.read(session, job_id)
                     reached_commit = True
                 return accepted
@@ -197,7 +214,13 @@ class Submission:
                     ) from None
                 time.sleep(0.25)
 
-    def _find_by_idempotency_key(self, session: Session, request: str) -> views.Job | None:
+    def _find_repeated(self, request: str) -> views.Job | None:
+        """Look for the job of an earlier request, in a transaction of its own."""
+        with self.db.read() as session:
+            existing = self._find_by_idempotency_key(session, request)
+        return job_views.view(existing) if existing else None
+
+    def _find_by_idempotency_key(self, session: Session, request: str) -> job_views.JobRows | None:
         """Return the job that an earlier request with this idempotency key created, if any.
 
         Raise `Conflict` if the earlier request differed from `request`.
@@ -212,6 +235,11 @@ class Submission:
                 f"This Idempotency-Key made {original.id} from a different request. Use a new key.",
             )
         return job_views.read(session, original.id) if original else None
+
+
+def model_to_copy(spec: AnySpec) -> re.Match[str] | None:
+    """Return the spec's reference to another job's model, if any. Submitting copies that model."""
+    return JOB_REFERENCE.fullmatch(spec.model_reference or "")
 
 
 def create_child_job(
@@ -252,20 +280,31 @@ def _store(
     session.add_all(JobLabel(job_id=job.id, key=key, value=spec.labels[key]) for key in spec.labels)
 
 
-def _checkpoints_to_resume(session: Session, job_id: str) -> Sequence[Checkpoint]:
-    """Return the job's checkpoints, newest first, or raise if the job cannot be resumed."""
-    row = session.execute(select(Job.kind, Job.state).where(Job.id == job_id)).first()
-    if row is None:
+def _spec_and_checkpoints_to_resume(
+    db: Database, job_id: str
+) -> tuple[AnySpec, Sequence[Checkpoint]]:
+    """Return the job's spec and its checkpoints, newest first, or raise if it cannot be resumed."""
+    with db.read() as session:
+        job = session.execute(select(Job.kind, Job.state, Job.spec).where(Job.id == job_id)).first()
+        query = select(Checkpoint).where(Checkpoint.job_id == job_id)
+        checkpoints = session.scalars(query.order_by(Checkpoint.round.desc())).all()
+    if job is None:
         raise no_such_job(job_id)
-    kind, state = row
-    if not handler_for(kind).has_checkpoints:
-        message = f"Only a train job can be resumed. Submit this {kind} job again."
+    if job.kind in HANDLERS and not handler_for(job.kind).has_checkpoints:
+        message = f"Only a train job can be resumed. Submit this {job.kind} job again."
         raise Conflict("job_not_resumable", message)
-    if state not in (JobState.FAILED, JobState.CANCELLED):
-        message = f"Only a failed or cancelled job can be resumed, and this one is {state}."
+    if job.state not in (JobState.FAILED, JobState.CANCELLED):
+        message = f"Only a failed or cancelled job can be resumed, and this one is {job.state}."
         raise Conflict("job_not_resumable", message)
-    query = select(Checkpoint).where(Checkpoint.job_id == job_id)
-    return session.scalars(query.order_by(Checkpoint.round.desc())).all()
+    if job.kind not in HANDLERS:
+        raise ReplicaTooOld(f"a job of the kind {job.kind!r}")
+    try:
+        return ANY_SPEC.validate_python(job.spec), checkpoints
+    except ValidationError as error:
+        # The spec was valid when it was stored, so a newer release stored it. Each error's location
+        # starts with the job's kind, which is not a field.
+        fields = {".".join(map(str, each["loc"][1:])) or "spec" for each in error.errors()}
+        raise ReplicaTooOld(f"this job's {listing(sorted(fields))}") from None
 
 
 def _copy_checkpoints(

@@ -4,6 +4,7 @@ A part outlasts the attempt that wrote it, so a restarted job scores only the re
 """
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from datetime import datetime
 
 from sqlalchemy import select
@@ -17,6 +18,7 @@ from boostyard_app.db import notifications
 from boostyard_app.db.database import Database
 from boostyard_app.db.tables import Attempt, Job, PredictionPart
 
+PARTS_PER_QUERY = 200
 PHRASES = {
     "unseen_category": "that the model has not seen counted as missing",
     "infinite_as_missing": "of infinite size counted as missing",
@@ -42,16 +44,33 @@ def add_part(session: Session, attempt: Attempt, part: OutputPart, current_time:
 
 def parts_of(session: Session, job_id: str, before_attempt: int | None = None) -> list[OutputPart]:
     """Return the job's parts in order, optionally only those written before a given attempt."""
+    return list(_each_part(session, job_id, before_attempt))
+
+
+def _each_part(
+    session: Session, job_id: str, before_attempt: int | None = None
+) -> Iterator[OutputPart]:
+    """Yield the parts in order, reading a few at a time.
+
+    PostgreSQL ends a transaction that sends no query for a few seconds, and decoding all the parts
+    of a large output can take longer than that.
+    """
     query = select(PredictionPart.part).where(PredictionPart.job_id == job_id)
     if before_attempt:
         query = query.where(PredictionPart.attempt < before_attempt)
-    return list(session.scalars(query.order_by(PredictionPart.number)))
+    query, last_number = query.order_by(PredictionPart.number).limit(PARTS_PER_QUERY), -1
+    while True:
+        parts = session.scalars(query.where(PredictionPart.number > last_number)).all()
+        yield from parts
+        if len(parts) < PARTS_PER_QUERY:
+            return
+        last_number = parts[-1].number
 
 
 def warnings(session: Session, job: Job) -> list[Notice]:
     """Sum the per-column counts of all the job's parts into one warning for each code."""
     totals: dict[str, Counter[str]] = defaultdict(Counter)
-    for part in parts_of(session, job.id):
+    for part in _each_part(session, job.id):
         for code, by_column in part.counts.items():
             totals[code] += Counter(by_column)
     empty_columns = [
@@ -74,10 +93,10 @@ def warnings(session: Session, job: Job) -> list[Notice]:
 def output_of(db: Database, job_id: str) -> list[StoredObject]:
     """Return the output's objects in order. Raise `Conflict` unless a predict job has succeeded."""
     with db.read() as session:
-        job = session.scalar(select(Job).where(Job.id == job_id))
+        job = session.execute(select(Job.kind, Job.state).where(Job.id == job_id)).first()
         if job is None:
             raise no_such_job(job_id)
         if job.kind != "predict" or job.state is not JobState.SUCCEEDED:
             message = f"This {job.kind} job is {job.state}, so it has no predictions."
             raise Conflict("predictions_not_ready", message)
-        return [part.content for part in parts_of(session, job_id)]
+        return [part.content for part in _each_part(session, job_id)]

@@ -26,12 +26,14 @@ STATUS_DESCRIPTIONS = {
     401: "The API key is missing, unknown or revoked.",
     403: "The key's role is too low, or a foreign web page sent the request.",
     404: "The resource does not exist.",
+    408: "The body stopped arriving.",
     409: "The resource's present state does not allow this.",
     413: "The body is too large.",
     415: "The body is not marked as JSON.",
     422: "A field or parameter is wrong; `errors` names each.",
     429: "The project has too many jobs waiting. Try again after `Retry-After`.",
-    503: "The database or storage is down. Try again after `Retry-After`.",
+    503: "The database or storage is down, or the replica is too busy or too old. Try again after "
+    "`Retry-After`.",
 }
 
 log = structlog.get_logger()
@@ -63,7 +65,8 @@ async def _handle_error(request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, RequestValidationError):
         error = _as_invalid(error.errors())
     if isinstance(error, RequestError):
-        return _problem_response(error.status, error.code, error.message, error.errors)
+        headers = {"Connection": "close"} if error.closes_connection else None
+        return _problem_response(error.status, error.code, error.message, error.errors, headers)
     if isinstance(error, HTTPException):
         code = HTTPStatus(error.status_code).name.lower()
         detail = f"{request.method} {request.url.path}: {error.detail}. /docs lists the routes."
@@ -132,7 +135,7 @@ def _problem_response(
     title = HTTPStatus(status).phrase
     problem = Problem(title=title, status=status, code=code, detail=detail, errors=list(errors))
     if status in (429, 503):
-        headers = {"Retry-After": str(RETRY_AFTER_SECONDS)}
+        headers = {**(headers or {}), "Retry-After": str(RETRY_AFTER_SECONDS)}
     elif status == 401:
         headers = {"WWW-Authenticate": "Bearer"}
     return JSONResponse(problem.model_dump(), status, headers, MEDIA_TYPE)
