@@ -5,7 +5,6 @@ from typing import Annotated
 
 import anyio.from_thread
 from fastapi import APIRouter, Query, Request, Response
-from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import UploadFile
 
 from boostyard.views import Dataset, Page
@@ -43,7 +42,7 @@ _UPLOAD_BODY = {
     "",
     status_code=201,
     openapi_extra={"requestBody": _UPLOAD_BODY},
-    responses=error_responses(400, 409, 413),
+    responses=error_responses(400, 408, 409, 413),
 )
 async def upload_dataset(
     request: Request,
@@ -63,7 +62,7 @@ async def upload_dataset(
     request = with_size_limit(request, service.settings.max_upload_size, advice)
 
     async def store(name: str, chunks: Iterator[bytes]) -> Dataset:
-        dataset = await run_in_threadpool(
+        dataset = await transfer.run(
             uploads.upload,
             service.db,
             service.storage,
@@ -75,20 +74,22 @@ async def upload_dataset(
         response.headers["Location"] = f"{router.prefix}/{dataset.id}"
         return dataset
 
-    if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
-        return await store(name or DEFAULT_NAME, _blocking_chunks(request.stream()))
+    async with service.transfers.slot() as transfer:
+        request = transfer.with_timeout(request)
+        if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+            return await store(name or DEFAULT_NAME, _blocking_chunks(request.stream()))
 
-    async with request.form() as form:  # Starlette spools a form's files to disk.
-        parts = [part for _, part in form.multi_items()]
-        if len(parts) != 1 or not isinstance(parts[0], UploadFile):
-            message = "Send one file and no other field, as in curl -F file=@churn.csv."
-            raise Invalid.field("invalid_upload", "body", message)
-        filename = (parts[0].filename or "").replace("\0", "")[:MAX_NAME_LENGTH]
-        return await store(name or filename or DEFAULT_NAME, read_chunks(parts[0].file))
+        async with request.form() as form:  # Starlette spools a form's files to disk.
+            parts = [part for _, part in form.multi_items()]
+            if len(parts) != 1 or not isinstance(parts[0], UploadFile):
+                message = "Send one file and no other field, as in curl -F file=@churn.csv."
+                raise Invalid.field("invalid_upload", "body", message)
+            filename = (parts[0].filename or "").replace("\0", "")[:MAX_NAME_LENGTH]
+            return await store(name or filename or DEFAULT_NAME, read_chunks(parts[0].file))
 
 
 def _blocking_chunks(body: AsyncIterator[bytes]) -> Iterator[bytes]:
-    """Yield a request body's chunks to code in the thread pool, reading each on the event loop."""
+    """Yield a request body's chunks to code in a thread, reading each on the event loop."""
 
     async def next_chunk() -> bytes | None:
         return await anext(body, None)

@@ -45,7 +45,8 @@ def upload(
             dataset.created_at = now(session)
             session.add(dataset)
     except exc.IntegrityError:  # The project already has a dataset with this idempotency key.
-        storage.delete_folder(folder)
+        with suppress(OSError):  # The cleaner deletes a folder that no dataset owns.
+            storage.delete_folder(folder)
         return _original_of(db, dataset)
     return _view(dataset)
 

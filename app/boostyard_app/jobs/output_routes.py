@@ -1,5 +1,6 @@
 """Routes that read a job's metrics, events, logs, checkpoints and model."""
 
+from collections.abc import Generator
 from typing import Annotated
 
 from fastapi import APIRouter, Query
@@ -12,6 +13,7 @@ from boostyard_app.common.messages import ModelFormat
 from boostyard_app.jobs import examples, job_outputs
 from boostyard_app.web.dependencies import PageRequestDep, PathText, ServiceDep
 from boostyard_app.web.problems import error_responses
+from boostyard_app.web.transfers import Download
 
 MEDIA_TYPES = {"ubj": "application/octet-stream", "json": "application/json"}
 
@@ -82,5 +84,8 @@ def download_model(
         "Content-Disposition": f'attachment; filename="{job_id}.{format}"',
         "Boostyard-Sha256": stored.sha256,
     }
-    chunks = service.storage.stream(stored)
-    return StreamingResponse(chunks, headers=headers, media_type=MEDIA_TYPES[format])
+
+    def chunks() -> Generator[bytes, None, None]:
+        yield from service.storage.stream(stored)
+
+    return Download(service.transfers, chunks(), MEDIA_TYPES[format], headers)

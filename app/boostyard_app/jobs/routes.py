@@ -4,13 +4,14 @@ from typing import Annotated
 
 from fastapi import APIRouter, Body, Query, Request, Response
 from pydantic import StringConstraints
+from starlette.concurrency import run_in_threadpool
 
 from boostyard.specs import AnySpec, KindName
 from boostyard.views import Job, JobState, Page
 from boostyard_app.access.guard import CallerDep, GuardedRoute
 from boostyard_app.jobs import deletion, examples, job_actions, job_views
 from boostyard_app.jobs.long_poll import LongPollsDep
-from boostyard_app.jobs.submission import Submission
+from boostyard_app.jobs.submission import Submission, model_to_copy
 from boostyard_app.web.dependencies import (
     NO_NUL,
     IdempotencyKey,
@@ -29,7 +30,7 @@ router = APIRouter(prefix="/v1/jobs", tags=["jobs"], route_class=GuardedRoute)
 
 
 @router.post("", status_code=202, responses=error_responses(409, 413, 415, 429))
-def submit_job(
+async def submit_job(
     spec: Annotated[AnySpec, Body(openapi_examples=examples.SPECS)],
     response: Response,
     service: ServiceDep,
@@ -38,7 +39,11 @@ def submit_job(
 ) -> Job:
     """Submit a job. Checks that need to read the data run afterwards, in the `preparing` state."""
     submission = Submission(service.db, service.storage, service.settings, caller, idempotency_key)
-    job = submission.submit(spec)
+    if model_to_copy(spec):
+        async with service.transfers.slot() as transfer:
+            job = await transfer.run(submission.submit, spec)
+    else:
+        job = await run_in_threadpool(submission.submit, spec)
     response.headers["Location"] = f"{router.prefix}/{job.id}"
     return job
 
@@ -100,7 +105,7 @@ def stop_job(job_id: PathText, service: ServiceDep, caller: CallerDep) -> Job:
 
 
 @router.post("/{job_id}/resume", status_code=202, responses=error_responses(404, 409, 429))
-def resume_job(
+async def resume_job(
     job_id: PathText,
     response: Response,
     service: ServiceDep,
@@ -109,7 +114,8 @@ def resume_job(
 ) -> Job:
     """Create a new job that continues from the last checkpoint of a failed or cancelled job."""
     submission = Submission(service.db, service.storage, service.settings, caller, idempotency_key)
-    job = submission.resume(job_id)
+    async with service.transfers.slot() as transfer:
+        job = await transfer.run(submission.resume, job_id)
     response.headers["Location"] = f"{router.prefix}/{job.id}"
     return job
 

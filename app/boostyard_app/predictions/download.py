@@ -1,9 +1,10 @@
 """Streaming a predict job's output parts to a client as one Parquet or CSV file."""
 
+import hashlib
 import io
-import itertools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack, closing
 from typing import Any
 
 import pyarrow as pa
@@ -24,16 +25,36 @@ NUMBER_PATTERN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 
 def stream_as_one_file(
     storage: Storage, parts: Sequence[StoredObject], format: str
-) -> Iterator[bytes]:
-    """Return an iterator over the bytes of one file that holds the rows of all `parts` in order."""
-    files = (pq.ParquetFile(pa.BufferReader(storage.read(part))) for part in parts)
-    # Read the first part before the response starts, so that a storage failure gives the client an
-    # error response and not a truncated file.
-    first = next(files)
-    batches = (batch for file in itertools.chain([first], files) for batch in file.iter_batches())
-    if format == "csv":
-        return _encode_batches(pyarrow.csv.CSVWriter, map(_as_csv_batch, batches))
-    return _encode_batches(pq.ParquetWriter, batches)
+) -> Generator[bytes, None, None]:
+    """Yield the bytes of one file that holds the rows of all `parts` in order.
+
+    One part is in memory at a time. Closing the generator frees that part.
+    """
+    writer_type = pyarrow.csv.CSVWriter if format == "csv" else pq.ParquetWriter
+    sink, writer = _Sink(), None
+    with ExitStack() as stack:
+        for part in parts:
+            for stored_batch in pq.ParquetFile(pa.BufferReader(storage.read(part))).iter_batches():
+                batch = _as_csv_batch(stored_batch) if format == "csv" else stored_batch
+                writer = writer or stack.enter_context(writer_type(sink, batch.schema))
+                writer.write_batch(batch)
+                yield sink.take()
+    # Closing the writer may write more bytes, such as the Parquet footer.
+    yield sink.take()
+
+
+def followed_by_checksum(chunks: Generator[bytes, None, None]) -> Generator[bytes, None, None]:
+    """Yield `chunks`, and then their SHA-256 in hexadecimal.
+
+    The joined file's checksum is known only once the file has been sent, which is too late for a
+    header. HTTP trailers would fit, but uvicorn does not send them and httpx does not read them.
+    """
+    digest = hashlib.sha256()
+    with closing(chunks):
+        for chunk in chunks:
+            digest.update(chunk)
+            yield chunk
+    yield digest.hexdigest().encode()
 
 
 class _Sink(io.RawIOBase):
@@ -52,17 +73,6 @@ class _Sink(io.RawIOBase):
     def take(self) -> bytes:
         chunks, self._chunks = self._chunks, []
         return b"".join(chunks)
-
-
-def _encode_batches(writer_type: Any, batches: Iterator[Any]) -> Iterator[bytes]:
-    """Write the batches with a pyarrow writer, and yield the bytes after each batch."""
-    first, sink = next(batches), _Sink()
-    with writer_type(sink, first.schema) as writer:
-        for batch in itertools.chain([first], batches):
-            writer.write_batch(batch)
-            yield sink.take()
-    # Closing the writer may write more bytes, such as the Parquet footer.
-    yield sink.take()
 
 
 def _as_csv_batch(batch: Any) -> Any:

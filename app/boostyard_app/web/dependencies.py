@@ -1,6 +1,6 @@
 """FastAPI dependencies and parameter types that several routes share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated
 
 from fastapi import Depends, Header, Path, Query, Request
@@ -9,6 +9,7 @@ from boostyard_app.common.settings import Settings
 from boostyard_app.db.database import Database
 from boostyard_app.db.paging import PageRequest
 from boostyard_app.storage.objects import Storage
+from boostyard_app.web.transfers import Transfers
 
 NO_NUL = r"^[^\x00]*$"  # PostgreSQL refuses NUL in text.
 
@@ -22,6 +23,10 @@ class Service:
     storage: Storage
     on_loopback: bool
     """Whether the API listens only on a loopback address, which running without keys requires."""
+    transfers: Transfers = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "transfers", Transfers(self.settings))
 
 
 async def _service(request: Request) -> Service:
