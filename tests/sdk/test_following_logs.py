@@ -30,7 +30,9 @@ def follow_with_async_client(api, job_id):
     asyncio.run(follow())
 
 
-@pytest.mark.parametrize("follow", [follow_with_command, follow_with_async_client])
+@pytest.mark.parametrize(
+    "follow", [follow_with_command, pytest.param(follow_with_async_client, marks=pytest.mark.slow)]
+)
 def test_each_line_is_shown_once_and_only_the_last_page_is_fetched_again(
     follow, tmp_path, monkeypatch, capsys
 ):

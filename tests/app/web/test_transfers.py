@@ -190,7 +190,9 @@ def test_a_download_that_is_not_read_is_cut_short(impatient, output):
             response.read()
 
 
-@pytest.mark.parametrize("output", ["model", "parquet", "csv"])
+@pytest.mark.parametrize(
+    "output", ["model", "parquet", pytest.param("csv", marks=pytest.mark.slow)]
+)
 def test_an_aborted_download_frees_its_slot_memory_and_file(single, output, no_cycle_collector):
     path = large_download(single, output)
     arrow_bytes, files = pa.total_allocated_bytes(), open_files()
