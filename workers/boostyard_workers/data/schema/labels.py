@@ -75,6 +75,9 @@ def resolve_objective(
         return objective
 
     for label in labels:
+        if label.kind is ColumnType.TEXT and not label_stats.values:
+            message = f"The label {label.name!r} has no value in any row. Check data.label."
+            raise DataError("missing_label", message)
         if label.kind is ColumnType.TEXT:
             need = "several labels need" if len(labels) > 1 else f"{objective!r} needs"
             raise DataError(
