@@ -1,5 +1,6 @@
 """Joining the rabit group of an attempt, and the collective operations among its ranks."""
 
+import math
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
@@ -16,6 +17,9 @@ RABIT_TIMEOUT_SECONDS = 20 * 24 * 3600
 XGBoost's default timeout would end a rank that is only waiting for a slow peer.
 """
 
+CHUNK_VALUES = 1 << 20
+"""The most values that `Group.gather` passes through the other ranks at a time."""
+
 Result = TypeVar("Result")
 
 
@@ -28,6 +32,8 @@ class Group:
     def __init__(self, rank: int = 0, size: int = 1) -> None:
         self.rank = rank
         self.size = size
+        self.gathers_in_chunks = False
+        """Whether `gather` works in chunks. Every rank of the group must have the same value."""
         self._outside_thread = ThreadPoolExecutor(1, "outside-group")
 
     @property
@@ -65,6 +71,25 @@ class Group:
         if self.size == 1:
             return gathered
         return collective.allreduce(gathered.ravel(), collective.Op.SUM).reshape(gathered.shape)
+
+    def gather(self, local_rows: Array, first: int, total: int) -> Array:
+        """Return what `allgather` would on rank 0, and an array of no rows on the other ranks.
+
+        Rabit cannot send to one rank, so the rows still pass through every rank, a chunk at a time.
+        """
+        if not self.gathers_in_chunks:
+            gathered = self.allgather(local_rows, first, total)
+            return gathered if self.is_leader else gathered[:0].copy()
+        row_shape = local_rows.shape[1:]
+        gathered = np.empty((total if self.is_leader else 0, *row_shape), local_rows.dtype)
+        chunk_rows = max(1, CHUNK_VALUES // math.prod(row_shape))
+        for start in range(0, total, chunk_rows):
+            stop = min(total, start + chunk_rows)
+            own_rows = local_rows[max(0, start - first) : max(0, stop - first)]
+            chunk = self.allgather(own_rows, max(0, first - start), stop - start)
+            if self.is_leader:
+                gathered[start:stop] = chunk
+        return gathered
 
     def run_outside_group(self, call: Callable[[], Result]) -> Future[Result]:
         """Run `call` on another thread, where XGBoost behaves as in a single process.

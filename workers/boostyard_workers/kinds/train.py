@@ -27,6 +27,7 @@ from boostyard_workers.data.sources.store import Store
 from boostyard_workers.engine.devices import device_of, try_gpu
 from boostyard_workers.engine.errors import xgboost_text
 from boostyard_workers.engine.group import Group
+from boostyard_workers.engine.metrics.pooling import ChunkVote
 from boostyard_workers.engine.metrics.scoring import rounded
 from boostyard_workers.engine.models import input_models
 from boostyard_workers.engine.plugins import Context, Plugins
@@ -41,6 +42,7 @@ from boostyard_workers.ipc.child_config import ChildConfig
 from boostyard_workers.ipc.failures import GroupError
 from boostyard_workers.ipc.worker_channel import WorkerChannel
 from boostyard_workers.kinds import common
+from boostyard_workers.kinds.train_result import train_result
 
 
 class RoundDecision(IntEnum):
@@ -211,8 +213,9 @@ class _Training:
             self._plan, self._group, self._plugins, self._config.threads, conditions.on_gpu
         )
         scored = self._spec.scored_sets()
+        vote = ChunkVote(self._spec, self._plan, self._group, self._store, assignment.prefix)
         boosting.load(
-            scored, edges, self._sources, self._config.scratch, assignment.external_memory
+            scored, edges, self._sources, self._config.scratch, assignment.external_memory, vote
         )
         return boosting
 
@@ -349,14 +352,14 @@ class _Training:
 
     def _finish_job(self, booster: xgboost.Booster, decision: RoundDecision) -> None:
         """Store the final model, cut at the best round if any, and report the job's result."""
-        history, data = self._history, self._plan.data
+        history = self._history
         if self._early_stopping and history.best_round is None:
             raise BoostyardError(
                 "metric_undefined",
                 f"{self._early_stopping.metric} of {self._early_stopping.set_name!r} was "
                 "undefined in every round, so there is no best one. Watch another metric or set.",
             )
-        rounds = history.best_round or history.rounds
+        rounds = history.kept_rounds
         for name, scores in history.scores_at(rounds).items():
             if undefined := [metric for metric, value in scores.items() if value is None]:
                 self._warn(
@@ -366,30 +369,13 @@ class _Training:
                 )
         with self._timed("save"):
             stored, importance = self._writer.write_final_model(booster, rounds, self._plan.params)
-        model = stored["ubj"]
-        features = zip(
-            data.columns.feature_names(), data.columns.column_of_each_feature(), strict=True
+        model = views.StoredModel(
+            uri=self._store.locate(stored["ubj"].key).uri,
+            bytes=stored["ubj"].bytes,
+            sha256=stored["ubj"].sha256,
         )
-        result = views.TrainResult(
-            rounds=rounds,
-            best_round=history.best_round,
-            stop_reason=decision.name.lower(),
-            metrics=history.scores_at(rounds),
-            rows={name: data_set.rows for name, data_set in data.sets.items()},
-            files={
-                name: len(data.sources[data_set.source].files)
-                for name, data_set in data.sets.items()
-            },
-            features=[
-                views.Feature(name=name, type=column.feature_type) for name, column in features
-            ],
-            classes=data.columns.classes and list(data.columns.classes),
-            importance=importance,
-            model=views.StoredModel(
-                uri=self._store.locate(model.key).uri, bytes=model.bytes, sha256=model.sha256
-            ),
-            timings={step: round(seconds, 3) for step, seconds in self.timings.items()},
-            versions=common.VERSIONS,
+        result = train_result(
+            self._plan.data, history, decision.name.lower(), model, importance, self.timings
         )
         self._report(messages.Finished(booster=stored, result=result.model_dump(mode="json")))
 

@@ -8,19 +8,14 @@ from typing import Any
 import numpy as np
 import xgboost
 
-from boostyard.params import CLASS_METRICS, RANKING_METRICS, family_of
+from boostyard.params import CLASS_METRICS
 from boostyard.views import Scores
 from boostyard_workers.data.rows import Array
 from boostyard_workers.engine.group import Group
 from boostyard_workers.engine.matrices import set_row_info
 from boostyard_workers.engine.metrics.class_metrics import class_metrics
+from boostyard_workers.engine.metrics.pooling import is_pooled
 from boostyard_workers.engine.plugins import Plugin, Plugins
-
-NON_ADDITIVE = ("auc", "aucpr", *RANKING_METRICS)
-"""Metrics that XGBoost cannot combine across ranks unless the data has queries.
-
-XGBoost reports the mean of the ranks' values, which differs from the value for the whole set.
-"""
 
 SIGNIFICANT_DIGITS = 12
 """Metrics are rounded to this many digits.
@@ -78,11 +73,9 @@ class Scorer:
         self._metrics: list[str] = params["eval_metric"]
         self._distributed_metrics = builtin_metrics(self._metrics)
         """The metrics that XGBoost computes across the ranks."""
-        if group.size > 1 and not has_queries:
+        if group.size > 1:
             self._distributed_metrics = [
-                metric
-                for metric in self._distributed_metrics
-                if family_of(metric) not in NON_ADDITIVE
+                metric for metric in self._metrics if not is_pooled(metric, has_queries)
             ]
         self._sets: dict[str, LoadedSet] = {}
         self._gathered_metrics: dict[str, list[str]] = {}
@@ -169,10 +162,8 @@ class Scorer:
             return rounded(float(plugin(*flat, self._plugins.config)))
 
     def _gather(self, name: str, local_values: Array) -> Array:
-        """Concatenate every rank's per-row values for the set `name`. Every rank must call this."""
-        return self._group.allgather(
-            local_values, self._sets[name].first, self._sets[name].set_rows
-        )
+        """Give rank 0 every rank's per-row values for the set `name`. Every rank must call this."""
+        return self._group.gather(local_values, self._sets[name].first, self._sets[name].set_rows)
 
     def _score_gathered(self, name: str, margins: Array) -> dict[str, float | None]:
         if not self._group.is_leader:

@@ -17,6 +17,7 @@ from boostyard_workers.data.sources.store import Store
 from boostyard_workers.engine import devices
 from boostyard_workers.engine.group import Group
 from boostyard_workers.engine.matrices import CachedShard, MatrixBuilder, set_row_info
+from boostyard_workers.engine.metrics.pooling import ChunkVote
 from boostyard_workers.engine.metrics.scoring import LoadedSet, Scorer
 from boostyard_workers.engine.plugins import Plugins
 from boostyard_workers.engine.training import reproducibility
@@ -77,12 +78,14 @@ class Boosting:
         sources: InputFiles,
         scratch: Path,
         external_memory: bool,
+        vote: ChunkVote,
     ) -> None:
         """Read this rank's shard of the training set and of each scored set into matrices."""
         data, group = self._plan.data, self._group
         cache = scratch / "pages" if external_memory else None
         to_gpu = devices.gpu_transfer() if self._params["device"] == "cuda" else None
         builder = MatrixBuilder(data.columns, self._params, self._params["nthread"], cache, to_gpu)
+        vote.cast()
         for name in dict.fromkeys([TRAIN_SET, *scored_sets]):
             shard = Shard(data, name, group.rank, group.size, sources)
             cached = CachedShard(shard, data.columns, scratch / "spool")
@@ -90,6 +93,9 @@ class Boosting:
                 matrix = builder.binned(cached, edges)
             else:
                 matrix = builder.raw_values(cached)
+            if name == TRAIN_SET:
+                # Building a matrix is a collective call, so every rank that votes has done so.
+                group.gathers_in_chunks = vote.has_passed()
             set_row_info(matrix, cached.roles, shard.query_sizes)
             self._sets[name] = LoadedSet(matrix, shard.first, shard.rows, shard.set_rows)
             if name in scored_sets:

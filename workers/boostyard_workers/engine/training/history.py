@@ -41,6 +41,11 @@ class History(BaseModel):
         """The number of rounds that the model has, including the inherited ones."""
         return self.inherited + len(self.scores)
 
+    @property
+    def kept_rounds(self) -> int:
+        """The number of rounds in the final model, which ends at the best round if there is one."""
+        return self.best_round or self.rounds
+
     def scores_at(self, round: int) -> Scores:
         return self.scores[round - self.inherited - 1]
 

@@ -1,0 +1,35 @@
+"""The result that a finished train job shows to its user."""
+
+from collections.abc import Mapping
+
+from boostyard import views
+from boostyard_workers.data.plan import DataPlan
+from boostyard_workers.engine.training.history import History
+from boostyard_workers.kinds import common
+
+
+def train_result(
+    data: DataPlan,
+    history: History,
+    stop_reason: str,
+    model: views.StoredModel,
+    importance: dict[str, float],
+    timings: Mapping[str, float],
+) -> views.TrainResult:
+    features = zip(data.columns.feature_names(), data.columns.column_of_each_feature(), strict=True)
+    return views.TrainResult(
+        rounds=history.kept_rounds,
+        best_round=history.best_round,
+        stop_reason=stop_reason,
+        metrics=history.scores_at(history.kept_rounds),
+        rows={name: data_set.rows for name, data_set in data.sets.items()},
+        files={
+            name: len(data.sources[data_set.source].files) for name, data_set in data.sets.items()
+        },
+        features=[views.Feature(name=name, type=column.feature_type) for name, column in features],
+        classes=data.columns.classes and list(data.columns.classes),
+        importance=importance,
+        model=model,
+        timings={step: round(seconds, 3) for step, seconds in timings.items()},
+        versions=common.VERSIONS,
+    )
