@@ -97,6 +97,16 @@ class DataSize(BaseModel):
     """For a sweep with folds: the training file's rows that `train_rows` leaves out for scoring."""
     reader_rows: int = 0
     """The most rows that a reader has open at once, such as the largest Parquet row group."""
+    bins: int = 0
+    """How many histogram bins the features have together, or 0 if they were not counted."""
+    objective: str = ""
+    """The objective whose gradients grow the trees, or "" if a plugin may compute them."""
+    mean_weight: float = 1
+    """The mean weight of a training row."""
+    pooled_rows: int = 0
+    """How many rows rank 0 of a group gathers, for the metrics that it must compute by itself."""
+    model_bytes: int = 0
+    """The size of the job's input model file, or 0 if it has none."""
 
 
 class Goal(BaseModel):

@@ -25,11 +25,8 @@ class TrainKind(JobKind[TrainSpec]):
     result_type = TrainResult
 
     def demand(self, spec: TrainSpec, size: DataSize) -> Demand:
-        on_gpu = spec.resources.gpus_per_rank > 0
         in_memory, on_disk = (
-            training_footprint(
-                size, is_binned=spec.shares_bins(), on_gpu=on_gpu, external_memory=external_memory
-            )
+            training_footprint(spec, size, external_memory=external_memory)
             for external_memory in (False, True)
         )
         demand = requested_demand(spec.resources, size, in_memory=in_memory, on_disk=on_disk)

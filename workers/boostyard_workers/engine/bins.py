@@ -6,13 +6,13 @@ computed once, while the job is prepared. XGBoost then keeps them unchanged, bec
 edge of every value when a feature has no more distinct values than there are bins.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from boostyard_workers.data.plan import Schema
+from boostyard_workers.data.plan import Column, Schema
 from boostyard_workers.data.rows import Array, Rows
 
 DEFAULT_MAX_BIN = 256
@@ -40,14 +40,8 @@ def edge_rows(sample: Rows, train_rows: int, schema: Schema, params: Mapping[str
     if train_rows <= min(len(sample), MAX_ROWS_SKETCHED):
         return Rows(sample.features, {} if weights is None else {"weight": weights})
 
-    by_column = sample.features.tocsc() if schema.is_sparse else sample.features
     edges = []
-    for index, column in enumerate(schema.column_of_each_feature()):
-        if schema.is_sparse:
-            span = slice(by_column.indptr[index], by_column.indptr[index + 1])
-            values, rows = by_column.data[span], by_column.indices[span]
-        else:
-            values, rows = np.ascontiguousarray(by_column[:, index]), slice(None)
+    for column, values, rows in _by_feature(sample, schema):
         # XGBoost gives a bin to every category code up to the highest, so a categorical feature
         # needs only its lowest and highest code.
         count = 2 if column.categories else max_bin(params)
@@ -62,6 +56,29 @@ def edge_rows(sample: Rows, train_rows: int, schema: Schema, params: Mapping[str
     matrix = np.full(shape, np.nan, np.float32)
     matrix[rows, columns] = np.concatenate(edges)
     return Rows(matrix, {})
+
+
+def total_bins(sample: Rows, schema: Schema, params: Mapping[str, Any]) -> int:
+    """Return how many bins XGBoost makes from `sample` for all the features together.
+
+    A feature has a bin for each category or distinct value, and only the latter are limited by
+    `max_bin`.
+    """
+    return sum(
+        len(column.categories or []) or min(max_bin(params), len(np.unique(values)) or 1)
+        for column, values, _ in _by_feature(sample, schema)
+    )
+
+
+def _by_feature(sample: Rows, schema: Schema) -> Iterator[tuple[Column, Array, Array | slice]]:
+    """Yield each feature's column, its values, and the rows of `sample` that they are from."""
+    by_column = sample.features.tocsc() if schema.is_sparse else sample.features
+    for index, column in enumerate(schema.column_of_each_feature()):
+        if schema.is_sparse:
+            span = slice(by_column.indptr[index], by_column.indptr[index + 1])
+            yield column, by_column.data[span], by_column.indices[span]
+        else:
+            yield column, np.ascontiguousarray(by_column[:, index]), slice(None)
 
 
 def _quantiles(values: Array, weights: Array | None, count: int) -> Array:

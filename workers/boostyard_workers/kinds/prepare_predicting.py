@@ -1,5 +1,6 @@
 """Prepares a predict job: checks its data against the model, and cuts the data into pieces."""
 
+import warnings
 from collections import Counter
 from typing import Any
 
@@ -65,6 +66,7 @@ def prepare(assignment: Assignment, context: PrepareContext) -> common.Preparati
         outputs=len(model.output_names),
         file_columns=len(schema.features),
         reader_rows=max(count for table in tables for count in table.row_group_sizes),
+        model_bytes=stored_model.bytes,
     )
     return plan, size, None
 
@@ -87,7 +89,11 @@ def _try_predicting(spec: PredictSpec, model: InputModel, schema: Schema) -> Non
     try:
         names = list(predictor.columns(rows))
         if spec.data.label:
-            predicting.compute_metrics(model, spec.eval_metric, predictor.metric_inputs(rows), None)
+            # XGBoost's warnings about the dummy rows, such as that they have only one class, would
+            # read in the job's log as if they were about the user's data.
+            with warnings.catch_warnings(action="ignore"):
+                inputs = predictor.metric_inputs(rows)
+                predicting.compute_metrics(model, spec.eval_metric, inputs, None)
     except XGBoostError as error:
         message = f"XGBoost cannot give this output or metric for the model: {xgboost_text(error)}"
         raise BoostyardError("invalid_params", message) from error

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import xgboost
 
 from boostyard import params as xgboost_params
@@ -17,6 +18,7 @@ from boostyard_workers.data.rows import Rows
 from boostyard_workers.data.sources.store import Store
 from boostyard_workers.data.splits import sampling
 from boostyard_workers.engine import bins
+from boostyard_workers.engine.metrics import pooling
 from boostyard_workers.engine.models import input_models
 from boostyard_workers.engine.models.input_models import InputModel
 from boostyard_workers.engine.plugins import Plugins
@@ -86,7 +88,7 @@ def plan_training(
     params, outputs = dry_run.resolve_params(user_params, data, sample, model, context.warn)
     if spec.plugins.metric in params["eval_metric"]:
         raise BoostyardError("invalid_params", f"Two metrics are named {spec.plugins.metric!r}.")
-    bin_edges = None
+    bin_edges, edge_rows = None, sample
     if spec.shares_bins():
         edge_rows = bins.edge_rows(sample, data.sets[TRAIN_SET].rows, data.columns, params)
         bin_edges = context.sources.store.put(f"{context.prefix}/bin-edges.npz", edge_rows.dump())
@@ -110,6 +112,11 @@ def plan_training(
         outputs=outputs,
         file_columns=len(data.columns.features),
         reader_rows=max(part.group_rows or part.rows for part in parts),
+        bins=bins.total_bins(edge_rows, data.columns, params),
+        objective="" if spec.plugins.objective or spec.plugins.train_loop else data.objective,
+        mean_weight=float(np.mean(sample.roles.get("weight", 1), dtype=float)),
+        pooled_rows=pooling.pooled_rows(spec, plan),
+        model_bytes=inputs.stored_model.bytes if inputs.stored_model else 0,
     )
 
 
