@@ -17,6 +17,7 @@ from boostyard_workers.data.formats.staging import Stager, label_needed
 from boostyard_workers.data.formats.tables import Table
 from boostyard_workers.data.plan import DataPlan, Membership, Schema
 from boostyard_workers.data.planning.encoding_pass import EncodingPass
+from boostyard_workers.data.planning.wide_tables import BandedTable
 from boostyard_workers.data.rows import Rows
 from boostyard_workers.data.schema import column_stats, labels
 from boostyard_workers.data.schema.inference import find_schema
@@ -122,12 +123,12 @@ def open_tables(
         kept_columns,
     )
     files = {name: context.sources.list_files(uris) for name, uris in data.uris().items()}
-    tables = {}
+    tables: dict[str, list[Table]] = {}
     for name in files:
         opened = stager.open_all(files[name])
         for table in opened:
             print(f"{name}: {counted(table.rows, 'row')} in {table.file.name}")
-        tables[name] = [table for table in opened if table.rows]
+        tables[name] = [BandedTable(table, context.scratch) for table in opened if table.rows]
         if not tables[name]:
             others = ", nor has any other file of its set" if len(files[name]) > 1 else ""
             raise DataError("empty_set", f"{files[name][0].name} has no rows{others}.")

@@ -22,10 +22,12 @@ from boostyard_workers.data.plan import DataPlan, Schema
 from boostyard_workers.data.rows import Rows
 from boostyard_workers.engine.errors import xgboost_text
 from boostyard_workers.engine.matrices import MatrixBuilder, set_row_info
-from boostyard_workers.engine.metrics.scoring import NON_ADDITIVE, builtin_metrics, evaluate
+from boostyard_workers.engine.metrics.pooling import NON_ADDITIVE
+from boostyard_workers.engine.metrics.scoring import builtin_metrics, evaluate
 from boostyard_workers.engine.models.input_models import InputModel
 
 TINY_FIT_ROWS = 64
+WRONG_FEATURE_COUNT = "Number of columns does not match number of features"
 CONSTRAINTS = ("monotone_constraints", "interaction_constraints")
 
 
@@ -98,7 +100,7 @@ def resolve_params(
             reported_metrics, outputs = _tiny_fit(params, schema, sample[:TINY_FIT_ROWS], model)
         with warnings.catch_warnings(action="ignore"):
             if model is None and "base_score" not in params:
-                params["base_score"] = _intercept(params, schema, sample)
+                params["base_score"] = _intercept(params, schema, sample, outputs)
     except XGBoostError as error:
         message = f"XGBoost refuses these parameters for this data: {xgboost_text(error)}"
         raise BoostyardError("invalid_params", message) from error
@@ -176,10 +178,9 @@ def _tiny_fit(
     if "weight" in roles:
         roles["weight"] = np.ones_like(roles["weight"])
     set_row_info(matrix, roles, np.array([len(rows)]) if "qid" in schema.roles else None)
-    single_tree = {"num_parallel_tree": 1} if "num_parallel_tree" in params else {}
     raw_model = model.booster.save_raw() if model else None
     booster = xgboost.Booster(
-        {**params, **single_tree, "nthread": 1, "verbosity": 1}, [matrix], raw_model
+        {**params, **_smallest_trees(params), "nthread": 1, "verbosity": 1}, [matrix], raw_model
     )
     booster.update(matrix, 0)
     try:
@@ -195,7 +196,18 @@ def _tiny_fit(
     return metrics, booster.predict(matrix, output_margin=True).size // len(rows)
 
 
-def _intercept(params: Mapping[str, Any], schema: Schema, sample: Rows) -> str:
+def _smallest_trees(params: Mapping[str, Any]) -> dict[str, int]:
+    """Return the overrides that keep the tiny fit small, however many features and outputs it has.
+
+    No override may hide or add an error, or a warning about an unused parameter.
+    """
+    overrides = {"num_parallel_tree": 1} if "num_parallel_tree" in params else {}
+    if params.get("booster") == "gblinear":
+        return overrides
+    return overrides | {"max_bin": 2, "max_depth": min(1, params.get("max_depth", 1))}
+
+
+def _intercept(params: Mapping[str, Any], schema: Schema, sample: Rows, outputs: int) -> str:
     """Return the `base_score` that XGBoost estimates from the sample in a single process.
 
     If the group estimated the intercept, it would vary slightly with the number of ranks.
@@ -208,7 +220,16 @@ def _intercept(params: Mapping[str, Any], schema: Schema, sample: Rows) -> str:
     set_row_info(matrix, roles, np.ones(len(sample), int) if "qid" in schema.roles else None)
     unconstrained = {name: value for name, value in params.items() if name not in CONSTRAINTS}
     booster = xgboost.Booster({**unconstrained, "num_parallel_tree": 1, "nthread": 1}, [matrix])
-    booster.update(matrix, 0)
+    if outputs > 1:
+        # A whole round would hold a margin and a gradient for each row and output, which is
+        # gigabytes with many classes. XGBoost estimates the intercept before it checks the number
+        # of features, so a wrong number ends the round just after the only step that is needed.
+        booster.set_param("num_feature", 2)
+    try:
+        booster.update(matrix, 0)
+    except XGBoostError as error:
+        if WRONG_FEATURE_COUNT not in str(error):
+            raise
     return str(json.loads(booster.save_config())["learner"]["learner_model_param"]["base_score"])
 
 
