@@ -18,7 +18,7 @@ def cuts_of(features, columns, weights=None):
     schema = Schema(features=columns, roles={})
     sample = Rows(features, {} if weights is None else {"weight": weights[:, None]})
     edge_rows = bins.edge_rows(sample, ROWS, schema, PARAMS)
-    edges = MatrixBuilder(schema, PARAMS, threads=1).bin_edges(edge_rows)
+    edges = MatrixBuilder(schema, PARAMS, threads=1).reference(edge_rows)
     starts, cuts = edges.get_quantile_cut()
     return np.split(cuts, starts[1:-1].astype(int))
 
