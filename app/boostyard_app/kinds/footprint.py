@@ -60,7 +60,7 @@ MAX_ROUNDS_COUNTED, MAX_NODES_BYTES = 1000, 2048 * MIB
 Trees shrink as a model converges, and a job that asks for very many rounds is usually stopped long
 before them. Without these limits, such a job would fit on no worker.
 """
-MODEL_FILE_BYTES = 16
+MODEL_FILE_BYTES = 32
 """The cost of reading an input model, for each byte of its file."""
 
 

@@ -224,7 +224,7 @@ def _intercept(params: Mapping[str, Any], schema: Schema, sample: Rows, outputs:
         # A whole round would hold a margin and a gradient for each row and output, which is
         # gigabytes with many classes. XGBoost estimates the intercept before it checks the number
         # of features, so a wrong number ends the round just after the only step that is needed.
-        booster.set_param("num_feature", 2)
+        booster.set_param("num_feature", "2")
     try:
         booster.update(matrix, 0)
     except XGBoostError as error:
