@@ -33,6 +33,7 @@ from boostyard_app.db.database import Database
 from boostyard_app.db.tables import Checkpoint, Job, JobDataset, JobLabel, RoundScores
 from boostyard_app.execution import transitions
 from boostyard_app.jobs import inputs, job_outputs, job_views
+from boostyard_app.kinds import new_specs
 from boostyard_app.kinds.handlers import HANDLERS, handler_for
 from boostyard_app.storage import folders
 from boostyard_app.storage.objects import DamagedObject, Storage
@@ -79,6 +80,7 @@ class Submission:
             model = self._copy_model(spec, reference, folders.of_plan(self.db.cluster_id, job_id))
 
         def create(session: Session, job: Job, current_time: datetime) -> None:
+            new_specs.check(spec)
             job.plan_owner = job.id
             job.inputs = self._admit(session, spec, uris).model_copy(update={"model": model})
             accepted = Notice(code="submitted", message="The job was accepted.")

@@ -72,7 +72,8 @@ def leaderboard(job: Job, trials: Sequence[Trial]) -> Table:
     sign, names = -1 if job.goal.direction == "maximize" else 1, sorted(job.spec["space"])
 
     def sort_key(trial: Trial) -> tuple[bool, bool, float]:
-        return trial.score is None, trial.state != "running", sign * (trial.score or 0)
+        has_ended = trial.state not in ("queued", "running")
+        return trial.score is None, has_ended, sign * (trial.score or 0)
 
     headings = ["trial", "state", job.goal.metric, *names]
     table = Table(box=None)

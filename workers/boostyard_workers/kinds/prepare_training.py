@@ -22,7 +22,7 @@ from boostyard_workers.engine.metrics import pooling
 from boostyard_workers.engine.models import input_models
 from boostyard_workers.engine.models.input_models import InputModel
 from boostyard_workers.engine.plugins import Plugins
-from boostyard_workers.engine.training import dry_run
+from boostyard_workers.engine.training import dry_run, gpu_settings
 from boostyard_workers.kinds import common
 
 NON_ASCII_FIXED_IN = (3, 3)
@@ -86,6 +86,7 @@ def plan_training(
         raise BoostyardError("empty_set", "So few rows are left to train on that none was sampled.")
     user_params = _user_params(spec, model)
     params, outputs = dry_run.resolve_params(user_params, data, sample, model, context.warn)
+    gpu_settings.check(spec.resources, params, data.columns, outputs, context.warn)
     if spec.plugins.metric in params["eval_metric"]:
         raise BoostyardError("invalid_params", f"Two metrics are named {spec.plugins.metric!r}.")
     bin_edges, edge_rows = None, sample
