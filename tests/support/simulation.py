@@ -91,8 +91,7 @@ class SimulatedCluster:
         """Schedule a job of one rank and claim the rank. Return the `Claim`."""
         self.schedule()
         (rank,) = self.ranks_of(job_id)
-        assert ranks.claim(self.db, rank.incarnation, rank.id)
-        return ranks.Claim(rank.incarnation, job_id, rank.id)
+        return ranks.Claim.of(rank.incarnation, ranks.claim(self.db, rank.incarnation, rank.id))
 
     def report(self, claim, *batch):
         reports.record(self.db, claim, batch)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pydantic import ValidationError
 from sqlalchemy import select
 
-from boostyard.specs import ANY_SPEC
+from boostyard.specs import ANY_SPEC, AnySpec
 from boostyard.views import Notice
 from boostyard_app.common.messages import Assignment, Phase, RankControl, SavedCheckpoint
 from boostyard_app.db.database import AnyRow, Database, now
@@ -28,7 +28,12 @@ class Claim:
     incarnation: str
     job_id: str
     rank_id: int
+    spec: AnySpec
     reports_recorded: int = 0
+
+    @classmethod
+    def of(cls, incarnation: str, assignment: Assignment) -> "Claim":
+        return cls(incarnation, assignment.job_id, assignment.rank_id, assignment.spec)
 
     def is_ahead_of(self, rank: Rank | AnyRow) -> bool:
         """Return whether the database has lost the claim itself or some of the rank's reports."""
@@ -45,10 +50,18 @@ def claim(db: Database, incarnation: str, rank_id: int) -> Assignment | None:
     worker itself must therefore make sure that it starts each rank only once.
     """
     cluster_id = db.cluster_id
+    is_own_rank = Rank.id == rank_id, Rank.incarnation == incarnation
+    jobs = db.fetch_all(select(Job.id, Job.spec).join(Attempt).join(Rank).where(*is_own_rank))
+    if not jobs:
+        return None
+    # A sweep with a large space takes seconds to parse, which is too long for a transaction.
+    spec: AnySpec | ValidationError
+    try:
+        spec = ANY_SPEC.validate_python(jobs[0].spec)
+    except ValidationError as error:
+        spec = error
     with db.write() as session:
-        is_own_rank = Rank.id == rank_id, Rank.incarnation == incarnation
-        job_id = session.scalar(select(Attempt.job_id).join(Rank).where(*is_own_rank))
-        rank = attempts.lock_rank(session, job_id, rank_id) if job_id else None
+        rank = attempts.lock_rank(session, jobs[0].id, rank_id)
         if rank is None:
             return None
         attempt, job = rank.attempt, rank.attempt.job
@@ -57,10 +70,8 @@ def claim(db: Database, incarnation: str, rank_id: int) -> Assignment | None:
             return None
         if rank.reports_recorded:
             return None
-        try:
-            spec = ANY_SPEC.validate_python(job.spec)
-        except ValidationError as error:
-            cause = _worker_too_old_notice(rank, error)
+        if isinstance(spec, ValidationError):
+            cause = _worker_too_old_notice(rank, spec)
             attempts.decline(session, rank, cause, now(session), may_wait=True)
             return None
         rank.claimed_at = rank.claimed_at or now(session)

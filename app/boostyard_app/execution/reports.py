@@ -15,7 +15,7 @@ from pathlib import PurePosixPath
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from boostyard.specs import ANY_SPEC
+from boostyard.specs import AnySpec
 from boostyard.views import JobState, Notice
 from boostyard_app.common import messages
 from boostyard_app.db import notifications
@@ -39,7 +39,7 @@ def record(db: Database, claim: Claim, reports: Sequence[messages.Report]) -> No
             if any(isinstance(report, messages.Exited) for report in reports):
                 exiting_ranks.release(session, claim.rank_id)
             return
-        recorder = _Recorder(session, rank, now(session))
+        recorder = _Recorder(session, rank, claim.spec, now(session))
         if claim.is_ahead_of(rank):
             attempts.abort_after_lost_reports(session, rank, recorder.current_time)
         repeats = max(0, rank.reports_recorded - claim.reports_recorded)
@@ -62,8 +62,9 @@ def record(db: Database, claim: Claim, reports: Sequence[messages.Report]) -> No
 class _Recorder:
     """Applies one rank's reports to the rows of the rank, its attempt and its job."""
 
-    def __init__(self, session: Session, rank: Rank, current_time: datetime) -> None:
+    def __init__(self, session: Session, rank: Rank, spec: AnySpec, current_time: datetime) -> None:
         self.session = session
+        self.spec = spec
         self.rank = rank
         self.attempt = rank.attempt
         self.job = rank.attempt.job
@@ -187,7 +188,7 @@ class _Recorder:
     def _prepared(self, report: messages.Prepared) -> None:
         size = report.size
         self.job.plan = report.plan
-        self.job.demand = self.handler.demand(ANY_SPEC.validate_python(self.job.spec), size)
+        self.job.demand = self.handler.demand(self.spec, size)
         self.handler.on_prepared(self.session, self.job, report)
         attempts.close(self.session, self.attempt, "succeeded", self.current_time)
         message = f"Found {size.train_rows + size.fold_rows:,} rows and {size.features:,} features."

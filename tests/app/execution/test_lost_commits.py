@@ -1,5 +1,7 @@
 """Commits whose answer is lost, and commits that a failover loses."""
 
+from dataclasses import replace
+
 import pytest
 from sqlalchemy import func, select, update
 from sqlalchemy.exc import OperationalError
@@ -87,8 +89,8 @@ def test_a_rank_that_has_no_process_is_released_and_is_not_started_again(simulat
 
 def test_a_rank_whose_id_was_given_to_another_is_ended_and_cannot_report(simulated, claim):
     for earlier in (
-        ranks.Claim("w1", "job_forgotten", claim.rank_id),
-        ranks.Claim("w2", claim.job_id, claim.rank_id),
+        replace(claim, job_id="job_forgotten"),
+        replace(claim, incarnation="w2"),
     ):
         assert ranks.controls(simulated.db, [earlier]) == {claim.rank_id: None}
         simulated.report(earlier, messages.Failed(error=Notice(code="empty_set", message="")))

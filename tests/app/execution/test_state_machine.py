@@ -88,7 +88,7 @@ class RandomWalk:
         for incarnation, rank_id in sent:
             if self.random.random() < 0.7 and (rank := ranks.claim(self.db, incarnation, rank_id)):
                 self.claimed.append(rank)
-                self.claims.setdefault(rank_id, ranks.Claim(incarnation, rank.job_id, rank_id))
+                self.claims.setdefault(rank_id, ranks.Claim.of(incarnation, rank))
 
     def record(self, rank, batch):
         claim = self.claims[rank.rank_id]

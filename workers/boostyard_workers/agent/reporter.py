@@ -106,7 +106,7 @@ class Reporter:
             self._to_claim.appendleft(rank_id)
             raise
         if assignment:
-            self._claims[rank_id] = ranks.Claim(self._incarnation, assignment.job_id, rank_id)
+            self._claims[rank_id] = ranks.Claim.of(self._incarnation, assignment)
             self._start(assignment)
 
     def _record(self, claim: ranks.Claim, batch: list[Report]) -> None:
