@@ -86,13 +86,30 @@ def test_the_old_command_line_drives_todays_service(old_client, production):
     assert old_client.run("show", job.id).returncode == 1
 
 
+class Upgrade(Production):
+    """A cluster that the previous release set up, and in which its worker `old` still runs."""
+
+    def __init__(self, old_python, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self._old_python = old_python
+
+    def start(self):
+        self.python = self._old_python
+        migration = self.run("migrate")
+        assert migration.returncode == 0, migration.stderr
+        self.start_worker("old")
+        self.python = sys.executable
+        super().start()
+
+
 @pytest.fixture(scope="module")
 def half_upgraded(old_python, tmp_path_factory, postgres, redis, s3):
-    """Today's API and today's worker `w1`, beside the previous release's worker `old`."""
+    """Today's API and today's worker `w1`, beside the previous release's worker `old`.
+
+    The steps are those of a real upgrade, so `old` is already running when the schema changes.
+    """
     folder = tmp_path_factory.mktemp("half-upgraded")
-    with Production(folder, postgres, redis, s3, workers=1) as cluster:
-        cluster.python = old_python
-        cluster.start_worker("old")
+    with Upgrade(old_python, folder, postgres, redis, s3, workers=1) as cluster:
         yield cluster
 
 

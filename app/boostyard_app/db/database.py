@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from sqlalchemy import (
     Connection,
@@ -20,6 +21,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import Session
 
+from boostyard_app.db import postgres, progress
 from boostyard_app.db.tables import Cluster
 
 CLUSTER_LOCK = 0xB0057
@@ -32,41 +34,41 @@ _LOCK_CLUSTER = select(func.pg_advisory_xact_lock(CLUSTER_LOCK))
 _CLOCK = select(func.clock_timestamp())
 
 TRANSIENT_ERRORS = (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError)
-"""Transient errors: the server is down, a lock timed out, or an idle transaction was ended."""
-
-# Without these timeouts, a network failure would block a call for as long as TCP keeps retrying.
-POSTGRES_TIMEOUTS = {
-    "connect_timeout": 3,
-    "tcp_user_timeout": 10_000,
-    "keepalives_idle": 5,
-    "keepalives_interval": 2,
-}
+"""Transient errors: the server is down, silent or read-only, a lock or a statement timed out, or an
+idle transaction was ended."""
 
 
 class Database:
     """A pool of connections to PostgreSQL or SQLite, which any thread may use."""
 
     def __init__(self, url: str) -> None:
-        self.url = make_url(url)
-        self.is_sqlite = self.url.get_backend_name() == "sqlite"
+        self.is_sqlite = url.startswith("sqlite")
         pool = {"pool_size": 10, "max_overflow": 10, "pool_timeout": 10}
         if self.is_sqlite:
+            self.url = make_url(url)
             Path(self.url.database or "").parent.mkdir(parents=True, exist_ok=True)
             self.engine = create_engine(url, connect_args={"timeout": 20}, **pool)
             event.listen(self.engine, "connect", _set_up_sqlite)
             event.listen(self.engine, "begin", _begin_on_sqlite)
             self._reader = self._autocommit = self.engine.execution_options(reads_only=True)
         else:
-            self.engine = create_engine(
-                url, connect_args=POSTGRES_TIMEOUTS, pool_pre_ping=True, **pool
-            )
-            event.listen(self.engine, "connect", _set_up_postgres)
+            self.postgres = postgres.Server(url, **pool)
+            self.url, self.engine = self.postgres.url, self.postgres.engine
             self._reader = self.engine.execution_options(isolation_level="REPEATABLE READ")
             self._autocommit = self.engine.execution_options(isolation_level="AUTOCOMMIT")
+
+    @property
+    def public_url(self) -> str:
+        """The URL for messages, without its password or any option that could be a secret."""
+        address = {
+            name: value for name, value in self.url.query.items() if name in ("host", "port")
+        }
+        return unquote(str(self.url.set(query=address)))
 
     @contextmanager
     def read(self) -> Iterator[Session]:
         """Open a session for reading, which sees a consistent snapshot and blocks no writer."""
+        progress.note()
         with Session(self._reader, autoflush=False) as session:
             yield session
 
@@ -77,6 +79,7 @@ class Database:
         `key_id` identifies the API key on whose behalf the transaction acts. Job events that the
         transaction records carry that id.
         """
+        progress.note()
         callbacks: list[Callable[[], object]] = []
         info = {"key_id": key_id, "after_commit": callbacks}
         with Session(self.engine, expire_on_commit=False, info=info) as session, session.begin():
@@ -89,6 +92,7 @@ class Database:
 
         On PostgreSQL this opens no transaction, which would double the number of round trips.
         """
+        progress.note()
         with self._autocommit.connect() as connection:
             return connection.execute(query, values).all()
 
@@ -154,11 +158,3 @@ def _begin_on_sqlite(connection: Connection) -> None:
     """Begin a transaction. A writer takes the write lock at once, so writers run one at a time."""
     reads_only = connection.get_execution_options().get("reads_only")
     connection.exec_driver_sql("BEGIN" if reads_only else "BEGIN IMMEDIATE")
-
-
-def _set_up_postgres(connection: Any, _: object) -> None:
-    # End idle transactions, so that a process that freezes inside one cannot hold its locks for
-    # ever.
-    connection.execute("SET idle_in_transaction_session_timeout = '4s'")
-    connection.execute("SET lock_timeout = '20s'")
-    connection.commit()

@@ -10,7 +10,6 @@ database file, which listeners watch with inotify.
 import os
 import sqlite3
 import threading
-import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
@@ -20,11 +19,14 @@ from sqlalchemy import bindparam, func, select
 from sqlalchemy.orm import Session
 
 from boostyard_app.common.file_watcher import FileWatcher
-from boostyard_app.db.database import POSTGRES_TIMEOUTS, Database, after_commit, on_sqlite
+from boostyard_app.db.database import Database, after_commit, on_sqlite
 from boostyard_app.db.tables import Notification
 
 CHANNEL = "boostyard"
 RECONNECT_SECONDS = 0.5
+PING_INTERVAL_SECONDS = 1
+"""How often the listener checks its connection. Without a check, a silent or a demoted server would
+look like one that has nothing to say."""
 
 # The topics that wake the scheduler, the tuner and the cleaner.
 SCHEDULE = "schedule"
@@ -53,18 +55,20 @@ def send(session: Session, topic: str) -> None:
         session.execute(_NOTIFY, {"topic": topic})
 
 
-def listen(db: Database, on_notification: Callable[[str], None]) -> None:
-    """Call `on_notification` with each topic, from a thread that lasts as long as the process."""
+def listen(db: Database, on_notification: Callable[[str], None]) -> Callable[[], None]:
+    """Call `on_notification` with each topic, from a thread. Return a function that ends it."""
     receive = _listen_to_sqlite if db.is_sqlite else _listen_to_postgres
+    stopped = threading.Event()
 
     def run() -> None:
-        while True:
+        while not stopped.is_set():
             try:
-                receive(db, on_notification)
+                receive(db, on_notification, stopped)
             except (psycopg.Error, sqlite3.Error):
-                time.sleep(RECONNECT_SECONDS)
+                stopped.wait(RECONNECT_SECONDS)
 
     threading.Thread(target=run, name="notifications", daemon=True).start()
+    return stopped.set
 
 
 def _touch_database_file(session: Session) -> None:
@@ -74,20 +78,26 @@ def _touch_database_file(session: Session) -> None:
         os.utime(session.get_bind().engine.url.database or "")
 
 
-def _listen_to_postgres(db: Database, on_notification: Callable[[str], None]) -> None:
-    _, options = db.engine.dialect.create_connect_args(db.url)
-    with psycopg.connect(**{**options, **POSTGRES_TIMEOUTS}, autocommit=True) as connection:
+def _listen_to_postgres(
+    db: Database, on_notification: Callable[[str], None], stopped: threading.Event
+) -> None:
+    with closing(db.postgres.connect()) as connection:
         connection.execute(f"LISTEN {CHANNEL}")
-        for notification in connection.notifies():
-            on_notification(notification.payload)
+        while not stopped.is_set():
+            # psycopg keeps the notifications that arrive during a ping for the next call.
+            for notification in connection.notifies(timeout=PING_INTERVAL_SECONDS):
+                on_notification(notification.payload)
+            connection.ping()
 
 
-def _listen_to_sqlite(db: Database, on_notification: Callable[[str], None]) -> None:
+def _listen_to_sqlite(
+    db: Database, on_notification: Callable[[str], None], stopped: threading.Event
+) -> None:
     file = Path(db.url.database or "")
     watcher = FileWatcher(file)
     with closing(sqlite3.connect(file)) as connection:
         (last_seen_id,) = connection.execute("SELECT coalesce(max(id), 0) FROM signals").fetchone()
-        while True:
+        while not stopped.is_set():
             watcher.wait()
             query = "SELECT id, topic FROM signals WHERE id > ? ORDER BY id"
             for notification_id, topic in connection.execute(query, (last_seen_id,)).fetchall():

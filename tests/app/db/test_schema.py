@@ -41,6 +41,7 @@ def test_an_older_or_newer_schema_is_reported_at_start_up(unmigrated):
     unmigrated.run("migrate")
     with database_of(unmigrated).write() as session:
         session.execute(text("UPDATE alembic_version SET version_num = '9999'"))
+        session.execute(text("UPDATE cluster SET oldest_compatible_revision = '9999'"))
     assert "A newer Boostyard" in unmigrated.run("worker").stderr
 
 
