@@ -4,20 +4,31 @@ A message holds only a rank's id, and goes to the queue of the worker that the r
 """
 
 from celery import Celery
+from kombu import Queue
 from kombu.exceptions import KombuError
-from redis.exceptions import RedisError
+from redis.exceptions import MovedError, RedisError
+
+from boostyard.errors import BoostyardError
 
 START_RANK = "boostyard.start_rank"
 SOCKET_TIMEOUT_SECONDS = 2
+PROBE_KEYS = [f"boostyard-probe-{number}" for number in range(32)]
+"""Keys that never exist, and are enough to fall on more than one shard of a Redis Cluster."""
+SHARDED = (
+    "This is a Redis Cluster that redirects clients to other nodes, which Celery cannot follow. "
+    "Use a Redis with cluster mode off, or one endpoint that serves every key."
+)
 
 
 class BrokerDown(Exception):
     """The broker could not be reached, or failed to accept a message."""
 
 
-def queue_name(incarnation: str) -> str:
-    """Return the name of a worker process's own queue. See `tables.Worker.incarnation`."""
-    return f"boostyard-{incarnation}"
+def queue_of(incarnation: str) -> Queue:
+    """Return a worker process's own queue. See `tables.Worker.incarnation`."""
+    # Messages go straight to the queue by its name, so it needs no binding. Declaring one would
+    # write two keys in one transaction, which Redis refuses in cluster mode.
+    return Queue(f"boostyard-{incarnation}", no_declare=True)
 
 
 def make_celery(broker_url: str) -> Celery:
@@ -56,22 +67,48 @@ def make_celery(broker_url: str) -> Celery:
             "socket_connect_timeout": SOCKET_TIMEOUT_SECONDS,
             "socket_keepalive": True,
             "max_retries": 0,
+            # The socket's timeout does not cover a consumer's wait for a message. kombu replaces
+            # that connection once Redis has been silent for one or two of these intervals.
+            "health_check_interval": SOCKET_TIMEOUT_SECONDS,
+            # In cluster mode, Redis refuses a command or a transaction that has several keys. kombu
+            # uses several for priorities and for redelivery, and Boostyard needs neither.
+            "priority_steps": [0],
+            "ack_emulation": False,
         }
     return celery
 
 
 def check_broker(celery: Celery) -> None:
-    """Raise `BrokerDown` unless a connection to the broker can be opened."""
+    """Raise `BrokerDown` unless a new connection to the broker could use any worker's queue."""
     try:
         with celery.connection_for_write() as connection:
-            connection.connect()
+            connection.ensure_connection(max_retries=0)
+            if connection.transport.driver_type == "redis":
+                # RPOP counts as a write, so a read-only replica refuses it too.
+                pipeline = connection.default_channel.client.pipeline(transaction=False)
+                for key in PROBE_KEYS:
+                    pipeline.rpop(key)
+                pipeline.execute()
     except (KombuError, RedisError, OSError) as error:
-        raise BrokerDown(str(error)) from error
+        raise _broker_down(error) from error
+
+
+def refuse_sharded_redis(broker_url: str) -> None:
+    """Raise an error at start-up if the broker can never work. One that is only down may return."""
+    try:
+        check_broker(make_celery(broker_url))
+    except BrokerDown as error:
+        if isinstance(error.__cause__, MovedError):
+            raise BoostyardError("invalid_setting", f"BOOSTYARD_BROKER_URL: {error}") from None
 
 
 def send_rank(celery: Celery, incarnation: str, rank_id: int) -> None:
     """Tell the worker process `incarnation` to start a rank, or raise `BrokerDown`."""
     try:
-        celery.send_task(START_RANK, args=[rank_id], queue=queue_name(incarnation))
+        celery.send_task(START_RANK, args=[rank_id], queue=queue_of(incarnation))
     except (KombuError, RedisError, OSError) as error:
-        raise BrokerDown(str(error)) from error
+        raise _broker_down(error) from error
+
+
+def _broker_down(error: Exception) -> BrokerDown:
+    return BrokerDown(SHARDED if isinstance(error, MovedError) else str(error))

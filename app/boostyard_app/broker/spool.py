@@ -21,17 +21,15 @@ from boostyard_app.common.file_watcher import FileWatcher
 class Channel(virtual.Channel):  # type: ignore[misc]
     """Stores each message as a file named `QUEUE.TIME.RANDOM`, so that names sort by age."""
 
-    @property
+    @functools.cached_property
     def _folder(self) -> str:
         folder: str = self.connection.client.transport_options["folder"]
+        Path(folder).mkdir(parents=True, exist_ok=True)
         return folder
 
     @functools.cached_property
     def _watcher(self) -> FileWatcher:
         return FileWatcher(Path(self._folder))
-
-    def _new_queue(self, queue: str, **_: Any) -> None:
-        Path(self._folder).mkdir(parents=True, exist_ok=True)
 
     def _put(self, queue: str, message: Any, **_: Any) -> None:
         draft = Path(self._folder, f"draft.{uuid.uuid4().hex}")

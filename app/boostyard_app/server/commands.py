@@ -13,6 +13,7 @@ import structlog
 
 from boostyard.errors import BoostyardError
 from boostyard_app.access import keys
+from boostyard_app.broker import celery_app
 from boostyard_app.common import gc_tuning
 from boostyard_app.common.settings import Settings, load_settings
 from boostyard_app.db import schema
@@ -27,7 +28,7 @@ def migrate() -> None:
     """Upgrade the database to the schema of this version."""
     db = Database(load_settings().database_url)
     schema.upgrade(db)
-    print(f"The database at {db.url} is up to date.")
+    print(f"The database at {db.public_url} is up to date.")
 
 
 def api(host: str, port: int) -> None:
@@ -35,6 +36,7 @@ def api(host: str, port: int) -> None:
     settings = load_settings()
     db = Database(settings.database_url)
     schema.check(db)
+    celery_app.refuse_sharded_redis(settings.broker_url)
     with _listen(host, port) as listener:
         _run(settings, db, listener)
 
@@ -52,6 +54,8 @@ def serve(
     with _listen(host, port) as listener, _lock_state_dir(settings.state_dir):
         db = Database(settings.database_url)
         schema.upgrade(db)
+        schema.check(db)
+        celery_app.refuse_sharded_redis(settings.broker_url)
         with LocalWorkers(settings, workers, cpus):
             _run(settings, db, listener)
 

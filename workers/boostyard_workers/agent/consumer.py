@@ -10,7 +10,9 @@ def consume(
     broker_url: str, incarnation: str, on_rank_id: Callable[[int], None]
 ) -> threading.Thread:
     """Start consuming this worker's own queue on a daemon thread, and return the thread."""
+    celery_app.refuse_sharded_redis(broker_url)
     celery = celery_app.make_celery(broker_url)
+    celery.conf.task_queues = [celery_app.queue_of(incarnation)]
 
     def start_rank(rank_id: int) -> None:
         on_rank_id(rank_id)
@@ -21,7 +23,6 @@ def consume(
         celery.set_current()
         celery.WorkController(
             hostname=f"boostyard@{incarnation}",
-            queues=[celery_app.queue_name(incarnation)],
             pool_cls="solo",
             concurrency=1,
             without_mingle=True,
