@@ -19,6 +19,15 @@ pytestmark = pytest.mark.slow
 S3_OUTAGE_SECONDS = 20
 
 
+def wait_until_ready_without(cluster, part):
+    """Wait until /readyz names `part` as down. It must answer 200 all along."""
+
+    def is_named():
+        return cluster.http.get("/readyz").raise_for_status().json()["down"] == [part]
+
+    until(is_named, f"/readyz says that {part} is down")
+
+
 def test_a_placed_job_starts_although_the_api_died_before_sending_its_ranks(
     cluster, spec, reference
 ):
@@ -27,7 +36,7 @@ def test_a_placed_job_starts_although_the_api_died_before_sending_its_ranks(
         with down(cluster.redis):
             cluster.client.cancel(blocker.id)
             placed = wait_for_reason(cluster, job, "broker_unavailable")
-            assert cluster.http.get("/readyz").json()["detail"].startswith("Down: broker.")
+            wait_until_ready_without(cluster, "broker")
             kill(cluster.processes["api"].pid)
         cluster.start_api()
 
@@ -65,9 +74,10 @@ def test_a_job_survives_a_postgres_outage_longer_than_the_heartbeat_timeout(
     with down(cluster.postgres):
         answers = [cluster.http.post("/v1/jobs", json=spec), cluster.http.get("/readyz")]
         time.sleep(HEARTBEAT_TIMEOUT_SECONDS + 2)
+        assert cluster.http.get("/healthz").status_code == 200
 
     assert [(each.status_code, each.headers["retry-after"]) for each in answers] == [(503, "2")] * 2
-    assert answers[1].json()["detail"].startswith("Down: database.")
+    assert answers[1].json()["detail"].startswith("Down: database")
     assert_matches_reference(cluster, job, reference, ["succeeded"])
     assert len(list(cluster.client.jobs())) == jobs_before
     assert not any("rejoining" in cluster.log(name) for name in ("w1", "w2", "w3"))
@@ -80,7 +90,7 @@ def test_jobs_survive_an_s3_outage_longer_than_the_progress_timeout(
     with down(cluster.s3):
         preparing = cluster.client.submit(spec)
         upload = cluster.http.post("/v1/datasets", content=b"a,b\n1,2\n")
-        assert cluster.http.get("/readyz").json()["detail"].startswith("Down: storage.")
+        wait_until_ready_without(cluster, "storage")
         time.sleep(S3_OUTAGE_SECONDS)
 
     assert (upload.status_code, upload.json()["code"]) == (503, "storage_unavailable")

@@ -3,19 +3,22 @@
 The scheduler places and dispatches jobs, and the tuner advances sweeps. The reconciler enforces
 timeouts. The cleaner deletes expired jobs and the objects that are scheduled for deletion. The
 orphan search deletes objects that were written but never recorded in the database.
+
+Several replicas run these loops at once, so the watchdog may safely restart one that has stalled.
 """
 
 import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import Any, cast
 
 import structlog
 
 from boostyard_app.broker import celery_app
 from boostyard_app.cluster import reconciler
 from boostyard_app.common.settings import Settings
-from boostyard_app.db import notifications
+from boostyard_app.db import notifications, progress
 from boostyard_app.db.database import Database
 from boostyard_app.db.loop import Loop
 from boostyard_app.jobs import deletion
@@ -30,6 +33,9 @@ TUNER_FALLBACK_SECONDS = 1
 CLEANER_FALLBACK_SECONDS = 30
 ORPHAN_SEARCHES_PER_PERIOD = 4
 """How many times the orphan search runs within `keep_orphans_days`."""
+WATCHDOG_SECONDS = 1
+STORAGE_STALL_SECONDS = 3600
+"""How long a loop may spend in one call to storage, which may list or delete a large folder."""
 
 log = structlog.get_logger()
 
@@ -40,30 +46,39 @@ class ControlLoops:
     def __init__(self, settings: Settings, db: Database, storage: Storage) -> None:
         self._settings = settings
         self._db = db
-        self._storage = storage
+        self._storage = cast(Storage, _NotingProgress(storage))
         self._send = functools.partial(
             celery_app.send_rank, celery_app.make_celery(settings.broker_url)
         )
         self._scheduler = Loop(
             "scheduler", self._schedule, SCHEDULER_FALLBACK_SECONDS, throttled=True
         )
-        self._cleaner = Loop("cleaner", self._clean, CLEANER_FALLBACK_SECONDS)
+        self._cleaner = Loop(
+            "cleaner", self._clean, CLEANER_FALLBACK_SECONDS, stall_seconds=STORAGE_STALL_SECONDS
+        )
         tune = functools.partial(tuner.advance_all, db)
         self._tuner = Loop("tuner", tune, TUNER_FALLBACK_SECONDS, throttled=True)
         self._orphan_age = timedelta(days=settings.keep_orphans_days)
         interval = self._orphan_age.total_seconds() / ORPHAN_SEARCHES_PER_PERIOD
-        orphan_loop = Loop("orphans", self._collect_orphans, interval)
+        orphan_loop = Loop(
+            "orphans", self._collect_orphans, interval, stall_seconds=STORAGE_STALL_SECONDS
+        )
         reconcile = functools.partial(reconciler.reconcile, db, settings)
         reconciler_loop = Loop("reconciler", reconcile, settings.heartbeat_seconds / 2)
         self._loops = (self._scheduler, self._tuner, reconciler_loop, self._cleaner, orphan_loop)
+        self._watchdog = Loop("watchdog", self._restart_stalled, WATCHDOG_SECONDS)
 
     def start(self) -> None:
-        for loop in self._loops:
+        for loop in (*self._loops, self._watchdog):
             loop.start()
 
     def stop(self) -> None:
-        for loop in self._loops:
+        for loop in (self._watchdog, *self._loops):
             loop.stop()
+
+    def stalled(self) -> list[str]:
+        """Return the names of the loops that have stalled and not yet recovered."""
+        return [loop.name for loop in self._loops if loop.is_stalled]
 
     def on_notification(self, topic: str) -> None:
         if topic == notifications.SCHEDULE:
@@ -72,6 +87,10 @@ class ControlLoops:
             self._tuner.wake()
         elif topic == notifications.GARBAGE:
             self._cleaner.wake()
+
+    def _restart_stalled(self) -> None:
+        for loop in self._loops:
+            loop.restart_if_stalled()
 
     def _schedule(self) -> float | None:
         """Schedule and dispatch. Return the seconds until the earliest backoff ends, if any."""
@@ -96,6 +115,17 @@ class ControlLoops:
     def _collect_orphans(self) -> None:
         with _log_storage_errors():
             garbage.collect_orphans(self._db, self._storage, self._orphan_age)
+
+
+class _NotingProgress:
+    """Stands in for `Storage`, and counts each use of it as progress of the calling loop."""
+
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+
+    def __getattr__(self, name: str) -> Any:
+        progress.note()
+        return getattr(self._storage, name)
 
 
 @contextmanager

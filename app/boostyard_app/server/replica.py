@@ -32,8 +32,10 @@ class Replica(uvicorn.Server):
         self._service = Service(settings, db, storage, on_loopback)
         self._long_polls = LongPolls(db)
         self._control = ControlLoops(settings, db, storage)
+        app = create_app(self._service, self._long_polls, readiness)
+        app.state.stalled_loops = self._control.stalled
         config = uvicorn.Config(
-            RequestLogging(create_app(self._service, self._long_polls, readiness)),
+            RequestLogging(app),
             ws="none",
             log_config=None,
             access_log=False,
@@ -48,12 +50,12 @@ class Replica(uvicorn.Server):
 
         def on_notification(topic: str) -> None:
             self._control.on_notification(topic)
-            # This callback runs on the listener's thread, which outlives the event loop. Scheduling
-            # a call raises RuntimeError once the event loop has closed.
+            # This callback runs on the listener's thread, which may outlive the event loop.
+            # Scheduling a call raises RuntimeError once the event loop has closed.
             with suppress(RuntimeError):
                 event_loop.call_soon_threadsafe(self._long_polls.on_notification, topic)
 
-        notifications.listen(self._service.db, on_notification)
+        self._stop_listening = notifications.listen(self._service.db, on_notification)
         self._control.start()
         self._rechecks = asyncio.create_task(self._long_polls.recheck_periodically())
         await super().startup(sockets)
@@ -62,3 +64,4 @@ class Replica(uvicorn.Server):
         self._long_polls.close()
         await super().shutdown(sockets)
         self._control.stop()
+        self._stop_listening()
