@@ -35,8 +35,10 @@ ENTRYPOINT ["boostyard"]
 FROM runtime AS api
 COPY --from=build-api /opt/boostyard /opt/boostyard
 EXPOSE 8000
+# An unhealthy container may be restarted. That cures a stalled loop, which /healthz reports, but not
+# an outage of the database, which /readyz reports.
 HEALTHCHECK --interval=5s --start-period=20s \
-    CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/readyz')"]
+    CMD ["python", "-c", "import http.client as h; c = h.HTTPConnection('127.0.0.1', 8000); c.request('GET', '/healthz'); exit(c.getresponse().status != 200)"]
 CMD ["api", "--host", "0.0.0.0", "--port", "8000"]
 
 FROM runtime AS worker
@@ -53,3 +55,5 @@ COPY --from=build-worker-cpu /opt/boostyard /opt/boostyard
 FROM worker AS worker-gpu
 COPY --from=build-worker-gpu /opt/boostyard /opt/boostyard
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility NVIDIA_REQUIRE_CUDA="cuda>=13.0"
+# Google Kubernetes Engine has no such toolkit. It only mounts the driver, at /usr/local/nvidia.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64

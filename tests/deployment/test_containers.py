@@ -155,6 +155,14 @@ def test_the_gpu_image_requires_the_cuda_version_of_the_xgboost_wheel(stages, tm
     )
 
 
+def test_the_gpu_image_finds_a_driver_that_is_only_mounted(stages):
+    assert "/usr/local/nvidia/lib64" in variables_of(stages["worker-gpu"])["LD_LIBRARY_PATH"]
+
+
+def test_the_api_image_is_unhealthy_only_when_a_restart_would_help(stages):
+    assert re.findall(r"/\w+z\b", last(stages["api"], "HEALTHCHECK")) == ["/healthz"]
+
+
 def test_only_the_api_is_published_and_workers_get_time_to_checkpoint(services):
     published = {
         name: each["ports"][0]["host_ip"] for name, each in services.items() if "ports" in each
