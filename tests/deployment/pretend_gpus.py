@@ -15,7 +15,8 @@ if __name__ == "__main__":
     pynvml.nvmlDeviceGetHandleByIndex = lambda number: number
     pynvml.nvmlDeviceGetUUID = lambda number: f"GPU-pretend-{number}"
     pynvml.nvmlDeviceGetMemoryInfo = lambda _: SimpleNamespace(total=16 * 2**30)
+    pynvml.nvmlDeviceGetCudaComputeCapability = lambda _: (8, 0)
     if "--pass-checks" in sys.argv:  # Simulates GPUs that break after the worker has started.
         sys.argv.remove("--pass-checks")
-        probing.can_train_on = lambda _: True
+        probing.can_train_on = lambda *_: True
     main()

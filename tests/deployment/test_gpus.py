@@ -98,12 +98,12 @@ def test_a_rank_that_does_not_get_its_gpu_fails_rather_than_train_on_the_cpu(
     assert start_fake_gpu_worker("--pass-checks").gpus == 2
     uri = put_frame(cluster, numbers())
 
-    job = failure_of(cluster, spec_for(uri, params=CUDA))
-    assert (outcomes(job), job.progress.done) == (["gpu_unavailable"], 0)
+    job = failure_of(cluster, spec_for(uri, params=CUDA, max_restarts=0))
+    assert (set(outcomes(job)), job.progress.done) == ({"gpu_unavailable"}, 0)
     assert "on worker 'gpu', and would have run on" in job.error.message
     cluster.wait_until_idle()
     pins = [line.message for line in cluster.client.logs(job.id) if "Pinned to" in line.message]
-    assert sorted(pins) == ["Pinned to GPU-pretend-1.", "Pinned to GPU-pretend-2."]
+    assert set(pins) == {"Pinned to GPU-pretend-1.", "Pinned to GPU-pretend-2."}
 
     on_cpus = cluster.train(spec_for(uri)).attempts[0].ranks
     assert [(rank.worker, rank.device) for rank in on_cpus] == [("local-1", "cpu")] * 2

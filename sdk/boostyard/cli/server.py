@@ -1,11 +1,14 @@
 """The commands that run the service."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from boostyard.cli.common import server_module
+from boostyard.errors import BoostyardError
 
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free port.")]
@@ -57,7 +60,9 @@ def migrate() -> None:
 def worker(
     name: Annotated[
         str | None,
-        typer.Option(help="The worker's name, unique in the cluster.", show_default="HOSTNAME-PID"),
+        typer.Option(
+            help="The worker's name, unique in the cluster.", show_default="HOSTNAME-TOKEN"
+        ),
     ] = None,
     cpus: Cpus = None,
     gpus: Annotated[
@@ -85,8 +90,26 @@ def worker(
     ] = None,
 ) -> None:
     """Run one worker."""
-    # Start the fork server first, so that its slow import of XGBoost overlaps the worker's start.
-    server_module("boostyard_workers.supervisor.fork_server").start()
-    server_module("boostyard_workers.agent.worker").run(
-        name=name, cpus=cpus, gpus=gpus, memory=memory, advertise_host=advertise_host, share=share
-    )
+    try:
+        # The fork server starts first, so that its slow import of XGBoost overlaps the worker's.
+        server_module("boostyard_workers.supervisor.fork_server").start()
+        server_module("boostyard_workers.agent.worker").run(
+            name=name,
+            cpus=cpus,
+            gpus=gpus,
+            memory=memory,
+            advertise_host=advertise_host,
+            share=share,
+        )
+    except Exception as error:
+        if share:
+            _tell_serve(error)
+        raise
+
+
+def _tell_serve(error: Exception) -> None:
+    """Tell `boostyard serve` why its worker is exiting. Standard input is a socket to `serve`."""
+    is_expected = isinstance(error, BoostyardError | OSError)
+    cause = str(error) if is_expected else f"The log above shows its {type(error).__name__}."
+    with suppress(OSError):
+        os.write(0, cause.encode(errors="backslashreplace"))

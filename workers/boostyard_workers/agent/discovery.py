@@ -2,23 +2,21 @@
 
 import math
 import os
-import re
 import secrets
 import socket
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 import psutil
-from sqlalchemy import URL
 
 from boostyard.errors import BoostyardError
 from boostyard_app.cluster.workers import WorkerInfo
+from boostyard_app.db.database import Database
 from boostyard_workers.agent import gpus, probing
+from boostyard_workers.supervisor import cgroups
 
-CGROUP = Path("/sys/fs/cgroup")
 LOOPBACK = "127.0.0.1"
-NAME_PATTERN = r"\w[\w.@-]{0,127}"
 
 
 @dataclass(frozen=True)
@@ -36,64 +34,60 @@ class Options:
     """Under `boostyard serve`: this worker's index, and how many workers share the machine."""
 
 
-def describe_worker(options: Options, database: URL, prepare_slots: int) -> WorkerInfo:
+def describe_worker(name: str, options: Options, db: Database, prepare_slots: int) -> WorkerInfo:
     """Return the identity and resources with which this worker registers.
 
     This runs probe children, to find XGBoost's version and to test each GPU.
     """
-    name = options.name or f"{socket.gethostname()}-{os.getpid()}"
-    if not re.fullmatch(NAME_PATTERN, name):
-        message = "A worker's name is up to 128 letters, digits, and the marks _ . @ -"
-        raise BoostyardError("invalid_setting", message)
     index, local_workers = options.share or (0, 1)
     own_gpus = gpus.allowed(gpus.installed(), os.environ, options.gpus)[index::local_workers]
+    host = _checked_local_address(name, options.advertise_host or address_towards(db))
+    xgboost_version = probing.xgboost_version()
     return WorkerInfo(
         name=name,
         incarnation=secrets.token_hex(8),
-        host=_checked_local_address(name, options.advertise_host or _address_towards(database)),
+        host=host,
         pid=os.getpid(),
         cpus=options.cpus or max(1, cores() // local_workers),
-        xgboost_version=probing.xgboost_version(),
-        gpus=list(filter(probing.can_train_on, own_gpus)),
-        memory_bytes=options.memory or _memory_bytes() // local_workers,
+        xgboost_version=xgboost_version,
+        gpus=[gpu for gpu in own_gpus if probing.can_train_on(gpu, xgboost_version)],
+        memory_bytes=options.memory or memory_bytes() // local_workers,
         prepare_slots=prepare_slots,
     )
 
 
 def cores() -> int:
-    """Return how many cores this process may use, given its CPU affinity and container quota."""
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    # There is no quota if the file is missing or holds "max".
-    with suppress(OSError, ValueError):
-        quota, period = map(int, (CGROUP / "cpu.max").read_text().split())
-        return min(count or 1, math.ceil(quota / period))
-    return count or 1
+    """Return how many cores this process may use, given its CPU affinity and cgroups' quotas."""
+    return math.ceil(min(len(os.sched_getaffinity(0)), cgroups.cpu_limit()))
 
 
-def _memory_bytes() -> int:
-    """Return the machine's memory, or the container's limit if that is lower."""
-    total = psutil.virtual_memory().total
-    with suppress(OSError, ValueError):
-        return min(total, int((CGROUP / "memory.max").read_text()))
-    return total
+def memory_bytes() -> int:
+    """Return the machine's memory, or the limit of this process's cgroups if that is lower."""
+    return int(min(psutil.virtual_memory().total, cgroups.memory_limit()))
 
 
-def _address_towards(database: URL) -> str:
+def address_towards(db: Database) -> str:
     """Return the local address from which this machine reaches the database.
 
-    The other workers can probably reach this machine at the same address.
+    The other workers can probably reach this machine at the same address. It is taken from a live
+    connection, because the URL may list several hosts, or leave the host to libpq's variables.
     """
-    if not database.host or database.host.startswith("/"):
+    if db.is_sqlite:
         return LOOPBACK
-    port = database.port or 5432
-    candidates = socket.getaddrinfo(database.host, port, type=socket.SOCK_DGRAM)
-    family, socket_type, _, _, address = min(
-        candidates, key=lambda candidate: candidate[0] != socket.AF_INET
-    )
-    with socket.socket(family, socket_type) as udp_socket:
-        # Connecting a UDP socket sends nothing. It only makes the kernel choose a route.
-        udp_socket.connect(address)
-        return str(udp_socket.getsockname()[0])
+    with db.engine.connect() as connection:
+        driver: Any = connection.connection.driver_connection
+        with socket.socket(fileno=os.dup(driver.fileno())) as own_end:
+            family, address = own_end.family, own_end.getsockname()
+        host, port = driver.info.host, driver.info.port
+    if family == socket.AF_UNIX:
+        return LOOPBACK
+    if family == socket.AF_INET6:
+        # Some peers may lack IPv6, so IPv4 is preferred if the database's host has an address of
+        # each kind. Connecting a UDP socket sends nothing, but makes the kernel choose a route.
+        with suppress(OSError), socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as udp_socket:
+            udp_socket.connect((host, port))
+            address = udp_socket.getsockname()
+    return str(address[0])
 
 
 def _checked_local_address(name: str, host: str) -> str:

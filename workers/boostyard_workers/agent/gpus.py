@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import psutil
 import pynvml
@@ -11,6 +12,7 @@ from boostyard.errors import BoostyardError
 from boostyard_app.common.messages import Gpu
 
 NO_DRIVER = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
+DEVICE_FILES = Path("/dev")
 DEVICE_NAME = re.compile(r"\d|GPU-|MIG-")
 """Matches the start of a device's number or UUID."""
 
@@ -21,12 +23,19 @@ def installed() -> list[Gpu]:
     """Return the GPUs that NVML can see, or none if there is no working driver."""
     try:
         pynvml.nvmlInit()
+        count = pynvml.nvmlDeviceGetCount()
     except pynvml.NVMLError as error:
         if error.value not in NO_DRIVER:
             log.warning("no GPU is offered, since NVML failed", cause=str(error))
+        elif any(DEVICE_FILES.glob("nvidia[0-9]*")):
+            log.warning(
+                "this machine has a GPU, but none is offered, since NVML did not load. Install the "
+                "driver, and add the folder of its libnvidia-ml.so.1 to LD_LIBRARY_PATH.",
+                cause=str(error),
+            )
         return []
     gpus = []
-    for number in range(pynvml.nvmlDeviceGetCount()):
+    for number in range(count):
         try:
             handle = pynvml.nvmlDeviceGetHandleByIndex(number)
             uuid = pynvml.nvmlDeviceGetUUID(handle)
@@ -35,6 +44,20 @@ def installed() -> list[Gpu]:
             log.warning("a GPU is not offered, since NVML failed", gpu=number, cause=str(error))
     pynvml.nvmlShutdown()
     return gpus
+
+
+def compute_capability(gpu: Gpu) -> tuple[int, int] | None:
+    """Return the GPU's CUDA compute capability, such as (7, 0), or None if NVML cannot tell."""
+    try:
+        pynvml.nvmlInit()
+        try:
+            handle = pynvml.nvmlDeviceGetHandleByIndex(gpu.number)
+            major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
+        finally:
+            pynvml.nvmlShutdown()
+    except pynvml.NVMLError:
+        return None
+    return major, minor
 
 
 def _memory_of(handle: object) -> int:

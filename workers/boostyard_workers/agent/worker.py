@@ -5,14 +5,13 @@ thread: the Celery consumer, the reporter, the heartbeat, and the loop that read
 `RankControl` from the database.
 """
 
-import os
 import shutil
 import signal
-import sys
 import threading
 import time
 from contextlib import suppress
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 import structlog
@@ -27,7 +26,7 @@ from boostyard_app.db import notifications, schema
 from boostyard_app.db.database import TRANSIENT_ERRORS, Database
 from boostyard_app.db.loop import Loop
 from boostyard_app.execution import ranks
-from boostyard_workers.agent import consumer, discovery
+from boostyard_workers.agent import consumer, discovery, serve_link, state_folder
 from boostyard_workers.agent.reporter import Reporter
 from boostyard_workers.data.sources.cache import Cache
 from boostyard_workers.ipc.child_config import ChildConfig
@@ -36,8 +35,9 @@ from boostyard_workers.supervisor.supervisor import Supervisor
 CONTROL_POLL_SECONDS = 1
 """How often the ranks' controls are read anyway, in case a notification is lost."""
 WATCH_SECONDS = 1
-"""How often the main thread checks for out-of-memory kills, an outage and a dead consumer."""
+"""How often the main thread checks the machine, and looks for an outage and a dead consumer."""
 LEAVING_POLL_SECONDS = 0.02
+SCRATCH_SWEEP_SECONDS = 60
 DEREGISTER_TIMEOUT_SECONDS = 3
 STUCK_SECONDS = 30
 """Heartbeats stop if the main thread has not finished a supervisor step for this long."""
@@ -50,57 +50,62 @@ def run(**arguments: Any) -> None:
     options, settings = discovery.Options(**arguments), load_settings()
     db = Database(settings.database_url)
     schema.check(db)
-    info = discovery.describe_worker(options, db.url, settings.prepare_slots)
-    worker = Worker(settings, db, info)
-    for signal_number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(signal_number, lambda *_: worker.ask_to_leave())
-    if options.share:
-        threading.Thread(target=_leave_with_parent, args=[worker], daemon=True).start()
-    gc_tuning.freeze_gc()
-    worker.run()
-
-
-def _leave_with_parent(worker: "Worker") -> None:
-    """Shut the worker down when its standard input closes, because `boostyard serve` has ended."""
-    os.read(sys.stdin.fileno(), 1)
-    worker.ask_to_leave()
+    with (
+        state_folder.worker_name(settings.state_dir, options.name) as name,
+        state_folder.scratch_folder(settings.scratch_dir, name) as scratch,
+    ):
+        info = discovery.describe_worker(name, options, db, settings.prepare_slots)
+        worker = Worker(settings, db, info, scratch)
+        for signal_number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(signal_number, lambda *_: worker.on_signal())
+        if options.share:
+            serve_link.start(worker.is_responsive, worker.ask_to_leave)
+        gc_tuning.freeze_gc()
+        worker.run()
 
 
 class Worker:
     """Connects the consumer, the reporter, the supervisor and the heartbeat of one worker."""
 
-    def __init__(self, settings: Settings, db: Database, info: workers.WorkerInfo) -> None:
+    def __init__(
+        self, settings: Settings, db: Database, info: workers.WorkerInfo, scratch: Path
+    ) -> None:
         self._settings = settings
         self._db = db
         self._info = info
-        self._scratch = settings.scratch_dir / info.name
+        self._scratch = scratch
         self._cores = discovery.cores()
         self._db_contact_at = self._supervised_at = time.monotonic()
         self._leave_by: float | None = None
         """The monotonic deadline for shutting down, or None until the worker is asked to leave."""
         self._leaving_recorded = False
+        self._was_signalled = False
         self._replaced = False
         """Whether another worker process has registered under this worker's name."""
         self._heartbeat = Loop("heartbeat", self._send_heartbeat, settings.heartbeat_seconds)
         self._control_loop = Loop("controls", self._read_controls, CONTROL_POLL_SECONDS)
-        self._supervisor = Supervisor(self._report, on_rank_started=self._control_loop.wake)
+        self._supervisor = Supervisor(
+            self._report, self._control_loop.wake, settings.batch_scheduling
+        )
         self._reporter = Reporter(db, info.incarnation, self._start_rank)
 
     def run(self) -> None:
         info = self._info
-        # A killed worker of the same name may have left scratch files behind.
-        shutil.rmtree(self._scratch, ignore_errors=True)
-        self._scratch.mkdir(parents=True, exist_ok=True)
         celery = consumer.consume(
             self._settings.broker_url, info.incarnation, self._reporter.request_claim
         )
         notifications.listen(self._db, self._on_notification)
         self._registered_at = workers.register(self._db, info)
+        # A worker of release 0.1.0 with this name has just been replaced, if it was still alive.
+        # Removing its folder can take too long for the first heartbeat to wait.
+        lockless_scratch = self._settings.scratch_dir / info.name
+        threading.Thread(target=shutil.rmtree, args=[lockless_scratch, True], daemon=True).start()
         for loop in (
             self._reporter.loop,
             self._heartbeat,
             self._control_loop,
             self._cache_expiry(),
+            Loop("scratch", self._remove_dead_workers_scratch, SCRATCH_SWEEP_SECONDS),
         ):
             loop.start()
         log.info(
@@ -120,14 +125,31 @@ class Worker:
         seconds = timedelta(days=self._settings.keep_cache_days).total_seconds()
         return Loop("cache", lambda: cache.evict_unused(seconds), min(seconds, 3600))
 
-    def ask_to_leave(self) -> None:
-        """Begin a graceful shutdown, in which ranks get time to checkpoint and be evicted.
+    def _remove_dead_workers_scratch(self) -> None:
+        folder, outage_seconds = self._settings.scratch_dir, self._settings.outage_timeout_seconds
+        state_folder.remove_abandoned_scratch(folder)
+        state_folder.remove_lockless_scratch(folder, self._db, outage_seconds)
 
-        A second call makes the worker exit at once.
-        """
-        grace_seconds = self._settings.yield_timeout_seconds if self._leave_by is None else 0
-        self._leave_by = time.monotonic() + grace_seconds
+    def ask_to_leave(self) -> None:
+        """Begin a graceful shutdown, in which ranks get time to checkpoint and be evicted."""
+        if self._leave_by is None:
+            self._leave_by = time.monotonic() + self._settings.yield_timeout_seconds
         self._supervisor.wake()
+
+    def on_signal(self) -> None:
+        """Leave gracefully after the first signal, and at once after a second.
+
+        A request from `boostyard serve` does not count as a signal, because a service manager may
+        signal both `serve` and its workers.
+        """
+        if self._was_signalled:
+            self._leave_by = time.monotonic()
+        self._was_signalled = True
+        self.ask_to_leave()
+
+    def is_responsive(self) -> bool:
+        """Return whether the main thread, which starts and kills ranks, is still at work."""
+        return time.monotonic() - self._supervised_at <= STUCK_SECONDS
 
     def _supervise(self, celery: threading.Thread) -> None:
         """Run the supervisor until this worker has been replaced or may leave."""
@@ -138,7 +160,7 @@ class Worker:
             if time.monotonic() - watched_at < WATCH_SECONDS:
                 continue
             watched_at = time.monotonic()
-            self._supervisor.watch_memory()
+            self._supervisor.watch_machine()
             self._end_ranks_if_disconnected()
             if not celery.is_alive():
                 message = "The Celery consumer stopped. The log above says why."
@@ -169,8 +191,6 @@ class Worker:
         while self._supervisor.rank_ids():
             self._supervisor.end_all(Notice(code="drained", message="The worker shut down."))
             self._supervisor.step(WATCH_SECONDS)
-        with suppress(OSError):
-            self._scratch.rmdir()
 
         def deregister() -> None:
             # If the database is down, missed heartbeats will mark this worker as lost.
@@ -185,7 +205,7 @@ class Worker:
         """Send one heartbeat, and react if this worker has been replaced or marked as lost."""
         # A worker whose main thread is stuck can neither start nor kill ranks. Skip the heartbeat,
         # so that the service marks the worker as lost.
-        if time.monotonic() - self._supervised_at > STUCK_SECONDS:
+        if not self.is_responsive():
             return
         if self._leave_by is not None and not self._leaving_recorded:
             workers.begin_shutdown(self._db, self._info)
@@ -236,7 +256,7 @@ class Worker:
             host=self._info.host,
             threads=min(max(1, assignment.cpus), self._cores),
             gpu=next((gpu for gpu in self._info.gpus if gpu.uuid == assignment.gpu), None),
-            scratch=self._scratch / f"{self._info.incarnation}-{assignment.rank_id}",
+            scratch=self._scratch / f"rank-{assignment.rank_id}",
             storage_url=self._settings.storage_url,
             outage_seconds=self._settings.outage_timeout_seconds,
             cache_folder=self._settings.cache_dir,

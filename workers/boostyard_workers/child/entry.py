@@ -37,12 +37,6 @@ def main(
     # When memory runs out, the kernel should kill a child, so that the worker can report it.
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("800")
-    # Without SCHED_BATCH, a rank that is woken by a peer takes over that peer's core, which makes
-    # each round about 10% slower. Children outside a group keep the normal policy, because on a
-    # busy machine SCHED_BATCH would make them wait for a time slice after every S3 response.
-    if role == "rank" and isinstance(config, ChildConfig) and config.assignment.needs_tracker:
-        with suppress(OSError):
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     run = importlib.import_module(f"boostyard_workers.child.{role}").run
 
     if isinstance(config, ProbeConfig):

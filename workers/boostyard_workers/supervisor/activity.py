@@ -16,26 +16,39 @@ SUSPENDED = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
 
 
 class ActivityMeter:
-    """Tracks how long one process has been idle, and how long it has been suspended."""
+    """Tracks how long one process has been idle or suspended, and what it uses."""
 
     def __init__(self, pid: int) -> None:
         self._pid = pid
-        self._cpu_seconds = 0.0
+        self._cpu_seconds = self._cpu_seconds_when_active = 0.0
         self._active_at = self._not_suspended_at = time.monotonic()
 
     def record_activity(self) -> None:
         """Note that the rank has just sent a report or printed output."""
         self._active_at = time.monotonic()
 
-    def measure(self) -> Activity:
-        now = time.monotonic()
+    def cpu_seconds(self) -> float:
+        """Return the process's CPU time, or the last reading if the process has exited."""
         # psutil raises if the process has just died, which the supervisor reports separately.
         with suppress(psutil.Error):
-            process = psutil.Process(self._pid)
-            times = process.cpu_times()
-            if times.user + times.system - self._cpu_seconds >= NOTICEABLE_CPU_SECONDS:
-                self._cpu_seconds, self._active_at = times.user + times.system, now
-            if process.status() not in SUSPENDED:
+            times = psutil.Process(self._pid).cpu_times()
+            self._cpu_seconds = times.user + times.system
+        return self._cpu_seconds
+
+    def memory_bytes(self) -> int:
+        """Return the process's resident memory, without the files that it has mapped."""
+        with suppress(psutil.Error):
+            memory = psutil.Process(self._pid).memory_info()
+            return int(memory.rss - memory.shared)
+        return 0
+
+    def measure(self) -> Activity:
+        now = time.monotonic()
+        cpu_seconds = self.cpu_seconds()
+        if cpu_seconds - self._cpu_seconds_when_active >= NOTICEABLE_CPU_SECONDS:
+            self._cpu_seconds_when_active, self._active_at = cpu_seconds, now
+        with suppress(psutil.Error):
+            if psutil.Process(self._pid).status() not in SUSPENDED:
                 self._not_suspended_at = now
         return Activity(
             idle_seconds=max(0, now - self._active_at),

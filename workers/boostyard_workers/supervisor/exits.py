@@ -5,14 +5,11 @@ A child never exits by itself, so any exit that the worker did not cause is a fa
 
 import signal
 import time
-from contextlib import suppress
 from pathlib import Path
 
 from boostyard.views import Notice
 from boostyard_workers.ipc.failures import out_of_memory
-
-OOM_COUNTERS = (Path("/sys/fs/cgroup/memory.events"), Path("/proc/vmstat"))
-"""Files that count out-of-memory kills: the container's if it exists, or else the machine's."""
+from boostyard_workers.supervisor import cgroups
 
 OOM_MATCH_SECONDS = 30
 """How long after an out-of-memory kill a child's death may still be attributed to that kill.
@@ -24,8 +21,8 @@ A large process is reaped some time after the kernel has counted the kill.
 class OomWatch:
     """Watches the kernel's count of out-of-memory kills, to tell them from other SIGKILLs."""
 
-    def __init__(self, counters: tuple[Path, ...] = OOM_COUNTERS) -> None:
-        self._counters = counters
+    def __init__(self, counters: tuple[Path, ...] | None = None) -> None:
+        self._counters = counters or _oom_counters()
         self._count = self._read_kill_count()
         self._unmatched_kill_times: list[float] = []
 
@@ -50,9 +47,16 @@ class OomWatch:
 
     def _read_kill_count(self) -> int:
         for counter in self._counters:
-            with suppress(OSError, KeyError):
-                return int(dict(map(str.split, counter.read_text().splitlines()))["oom_kill"])
+            if (count := cgroups.counters(counter).get("oom_kill")) is not None:
+                return count
         return 0
+
+
+def _oom_counters() -> tuple[Path, ...]:
+    """Return the files that may count kills: the nearest cgroup's first, the machine's last."""
+    names = "memory.events", "memory.oom_control"  # Of cgroup versions 2 and 1.
+    of_cgroups = [folder / name for folder in cgroups.folders("memory") for name in names]
+    return *of_cgroups, Path("/proc/vmstat")
 
 
 def describe(exit_code: int) -> str:

@@ -31,7 +31,7 @@ class RunningRank:
     def __init__(
         self, config: ChildConfig, report: Callable[[Report], None], oom_watch: exits.OomWatch
     ) -> None:
-        self._config = config
+        self.config = config
         self._report = report
         self._oom_watch = oom_watch
         self._control = RankControl()
@@ -51,8 +51,18 @@ class RunningRank:
                 self._tracker.kill()
             raise
         self._children = [self._main, *([self._tracker] if self._tracker else [])]
-        self.meter = ActivityMeter(self._main.pid)
-        report(Started(pid=self._main.pid))
+        self.pid = self._main.pid
+        self.meter = ActivityMeter(self.pid)
+        report(Started(pid=self.pid))
+
+    @property
+    def is_ending(self) -> bool:
+        return self._cause is not None
+
+    @property
+    def is_in_group(self) -> bool:
+        assignment = self.config.assignment
+        return assignment.phase is Phase.RUN and assignment.needs_tracker
 
     def waitables(self) -> list[Any]:
         return [waitable for child in self._children for waitable in child.waitables()]
@@ -66,6 +76,7 @@ class RunningRank:
     def end(self, cause: Notice) -> None:
         """Kill the rank's processes. `poll` reports the first `cause` once they have all exited."""
         self._cause = self._cause or cause
+        self.meter.cpu_seconds()  # The CPU time cannot be read once the process has exited.
         for child in self._children:
             child.kill()
 
@@ -89,17 +100,17 @@ class RunningRank:
         if any(child.exit_code is None for child in self._children):
             return True
         assert self._cause is not None
-        shutil.rmtree(self._config.scratch, ignore_errors=True)
+        shutil.rmtree(self.config.scratch, ignore_errors=True)
         self._report(Exited(cause=self._cause))
         return False
 
     def _on_unexpected_exit(self, child: Child, exit_code: int) -> None:
         if child is self._main:
-            self.end(self._oom_watch.cause_of(exit_code, self._config.display_name))
+            self.end(self._oom_watch.cause_of(exit_code, self.config.display_name))
         else:
             # A rank that dies while the group is forming also aborts the tracker, so the tracker's
             # death is reported as a secondary error.
-            message = f"The tracker on worker {self._config.worker!r} {exits.describe(exit_code)}."
+            message = f"The tracker on worker {self.config.worker!r} {exits.describe(exit_code)}."
             self._report(GroupBroke(error=Notice(code="tracker_lost", message=message)))
 
     def _log(self, line: str) -> None:

@@ -15,6 +15,8 @@ from multiprocessing.connection import wait
 from boostyard.views import Notice
 from boostyard_app.common.messages import Activity, Assignment, Exited, RankControl, Report
 from boostyard_workers.ipc.child_config import ChildConfig
+from boostyard_workers.supervisor import memory_guard
+from boostyard_workers.supervisor.batch_scheduling import BatchScheduling, Mode
 from boostyard_workers.supervisor.exits import OomWatch
 from boostyard_workers.supervisor.running_rank import RunningRank
 
@@ -25,13 +27,19 @@ class Supervisor:
     """Owns the ranks that are running on this worker. The worker calls `step` in a loop."""
 
     def __init__(
-        self, report: Callable[[Assignment, Report], None], on_rank_started: Callable[[], None]
+        self,
+        report: Callable[[Assignment, Report], None],
+        on_rank_started: Callable[[], None],
+        batch_scheduling: Mode,
     ) -> None:
         self._report = report
         self._on_rank_started = on_rank_started
         self._ranks: dict[int, RunningRank] = {}
         self._requests: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._oom_watch = OomWatch()
+        self._memory_guard = memory_guard.MemoryGuard()
+        self._batch_scheduling = BatchScheduling(batch_scheduling)
+        self._ended_ranks_cpu_seconds = 0.0
         self._wake_reader, self._wake_writer = socket.socketpair()
         self._wake_writer.setblocking(False)
 
@@ -61,6 +69,8 @@ class Supervisor:
 
     def step(self, timeout: float) -> None:
         """Wait up to `timeout` seconds for an event, run queued requests, and poll every rank."""
+        if self._ranks and self._memory_guard.is_needed:
+            timeout = min(timeout, memory_guard.CHECK_SECONDS)
         waitables = [waitable for rank in self._ranks.values() for waitable in rank.waitables()]
         ready = wait([self._wake_reader, *waitables], timeout)
         if self._wake_reader in ready:
@@ -69,11 +79,16 @@ class Supervisor:
             self._requests.get()()
         for rank_id, rank in self._ranks.copy().items():
             if not rank.poll():
-                del self._ranks[rank_id]
+                self._ended_ranks_cpu_seconds += self._ranks.pop(rank_id).meter.cpu_seconds()
+        self._memory_guard.check(self._ranks.values())
 
-    def watch_memory(self) -> None:
-        """Read the out-of-memory counter, so that an old kill is not blamed for a later death."""
+    def watch_machine(self) -> None:
+        """Follow the machine's load and its out-of-memory kills. Call this about once a second."""
+        # Without a recent reading, an old kill could be blamed for a later death.
         self._oom_watch.poll()
+        running_cpu_seconds = sum(rank.meter.cpu_seconds() for rank in self._ranks.values())
+        self._batch_scheduling.measure(self._ended_ranks_cpu_seconds + running_cpu_seconds)
+        self._set_scheduling_policy()
 
     def end_all(self, cause: Notice) -> None:
         for rank in self._ranks.values():
@@ -86,7 +101,16 @@ class Supervisor:
         except (OSError, EOFError) as error:
             message = f"The process of {config.display_name} could not be started: {error!r}."
             report(Exited(cause=Notice(code="rank_lost", message=message)))
+        self._set_scheduling_policy()
         self._on_rank_started()
+
+    def _set_scheduling_policy(self) -> None:
+        # Children outside a group have no peer to wake, so `SCHED_BATCH` would only delay them.
+        ranks = [rank for rank in self._ranks.values() if not rank.is_ending]
+        self._batch_scheduling.apply(
+            [rank.pid for rank in ranks if rank.is_in_group],
+            threads=sum(rank.config.threads for rank in ranks),
+        )
 
     def _apply_controls(self, controls: Mapping[int, RankControl | None]) -> None:
         for rank_id in controls.keys() & self._ranks.keys():
