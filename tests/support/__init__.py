@@ -4,7 +4,11 @@
 - `tables`: make data and job specs, and download models and predictions.
 - `jobs`, `waiting`: wait for a job or any other condition.
 - `teams`: make API keys and projects.
-- `faults`, `ledger`: inject faults, and check recovery and reservations afterwards.
+- `faults`, `reservations`: inject faults, and check recovery and reservations afterwards.
+- `proxy`, `s3_proxy`, `standby`, `disks`: silence a server, refuse S3 requests, fail over to a
+  standby, and mount a tiny disk.
+- `simulation`, `bare_api`, `s3_client`: run the scheduler, the API or the S3 client in the test's
+  own process, which is quicker than starting a cluster.
 - `plugins`: plugins for jobs to load.
 """
 

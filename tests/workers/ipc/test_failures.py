@@ -166,3 +166,19 @@ def assert_restarted_for_the_disk(cluster, job):
 def test_a_job_that_fills_the_scratch_disk_is_restarted(cramped):
     spec = spec_for(put_frame(cramped, numbers(), "csv"), ranks=1, max_restarts=1)
     assert_restarted_for_the_disk(cramped, failure_of(cramped, spec))
+
+
+@pytest.mark.slow
+def test_a_job_whose_pages_fill_the_scratch_disk_is_restarted(cramped):
+    uri, resources = put_frame(cramped, numbers(20_000)), {"external_memory": True}
+    spec = spec_for(uri, ranks=1, max_restarts=1, resources=resources)
+    assert_restarted_for_the_disk(cramped, failure_of(cramped, spec))
+
+
+@pytest.mark.slow
+def test_a_job_whose_predictions_fill_the_scratch_disk_is_restarted(cramped):
+    uri = put_frame(cramped, numbers(20_000))
+    model = cramped.train(spec_for(uri, ranks=1))
+    data = {"input": uri, "keep": ["y"]}
+    spec = {"kind": "predict", "model": model.id, "data": data, "max_restarts": 1}
+    assert_restarted_for_the_disk(cramped, failure_of(cramped, spec))

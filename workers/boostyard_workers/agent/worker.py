@@ -148,7 +148,9 @@ class Worker:
         self.ask_to_leave()
 
     def is_responsive(self) -> bool:
-        """Return whether the main thread, which starts and kills ranks, is still at work."""
+        """Return whether the threads that start, report on and kill ranks are still at work."""
+        if self._reporter.loop.is_stalled or self._control_loop.is_stalled:
+            return False
         return time.monotonic() - self._supervised_at <= STUCK_SECONDS
 
     def _supervise(self, celery: threading.Thread) -> None:
@@ -203,7 +205,7 @@ class Worker:
 
     def _send_heartbeat(self) -> None:
         """Send one heartbeat, and react if this worker has been replaced or marked as lost."""
-        # A worker whose main thread is stuck can neither start nor kill ranks. Skip the heartbeat,
+        # A worker with a stuck thread cannot be relied on to run ranks. Skip the heartbeat,
         # so that the service marks the worker as lost.
         if not self.is_responsive():
             return

@@ -49,7 +49,7 @@ def main(
         try:
             run(config, channel)
         except Exception as error:
-            for report in failures.reports_of(error, config.display_name):
+            for report in failures.reports_of(error, config.display_name, config.scratch):
                 channel.send(report)
     # Exiting would close this rank's rabit sockets, which looks like a crash to peers that are
     # still working.

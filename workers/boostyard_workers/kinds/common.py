@@ -53,8 +53,8 @@ def load_input_model(
     file, *others = context.sources.list_files([reference])
     if others:
         raise BoostyardError("bad_model", f"{reference} is several files. Name the model's own.")
-    with naming_file_in_errors(file.name), context.sources.open(file) as stream:
-        content = store.with_retries(lambda: stream.read_at(file.bytes, 0))
+    with naming_file_in_errors(file.name):
+        content = context.sources.read_start(file, file.bytes)
     model = input_models.read_untrusted(content, file.name)
     rounds = model.booster.num_boosted_rounds()
     if model.best_round and model.best_round < rounds:

@@ -16,6 +16,7 @@ from boostyard_app.common.messages import (
     Started,
 )
 from boostyard_workers.child.entry import Role
+from boostyard_workers.ipc import failures
 from boostyard_workers.ipc.child_config import ChildConfig
 from boostyard_workers.supervisor import exits
 from boostyard_workers.supervisor.activity import ActivityMeter
@@ -106,7 +107,9 @@ class RunningRank:
 
     def _on_unexpected_exit(self, child: Child, exit_code: int) -> None:
         if child is self._main:
-            self.end(self._oom_watch.cause_of(exit_code, self.config.display_name))
+            name = self.config.display_name
+            disk_failure = failures.disk_failure_behind(exit_code, name, self.config.scratch)
+            self.end(disk_failure or self._oom_watch.cause_of(exit_code, name))
         else:
             # A rank that dies while the group is forming also aborts the tracker, so the tracker's
             # death is reported as a secondary error.
