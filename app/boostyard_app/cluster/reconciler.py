@@ -123,6 +123,8 @@ def _status(attempt: Attempt, workers_by_name: Mapping[str, Worker]) -> deadline
         progressed_at=attempt.progressed_at,
         is_training_on_gpus=attempt.training_since is not None
         and attempt.ranks[0].gpu is not None
+        # A worker of release 0.1.0 neither counts reports nor times rounds.
+        and attempt.ranks[0].reports_recorded > 0
         and handler_for(attempt.job.kind).needs_tracker,
         longest_round_seconds=attempt.longest_round_seconds,
         run_deadline=_run_deadline(attempt),

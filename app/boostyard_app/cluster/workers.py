@@ -128,6 +128,8 @@ def begin_shutdown(db: Database, info: WorkerInfo) -> None:
         lock_cluster(session)
         worker = _lock_worker(session, info.name)
         if worker and worker.incarnation == info.incarnation:
+            # A replica of release 0.1.0 undrains a worker without clearing `drained_by_operator`.
+            worker.drained_by_operator &= worker.draining
             worker.draining = worker.leaving = True
             _evict_attempts(session, info.name)
 

@@ -5,7 +5,7 @@ The caller must hold the job's row lock, which `lock_rank` or `transitions.lock_
 
 from datetime import datetime, timedelta
 
-from sqlalchemy import bindparam, delete, func, select
+from sqlalchemy import bindparam, delete, exists, func, select
 from sqlalchemy.orm import Session, joinedload
 
 from boostyard.spelling import counted
@@ -144,13 +144,15 @@ def abort_for_rank(session: Session, rank: Rank, cause: Notice, current_time: da
     After a known fault of the worker, the restart is not charged if there is another worker to try.
     """
     attempt = rank.attempt
-    if cause.code == retry.WORKER_TOO_OLD:
-        # A plan or checkpoint was written in this cluster, so a newer worker exists. The model
-        # that preparing reads may come from anywhere, and the job must not wait for ever.
-        decline(session, rank, cause, current_time, may_wait=attempt.phase is Phase.RUN)
+    # A plan, a checkpoint or another job's model was written in this cluster, so a worker that can
+    # read it has existed. No such promise holds for a model file that the user supplied.
+    inputs = attempt.job.inputs
+    reads_own_formats = attempt.phase is Phase.RUN or inputs.model or inputs.sweep_plan
+    if cause.code == retry.WORKER_TOO_OLD and reads_own_formats:
+        decline(session, rank, cause, current_time)
         return
     excused = False
-    if cause.code in retry.WORKER_FAULTS and _other_incarnations(session, rank):
+    if cause.code in retry.WORKER_FAULTS and _has_other_worker(session, rank):
         earlier = Attempt.job_id == attempt.job_id, Attempt.outcome.in_(retry.WORKER_FAULTS)
         count = session.scalars(select(func.count()).where(*earlier)).one()
         excused = count < retry.MAX_EXCUSED_WORKER_FAULTS
@@ -158,23 +160,22 @@ def abort_for_rank(session: Session, rank: Rank, cause: Notice, current_time: da
     abort(session, attempt, cause, current_time, excused=excused)
 
 
-def decline(
-    session: Session, rank: Rank, cause: Notice, current_time: datetime, *, may_wait: bool
-) -> None:
+def decline(session: Session, rank: Rank, cause: Notice, current_time: datetime) -> None:
     """End an attempt because the rank's worker is too old, and leave the job to other workers.
 
-    If every worker has declined the job, it waits for a newer one if `may_wait`, or else fails.
+    Only a scheduler of release 0.1.0 sends a job back to a worker that has declined it. The job
+    then fails, because it would otherwise restart without end.
     """
     job = rank.attempt.job
-    job.declined_by = [*(job.declined_by or []), rank.incarnation]
-    has_candidates = bool(_other_incarnations(session, rank) - set(job.declined_by))
-    abort(session, rank.attempt, cause, current_time, excused=may_wait or has_candidates)
+    declined_by = job.declined_by or []
+    job.declined_by = [*declined_by, rank.incarnation]
+    abort(session, rank.attempt, cause, current_time, excused=rank.incarnation not in declined_by)
 
 
-def _other_incarnations(session: Session, rank: Rank) -> set[str]:
-    """Return the incarnations of the workers that accept ranks, apart from this rank's worker."""
+def _has_other_worker(session: Session, rank: Rank) -> bool:
+    """Return whether any worker other than this rank's accepts ranks."""
     others = Worker.state == WorkerState.ALIVE, ~Worker.draining, Worker.name != rank.worker
-    return set(session.scalars(select(Worker.incarnation).where(*others)))
+    return bool(session.scalar(select(exists().where(*others))))
 
 
 def abort_after_lost_reports(session: Session, rank: Rank, current_time: datetime) -> None:

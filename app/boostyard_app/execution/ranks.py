@@ -72,7 +72,7 @@ def claim(db: Database, incarnation: str, rank_id: int) -> Assignment | None:
             return None
         if isinstance(spec, ValidationError):
             cause = _worker_too_old_notice(rank, spec)
-            attempts.decline(session, rank, cause, now(session), may_wait=True)
+            attempts.decline(session, rank, cause, now(session))
             return None
         rank.claimed_at = rank.claimed_at or now(session)
         checkpoint_query = select(Checkpoint).where(Checkpoint.job_id == job.id)

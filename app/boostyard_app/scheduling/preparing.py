@@ -13,8 +13,7 @@ from boostyard_app.kinds.footprint import PREPARE_BYTES
 from boostyard_app.scheduling import placement
 from boostyard_app.scheduling.capacity import ResourceSet
 from boostyard_app.scheduling.fair_share import FairShare
-from boostyard_app.scheduling.free_resources import FreeResources
-from boostyard_app.scheduling.placement import Decision, GangPlacement
+from boostyard_app.scheduling.placement import Decision, GangPlacement, PendingJob
 from boostyard_app.scheduling.snapshot import Snapshot
 
 SLOTS_BUSY = Notice(
@@ -33,16 +32,30 @@ def free_slots(snapshot: Snapshot) -> Counter[str]:
     )
 
 
-def place(snapshot: Snapshot, jobs: Sequence[AnyRow], free: FreeResources) -> Decision:
-    """Give free slots to `jobs`, using only the memory in `free`, and say why the others wait."""
-    decision, slots = Decision(free), free_slots(snapshot)
-    free_memory = {name: resources.memory for name, resources in free.on_workers.items()}
+def place(
+    snapshot: Snapshot, jobs: Sequence[AnyRow], queue: Sequence[PendingJob], to_run: Decision
+) -> Decision:
+    """Give free slots to `jobs`, and say why the others wait.
+
+    `to_run` is the decision about the `queue` of prepared jobs, which get memory first.
+    """
+    decision, slots = Decision(to_run.left_free), free_slots(snapshot)
+    if not jobs:
+        return decision
+    free_memory = {name: free.memory for name, free in to_run.left_free.on_workers.items()}
+    waiting_projects = {job.project for job in queue}
+    awaiting_evictions = [
+        job.priority
+        for job in queue
+        if to_run.reasons.get(job.job_id) is placement.AWAITING_EVICTIONS
+    ]
     all_slots = sum(worker.prepare_slots for worker in snapshot.workers.values())
     shares = FairShare(ResourceSet(cpus=all_slots), snapshot.last_started)
     lowest_priority: dict[str, int] = {}
     for row in snapshot.reservations:
         if row.phase is Phase.PREPARE:
             shares.charge(row.project, PREPARE_SLOT)
+            waiting_projects.add(row.project)
         else:
             lowest = lowest_priority.get(row.worker, row.priority)
             lowest_priority[row.worker] = min(lowest, row.priority)
@@ -50,17 +63,20 @@ def place(snapshot: Snapshot, jobs: Sequence[AnyRow], free: FreeResources) -> De
     def memory_on(name: str) -> int:
         return min(PREPARE_BYTES, snapshot.workers[name].memory_bytes)
 
-    def has_room(name: str, priority: int) -> bool:
-        # A job cannot pre-empt until it is prepared. It may therefore overcommit the memory of a
-        # worker that runs a job of lower priority, or that job could delay it for hours.
-        outranks = priority > lowest_priority.get(name, priority)
-        return slots[name] > 0 and (free_memory[name] >= memory_on(name) or outranks)
+    def may_overcommit(name: str, job: AnyRow) -> bool:
+        # A job can neither pre-empt nor get its project's fair share until it is prepared. Jobs
+        # that fill a worker's memory must therefore not hold back a job of higher priority, nor the
+        # first job of another project.
+        if name not in lowest_priority or any(top >= job.priority for top in awaiting_evictions):
+            return False
+        is_first = job.priority == lowest_priority[name] and job.project not in waiting_projects
+        return bool(job.priority > lowest_priority[name] or is_first)
 
     for job in shares.in_order(jobs):
         usable = snapshot.workers.keys() - snapshot.names_of(job.declined_by)
-        candidates = [
-            name for name in (usable - snapshot.avoided) or usable if has_room(name, job.priority)
-        ]
+        with_slot = [name for name in (usable - snapshot.avoided) or usable if slots[name] > 0]
+        candidates = [name for name in with_slot if free_memory[name] >= memory_on(name)]
+        candidates = candidates or [name for name in with_slot if may_overcommit(name, job)]
         if snapshot.is_backing_off(job.not_before):
             decision.reasons[job.id] = placement.BACKING_OFF
         elif not candidates:
@@ -74,6 +90,7 @@ def place(snapshot: Snapshot, jobs: Sequence[AnyRow], free: FreeResources) -> De
             slots[name] -= 1
             free_memory[name] -= memory_on(name)
             shares.charge(job.project, PREPARE_SLOT)
+            waiting_projects.add(job.project)
             decision.starts.append(
                 GangPlacement(job.id, [name], ResourceSet(memory=memory_on(name)))
             )

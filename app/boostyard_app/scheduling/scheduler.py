@@ -52,7 +52,7 @@ def schedule(db: Database) -> float | None:
     queue = list(gang_requests.pending_jobs(snapshot))
     to_run = placement.place(snapshot.idle, snapshot.gangs, queue, snapshot.last_started)
     # Queued jobs get memory first, or a stream of new jobs could keep a large one from starting.
-    to_prepare = preparing.place(snapshot, unprepared, to_run.left_free)
+    to_prepare = preparing.place(snapshot, unprepared, queue, to_run)
     if to_run.starts or to_run.preemptions or to_prepare.starts:
         with db.write() as session:
             lock_cluster(session)
@@ -109,7 +109,7 @@ class _DecisionWriter:
     def apply(self, to_run: Decision, to_prepare: Decision) -> None:
         for victim_id, waiting_id in to_run.preemptions.items():
             # The job that needs the resources may have been cancelled since the snapshot.
-            victim = self._lock_if_in_state(victim_id, JobState.RUNNING)
+            victim = transitions.try_lock_job(self._session, victim_id)
             state = self._session.scalar(select(Job.state).where(Job.id == waiting_id))
             attempt = victim and attempts.current_attempt(self._session, victim)
             if attempt and state is JobState.QUEUED:

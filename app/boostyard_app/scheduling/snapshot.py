@@ -1,5 +1,6 @@
 """Reading the state of the cluster that a scheduling pass decides from."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -116,11 +117,14 @@ class Snapshot:
         """One gang for each attempt that holds reservations, and for each deleted job's rank."""
         by_attempt: dict[int, dict[str, ResourceSet]] = {}
         gangs = []
+        top_priority = max((row.priority for row in self.queued), default=-math.inf)
         for row in self.reservations:
             if row.attempt_id not in by_attempt:
                 allocation = Allocation(row.project, by_attempt.setdefault(row.attempt_id, {}))
-                # Preparing ends by itself, so its memory is waited for and is never pre-empted.
-                leaving = row.leaving or row.phase is Phase.PREPARE
+                # Preparing usually ends soon, so its memory is waited for. It can take hours,
+                # though, so a job of higher priority may pre-empt it instead.
+                is_waited_for = row.phase is Phase.PREPARE and row.priority >= top_priority
+                leaving = row.leaving or is_waited_for
                 gangs.append(
                     RunningGang(
                         row.job_id, row.priority, row.seq, allocation, row.backfilled_past, leaving

@@ -25,7 +25,6 @@ def upgrade() -> None:
         "workers",
         sa.Column("drained_by_operator", sa.Boolean(), nullable=False, server_default=sa.false()),
     )
-    op.execute("UPDATE workers SET drained_by_operator = draining AND NOT leaving")
     op.create_table(
         "worker_faults",
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),

@@ -8,7 +8,7 @@ from sqlalchemy import update
 from boostyard.views import JobState, Notice
 from boostyard_app.cluster import workers
 from boostyard_app.common import messages
-from boostyard_app.db.tables import Job, WorkerFault
+from boostyard_app.db.tables import Job, Worker, WorkerFault
 from boostyard_app.execution import ranks, worker_faults
 
 FINISHED = messages.Finished(booster=None, result={"stop_reason": "completed", "rounds": 1})
@@ -115,10 +115,32 @@ def test_a_job_that_every_worker_is_too_old_for_waits_for_a_newer_one(two_worker
     assert [rank.incarnation for rank in two_workers.ranks_of(job_id)] == ["upgraded"]
 
 
-def test_a_model_that_no_worker_can_read_fails_its_job_once_each_has_tried(two_workers):
-    job_id = two_workers.add_job(JobState.PREPARING)
-    assert [two_workers.fail(job_id, "format_newer") for _ in range(2)] == ["w1", "w2"]
-    assert two_workers.job(job_id).error.code == "format_newer"
+def test_a_newer_checkpoint_is_left_to_others_but_a_newer_model_file_fails(two_workers):
+    resuming = two_workers.add_job(max_restarts=0)
+    assert [two_workers.fail(resuming, "format_newer") for _ in range(2)] == ["w1", "w2"]
+    assert two_workers.job(resuming).state is JobState.QUEUED
+
+    preparing = two_workers.add_job(JobState.PREPARING)
+    two_workers.fail(preparing, "format_newer")
+    assert two_workers.job(preparing).error.code == "format_newer"
+
+
+def test_a_job_that_an_old_scheduler_sends_back_to_the_same_worker_fails(two_workers):
+    claim = two_workers.start(two_workers.add_job())
+    with two_workers.db.write() as session:
+        session.execute(update(Job).values(declined_by=[claim.incarnation]))
+    two_workers.report(claim, messages.Failed(error=Notice(code="format_newer", message="")))
+    assert two_workers.job(claim.job_id).state is JobState.FAILED
+
+
+def test_a_worker_that_an_old_replica_undrained_restarts_undrained(simulated):
+    info, _ = simulated.add_worker("w1")
+    workers.set_draining(simulated.db, "w1", True)
+    with simulated.db.write() as session:
+        session.execute(update(Worker).values(draining=False))
+    workers.begin_shutdown(simulated.db, info)
+    simulated.add_worker("w1", incarnation="next")
+    assert simulated.worker("w1").state == "alive"
 
 
 def test_a_queued_job_of_an_unknown_kind_is_left_to_a_newer_replica(two_workers):

@@ -1,9 +1,11 @@
 """Whole scheduling passes, against a real database."""
 
 import pytest
+from sqlalchemy import update
 
 from boostyard.views import JobState
 from boostyard_app.cluster import workers
+from boostyard_app.db.tables import Job
 from boostyard_app.kinds.footprint import PREPARE_BYTES
 from boostyard_app.scheduling import placement, scheduler
 from tests.support.simulation import SimulatedCluster
@@ -52,12 +54,34 @@ def test_preparing_reserves_memory_and_waits_for_it(simulated):
     assert simulated.job(second).reason.code == "waiting_to_prepare"
 
 
-def test_a_job_that_holds_all_memory_delays_preparing_only_at_its_own_priority(simulated):
+ALL_MEMORY = {"memory_per_rank": 4 << 30}
+
+
+def test_a_backlog_that_fills_memory_delays_only_its_own_projects_preparing(simulated):
     simulated.add_worker("w1", memory=4 << 30)
-    equal = simulated.add_job(JobState.PREPARING)
-    large = simulated.add_job(resources={"memory_per_rank": 4 << 30})
+    simulated.add_jobs([1000, 1000], resources=ALL_MEMORY)
+    own = simulated.add_job(JobState.PREPARING)
     simulated.schedule()
     urgent = simulated.add_job(JobState.PREPARING, priority=1)
+    other = simulated.add_job(JobState.PREPARING)
+    with simulated.db.write() as session:
+        session.execute(update(Job).where(Job.id == other).values(project="other"))
     simulated.schedule()
 
-    assert [len(simulated.ranks_of(job_id)) for job_id in (equal, large, urgent)] == [0, 1, 1]
+    assert [len(simulated.ranks_of(job_id)) for job_id in (own, urgent, other)] == [0, 1, 1]
+
+
+@pytest.mark.parametrize(("priority", "outcome"), [(0, None), (1, "preempted")])
+def test_a_job_that_needs_preparings_memory_waits_for_it_or_preempts_it(
+    simulated, priority, outcome
+):
+    simulated.add_worker("w1", memory=4 << 30)
+    preparing = simulated.add_job(JobState.PREPARING)
+    simulated.start(preparing)
+    large = simulated.add_job(priority=priority, resources=ALL_MEMORY)
+    later = simulated.add_job(JobState.PREPARING)
+    for _ in range(2):
+        simulated.schedule()
+
+    assert simulated.outcomes(preparing) == [(outcome, False)]
+    assert (simulated.job(large).reason.code, simulated.ranks_of(later)) == ("making_room", [])
