@@ -24,6 +24,8 @@ class Footprint(BaseModel):
     """The host memory for the job's data, which is divided equally between the ranks."""
     shared_on_gpu: int = 0
     """The GPU memory for the job's data, which is divided equally between the ranks."""
+    worst_case: int = 0
+    """The part of `own` that only trees of the largest possible size would need."""
 
     def per_rank(self, ranks: int) -> int:
         """Return the host memory that each rank needs in a gang of this many ranks."""

@@ -9,13 +9,15 @@ from sqlalchemy.orm import Session
 
 from boostyard_app.access import projects
 from boostyard_app.common.errors import Conflict, NotFound
+from boostyard_app.common.records import UNFINISHED
 from boostyard_app.db import notifications
 from boostyard_app.db.database import Database, lock_cluster, now
-from boostyard_app.db.tables import Attempt, Cluster, Job
+from boostyard_app.db.tables import Attempt, Cluster, Job, LogLine, RoundScores
 from boostyard_app.execution import exiting_ranks, transitions
 from boostyard_app.storage import folders, garbage
 
 MAX_EXPIRED_AT_ONCE = 500
+HISTORIES_AT_ONCE = 20
 
 
 def delete_job(db: Database, job_id: str) -> None:
@@ -24,6 +26,7 @@ def delete_job(db: Database, job_id: str) -> None:
     The job's plan is deleted only if no other job uses that plan.
     """
     cluster_id = db.cluster_id
+    _delete_histories_of_children(db, job_id)
     with db.write() as session:
         # Without the cluster lock, two jobs deleted at once could each see the other still using
         # their shared plan, and the plan would never be deleted.
@@ -53,6 +56,22 @@ def delete_expired(db: Database, retention: timedelta) -> None:
         # A client or another replica may have deleted the job since the query.
         with suppress(NotFound):
             delete_job(db, job_id)
+
+
+def _delete_histories_of_children(db: Database, job_id: str) -> None:
+    """Delete the scores and logs of an ended sweep's jobs, a few jobs at a time.
+
+    A large sweep has millions of these rows. Deleting them with the sweep would hold the cluster
+    lock for too long, and could outlast the deadline of a statement.
+    """
+    has_ended = select(Job.id).where(Job.id == job_id, Job.state.not_in(UNFINISHED))
+    children = select(Job.id).where(Job.parent_id.in_(has_ended.correlate(None)))
+    child_ids = [child.id for child in db.fetch_all(children)]
+    for first in range(0, len(child_ids), HISTORIES_AT_ONCE):
+        with db.write() as session:
+            for table in (RoundScores, LogLine):
+                in_batch = table.job_id.in_(child_ids[first : first + HISTORIES_AT_ONCE])
+                session.execute(delete(table).where(in_batch))
 
 
 def _keep_totals(session: Session, project_name: str, job_filter: ColumnElement[bool]) -> None:

@@ -88,8 +88,9 @@ def training_footprint(spec: TrainSpec, size: DataSize, *, external_memory: bool
         size.train_rows * cell_bytes + size.eval_rows * EVAL_CELL_BYTES
     )
     all_rows_bytes = (size.train_rows + size.eval_rows) * size.outputs * ROW_OUTPUT_BYTES
-    own_bytes = RANK_BYTES + _reader_bytes(size) + _histogram_bytes(spec, params, size)
-    own_bytes += _model_bytes(params, size, spec.num_boost_round)
+    tree_bytes = _histogram_bytes(spec, params, size)
+    tree_bytes += _model_bytes(params, size, spec.num_boost_round)
+    own_bytes = RANK_BYTES + _reader_bytes(size) + tree_bytes
     own_bytes += size.pooled_rows * (POOLED_ROW_BYTES + size.outputs * POOLED_OUTPUT_BYTES)
     own_bytes += PAGING_BYTES if external_memory else 0
     resident_bytes = all_rows_bytes if external_memory else all_rows_bytes + all_cells_bytes
@@ -99,8 +100,9 @@ def training_footprint(spec: TrainSpec, size: DataSize, *, external_memory: bool
             own=own_bytes + CUDA_BYTES,
             shared=all_rows_bytes + all_cells_bytes,
             shared_on_gpu=resident_bytes,
+            worst_case=tree_bytes,
         )
-    return Footprint(own=own_bytes, shared=resident_bytes)
+    return Footprint(own=own_bytes, shared=resident_bytes, worst_case=tree_bytes)
 
 
 def gpu_bytes_per_rank(footprint: Footprint, ranks: int) -> int:

@@ -49,9 +49,22 @@ class Sizer:
             math.ceil(useful_cpus / self._largest_worker_cpus), demand.rows // ROWS_PER_RANK
         )
         rank_counts = self._rank_choices(demand, 1 if demand.gpus else ideal, earlier_ranks)
-        ranks, external_memory = self._choose_layout(demand, quota, rank_counts)
+        layout = self._choose_layout(demand, quota, rank_counts)
+        # Real trees are often far smaller than the largest possible ones. If no worker could hold
+        # those, the job runs with as much memory as there is, instead of waiting for ever.
+        reduced = None
+        if layout is None and demand.memory is None:
+            reduced = self._choose_layout(_without_worst_case(demand), quota, rank_counts)
+        ranks, external_memory = layout or reduced or next(_layouts(demand, rank_counts))
         footprint = demand.on_disk if external_memory else demand.in_memory
         fixed, divided = (demand.memory, 0) if demand.memory else (footprint.own, footprint.shared)
+        if reduced:
+
+            def is_too_much(own: int) -> bool:
+                memory = own + divided // ranks
+                return not self._fits(ranks, demand.cpus or 1, demand.gpus, memory, quota)
+
+            fixed = bisect.bisect_left(range(fixed), True, key=is_too_much) - 1
 
         cpus = demand.cpus
         if cpus is None:
@@ -72,8 +85,8 @@ class Sizer:
 
     def _choose_layout(
         self, demand: Demand, quota: ResourceSet, rank_counts: Sequence[int]
-    ) -> tuple[int, bool]:
-        """Return the best rank count, and whether to use external memory.
+    ) -> tuple[int, bool] | None:
+        """Return the best rank count and whether to use external memory, or None if none fits.
 
         If no layout seems to have enough memory for the data, the first that fits the workers is
         used anyway, because the estimate of the memory may be too high.
@@ -89,7 +102,7 @@ class Sizer:
                 continue
             if demand.memory is None or needed <= demand.memory:
                 return ranks, external_memory
-        return first_fitting or next(_layouts(demand, rank_counts))
+        return first_fitting
 
     def _fits(self, ranks: int, cpus: int, gpus: int, memory: int, quota: ResourceSet) -> bool:
         is_within_quota = ranks * cpus <= quota.cpus and ranks * gpus <= quota.gpus
@@ -108,6 +121,14 @@ class Sizer:
         counts = [*range(ideal, max_ranks + 1), *range(ideal - 1, min_ranks - 1, -1)]
         # A restarted job keeps its rank count if it can, because some kinds of model depend on it.
         return [max(earlier_ranks, min_ranks), *counts] if earlier_ranks else counts
+
+
+def _without_worst_case(demand: Demand) -> Demand:
+    in_memory, on_disk = (
+        footprint.model_copy(update={"own": footprint.own - footprint.worst_case})
+        for footprint in (demand.in_memory, demand.on_disk)
+    )
+    return demand.model_copy(update={"in_memory": in_memory, "on_disk": on_disk})
 
 
 def _layouts(demand: Demand, rank_counts: Sequence[int]) -> Iterator[tuple[int, bool]]:

@@ -5,6 +5,7 @@ the endpoint variables only in `from_uri`, which takes no timeout. So those are 
 """
 
 import functools
+import ipaddress
 import os
 import ssl
 import urllib.request
@@ -21,8 +22,12 @@ SILENCE_TIMEOUT_SECONDS = 30
 
 pyarrow's documentation says that Linux ignores this timeout, but it sets curl's low-speed limit.
 """
-RETRIES = 1
-"""How many times the AWS SDK repeats a failed request. Longer outages are the caller's concern."""
+RETRIES = 3
+"""How many times the AWS SDK repeats a failed request.
+
+A large upload takes thousands of requests and cannot be resumed, so it must survive a few errors in
+a row. Longer outages are the caller's concern.
+"""
 DEFAULT_REGION = "us-east-1"
 AWS_URL = "https://s3.{region}.amazonaws.com"
 PROXY_PORTS = {"http": 80, "https": 443}
@@ -98,7 +103,7 @@ def _proxy_for(endpoint: str) -> str | None:
     """Return the URL in HTTPS_PROXY or HTTP_PROXY, unless NO_PROXY exempts the endpoint."""
     url = urlsplit(endpoint if "://" in endpoint else f"https://{endpoint}")
     proxy = urllib.request.getproxies().get(url.scheme)
-    if not proxy or urllib.request.proxy_bypass(url.netloc):
+    if not proxy or urllib.request.proxy_bypass(url.netloc) or _is_in_exempt_range(url.hostname):
         return None
     proxy = proxy if "://" in proxy else f"http://{proxy}"
     with suppress(ValueError):
@@ -107,6 +112,17 @@ def _proxy_for(endpoint: str) -> str | None:
             return proxy
     # The message leaves out the value, which may hold a password.
     raise OSError(f"{url.scheme.upper()}_PROXY must have the form http://HOST:PORT.")
+
+
+def _is_in_exempt_range(host: str | None) -> bool:
+    """Return whether NO_PROXY has a range, such as 10.0.0.0/8, that holds `host`."""
+    for entry in urllib.request.getproxies().get("no", "").split(","):
+        with suppress(ValueError):  # The host or the entry is a name.
+            if ipaddress.ip_address(host or "") in ipaddress.ip_network(
+                entry.strip(), strict=False
+            ):
+                return True
+    return False
 
 
 def _proxy_options(proxy: str) -> dict[str, Any]:

@@ -59,3 +59,14 @@ def test_a_wide_table_reserves_more_memory_per_rank_than_a_long_one_of_equal_siz
         return demand.in_memory.per_rank(ranks=32)
 
     assert reserved(200_000, 1000) > reserved(2_000_000, 100) + 2 * GIB
+
+
+def test_a_job_whose_largest_possible_trees_fit_no_worker_gets_a_whole_workers_memory():
+    size = DataSize(train_rows=1_000_000, eval_rows=0, features=100, row_cells=100, outputs=1)
+    params = {"objective": "reg:tweedie", "max_depth": 16}
+    spec = TrainSpec(data={"train": "file:///a", "label": "y"}, params=params)
+    demand = TrainKind().demand(spec, size)
+    request = Sizer(workers(2, memory_gib=16)).request_for(demand)
+
+    assert demand.in_memory.own > 16 * GIB
+    assert (request.ranks, request.rank_memory(1), request.external_memory) == (1, 16 * GIB, False)

@@ -50,12 +50,12 @@ def test_an_answer_that_takes_eight_seconds_arrives(proxy, url):
 
 
 @pytest.mark.slow
-def test_a_silent_server_is_asked_twice_and_then_counts_as_down(proxy, url, monkeypatch):
+def test_a_silent_server_is_asked_four_times_and_then_counts_as_down(proxy, url, monkeypatch):
     monkeypatch.setattr(client, "SILENCE_TIMEOUT_SECONDS", 1)
     with s3_environment(proxy.environment), proxy.delaying(), pytest.raises(OSError) as raised:
         Storage(url).check_reachable("any")
     assert s3_errors.is_outage(raised.value)
-    assert len(proxy.requests) == 2
+    assert len(proxy.requests) == 4
 
 
 @pytest.fixture(scope="module")
@@ -99,8 +99,9 @@ def test_requests_go_through_the_proxy_with_its_password(s3, proxy, url):
     assert logins == {f"Basic {base64.b64encode(b'me:p@ss').decode()}"}
 
 
-def test_no_proxy_exempts_the_endpoint(s3, proxy, url):
-    with s3_environment(s3.environment | {"HTTP_PROXY": proxy.url, "NO_PROXY": s3.host}):
+@pytest.mark.parametrize("exempt", [LOOPBACK, "example.test, 127.0.0.0/8"])
+def test_no_proxy_exempts_the_endpoint(s3, proxy, url, exempt):
+    with s3_environment(s3.environment | {"HTTP_PROXY": proxy.url, "NO_PROXY": exempt}):
         assert round_trip(url) == b"trees"
     assert not proxy.requests
 

@@ -78,3 +78,12 @@ def test_scratch_without_a_lock_goes_only_once_its_worker_can_have_no_ranks(tmp_
     state_folder.remove_abandoned_scratch(scratch)
     state_folder.remove_lockless_scratch(scratch, db, outage_seconds=300)
     assert {folder.name for folder in scratch.iterdir()} == {"alive", "cut-off", "other-cluster"}
+
+
+def test_a_free_lock_from_another_machine_counts_only_for_a_worker_that_is_gone(tmp_path):
+    (tmp_path / "remote+0a").mkdir()
+    (tmp_path / "remote+0a.lock").write_text("another machine's boot id")
+    state_folder.remove_abandoned_scratch(tmp_path)
+    assert (tmp_path / "remote+0a").exists()
+    state_folder.remove_abandoned_scratch(tmp_path, "remote")
+    assert list(tmp_path.iterdir()) == []

@@ -79,8 +79,19 @@ class Reporter:
 
         Returns 0 if a batch was full, which makes the loop run again at once.
         """
-        while self._to_claim:
-            self._claim(self._to_claim.popleft())
+        try:
+            while self._to_claim:
+                self._claim(self._to_claim.popleft())
+        finally:
+            # A claim that keeps failing must not hold up the reports of other ranks.
+            has_more = self._record_batches()
+        if self._repair_due:
+            self._repair_due = False
+            ranks.repair(self._db, self._incarnation, self.claims())
+        return 0 if has_more else None
+
+    def _record_batches(self) -> bool:
+        """Record one batch of each rank's reports, and return whether any batch was full."""
         with self._lock:
             batches = {rank_id: unsent[:MAX_BATCH] for rank_id, unsent in self._unsent.items()}
         for rank_id, batch in batches.items():
@@ -91,10 +102,7 @@ class Reporter:
                     del self._unsent[rank_id]
             if isinstance(batch[-1], messages.Exited):  # Always a rank's last report.
                 del self._claims[rank_id]
-        if self._repair_due:
-            self._repair_due = False
-            ranks.repair(self._db, self._incarnation, self.claims())
-        return 0 if any(len(batch) == MAX_BATCH for batch in batches.values()) else None
+        return any(len(batch) == MAX_BATCH for batch in batches.values())
 
     def _claim(self, rank_id: int) -> None:
         if rank_id in self._claims:  # The broker message was a duplicate.
@@ -103,7 +111,7 @@ class Reporter:
             assignment = ranks.claim(self._db, self._incarnation, rank_id)
         except TRANSIENT_ERRORS:
             # The claim may have committed, and the scheduler never resends a claimed rank.
-            self._to_claim.appendleft(rank_id)
+            self._to_claim.append(rank_id)
             raise
         if assignment:
             self._claims[rank_id] = ranks.Claim.of(self._incarnation, assignment)

@@ -27,6 +27,7 @@ from boostyard_app.db.tables import Worker, WorkerState
 NAME_PATTERN = r"\w[\w.@-]{0,127}"
 TOKEN_BYTES = 4
 LOCK_SUFFIX = ".lock"
+BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 log = structlog.get_logger()
 
@@ -59,9 +60,11 @@ def scratch_folder(scratch_dir: Path, name: str) -> Iterator[Path]:
     """Yield a new folder for the ranks of the worker called `name`, and remove it afterwards."""
     with _explaining_errors(scratch_dir):
         scratch_dir.mkdir(parents=True, exist_ok=True)
-        remove_abandoned_scratch(scratch_dir)
+        remove_abandoned_scratch(scratch_dir, name)
         # No name contains "+", so this is never the folder of a worker that holds no lock.
         lock = _new_lock(scratch_dir, f"{name}+", LOCK_SUFFIX)
+        with suppress(OSError):  # The disk may be full.
+            os.write(lock.fileno(), BOOT_ID.read_bytes())
         folder = Path(lock.name).with_suffix("")
         folder.mkdir()
     try:
@@ -70,27 +73,35 @@ def scratch_folder(scratch_dir: Path, name: str) -> Iterator[Path]:
         _remove_scratch(lock)
 
 
-def remove_abandoned_scratch(scratch_dir: Path) -> None:
-    """Remove every scratch folder whose lock is free, because its worker has died."""
+def remove_abandoned_scratch(scratch_dir: Path, *gone_names: str) -> None:
+    """Remove every scratch folder whose lock is free, because its worker has died.
+
+    Some network file systems keep locks for each machine separately. A lock that was taken on
+    another machine, or before a reboot, therefore counts only for the workers in `gone_names`.
+    """
     for lock in filter(None, map(_lock_if_free, scratch_dir.glob(f"*+*{LOCK_SUFFIX}"))):
-        _remove_scratch(lock)
+        boot_id, name = lock.read(), Path(lock.name).name.partition("+")[0]
+        if not boot_id or boot_id == BOOT_ID.read_bytes() or name in gone_names:
+            _remove_scratch(lock)
+        else:
+            lock.close()
 
 
 def remove_lockless_scratch(scratch_dir: Path, db: Database, outage_seconds: float) -> None:
-    """Remove the scratch folders that dead workers of release 0.1.0 have left.
+    """Remove the scratch folders of dead workers that have no lock on this machine.
 
-    Such a folder has its worker's name and no lock, so the database decides. A worker that has sent
-    no heartbeat for `outage_seconds` has no ranks: even if it is alive, it has ended them.
+    Those are workers of release 0.1.0 and workers on other machines, so the database decides. A
+    worker that has sent no heartbeat for `outage_seconds` has no ranks: even if it is alive, it has
+    ended them.
     """
     names = [folder.name for folder in scratch_dir.glob("*/") if "+" not in folder.name]
-    if not names:
-        return
     with db.read() as session:
         gone = select(Worker.name).where(
             Worker.state != WorkerState.ALIVE,
             Worker.heartbeat_at < now(session) - timedelta(seconds=outage_seconds),
         )
         gone_names = session.scalars(gone).all()
+    remove_abandoned_scratch(scratch_dir, *gone_names)
     for name in set(names).intersection(gone_names):
         shutil.rmtree(scratch_dir / name, ignore_errors=True)
 
