@@ -30,6 +30,7 @@ MIGRATION_SECONDS = 6 * 3600
 POLL_SECONDS = 0.1
 
 CONNECT_OPTIONS = {
+    "fallback_application_name": "boostyard",
     "connect_timeout": 3,
     "tcp_user_timeout": 10_000,
     "keepalives_idle": 5,
@@ -164,6 +165,8 @@ def allow_long_transaction(session: Session) -> None:
     """Let this transaction's statements, and its pauses between them, take `MIGRATION_SECONDS`."""
     for limit in ("statement_timeout", "idle_in_transaction_session_timeout", "lock_timeout"):
         set_limit(session, limit, MIGRATION_SECONDS)
+    # Under its own name, the transaction is safe from `abandoned.end_transactions`.
+    session.connection().exec_driver_sql("SET LOCAL application_name = 'boostyard migrate'")
     connection: Any = session.connection().connection.dbapi_connection
     connection.patience_seconds = MIGRATION_SECONDS  # The next checkout's ping resets this.
 

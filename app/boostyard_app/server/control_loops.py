@@ -18,7 +18,7 @@ import structlog
 from boostyard_app.broker import celery_app
 from boostyard_app.cluster import reconciler
 from boostyard_app.common.settings import Settings
-from boostyard_app.db import notifications, progress
+from boostyard_app.db import abandoned, notifications, progress
 from boostyard_app.db.database import Database
 from boostyard_app.db.loop import Loop
 from boostyard_app.jobs import deletion
@@ -65,7 +65,17 @@ class ControlLoops:
         )
         reconcile = functools.partial(reconciler.reconcile, db, settings)
         reconciler_loop = Loop("reconciler", reconcile, settings.heartbeat_seconds / 2)
-        self._loops = (self._scheduler, self._tuner, reconciler_loop, self._cleaner, orphan_loop)
+        # This has a loop of its own, because the other loops may be waiting for those locks.
+        end_abandoned = functools.partial(abandoned.end_transactions, db)
+        sessions_loop = Loop("sessions", end_abandoned, abandoned.CHECK_SECONDS)
+        self._loops = (
+            self._scheduler,
+            self._tuner,
+            reconciler_loop,
+            self._cleaner,
+            orphan_loop,
+            sessions_loop,
+        )
         self._watchdog = Loop("watchdog", self._restart_stalled, WATCHDOG_SECONDS)
 
     def start(self) -> None:
