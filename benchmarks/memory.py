@@ -5,6 +5,7 @@ The arguments name the rows of `CASES` to run. Without arguments, every row runs
 
 import re
 import sys
+import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -103,6 +104,9 @@ def measure(cluster, case):
     # To measure preparing alone, ask for more ranks than fit, so that the job never trains.
     with ProcessPeaks(service) as preparing:
         unplaceable = cluster.client.submit(spec | {"resources": {"ranks": 99}})
+        # Preparing the largest rows can take longer than `wait_for_reason` waits.
+        while cluster.client.job(unplaceable.id).state == "preparing":
+            time.sleep(0.2)
         wait_for_reason(cluster, unplaceable, "exceeds_cluster")
     cluster.client.cancel(unplaceable.id)
     cluster.wait_until_idle()
