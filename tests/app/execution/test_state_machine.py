@@ -174,7 +174,7 @@ class RandomWalk:
 @pytest.mark.parametrize(
     "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))]
 )
-@pytest.mark.parametrize("database", ["sqlite", "postgres"])
+@pytest.mark.parametrize("database", ["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
 def test_invariants_hold_and_every_job_ends_under_random_events(request, tmp_path, database, seed):
     url = f"sqlite:///{tmp_path}/db"
     if database == "postgres":
