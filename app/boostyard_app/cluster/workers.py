@@ -21,7 +21,7 @@ from boostyard_app.db.tables import Attempt, ExitingRank, Rank, Worker, WorkerSt
 from boostyard_app.execution import attempts, worker_faults
 from boostyard_app.execution.worker_faults import Avoidance
 from boostyard_app.scheduling.capacity import ResourceSet
-from boostyard_app.scheduling.snapshot import capacity_of
+from boostyard_app.scheduling.snapshot import capacity_of, resources_of
 
 
 @dataclass(frozen=True)
@@ -47,10 +47,6 @@ class HeartbeatResult(Enum):
     """The worker's ranks were revoked. It may register again once their processes have exited."""
     REPLACED = auto()
     """Another process has registered under this worker's name."""
-
-
-def resources_of(rank: Rank | ExitingRank) -> ResourceSet:
-    return ResourceSet(rank.cpus, 0 if rank.gpu is None else 1, rank.memory_bytes)
 
 
 def register(db: Database, info: WorkerInfo) -> datetime:

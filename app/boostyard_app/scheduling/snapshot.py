@@ -73,6 +73,10 @@ def capacity_of(worker: Worker) -> ResourceSet:
     return ResourceSet(worker.cpus, len(worker.gpus), worker.memory_bytes)
 
 
+def resources_of(rank: Rank | ExitingRank) -> ResourceSet:
+    return ResourceSet(rank.cpus, 0 if rank.gpu is None else 1, rank.memory_bytes)
+
+
 class Snapshot:
     """The workers, projects, reservations and recent faults at one moment.
 
@@ -133,8 +137,7 @@ class Snapshot:
             reserved = ResourceSet(int(row.cpus), row.gpus, int(row.memory))
             by_attempt[row.attempt_id][row.worker] = reserved
         for rank in self._exiting:
-            reserved = ResourceSet(rank.cpus, int(rank.gpu is not None), rank.memory_bytes)
-            allocation = Allocation(rank.project, {rank.worker: reserved})
+            allocation = Allocation(rank.project, {rank.worker: resources_of(rank)})
             gangs.append(RunningGang("", 0, 0, allocation, leaving=True))
         return gangs
 
