@@ -21,6 +21,7 @@ from tests.support.reservations import assert_never_overbooked
 from tests.support.waiting import until
 
 FINISH_TIMEOUT_SECONDS = 900
+REPORT_EVERY_JOBS = 50
 MAX_GROWTH_MIB = 100
 """How much more memory the API or a worker may hold at the end than it did before any fault."""
 
@@ -48,11 +49,16 @@ def main(jobs=100, seed=0):
         workload = Workload(cluster, jobs, rng)
         faults, injected, names = Faults(parts, workload, rng), Counter(), fault_names(rng)
         started, memory_before = time.monotonic(), resident_mib(cluster)
+        next_report = REPORT_EVERY_JOBS
         while not workload.is_all_submitted:
             workload.top_up()
             time.sleep(rng.uniform(0.2, 4))
             fault = next(names)
             injected[fault] += bool(getattr(faults, fault)())
+            if workload.submitted >= next_report:
+                next_report += REPORT_EVERY_JOBS
+                progress = f"{time.monotonic() - started:.0f} s, {workload.submitted} submitted"
+                print(f"{progress}, memory in MiB: {resident_mib(cluster)}", flush=True)
         until(
             lambda: not workload.count_unfinished(), "every job has ended", FINISH_TIMEOUT_SECONDS
         )

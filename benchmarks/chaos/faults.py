@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import psutil
 
-from benchmarks.chaos.infrastructure import HAS_SMALL_DISKS, WORKERS
+from benchmarks.chaos.infrastructure import HAS_SMALL_DISKS, NEVER_RESTARTED, WORKERS
 from tests.support.faults import down, frozen
 from tests.support.standby import Standby
 
@@ -93,11 +93,10 @@ class Faults:
         self._workload.top_up()
         standby.hold_behind()
         self._pause(2)
-        unreplicated = self._workload.top_up()
+        self._workload.submit_to_be_lost()
         self._pause(2)
         primary.stop()
         standby.promote()
-        self._workload.write_off(unreplicated)
         cluster.postgres = standby
         self._infrastructure.postgres_proxy.switch_to(standby)
         return True
@@ -167,7 +166,7 @@ class Faults:
         return self._rng.sample(children, min(1, len(children)))
 
     def _restart_worker(self, stop_method):
-        name = self._rng.choice(WORKERS)
+        name = self._rng.choice([name for name in WORKERS if name not in NEVER_RESTARTED])
         getattr(self._cluster.processes[name], stop_method)()
         self._cluster.processes[name].wait()
         self._pause(6)

@@ -13,6 +13,8 @@ from tests.support.s3_proxy import S3Proxy
 from tests.support.servers import S3, Postgres, Redis
 
 WORKERS = ("w1", "w2", "w3")
+NEVER_RESTARTED = ("w3", "api2")
+"""A worker and a replica that live through the whole run, so that a slow leak can show."""
 SETTINGS = {"heartbeat_timeout_seconds": 6, "progress_timeout_seconds": 10}
 HAS_SMALL_DISKS = os.geteuid() == 0
 """Whether each worker's state folder is a small tmpfs that can be filled. Mounting needs root."""
@@ -49,6 +51,8 @@ def infrastructure():
             "BOOSTYARD_BROKER_URL": redis_proxy.url_for(redis.url),
         }
         stack.enter_context(cluster)
+        cluster.start_api("api2")
+        cluster.connect("api")
         yield Infrastructure(cluster, postgres_proxy, redis_proxy, s3_proxy, servers)
 
 

@@ -8,7 +8,8 @@ from boostyard import ApiError, Unreachable
 from tests.support.tables import mixed, spec_for
 from tests.support.waiting import until
 
-IN_FLIGHT = 4
+IN_FLIGHT = 8
+"""Enough unfinished jobs to keep the workers busy through most faults."""
 
 
 def job_specs(cluster):
@@ -20,17 +21,17 @@ def job_specs(cluster):
     sampled = {"max_depth": 4, "subsample": 0.8, "colsample_bynode": 0.8}
     common = {
         "data": {"validation_fraction": 0.2},
-        "checkpoint": {"every_rounds": 15},
+        "checkpoint": {"every_rounds": 10},
         "max_restarts": 50,
     }
     return [
-        spec_for(uri, "label", 2, 200, sampled | {"eval_metric": "auc"}, **common),
-        spec_for(uri, "y", 2, 150, sampled | {"tree_method": "approx"}, **common),
-        spec_for(uri, "y", 1, 600, sampled, **common),
-        spec_for(uri, "label", 3, 150, {"max_depth": 4}, resources={"min_ranks": 2}, **common),
-        spec_for(uri, "label", 2, 900, sampled, early_stopping={"rounds": 100}, **common),
+        spec_for(uri, "label", 2, 40, sampled | {"eval_metric": "auc"}, **common),
+        spec_for(uri, "y", 2, 25, sampled | {"tree_method": "approx"}, **common),
+        spec_for(uri, "y", 1, 100, sampled, **common),
+        spec_for(uri, "label", 3, 30, {"max_depth": 4}, resources={"min_ranks": 2}, **common),
+        spec_for(uri, "label", 2, 900, sampled, early_stopping={"rounds": 12}, **common),
         # Staging a CSV file and paging a matrix both write to the worker's scratch disk.
-        spec_for(csv_uri, "y", 1, 60, sampled, resources={"external_memory": True}, **common),
+        spec_for(csv_uri, "y", 1, 25, sampled, resources={"external_memory": True}, **common),
     ]
 
 
@@ -48,22 +49,27 @@ class Workload:
 
     @property
     def is_all_submitted(self):
-        return len(self._baseline_of) == self._total
+        return self.submitted == self._total
 
     def count_unfinished(self):
         states = ["preparing", "queued", "running"]
         return _with_retries(lambda: len(list(self._cluster.client.jobs(state=states))))
 
     def top_up(self):
-        """Submit jobs until `IN_FLIGHT` are unfinished, and return the new jobs' ids."""
-        count = min(IN_FLIGHT - self.count_unfinished(), self._total - len(self._baseline_of))
-        return [self._submit() for _ in range(count)]
+        """Submit jobs until `IN_FLIGHT` are unfinished."""
+        count = min(IN_FLIGHT - self.count_unfinished(), self._total - self.submitted)
+        for _ in range(count):
+            self._submit()
 
-    def write_off(self, job_ids):
-        """Expect these jobs to be lost, because the promoted standby never received them."""
-        self._written_off += job_ids
-        for job_id in job_ids:
-            del self._baseline_of[job_id]
+    def submit_to_be_lost(self):
+        """Submit an extra job, which the standby that is about to be promoted will never receive."""
+        job_id = self._submit()
+        del self._baseline_of[job_id]
+        self._written_off.append(job_id)
+
+    @property
+    def submitted(self):
+        return len(self._baseline_of)
 
     def problems(self):
         """Print how the jobs ended, and return a line for each that was lost or went wrong."""
@@ -83,7 +89,8 @@ class Workload:
         print(f"attempts: {dict(outcomes.most_common())}")
         print(f"{self._total - len(problems)} of {self._total} jobs equal their fault-free runs")
         print(f"{len(self._written_off)} more were submitted just before a failover, and lost")
-        return problems + [f"{job_id} was doubled" for job_id in listed - self._baseline_of.keys()]
+        unexpected = listed - self._baseline_of.keys()
+        return problems + [f"{job_id} should not exist" for job_id in unexpected]
 
     def _submit(self):
         (spec, baseline), key = self._rng.choice(self.baselines), uuid.uuid4().hex
