@@ -62,7 +62,7 @@ class Workload:
             self._submit()
 
     def submit_to_be_lost(self):
-        """Submit an extra job, which the standby that is about to be promoted will never receive."""
+        """Submit an extra job, which the standby about to be promoted will never receive."""
         job_id = self._submit()
         del self._baseline_of[job_id]
         self._written_off.append(job_id)
