@@ -16,10 +16,12 @@ FROM source AS build-api
 RUN /opt/boostyard/bin/pip install --compile --constraint constraints.txt ".[api]"
 
 FROM source AS build-worker-cpu
-RUN /opt/boostyard/bin/pip install --compile --constraint constraints.txt ".[server-cpu]"
+RUN /opt/boostyard/bin/pip install --compile --constraint constraints.txt \
+    ".[server-cpu,delta,iceberg,excel]"
 
 FROM source AS build-worker-gpu
-RUN /opt/boostyard/bin/pip install --compile --constraint constraints.txt ".[server]"
+RUN /opt/boostyard/bin/pip install --compile --constraint constraints.txt \
+    ".[server,delta,iceberg,excel]"
 
 FROM python:3.12.11-slim-bookworm AS runtime
 # The base image omits the standard library's bytecode, so compile it too, for a faster start.

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
         ProjectSpec,
         QuotasSpec,
         ResourcesSpec,
+        SourceSpec,
         TrainSpec,
         TuneSpec,
     )
@@ -76,6 +77,7 @@ __all__ = [
     "QuotasSpec",
     "ResourcesSpec",
     "Role",
+    "SourceSpec",
     "TrainResult",
     "TrainSpec",
     "Trial",

@@ -179,6 +179,23 @@ class StoredModel(View):
     sha256: str
 
 
+class SourceVersion(View):
+    """A source that a job read. As a source in a new spec, it reads the same version again."""
+
+    uri: str
+    version: str | None
+    """A Delta table's version or an Iceberg table's snapshot id. Null for any other source."""
+
+
+class LeftOut(View):
+    """What `where` left out of one set."""
+
+    rows: int = 0
+    """How many rows did not meet the conditions, not counting those of `uncounted_files`."""
+    uncounted_files: int = 0
+    """How many files were skipped without being opened, and have no recorded number of rows."""
+
+
 class TrainResult(View):
     """The result of a train job."""
 
@@ -194,6 +211,10 @@ class TrainResult(View):
     """How many rows each set has."""
     files: dict[str, int]
     """How many files each set was read from. The job's logs name the files."""
+    sources: dict[str, list[SourceVersion]] = {}
+    """The sources of each set that the spec names, with the version of each table."""
+    left_out: dict[str, LeftOut] = {}
+    """What `where` left out, for each set that has conditions."""
     features: list[Feature]
     classes: list[ClassName] | None
     """A classifier's classes, in the order of its outputs. With two, the second is positive."""
@@ -215,6 +236,10 @@ class PredictResult(View):
     """The metrics of the whole input. Null unless the spec has `data.label`."""
     files: int
     """How many input files were read."""
+    sources: dict[str, list[SourceVersion]] = {}
+    """The sources under the key `input`, with the version of each table."""
+    left_out: dict[str, LeftOut] = {}
+    """What `where` left out, under the key `input`. Empty if there are no conditions."""
     timings: dict[str, float]
     versions: dict[str, str]
 

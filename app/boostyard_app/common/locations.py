@@ -27,6 +27,11 @@ class Location:
     def uri(self) -> str:
         return f"file://{quote(self.path)}" if self.scheme == "file" else f"s3://{self.path}"
 
+    @property
+    def is_remote(self) -> bool:
+        """Whether the location is in an object store, where each read is a network request."""
+        return self.scheme != "file"
+
     def resolved(self) -> "Location":
         """Return this location with `..` and symlinks resolved. An S3 location is unchanged."""
         return Location("file", os.path.realpath(self.path)) if self.scheme == "file" else self

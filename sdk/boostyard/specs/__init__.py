@@ -18,6 +18,7 @@ from boostyard.specs.base import (
 )
 from boostyard.specs.data import CsvSpec, DataSpec, FoldSpec
 from boostyard.specs.predict import PredictDataSpec, PredictSpec
+from boostyard.specs.sources import SourceSpec
 from boostyard.specs.train import CheckpointSpec, EarlyStoppingSpec, PluginsSpec, TrainSpec
 from boostyard.specs.tune import DimensionSpec, TuneSpec
 
@@ -45,6 +46,7 @@ __all__ = [
     "ProjectSpec",
     "QuotasSpec",
     "ResourcesSpec",
+    "SourceSpec",
     "TrainSpec",
     "TuneSpec",
 ]

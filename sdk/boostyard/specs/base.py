@@ -62,6 +62,15 @@ def expecting(description: str) -> WrapValidator:
     return WrapValidator(validate)
 
 
+def omitted_while(default: Any) -> Any:
+    """Return a field that is left out of a dumped spec while it has its `default`.
+
+    During an upgrade, older replicas and workers read the specs that newer ones store, and refuse
+    a field that they do not know.
+    """
+    return Field(default, exclude_if=lambda value: value == default)
+
+
 def _without_nul(text: str) -> str:
     if "\0" in text:
         raise ValueError("Text cannot hold a NUL character")
@@ -99,10 +108,6 @@ Uri = Annotated[
     StringConstraints(min_length=1, max_length=4096),
     AfterValidator(_without_nul),
     AfterValidator(_without_credentials),
-]
-Uris = Annotated[
-    Uri | Annotated[list[Uri], Field(min_length=1, max_length=MAX_LIST_LENGTH)],
-    expecting(f"a URI with no credentials in it, or a list of up to {MAX_LIST_LENGTH:,}"),
 ]
 ColumnList = Annotated[list[Column], Field(max_length=MAX_LIST_LENGTH)]
 Columns = Annotated[

@@ -21,16 +21,26 @@ from boostyard.specs.base import (
     Columns,
     Spec,
     Text,
-    Uris,
     expecting,
+    omitted_while,
     refuse,
 )
+from boostyard.specs.sources import Sources, SourceSpec, source_list
 
 MAX_FOLDS = 100
 MAX_EVAL_SETS = 100
 MAX_NULL_VALUES = 1000
+MAX_SKIPPED_ROWS = 1_000_000
 
 SetName = Annotated[Text, StringConstraints(min_length=1)]
+FileFormat = Literal["parquet", "csv", "arrow", "libsvm", "jsonl", "xlsx"]
+MissingNumbers = Annotated[
+    list[float],
+    Field(max_length=MAX_NULL_VALUES),
+    expecting(f"a list of up to {MAX_NULL_VALUES:,} finite numbers, such as [-999]"),
+]
+SkippedRows = Annotated[int, Field(ge=0, le=MAX_SKIPPED_ROWS)]
+Character = Annotated[str, StringConstraints(min_length=1, max_length=1)]
 FoldCount = Annotated[int, Field(ge=2, le=MAX_FOLDS)]
 
 
@@ -57,14 +67,20 @@ class FoldSpec(Spec):
 class CsvSpec(Spec):
     """Options for reading CSV files, for cases where automatic detection is not enough."""
 
-    delimiter: Annotated[str, StringConstraints(min_length=1, max_length=1)] | None = None
+    delimiter: Character | None = None
     """The separator. Detected by default."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark. By default detected from the file's numbers."""
     encoding: str = "utf-8"
     """A text encoding that Python knows, such as `cp1252` or `utf-16`."""
-    skip_rows: Annotated[int, Field(ge=0, le=1_000_000)] | None = None
+    escape: Character | None = omitted_while(None)
+    """The character before a quote inside a quoted cell: `"` as in RFC 4180, or Spark's `\\`."""
+    skip_rows: SkippedRows | None = None
     """How many lines come before the header. Detected by default."""
+    skip_after_header: SkippedRows | None = omitted_while(None)
+    """How many rows below the header are not records, such as a row of units."""
+    skip_footer: SkippedRows | None = omitted_while(None)
+    """How many rows at the end of each file are not records, such as totals and notes."""
     column_names: Annotated[ColumnList, Field(min_length=1)] | None = None
     """The names of the columns, for a file with no header."""
     null_values: Annotated[list[Text], Field(max_length=MAX_NULL_VALUES)] = []
@@ -78,6 +94,13 @@ class CsvSpec(Spec):
         if delimiter in ('"', "\n", "\r", "\0"):
             raise ValueError(f"{delimiter!r} cannot separate cells.")
         return delimiter
+
+    @field_validator("escape")
+    @classmethod
+    def _check_escape(cls, escape: str | None) -> str | None:
+        if escape is not None and not (escape.isascii() and escape.isprintable()):
+            raise ValueError(f"{escape!r} cannot escape a quote. Spark uses a backslash.")
+        return escape
 
     @field_validator("date_format")
     @classmethod
@@ -105,10 +128,10 @@ class CsvSpec(Spec):
 class DataSpec(Spec):
     """Where the training and evaluation data is, and what each column is used for."""
 
-    train: Uris
-    """A `dataset://`, `s3://` or `file://` URI of a file, folder or glob, or a list of them."""
-    evals: Annotated[dict[SetName, Uris], Field(max_length=MAX_EVAL_SETS)] = {}
-    """Eval sets: a mapping from each set's name to its URI or list of URIs."""
+    train: Sources
+    """The URI of an upload, file, folder, glob or table, an object with a `uri`, or a list."""
+    evals: Annotated[dict[SetName, Sources], Field(max_length=MAX_EVAL_SETS)] = {}
+    """Eval sets: a mapping from each set's name to its source or sources, as for `train`."""
     label: Columns | None = None
     """The column to predict, or a list of columns. Not needed for LIBSVM or survival data."""
     label_lower_bound: Column | None = None
@@ -144,7 +167,9 @@ class DataSpec(Spec):
     """Drop and count the rows that have no label, instead of failing the job."""
     infinite_as_missing: bool = False
     """Treat infinite feature values as missing and count them, instead of failing the job."""
-    format: Literal["parquet", "csv", "arrow", "libsvm"] | None = None
+    missing: MissingNumbers = omitted_while([])
+    """Numbers that mean a missing value, such as -999, in every format. The model keeps them."""
+    format: FileFormat | None = None
     """The file format. By default detected from each file's content."""
     csv: CsvSpec = CsvSpec()
 
@@ -194,10 +219,19 @@ class DataSpec(Spec):
             role: [value] if isinstance(value, str) else value for role, value in by_role.items()
         }
 
-    def uris(self) -> dict[str, list[str]]:
-        """Return each set's URIs: the training set first, then the eval sets sorted by name."""
+    def sources(self) -> dict[str, list[SourceSpec]]:
+        """Return each set's sources: the training set first, then the eval sets sorted by name."""
         sets = {TRAIN_SET: self.train, **dict(sorted(self.evals.items()))}
-        return {name: [uris] if isinstance(uris, str) else uris for name, uris in sets.items()}
+        return {name: source_list(sources) for name, sources in sets.items()}
+
+    def uris(self) -> dict[str, list[str]]:
+        """Return the URIs of each set's sources, in the order of `sources`."""
+        return {name: [source.uri for source in each] for name, each in self.sources().items()}
+
+    def filtered_columns(self) -> set[str]:
+        """Return the columns that the `where` of any source names."""
+        sources = (source for each in self.sources().values() for source in each)
+        return {condition.column for source in sources for condition in source.conditions()}
 
     def eval_names(self) -> list[str]:
         """Return the sorted names of the eval sets, including the held-out set if there is one."""

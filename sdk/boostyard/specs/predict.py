@@ -13,17 +13,18 @@ from boostyard.specs.base import (
     ModelReference,
     ResourcesSpec,
     Spec,
-    Uris,
+    omitted_while,
     refuse,
 )
-from boostyard.specs.data import CsvSpec, DataSpec
+from boostyard.specs.data import CsvSpec, DataSpec, FileFormat, MissingNumbers
+from boostyard.specs.sources import Sources
 
 
 class PredictDataSpec(Spec):
     """The rows to score. Columns are matched to the model's features by name."""
 
-    input: Uris
-    """A `dataset://`, `s3://` or `file://` URI of a file, folder or glob, or a list of them."""
+    input: Sources
+    """The URI of an upload, file, folder, glob or table, an object with a `uri`, or a list."""
     keep: ColumnList = []
     """Columns to copy to the output, such as an id."""
     label: Columns | None = None
@@ -34,7 +35,9 @@ class PredictDataSpec(Spec):
     """The column with each row's query id, for ranking metrics."""
     base_margin: Columns | None = None
     infinite_as_missing: bool = False
-    format: Literal["parquet", "csv", "arrow", "libsvm"] | None = None
+    missing: MissingNumbers = omitted_while([])
+    """Numbers that mean a missing value, in addition to those that the model was trained with."""
+    format: FileFormat | None = None
     csv: CsvSpec = CsvSpec()
 
     @model_validator(mode="after")

@@ -16,6 +16,7 @@ from boostyard.specs.base import (
     JobSpec,
     Spec,
     Text,
+    omitted_while,
     refuse,
 )
 from boostyard.specs.data import CsvSpec, DataSpec, FoldCount
@@ -35,17 +36,13 @@ WholeRange = Annotated[list[int], Field(min_length=2, max_length=2)]
 Choices = Annotated[list[JsonValue], Field(min_length=1, max_length=MAX_TRIALS)]
 
 
-def _omitted_if_none() -> Any:
-    return Field(None, exclude_if=lambda value: value is None)
-
-
 class DimensionSpec(Spec):
     """The values that one parameter may take. Set exactly one field. Ranges include both ends."""
 
-    choice: Choices | None = _omitted_if_none()
-    uniform: Range | None = _omitted_if_none()
-    loguniform: Range | None = _omitted_if_none()
-    int: WholeRange | None = _omitted_if_none()
+    choice: Choices | None = omitted_while(None)
+    uniform: Range | None = omitted_while(None)
+    loguniform: Range | None = omitted_while(None)
+    int: WholeRange | None = omitted_while(None)
 
     @model_validator(mode="before")
     @classmethod

@@ -5,7 +5,7 @@ import time
 import pyarrow
 
 from boostyard_app.common.messages import Joined, Prepared
-from boostyard_workers.data.planning.planner import PrepareContext
+from boostyard_workers.data.planning.context import PrepareContext
 from boostyard_workers.ipc.child_config import ChildConfig
 from boostyard_workers.ipc.worker_channel import WorkerChannel
 from boostyard_workers.kinds import common, runners
@@ -23,5 +23,5 @@ def run(config: ChildConfig, channel: WorkerChannel) -> None:
 
     plan, size, goal = runners.RUNNERS[assignment.spec.kind].prepare(assignment, context)
     plan.seconds = time.monotonic() - started
-    stored = store.put(f"{context.prefix}/plan.json", plan.model_dump_json().encode())
+    stored = store.put(f"{context.prefix}/plan.json", plan.dump())
     channel.send(Prepared(plan=stored, size=size, goal=goal))

@@ -1,6 +1,8 @@
 """The plan: what preparing learns about a job's data, stored as JSON for the job's ranks to read.
 
-These models are a stored format, so a change to them needs a new `PLAN_FORMAT`.
+These models are a stored format, so a change that an older rank would misread needs a new
+`PLAN_FORMAT`. A plan is stored with the oldest format that can describe it, so that during an
+upgrade the older workers can still run most jobs.
 """
 
 from collections.abc import Iterable
@@ -11,10 +13,12 @@ from pydantic import BaseModel
 
 from boostyard.errors import BoostyardError
 from boostyard.specs import HOLDOUT_SET, TRAIN_SET, DataSpec
+from boostyard.views import LeftOut, SourceVersion
 from boostyard_app.common.locations import DATASET_SCHEME
 from boostyard_app.common.messages import StoredObject
 
-PLAN_FORMAT = 1
+PLAN_FORMAT = 2
+"""Format 2 adds `Schema.missing`, `SourceFile.selection` and `SourceFile.table_schema`."""
 
 AnyPlan = TypeVar("AnyPlan", bound="StoredPlan")
 Role = Literal["label", "weight", "qid", "base_margin", "label_lower_bound", "label_upper_bound"]
@@ -84,6 +88,11 @@ class CsvConventions(BaseModel):
 
     null_values: list[str] = []
     """The additional texts that mean a missing value, from `data.csv.null_values`."""
+    null_numbers: list[float] = []
+    """The numbers among `null_values`, which are also compared by value.
+
+    A model of format 1 has none, because it was trained with `null_values` compared only as text.
+    """
     date_format: str | None = None
     """The `strptime` format from `data.csv.date_format`."""
     decimals: dict[str, str] = {}
@@ -111,6 +120,8 @@ class Schema(BaseModel):
     """The columns that are not features, by role. A label or base margin may have several."""
     infinite_as_missing: bool = False
     """Whether an infinite feature value counts as missing, rather than failing the job."""
+    missing: list[float] = []
+    """The numbers that mean a missing value: `data.missing`, and those of the input model."""
     csv: CsvConventions = CsvConventions()
 
     @property
@@ -150,7 +161,16 @@ class SourceFile(BaseModel):
     modified_ns: int | None
     """The modification time in nanoseconds since 1970, or None for an upload."""
     partition: dict[str, str | None] = {}
-    """The Hive-style `key=value` folders in the file's path. Each key becomes a column."""
+    """The columns that have one value throughout the file, with that value as text.
+
+    They come from Hive-style `key=value` folders, or from a Delta or Iceberg table's metadata.
+    """
+    sheet: str | None = None
+    """The sheet that the source names, for an Excel workbook."""
+    table_schema: StoredObject | None = None
+    """For a file of a Delta or Iceberg table, the table's Arrow schema at the version read."""
+    selection: StoredObject | None = None
+    """Which rows are neither deleted nor left out by `where`, or None if that is every row."""
 
     @property
     def is_upload(self) -> bool:
@@ -216,6 +236,13 @@ class RowSet(BaseModel):
     rows: int
 
 
+class Provenance(BaseModel):
+    """Which versions a job read and what it left out, by set, for the job's result."""
+
+    sources: dict[str, list[SourceVersion]] = {}
+    left_out: dict[str, LeftOut] = {}
+
+
 class DataPlan(BaseModel):
     """The part of a plan that describes the data: its columns, and where its rows are."""
 
@@ -226,6 +253,11 @@ class DataPlan(BaseModel):
     """The source for `data.train`, and one for each name in `data.evals`."""
     sets: dict[str, RowSet] = {}
     """The sets to train and evaluate on, by name. A held-out set shares the training source."""
+    provenance: Provenance = Provenance()
+
+    def oldest_format(self) -> int:
+        files = (file for source in self.sources.values() for file in source.files)
+        return oldest_format_for(self.columns, files)
 
     def with_sets(self, data: DataSpec) -> "DataPlan":
         """Return a copy with the same sources, divided into the sets that `data` asks for.
@@ -256,6 +288,17 @@ class StoredPlan(BaseModel):
     seconds: float = 0
     """How long preparing took."""
 
+    def oldest_format(self) -> int:
+        """Return the oldest format that can describe this plan."""
+        return PLAN_FORMAT
+
+    def dump(self) -> bytes:
+        return self.model_copy(update={"format": self.oldest_format()}).model_dump_json().encode()
+
+
+def oldest_format_for(columns: Schema, files: Iterable[SourceFile]) -> int:
+    return 2 if columns.missing or any(file.selection or file.table_schema for file in files) else 1
+
 
 class Plan(StoredPlan):
     """The plan of a train job."""
@@ -272,6 +315,9 @@ class Plan(StoredPlan):
     watched_metric: str | None
     """The metric that early stopping watches, or None if the job has no early stopping."""
 
+    def oldest_format(self) -> int:
+        return self.data.oldest_format()
+
 
 class SweepPlan(StoredPlan):
     """The plan that all the jobs of a sweep share. Each job derives its own `Plan` from it."""
@@ -281,6 +327,9 @@ class SweepPlan(StoredPlan):
     """The stored `Rows` sampled from every fold, for each job's bin edges and intercept."""
     init_model: StoredObject | None
     """The input model that every trial continues from, if there is one."""
+
+    def oldest_format(self) -> int:
+        return self.data.oldest_format()
 
 
 class _Versioned(BaseModel):

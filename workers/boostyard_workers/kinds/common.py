@@ -7,7 +7,7 @@ import xgboost
 from boostyard.errors import BoostyardError
 from boostyard_app.common.messages import Assignment, DataSize, Goal, StoredObject
 from boostyard_workers.data.plan import StoredPlan
-from boostyard_workers.data.planning.planner import PrepareContext
+from boostyard_workers.data.planning.context import PrepareContext
 from boostyard_workers.data.sources.source_files import InputFiles, naming_file_in_errors
 from boostyard_workers.data.sources.store import Store
 from boostyard_workers.engine.models import input_models

@@ -159,6 +159,8 @@ class _Predicting:
             uri=self._store.locate(folder).uri,
             metrics=metrics,
             files=len(self._plan.files),
+            sources=self._plan.provenance.sources,
+            left_out=self._plan.provenance.left_out,
             timings={
                 "prepare": round(self._plan.seconds, 3),
                 "predict": round(time.monotonic() - self._started, 3),

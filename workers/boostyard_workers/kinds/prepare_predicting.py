@@ -12,8 +12,8 @@ from boostyard.errors import BoostyardError
 from boostyard.specs import TRAIN_SET, PredictSpec
 from boostyard_app.common.messages import Assignment, DataSize
 from boostyard_workers.data.plan import Schema
-from boostyard_workers.data.planning import pieces, planner
-from boostyard_workers.data.planning.planner import PrepareContext
+from boostyard_workers.data.planning import opening, pieces
+from boostyard_workers.data.planning.context import PrepareContext
 from boostyard_workers.data.rows import Rows
 from boostyard_workers.data.schema.inference import is_libsvm
 from boostyard_workers.data.schema.model_schemas import schema_for_model
@@ -29,7 +29,8 @@ def prepare(assignment: Assignment, context: PrepareContext) -> common.Preparati
     model, stored_model = common.load_input_model(assignment, context)
     assert spec.kind == "predict" and model is not None and stored_model is not None
     data, keep, store = spec.data_spec, spec.data.keep, context.sources.store
-    tables = planner.open_tables(data, context, model.known, keep)[TRAIN_SET]
+    tables_by_set, provenance = opening.open_tables(data, context, model.known, keep)
+    tables = tables_by_set[TRAIN_SET]
     # A LIBSVM file has its own labels, so `data.label` names no column and only requests metrics.
     if is_libsvm(tables[0]):
         data = data.model_copy(update={"label": None, "qid": None})
@@ -56,6 +57,7 @@ def prepare(assignment: Assignment, context: PrepareContext) -> common.Preparati
         copied_schema=store.put(f"{context.prefix}/copied.arrow", copied.serialize().to_pybytes()),
         files=[table.file for table in tables],
         pieces=pieces.cut(tables, schema, copied, store, context.prefix),
+        provenance=provenance,
     )
     rows = sum(table.rows for table in tables)
     size = DataSize(

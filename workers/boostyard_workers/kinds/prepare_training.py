@@ -13,7 +13,7 @@ from boostyard_app.common.messages import Assignment, DataSize, StoredObject
 from boostyard_workers.data.errors import Warn
 from boostyard_workers.data.plan import DataPlan, Plan, Schema, SweepPlan, load_plan
 from boostyard_workers.data.planning import planner
-from boostyard_workers.data.planning.planner import PrepareContext
+from boostyard_workers.data.planning.context import PrepareContext
 from boostyard_workers.data.rows import Rows
 from boostyard_workers.data.sources.store import Store
 from boostyard_workers.data.splits import sampling

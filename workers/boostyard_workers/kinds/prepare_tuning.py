@@ -5,7 +5,7 @@ from dataclasses import replace
 from boostyard.specs import HOLDOUT_SET, TRAIN_SET
 from boostyard_app.common.messages import Assignment, Goal
 from boostyard_workers.data.plan import SweepPlan
-from boostyard_workers.data.planning.planner import PrepareContext
+from boostyard_workers.data.planning.context import PrepareContext
 from boostyard_workers.data.splits import sampling
 from boostyard_workers.engine.plugins import Plugins
 from boostyard_workers.engine.training import dry_run

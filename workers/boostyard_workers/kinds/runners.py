@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from boostyard_app.common.messages import Assignment
-from boostyard_workers.data.planning.planner import PrepareContext
+from boostyard_workers.data.planning.context import PrepareContext
 from boostyard_workers.data.sources.cache import Cache
 from boostyard_workers.data.sources.store import Store
 from boostyard_workers.ipc.child_config import ChildConfig

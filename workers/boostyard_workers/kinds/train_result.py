@@ -26,6 +26,8 @@ def train_result(
         files={
             name: len(data.sources[data_set.source].files) for name, data_set in data.sets.items()
         },
+        sources=data.provenance.sources,
+        left_out=data.provenance.left_out,
         features=[views.Feature(name=name, type=column.feature_type) for name, column in features],
         classes=data.columns.classes and list(data.columns.classes),
         importance=importance,

@@ -13,7 +13,7 @@ from xgboost.tracker import RabitTracker
 
 from boostyard import TrainSpec
 from boostyard_app.common.messages import Inputs, TrackerAddress
-from boostyard_workers.data.planning.planner import PrepareContext
+from boostyard_workers.data.planning.context import PrepareContext
 from boostyard_workers.data.sources.source_files import InputFiles
 from boostyard_workers.data.sources.store import Store
 from boostyard_workers.engine import group as group_module

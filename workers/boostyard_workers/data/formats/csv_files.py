@@ -50,6 +50,7 @@ class CsvReader:
     """Converts a job's CSV files to Arrow record batches of strings, one file at a time.
 
     `wanted_columns` are the columns that the job asks for, by which the header is recognised.
+    `named_columns` are all that the spec or the model names, even to exclude or filter them.
     `data.csv.null_values` is not applied to the `verbatim_columns`. Rows in which every cell is
     empty are dropped, with a warning if `reports_empty_rows` is true.
     """
@@ -62,8 +63,10 @@ class CsvReader:
         scratch: Path,
         warn: Warn,
         *,
+        named_columns: set[str],
         reports_empty_rows: bool,
     ) -> None:
+        self._named_columns = named_columns
         self._reports_empty_rows = reports_empty_rows
         self._verbatim_columns = verbatim_columns
         self._options = options

@@ -72,12 +72,14 @@ class Stager:
         used = [*roles, *(data.features or []), *model_features]
         self._wanted_columns = [*used, *(kept_columns or [])]
         verbatim_columns = set(self._wanted_columns) - set(used)
+        filtered = data.filtered_columns()
         self._csv = CsvReader(
             data.csv,
             self._wanted_columns,
             verbatim_columns,
             scratch,
             warn,
+            named_columns={*self._wanted_columns, *data.exclude, *data.categorical, *filtered},
             reports_empty_rows=kept_columns is not None,
         )
         with blaming_disk(scratch):

@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,7 +50,8 @@ class Table:
     """The rows of one input file, with an extra column for each of its `key=value` folders.
 
     A Parquet file is read in place. For any other format, `staged` is the path of the Parquet copy
-    in the scratch folder that is read instead.
+    in the scratch folder that is read instead. `text_columns` are the columns whose text may stand
+    for numbers or dates, which in a CSV file is true of every column.
     """
 
     def __init__(
@@ -59,10 +60,12 @@ class Table:
         file: SourceFile,
         staged: Path | None = None,
         is_csv: bool = False,
+        text_columns: Collection[str] = (),
     ) -> None:
         self.file = file
         self.staged = staged
         self.is_csv = is_csv
+        self._text_columns = frozenset(text_columns)
         self.cell_formats: dict[str, CellFormat] = {}
         """How to parse each untyped column. Type inference fills this in."""
         self._sources = sources
@@ -85,8 +88,12 @@ class Table:
         return name in self._file_columns or name in self.file.partition
 
     def is_untyped(self, name: str) -> bool:
-        """Return whether a column is unparsed text, from a CSV file or a `key=value` folder."""
-        return self.is_csv or name not in self._file_columns
+        """Return whether a column is unparsed text, from a text file or a `key=value` folder."""
+        return self.is_csv or name in self._text_columns or self.is_from_folder(name)
+
+    def is_from_folder(self, name: str) -> bool:
+        """Return whether a column comes from a `key=value` folder, and so holds one value."""
+        return name not in self._file_columns
 
     def arrow_type(self, name: str) -> Any:
         if self._file_columns[name] > 1:
@@ -178,7 +185,7 @@ class Table:
             if self.staged
             else self._sources.reading(self.file) as file
         ):
-            is_local = isinstance(file, pa.OSFile) or self._sources.locate(self.file).scheme != "s3"
+            is_local = isinstance(file, pa.OSFile) or not self._sources.locate(self.file).is_remote
             # Spark's INT96 timestamps are read as milliseconds. In the default unit, nanoseconds,
             # the year 9999 overflows and becomes 1816.
             yield pq.ParquetFile(

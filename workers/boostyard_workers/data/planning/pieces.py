@@ -11,7 +11,13 @@ from boostyard_app.common.messages import StoredObject
 from boostyard_workers.data.cells.cell_patterns import matches
 from boostyard_workers.data.errors import DataError
 from boostyard_workers.data.formats.tables import Table
-from boostyard_workers.data.plan import Schema, SourceFile, StoredPlan
+from boostyard_workers.data.plan import (
+    Provenance,
+    Schema,
+    SourceFile,
+    StoredPlan,
+    oldest_format_for,
+)
 from boostyard_workers.data.rows import Rows
 from boostyard_workers.data.schema.encoding import Encoder
 from boostyard_workers.data.schema.inference import require_columns
@@ -65,6 +71,10 @@ class PredictPlan(StoredPlan):
     """The Arrow schema of the columns that are copied unencoded: `data.keep` and the query id."""
     files: list[SourceFile]
     pieces: list[Piece]
+    provenance: Provenance = Provenance()
+
+    def oldest_format(self) -> int:
+        return oldest_format_for(self.columns, self.files)
 
 
 def copied_schema(tables: Sequence[Table], names: Sequence[str]) -> Any:

@@ -1,23 +1,20 @@
 """Making the `DataPlan`, which fixes everything about the data that all ranks must agree on.
 
-`Stager` opens the files, converting CSV and other formats to Parquet, and `find_schema` infers the
-column types. `column_stats` then collects the categories and labels, which decide the objective.
-Finally an `EncodingPass` validates every row of each source.
+`open_tables` opens the files, converting CSV and other formats to Parquet, and `find_schema` infers
+the column types. `column_stats` then collects the categories and labels, which decide the
+objective. Finally an `EncodingPass` validates every row of each source.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
-from boostyard.specs import HOLDOUT_SET, TRAIN_SET, CsvSpec, DataSpec
-from boostyard.spelling import counted
+from boostyard.specs import HOLDOUT_SET, TRAIN_SET, DataSpec
 from boostyard_workers.data.errors import DataError, Warn
-from boostyard_workers.data.formats.staging import Stager, label_needed
-from boostyard_workers.data.formats.tables import Table
+from boostyard_workers.data.formats.staging import label_needed
 from boostyard_workers.data.plan import DataPlan, Membership, Schema
+from boostyard_workers.data.planning.context import PrepareContext
 from boostyard_workers.data.planning.encoding_pass import EncodingPass
-from boostyard_workers.data.planning.wide_tables import BandedTable
+from boostyard_workers.data.planning.opening import open_tables
 from boostyard_workers.data.rows import Rows
 from boostyard_workers.data.schema import column_stats, labels
 from boostyard_workers.data.schema.inference import find_schema
@@ -26,22 +23,9 @@ from boostyard_workers.data.schema.model_schemas import (
     check_choices,
     schema_for_model,
 )
-from boostyard_workers.data.sources.source_files import InputFiles
 from boostyard_workers.data.splits.fold_assignment import split_for
 from boostyard_workers.data.splits.queries import Queries
 from boostyard_workers.data.splits.sampling import Sampler
-
-
-@dataclass(frozen=True)
-class PrepareContext:
-    """What preparing a job needs in order to read its files and store its results."""
-
-    sources: InputFiles
-    prefix: str
-    """The key prefix in object storage for the objects that the plan refers to."""
-    scratch: Path
-    """A local folder for temporary files."""
-    warn: Warn
 
 
 def plan_data(
@@ -58,7 +42,7 @@ def plan_data(
     # The column that groups the folds is not a feature, unless the spec lists it as one.
     if data.fold and data.fold.by and not data.names(data.fold.by):
         data = data.model_copy(update={"exclude": [*data.exclude, data.fold.by]})
-    tables = open_tables(data, context, known)
+    tables, provenance = open_tables(data, context, known)
     train = tables[TRAIN_SET]
     evals = [table for name in tables if name != TRAIN_SET for table in tables[name]]
     if known is None:
@@ -98,44 +82,8 @@ def plan_data(
         for title, member in _required_sets(name, data).items():
             _check_set(title, member, encoding_pass, schema, context.warn)
 
-    plan = DataPlan(columns=schema, objective=objective, sources=sources)
+    plan = DataPlan(columns=schema, objective=objective, sources=sources, provenance=provenance)
     return plan.with_sets(data), sampler.finish(context.warn)
-
-
-def open_tables(
-    data: DataSpec,
-    context: PrepareContext,
-    known: KnownColumns | None,
-    kept_columns: Sequence[str] | None = None,
-) -> dict[str, list[Table]]:
-    """Open the files of each source, and return the tables that have rows, by source name.
-
-    `kept_columns` are the columns that a predict job copies to its output, and None for other jobs.
-    Raise `empty_set` if a source has no rows at all.
-    """
-    effective_data, features = (known.csv.applied_to(data), known.names()) if known else (data, [])
-    stager = Stager(
-        context.sources,
-        effective_data,
-        features,
-        context.scratch / "staged",
-        context.warn,
-        kept_columns,
-    )
-    files = {name: context.sources.list_files(uris) for name, uris in data.uris().items()}
-    tables: dict[str, list[Table]] = {}
-    for name in files:
-        opened = stager.open_all(files[name])
-        for table in opened:
-            print(f"{name}: {counted(table.rows, 'row')} in {table.file.name}")
-        tables[name] = [BandedTable(table, context.scratch) for table in opened if table.rows]
-        if not tables[name]:
-            others = ", nor has any other file of its set" if len(files[name]) > 1 else ""
-            raise DataError("empty_set", f"{files[name][0].name} has no rows{others}.")
-    is_any_csv = any(table.is_csv for source_tables in tables.values() for table in source_tables)
-    if data.csv != CsvSpec() and not is_any_csv:
-        context.warn("unused_params", "data.csv has no effect, since no file is CSV.")
-    return tables
 
 
 def _required_sets(source: str, data: DataSpec) -> dict[str, int]:

@@ -193,9 +193,9 @@ class TypeInferrer:
         """Return a profile of each untyped column of `table`, by name."""
         profiles: dict[str, Profile] = defaultdict(Profile)
         if untyped := [name for name in self._names if table.is_untyped(name)]:
-            # Outside CSV, only `key=value` folders are untyped. Their columns hold one value
-            # throughout, so reading one row is enough.
-            for batch in table.raw(untyped, stop=None if table.is_csv else 1):
+            # A `key=value` folder's column holds one value, so reading one row is enough.
+            stop = 1 if all(map(table.is_from_folder, untyped)) else None
+            for batch in table.raw(untyped, stop=stop):
                 for name, cells in batch.arrays.items():
                     profiles[name].add(cells, self._options.date_format)
         return dict(profiles)

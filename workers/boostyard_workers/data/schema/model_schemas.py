@@ -30,6 +30,10 @@ class KnownColumns:
     classes: list[Any] | None
     """The classes in the order of their codes, or None if the model has no classes."""
     csv: CsvConventions
+    missing: tuple[float, ...] = ()
+    """The numbers that meant a missing value in the training data."""
+    is_sparse: bool = False
+    """Whether the model is known to be trained on LIBSVM, where an absent entry is missing."""
 
     def names(self) -> list[str]:
         """Return column names that identify the model's features in a file.

@@ -89,7 +89,7 @@ class InputFiles:
         for file in files:
             is_new = file.version not in to_fetch and file.version not in self._fetched
             fits = file.bytes <= min(SMALL_FILE_BYTES, self._fetch_bytes_left)
-            if is_new and fits and self.locate(file).scheme == "s3":
+            if is_new and fits and self.locate(file).is_remote:
                 to_fetch[file.version] = file
                 self._fetch_bytes_left -= file.bytes
 
@@ -129,7 +129,7 @@ class InputFiles:
             folder, cache = None, self.store.cache
             if file.version in self._fetched:
                 folder = self._scratch
-            elif cache and isinstance(stream, pa.OSFile) and self.locate(file).scheme == "s3":
+            elif cache and isinstance(stream, pa.OSFile) and self.locate(file).is_remote:
                 folder = cache.folder
             with disks.blaming_disk(folder) if folder else nullcontext():
                 yield stream
@@ -145,7 +145,7 @@ class InputFiles:
             return filesystem_of(location).open_input_file(location.path)
 
         cache = self.store.cache
-        if not (cache and location.scheme == "s3" and cache.can_hold(file.bytes)):
+        if not (cache and location.is_remote and cache.can_hold(file.bytes)):
             return self.store.with_retries(open_original)
 
         def check() -> None:
@@ -228,7 +228,7 @@ class InputFiles:
 
         `ancestors` are the resolved folders above this one, for detecting a loop of links.
         """
-        selector = FileSelector(folder.path, recursive=folder.scheme == "s3")
+        selector = FileSelector(folder.path, recursive=folder.is_remote)
         resolved = self._confine(folder.uri)
         if resolved in ancestors:
             raise DataError("duplicate_file", f"{folder.uri} links to a folder that holds it.")
@@ -317,7 +317,7 @@ def _modified_ns(location: Location, info: Any) -> int:
     Without the rounding, an unchanged file would seem to have changed.
     """
     nanoseconds: int = info.mtime_ns
-    return nanoseconds - nanoseconds % 10**9 if location.scheme == "s3" else nanoseconds
+    return nanoseconds - nanoseconds % 10**9 if location.is_remote else nanoseconds
 
 
 def _split_glob(location: Location) -> tuple[Location, list[str]]:

@@ -7,7 +7,7 @@ import re
 import signal
 import warnings
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -65,6 +65,7 @@ class _Description(BaseModel):
     roles: dict[str, list[str]]
     classes: list[Any] | None
     csv: CsvConventions
+    missing: tuple[float, ...] = ()
 
     def features(self) -> list[Column]:
         return [
@@ -129,8 +130,12 @@ def read(content: bytes, name: str) -> InputModel:
     best_round = int(stock.attr("best_iteration") or -1) + 1 or None
     booster = model_files.from_exported(model_json)
     booster.set_attr(**dict.fromkeys(booster.attributes()))
-    conventions = description.csv if description else CsvConventions()
-    known = KnownColumns(columns, stock.num_features(), classes, conventions)
+    known = KnownColumns(columns, stock.num_features(), classes, CsvConventions())
+    if description:
+        is_sparse = any(column.holds is ColumnType.SPARSE for column in description.columns)
+        known = replace(
+            known, csv=description.csv, missing=description.missing, is_sparse=is_sparse
+        )
     return InputModel(booster, known, params, output_names, roles, best_round)
 
 
