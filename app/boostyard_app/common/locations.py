@@ -5,7 +5,7 @@ A data root is a folder or an S3 prefix that an operator allows jobs to read.
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Literal
 from urllib.parse import quote, unquote
@@ -31,6 +31,10 @@ class Location:
     def is_remote(self) -> bool:
         """Whether the location is in an object store, where each read is a network request."""
         return self.scheme != "file"
+
+    def at(self, path: str) -> "Location":
+        """Return the location of `path` in the same store, such as an entry of a listing."""
+        return replace(self, path=path)
 
     def resolved(self) -> "Location":
         """Return this location with `..` and symlinks resolved. An S3 location is unchanged."""
