@@ -15,7 +15,7 @@ from boostyard_workers.data.plan import Schema
 from boostyard_workers.data.planning import opening, pieces
 from boostyard_workers.data.planning.context import PrepareContext
 from boostyard_workers.data.rows import Rows
-from boostyard_workers.data.schema.inference import is_libsvm
+from boostyard_workers.data.schema.libsvm_schemas import is_libsvm
 from boostyard_workers.data.schema.model_schemas import schema_for_model
 from boostyard_workers.engine.errors import xgboost_text
 from boostyard_workers.engine.models import predicting

@@ -15,6 +15,7 @@ from boostyard_workers.data.formats.tables import Table
 from boostyard_workers.data.plan import Column, ColumnType, CsvConventions, Role, Schema
 from boostyard_workers.data.schema import column_stats, inference
 from boostyard_workers.data.schema.column_types import NUMERIC
+from boostyard_workers.data.schema.libsvm_schemas import is_libsvm, libsvm_schema
 
 CLASS_COLUMN_TYPES = {str: ColumnType.TEXT, bool: ColumnType.BOOLEAN, int: ColumnType.INTEGER}
 
@@ -59,8 +60,8 @@ def schema_for_model(
     If the model's features have no names, the data's columns are matched to them by position, and
     the columns in `non_features` are skipped.
     """
-    if any(map(inference.is_libsvm, tables)):
-        schema = inference.libsvm_schema(data, tables)
+    if any(map(is_libsvm, tables)):
+        schema = libsvm_schema(data, tables)
         if known.features is not None:
             raise _mismatch(f"The model's features have names, and {tables[0].file.name} has none.")
         schema.features[0].width = known.width
