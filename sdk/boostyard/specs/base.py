@@ -20,6 +20,7 @@ from pydantic import (
 )
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
+from boostyard.specs.python_values import plain
 from boostyard.spelling import suggest
 
 MAX_ROUNDS = 100_000
@@ -142,6 +143,12 @@ class Spec(BaseModel):
             if unknown:
                 refuse(unknown)
         return raw
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_python_values(cls, raw: Any) -> Any:
+        """Convert values such as NumPy's numbers, tuples and paths, which strict types reject."""
+        return plain(raw) if isinstance(raw, dict) else raw
 
 
 class ResourcesSpec(Spec):
