@@ -125,7 +125,7 @@ def test_the_error_names_the_csv_option_that_makes_the_file_readable(
         (CLEAN.replace("Köln", "Köln, DE"), "malformed_csv: Line 2 of file has more cells"),
         ("\n" + CLEAN.replace("No\n", "No\n\n") + "1\n", "Line 9 of file"),
         (CLEAN.replace("None", '"None'), "Line 3 of file has a quote that is not closed"),
-        (CLEAN.replace("town", "size"), "duplicate_column: file has 2 columns named 'size'"),
+        (CLEAN.replace("town", "y"), "duplicate_column: file has 2 columns named 'y'"),
         (CLEAN.replace("y\n", "y\nkg,,,\n"), "data row 1, column 'size' has 'kg'"),
         (CLEAN + CLEAN, "file repeats its header, as data row 5"),
         ("a,y\nred,no\na,yes\n" * 2, "file repeats its header, as data row 3"),
@@ -247,3 +247,68 @@ def test_a_file_that_decompresses_too_far_is_refused(lake, monkeypatch):
     assert lake.error_from(uri).startswith(
         "decompresses_too_far: bomb.csv.gz grows to more than 500"
     )
+
+
+def test_repeated_headings_are_numbered_around_the_real_ones(lake):
+    uri = lake.write("file", ",n,n,n.1,n,Unnamed: 0,y\n1,2,3,4,5,6,0\n1,2,3,4,5,6,1\n")
+    prepared = lake.prepare(uri)
+    first_row = {name: values[0] for name, values in prepared.columns().items()}
+    expected = {"Unnamed: 0.1": 1, "n": 2, "n.2": 3, "n.1": 4, "n.3": 5, "Unnamed: 0": 6, "y": 0}
+    assert first_row == expected
+    assert "'n.2', 'n.3'" in prepared.warnings["repeated_headings"]
+
+
+def test_a_repeated_heading_in_the_spec_needs_a_numbered_name_beside_it(lake):
+    content = "a,y,y\n1,0,5\n2,1,6\n"
+    assert "'y', 'y.1'" in lake.error_from(lake.write("file", content))
+    assert lake.read(content, exclude=["y.1"]) == {"a": [1, 2], "y": [0, 1]}
+    assert lake.read(content, label="y.1", exclude=["y"]) == {"a": [1, 2], "y.1": [5, 6]}
+
+
+@pytest.mark.parametrize("options", [{}, {"escape": "\\"}])
+def test_quotes_that_spark_escaped_are_read(lake, options):
+    cells = {
+        r'"a 3\" nail"': 'a 3" nail',
+        r'"\"x\",\"y\""': '"x","y"',
+        '"two\n\\"lines\\""': 'two\n"lines"',
+        r'"C:\\a,b\\"': "C:\\a,b\\",
+        "C:\\plain\\": "C:\\plain\\",
+        '""': None,
+    }
+    content = '"size \\"net\\"",y\n' + "".join(f"{cell},{at}\n" for at, cell in enumerate(cells))
+    assert lake.read(content, csv=options)['size "net"'] == list(cells.values())
+
+
+def test_an_escaped_quote_is_found_below_the_first_lines(lake):
+    content = "a,y\n" + "p,0\n" * 300 + '"3\\"",1\n'
+    assert lake.read(content)["a"][-1] == '3"'
+
+
+def test_a_path_may_end_in_a_backslash(lake):
+    content = 'a,b,y\n"C:\\in\\","D:\\",0\n"\\\\host\\x\\","say ""hi""",1\n'
+    columns = lake.read(content)
+    assert (columns["a"], columns["b"]) == (["C:\\in\\", "\\\\host\\x\\"], ["D:\\", 'say "hi"'])
+
+
+def test_an_uncertain_escape_must_be_set_in_the_spec(lake):
+    content = 'a,y\n"3\\" nail",0\n4" nail,1\n'
+    assert "data.csv.escape" in lake.error_from(lake.write("file", content))
+    assert lake.read(content, csv={"escape": "\\"})["a"] == ['3" nail', '4" nail']
+
+
+def test_lakh_grouping_is_read_and_shows_the_decimal_mark(lake):
+    content = 'a,b,y\n"7,10,500","1,250",0\n"-1,23,45,678.50",3,1\n"60,000",4,1\n'
+    columns = lake.read(content)
+    assert columns["a"] == pytest.approx([710_500, -12_345_678.5, 60_000])
+    assert columns["b"] == [1250, 3, 4]
+
+
+def test_the_advised_date_format_settles_dates_with_times_and_dashes(lake):
+    content = "a,b,y\n01/02/2024,01-02-2024 12:00,0\n03/02/2024 12:00,03-02-2024,1\n"
+    assert "'%d/%m/%Y'" in lake.error_from(lake.write("file", content))
+    columns = lake.read(content, csv={"date_format": "%d/%m/%Y"})
+    assert (columns["a"], columns["b"]) == ([19754, 19756.5], [19754.5, 19756])
+
+
+def test_september_may_have_four_letters(lake):
+    assert lake.read("a,y\n1 Sept 2024,0\n1 Oct 2024,1\n")["a"] == [19967, 19997]

@@ -26,12 +26,15 @@ MAX_STRAY_WORDS = 2
 SIGN = "[+\\-\u2212]?"
 UNAMBIGUOUS_SEPARATORS = " '\u2019\u00a0\u202f"
 """Thousands separators that cannot be mistaken for a decimal mark: spaces and apostrophes."""
+LAKH_GROUPING = r"[1-9]\d{0,2}(,\d\d)+,\d{3}"
+"""India's grouping, as in 1,23,45,678: the last three digits, and pairs before them."""
 
 
 def number_pattern(decimal: str) -> str:
     """Return a regular expression for numbers with this decimal mark, thousands grouped or not."""
     thousands = "," if decimal == "." else "."
-    whole = rf"(\d+|[1-9]\d{{0,2}}([{thousands}{UNAMBIGUOUS_SEPARATORS}]\d{{3}})+)"
+    lakhs = f"|{LAKH_GROUPING}" if decimal == "." else ""
+    whole = rf"(\d+|[1-9]\d{{0,2}}([{thousands}{UNAMBIGUOUS_SEPARATORS}]\d{{3}})+{lakhs})"
     digits = rf"({whole}([{decimal}]\d*)?|[{decimal}]\d+)"
     return rf"{SIGN}({digits}([eE][+-]?\d+)?|(?i:inf|infinity))"
 
@@ -49,7 +52,7 @@ class CellPattern(Enum):
     NO_DECIMAL_MARK = auto()
     """Any other number that does not show the decimal mark, such as 1e5, 1 234 or inf."""
     POINT = auto()
-    """A number that can only be read with a decimal point, such as 1.5."""
+    """A number that can only be read with a decimal point, such as 1.5 or 4,25,000."""
     COMMA = auto()
     """A number that can only be read with a decimal comma, such as 1,5."""
     BOOLEAN = auto()
@@ -95,7 +98,6 @@ PATTERNS = {
     CellPattern.DECORATED: (
         rf"{SIGN}\(?\p{{Sc}}\s?{_BARE_NUMBER}\)?|{_BARE_NUMBER}\s?(%|\p{{Sc}})|\({_BARE_NUMBER}\)"
         rf"|{_BARE_NUMBER}-|=\"?{_BARE_NUMBER}\"?|'{_BARE_NUMBER}"
-        rf"|{SIGN}\d{{1,2}}(,\d\d)+,\d{{3}}(\.\d+)?"
     ),
 }
 WHOLE_NUMBERS = {CellPattern.INTEGER, CellPattern.ZERO_PADDED}
@@ -131,6 +133,8 @@ class Profile:
     def __init__(self) -> None:
         self.counts: Counter[CellPattern] = Counter()
         self.examples: dict[CellPattern, str] = {}
+        self.given_day_first: bool | None = None
+        """Whether `data.csv.date_format` puts the day before the month, if it shows that."""
         self._missing_count = 0
         self._stray_words: set[str] = set()
         self._boolean_spellings: set[str] = set()
@@ -138,6 +142,7 @@ class Profile:
     def add(self, cells: Any, date_format: str | None) -> None:
         """Count a batch of the column's cells. Nulls are ignored."""
         cells = cells.drop_null()
+        self.given_day_first = date_cells.is_day_first(date_format)
         # Once the column has shown a decimal point, try casting the whole batch, which is several
         # times faster than matching the patterns.
         if self.counts[CellPattern.POINT]:
@@ -161,6 +166,8 @@ class Profile:
     def merge(self, other: "Profile") -> None:
         self.counts += other.counts
         self.examples = other.examples | self.examples
+        if self.given_day_first is None:
+            self.given_day_first = other.given_day_first
         self._missing_count += other._missing_count
         self._stray_words |= other._stray_words
         self._boolean_spellings |= other._boolean_spellings

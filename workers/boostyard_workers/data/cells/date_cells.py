@@ -47,6 +47,12 @@ def matches_format(cells: Any, date_format: str) -> Any:
     )
 
 
+def is_day_first(date_format: str | None) -> bool | None:
+    """Return True if `date_format` starts with day and month, and False for month and day."""
+    start = re.match(r"%d\W?%m|%m\W?%d", date_format or "")
+    return start[0].startswith("%d") if start else None
+
+
 def parse_date(text: str, date_format: str | None, day_first: bool | None) -> float:
     """Return a date, which may include a time, as days since 1970-01-01 UTC.
 
@@ -82,11 +88,11 @@ def _midnight_timestamp(date: str, day_first: bool | None) -> float:
     # A date written with points, such as 01.02.2024, always has the day before the month.
     if day_first is not None or "." in date:
         formats.append("%d %m %Y" if day_first or "." in date else "%m %d %Y")
+    # British English shortens September to "Sept", which `strptime` does not know.
+    fields = re.sub(r"(?i)\bsept\b", "Sep", " ".join(re.findall(r"\w+", date)))
     for date_format in formats:
         with suppress(ValueError):
-            return _strptime_default_utc(
-                " ".join(re.findall(r"\w+", date)), date_format
-            ).timestamp()
+            return _strptime_default_utc(fields, date_format).timestamp()
     raise ValueError(date)
 
 

@@ -1,18 +1,16 @@
 """Reads a CSV file's cells, all as text. DuckDB detects the delimiter and splits the rows.
 
 With its default settings, DuckDB would take `#` for a comment and `'` for a quote, skip rows that
-are narrower than later ones, and guess at the header. So this module fixes the quoting rules and
-finds the header itself: the header is the first row that names one of the columns that the job asks
-for.
+are narrower than later ones, and guess at the header. So this module fixes the quoting rules, and
+gives DuckDB only the file's records: `csv_headers` finds the header above them, and `csv_records`
+cuts away other rows.
 """
 
-import csv
 import functools
 import itertools
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -21,29 +19,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from boostyard.specs import CsvSpec
-from boostyard.spelling import counted, suggest
+from boostyard.spelling import counted, listing
 from boostyard_workers.data.errors import DataError, Warn, for_message
+from boostyard_workers.data.formats import csv_escapes
+from boostyard_workers.data.formats.csv_body import MAX_LINE_BYTES, Body, Row
+from boostyard_workers.data.formats.csv_headers import Header, HeaderFinder, unique_names
+from boostyard_workers.data.formats.csv_notes import MAX_SUB_HEADERS
+from boostyard_workers.data.formats.csv_records import RecordFinder
 from boostyard_workers.data.sources.disks import DiskError
 
 HEAD_LINES = 100
 """How many lines at the start of a text file are searched for its format, delimiter and header."""
 BATCH_CELLS = 1 << 20
-MAX_LINE_BYTES = 8 << 20
 DIALECT = f"""quote='"', escape='"', comment='', header=false, max_line_size={MAX_LINE_BYTES}"""
 DELIMITER_KEY = b"boostyard.delimiter"
 """The key under which the Arrow schema's metadata records the file's delimiter."""
-BLANK_LINE = re.compile(r"\n[ \t]+(?=\n|\Z)")
-
-
-@dataclass(frozen=True)
-class _Header:
-    """A file's delimiter and column names. The header occupies the lines `head[start:end]`."""
-
-    delimiter: str
-    names: list[str]
-    """The column names, with an empty string for a column that has no heading."""
-    start: int
-    end: int
+MAX_FOOTER_ROWS = 100
+"""An error suggests `skip_footer` only for a row that is this close to the end of its file."""
 
 
 class CsvReader:
@@ -52,7 +44,8 @@ class CsvReader:
     `wanted_columns` are the columns that the job asks for, by which the header is recognised.
     `named_columns` are all that the spec or the model names, even to exclude or filter them.
     `data.csv.null_values` is not applied to the `verbatim_columns`. Rows in which every cell is
-    empty are dropped, with a warning if `reports_empty_rows` is true.
+    empty are dropped. `reports_empty_rows` is true for a predict job, which warns of every row that
+    gets no prediction. `filtered_columns` are those that a source's `where` names.
     """
 
     def __init__(
@@ -65,12 +58,14 @@ class CsvReader:
         *,
         named_columns: set[str],
         reports_empty_rows: bool,
+        filtered_columns: Collection[str] = (),
     ) -> None:
+        self._filtered_columns = filtered_columns
         self._named_columns = named_columns
         self._reports_empty_rows = reports_empty_rows
         self._verbatim_columns = verbatim_columns
         self._options = options
-        self._wanted_columns = wanted_columns
+        self._headers = HeaderFinder(options, wanted_columns, self._detect_delimiter)
         self._scratch = scratch
         self._warn = warn
 
@@ -94,79 +89,59 @@ class CsvReader:
         if any("\0" in line for line in head):
             message = f"{name} is not text. If it is UTF-16, set data.csv.encoding."
             raise DataError("wrong_encoding", message)
-        header = self._header_from_spec(head, name) or self._find_header(head, name)
-        for heading, count in Counter(header.names).items():
-            if heading and count > 1:
-                raise DataError(
-                    "duplicate_column",
-                    f"{name} has {count} columns named {heading!r}. Rename them, or give "
-                    "data.csv.column_names with data.csv.skip_rows.",
-                )
+        plain_head = head
+        if escape := self._escape_in(lambda: head, self._options.delimiter):
+            plain_head = list(
+                csv_escapes.with_doubled_quotes(head, self._options.delimiter, escape)
+            )
+        header = self._headers.find(plain_head, name)
+        names = unique_names(header.names)
+        self._check_repeated_headings(name, header.names, names)
         self._warn_of_skipped_lines(name, head[: header.start])
 
-        # DuckDB's `skip` option does not simply count lines, so DuckDB is given a copy of the file
-        # that starts below the header.
-        body = self._scratch / "body.csv"
-        with body.open("w", encoding="utf-8", newline="\n") as file:
-            chunk = "".join(head[header.end :]) + text.readline()
-            while chunk:
-                file.write(BLANK_LINE.sub("\n", "\n" + chunk)[1:])
-                chunk = text.read(1 << 20) + text.readline()
-        names = [heading or f"Unnamed: {index}" for index, heading in enumerate(header.names)]
+        lines_above = (self._options.skip_rows or 0) + header.end
+        path = self._scratch / "body.csv"
+        body = Body(path, head[header.end :], text, header.delimiter, lines_above)
+        may_have_escapes = self._options.escape or body.has_backslash_quote
+        if may_have_escapes and (escape := self._escape_in(body.lines, header.delimiter)):
+            body.unescape(escape)
+        records = RecordFinder(body, name, names, self._options, self._warn)
+        records.trim(is_predicting=self._reports_empty_rows)
         schema = pa.schema(dict.fromkeys(names, pa.string()), {DELIMITER_KEY: header.delimiter})
-        return schema, self._batches(body, name, header, schema)
+        return schema, self._batches(body, records, name, header, schema)
 
-    def _header_from_spec(self, head: list[str], name: str) -> _Header | None:
-        """Return the header that `data.csv.column_names` gives, or None if it is not set."""
-        names = self._options.column_names
-        if names is None:
-            return None
-        delimiter = self._detect_delimiter(head)
-        if next(_split_rows(head, delimiter))[1] == names:
-            message = f"{name} has a header. Drop data.csv.column_names, or set data.csv.skip_rows."
-            raise DataError("malformed_csv", message)
-        return _Header(delimiter, names, 0, 0)
+    def _escape_in(self, lines: Callable[[], Iterable[str]], delimiter: str | None) -> str | None:
+        """Return the character that escapes a quote in `lines()`, or None if quotes are doubled."""
+        if self._options.escape:
+            return None if self._options.escape == '"' else self._options.escape
+        return csv_escapes.BACKSLASH if csv_escapes.needs_backslash(lines, delimiter) else None
 
-    def _find_header(self, head: list[str], name: str) -> _Header:
-        """Return the first row of `head` that has a wanted column as a cell and is not a title.
-
-        A row counts as a title if it has one cell, or fills fewer than half as many cells as the
-        fullest of the next few rows.
-        """
-        for line_index, line in enumerate(head):
-            if not any(
-                column.replace('"', "") in line.replace('"', "") for column in self._wanted_columns
-            ):
-                continue
-            start = _start_of_row(head, line_index)
-            # A malformed row below the header can make DuckDB detect the wrong delimiter, so the
-            # second try shows it the header alone.
-            for sample in (head[start:], head[start : line_index + 1]):
-                delimiter = self._detect_delimiter(sample)
-                (header_lines, cells), *rows_below = itertools.islice(
-                    _split_rows(head[start:], delimiter), 5
+    def _check_repeated_headings(self, name: str, headings: list[str], names: list[str]) -> None:
+        """Warn that repeated headings were numbered, or raise if the spec may mean any of them."""
+        by_heading = defaultdict(list)
+        for heading, column in zip(headings, names, strict=True):
+            by_heading[heading].append(column)
+        repeated = {key: each for key, each in by_heading.items() if key and len(each) > 1}
+        for heading, (_, *numbered) in repeated.items():
+            # A job that names a numbered column knows of the numbering. So may a model that has
+            # only the first column as a feature, because the others were excluded from training.
+            is_of_model = self._reports_empty_rows and heading not in self._verbatim_columns
+            is_known = is_of_model or not self._named_columns.isdisjoint(numbered)
+            if heading in self._named_columns and not is_known:
+                setting = "data.keep" if self._reports_empty_rows else "data.exclude"
+                raise DataError(
+                    "duplicate_column",
+                    f"{name} has {len(numbered) + 1} columns named {heading!r}, and the job does "
+                    f"not say which it means. They are read as {listing([heading, *numbered])}. "
+                    f"Rename them, or name a numbered one too, for example in {setting}.",
                 )
-                widest = max((_count_filled(row) for _, row in rows_below), default=0)
-                is_title = len(cells) < 2 or _count_filled(cells) * 2 < widest
-                if not is_title and any(column in cells for column in self._wanted_columns):
-                    # If an earlier row is just as full, this is not the header but a data row that
-                    # happens to contain a column's name.
-                    if any(
-                        _count_filled(row) >= len(cells)
-                        for _, row in _split_rows(head[:start], delimiter)
-                    ):
-                        raise self._no_header_error(head, name)
-                    return _Header(delimiter, cells, start, start + header_lines)
-        return self._header_of_one_column(head, name)
-
-    def _header_of_one_column(self, head: list[str], name: str) -> _Header:
-        """Return the header of a file with a single column, which looks like a title at first."""
-        delimiter = self._detect_delimiter(head)
-        rows = [(end, cells) for end, cells in _split_rows(head, delimiter) if cells]
-        end, names = rows[0]
-        if names[0] not in self._wanted_columns or any(len(cells) > 1 for _, cells in rows):
-            raise self._no_header_error(head, name)
-        return _Header(delimiter, names, 0, end)
+        if repeated:
+            numbered = [column for columns in repeated.values() for column in columns[1:]]
+            self._warn(
+                "repeated_headings",
+                f"{name} has several columns named {listing(repeated)}. The first keeps the name, "
+                f"and the others are read as {listing(numbered)}.",
+            )
 
     def _detect_delimiter(self, lines: list[str]) -> str:
         if self._options.delimiter:
@@ -197,30 +172,16 @@ class CsvReader:
                 f"The first is {for_message(titles[0])}.",
             )
 
-    def _no_header_error(self, head: list[str], name: str) -> DataError:
-        """Return the error for a file with no recognisable header, with the likeliest remedy."""
-        rows = [cells for _, cells in _split_rows(head, self._detect_delimiter(head))]
-        usual_width = Counter(len(cells) for cells in rows if any(cells)).most_common(1)
-        wanted = self._wanted_columns[0]
-        advice = "It seems to have one column: set data.csv.delimiter."
-        if usual_width and usual_width[0][0] > 1:
-            header = next(
-                (cells for cells in rows if _count_filled(cells) * 2 > usual_width[0][0]), rows[0]
-            )
-            advice = (
-                f"{suggest(wanted, header)} If the header is further down, set data.csv.skip_rows. "
-                "If there is none, give data.csv.column_names."
-            )
-        return DataError("column_not_found", f"{name} has no column {wanted!r}. {advice}")
-
-    def _batches(self, body: Path, name: str, header: _Header, schema: Any) -> Iterator[Any]:
+    def _batches(
+        self, body: Body, records: RecordFinder, name: str, header: Header, schema: Any
+    ) -> Iterator[Any]:
         """Yield the rows of `body` with cells trimmed, missing values null and no empty rows."""
         query = (
             f"FROM read_csv($path, {DIALECT}, auto_detect=false, new_line='\\n', "
             f"delim=$delimiter, columns=$columns, buffer_size={MAX_LINE_BYTES})"
         )
         columns = {f"c{index}": "VARCHAR" for index in range(len(schema))}
-        arguments = {"path": str(body), "delimiter": header.delimiter, "columns": columns}
+        arguments = {"path": str(body.path), "delimiter": header.delimiter, "columns": columns}
         null_texts = pa.array(["", *(value.strip() for value in self._options.null_values)])
         null_texts_by_column = [
             null_texts[:1] if column in self._verbatim_columns else null_texts
@@ -236,6 +197,7 @@ class CsvReader:
                     functools.reduce(pc.or_, has_text)
                 )
                 _reject_repeated_header(non_empty, header, name, rows)
+                records.add(non_empty)
                 rows += len(non_empty)
                 empty_rows += len(batch) - len(non_empty)
                 cells = [
@@ -249,9 +211,9 @@ class CsvReader:
             # Once batches are streaming, pyarrow raises each of DuckDB's errors as an `OSError`.
             if str(error).startswith("IO Error:"):
                 raise self._disk_error(error) from error
-            lines_above = (self._options.skip_rows or 0) + header.end
-            raise _malformed_csv_error(name, header.delimiter, lines_above, error) from None
-        body.unlink()
+            raise _malformed_csv_error(name, body, records, len(schema), error) from None
+        body.path.unlink()
+        records.warn_of_totals(self._filtered_columns)
         if empty_rows and self._reports_empty_rows:
             self._warn(
                 "empty_rows",
@@ -260,7 +222,7 @@ class CsvReader:
             )
 
 
-def _reject_repeated_header(batch: Any, header: _Header, name: str, rows_above: int) -> None:
+def _reject_repeated_header(batch: Any, header: Header, name: str, rows_above: int) -> None:
     """Raise `malformed_csv` if a data row is a copy of the header, as in concatenated files.
 
     If every column holds text, nothing else would show that such a row is not data.
@@ -286,33 +248,8 @@ def _strip_padding(cells: Any) -> Any:
     return pc.utf8_trim_whitespace(cells)
 
 
-def _split_rows(lines: list[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Yield, for each row, the number of lines read so far and the row's trimmed cells."""
-    csv.field_size_limit(MAX_LINE_BYTES)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    for cells in reader:
-        yield reader.line_num, [cell.strip() for cell in cells]
-
-
-def _count_filled(cells: list[str]) -> int:
-    return sum(map(bool, cells))
-
-
-def _start_of_row(lines: list[str], line_index: int) -> int:
-    """Return the index of the first line of the row that includes the line at `line_index`.
-
-    A quoted heading can contain a line break, so its row may have begun on an earlier line. A quote
-    that is never closed is ignored.
-    """
-    quotes_so_far = list(itertools.accumulate(line.count('"') for line in lines))
-    start = line_index
-    while start > 0 and quotes_so_far[start - 1] % 2:
-        start -= 1
-    return start if any(count % 2 == 0 for count in quotes_so_far[line_index:]) else line_index
-
-
 def _malformed_csv_error(
-    name: str, delimiter: str, lines_above: int, error: Exception
+    name: str, body: Body, records: RecordFinder, width: int, error: Exception
 ) -> Exception:
     """Translate DuckDB's parse error into `malformed_csv`, with the original file's line number.
 
@@ -322,15 +259,45 @@ def _malformed_csv_error(
     line = re.search(r"CSV Error on Line: (\d+)\n(?:Original Line: (.*))?", text)
     if line is None:
         return error
+    # DuckDB counts rows, not lines, which differ once a quoted cell has had a line break.
+    rows = body.rows()
+    above = sum(not row.is_empty for row in itertools.islice(rows, int(line[1]) - 1))
+    rest = list(itertools.islice((row for row in rows if not row.is_empty), MAX_FOOTER_ROWS + 1))
+    number = rest[0].lines_above + 1 if rest else int(line[1])
+    content = rest[0].text.partition("\n")[0] if rest else line[2] or ""
+    advice = ""
     if found := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", text):
         more_or_fewer = "more" if int(found[2]) > int(found[1]) else "fewer"
         problem = f"has {more_or_fewer} cells than the {found[1]} columns, split at "
-        problem += f"{delimiter!r} (data.csv.delimiter)"
+        problem += f"{body.delimiter!r} (data.csv.delimiter)"
+        advice = _skipping_advice(above, rest, width, records)
     elif "quote" in text:
         problem = "has a quote that is not closed. A quote inside a quoted cell is written twice"
     else:
         problem = f"cannot be read. A line may have {MAX_LINE_BYTES >> 20} MiB at most"
-    message = (
-        f"Line {lines_above + int(line[1]):,} of {name} {problem}: {for_message(line[2] or '')}."
-    )
-    return DataError("malformed_csv", message)
+    if body.has_backslash_quote:
+        advice += (
+            " If a backslash escapes a quote, as in Spark, set data.csv.escape to a backslash."
+        )
+    message = f"Line {body.lines_above + number:,} of {name} {problem}: {for_message(content)}."
+    return DataError("malformed_csv", message + advice)
+
+
+def _skipping_advice(above: int, rest: list[Row], width: int, records: RecordFinder) -> str:
+    """Return a sentence on how to skip a ragged row, if it lies at either end of the records.
+
+    `above` rows come before the ragged row, and `rest` starts with it.
+    """
+    is_ragged = [len(row.cells) < width or any(row.cells[width:]) for row in rest]
+    leading = len(list(itertools.takewhile(bool, is_ragged)))
+    if above and len(rest) <= MAX_FOOTER_ROWS and sum(is_ragged) * 2 > len(rest):
+        return (
+            " The file may have been cut short. If its records do end above this line, set "
+            f"data.csv.skip_footer to {records.skipped_below + len(rest)}."
+        )
+    if above + leading <= MAX_SUB_HEADERS and 0 < leading < len(rest):
+        return (
+            f" If the first record is {for_message(rest[leading].text)}, set "
+            f"data.csv.skip_after_header to {records.skipped_above + above + leading}."
+        )
+    return ""

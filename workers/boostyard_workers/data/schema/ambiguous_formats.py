@@ -81,17 +81,17 @@ def day_first_of(
 ) -> bool | None:
     """Return whether the day precedes the month in column `name` of one file.
 
-    Return None if the file has no date such as 25/01/2024 or 01/02/2024 in the column, or if the
-    column uses `data.csv.date_format`. Otherwise the file's own dates decide, then those of all the
-    files, and then `model_day_first`, the order that the input model was trained on. Raise
-    `ambiguous_date` if none of them does.
+    Return None if the file has no date such as 25/01/2024 or 01/02/2024 in the column. If it
+    uses `data.csv.date_format`, its other dates have the same order. Otherwise the file's own dates
+    decide, then those of all the files, then `model_day_first`, the order that the input model was
+    trained on, and then the order of `data.csv.date_format`. Raise `ambiguous_date` if none does.
     """
-    if CellPattern.GIVEN_DATE in in_all_files.examples:
-        # Without an order, parsing rejects a date that contradicts the user's format.
-        return None
     orders = (CellPattern.DAY_FIRST, CellPattern.MONTH_FIRST)
     if not in_file.examples.keys() & {*orders, CellPattern.EITHER_FIRST}:
         return None
+    if CellPattern.GIVEN_DATE in in_all_files.examples:
+        # Parsing then rejects a date that contradicts the user's format.
+        return in_all_files.given_day_first
     for profile in (in_file, in_all_files):
         shown_orders = [order for order in orders if order in profile.examples]
         if len(shown_orders) == 1:
@@ -99,11 +99,18 @@ def day_first_of(
     if model_day_first is not None and not in_all_files.examples.keys() & set(orders):
         return model_day_first
     if orders[0] in in_file.examples:
-        ambiguity = f"both {in_file.examples[orders[0]]!r} and {in_file.examples[orders[1]]!r}"
-    else:
-        ambiguity = f"dates such as {in_file.examples[CellPattern.EITHER_FIRST]!r}"
+        raise DataError(
+            "ambiguous_date",
+            f"In {file_name}, column {name!r} has both {in_file.examples[orders[0]]!r} and "
+            f"{in_file.examples[orders[1]]!r}, so the day comes first in some rows and second in "
+            "others. Write all dates one way, or leave the column out with data.exclude.",
+        )
+    # One format cannot fit the dates of every column, such as those with times, but its order can.
+    if in_all_files.given_day_first is not None:
+        return in_all_files.given_day_first
     raise DataError(
         "ambiguous_date",
-        f"In {file_name}, column {name!r} has {ambiguity}, so the day may come first or second. "
+        f"In {file_name}, column {name!r} has dates such as "
+        f"{in_file.examples[CellPattern.EITHER_FIRST]!r}, so the day may come first or second. "
         "Set data.csv.date_format, such as '%d/%m/%Y' or '%m/%d/%Y'.",
     )
