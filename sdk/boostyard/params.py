@@ -61,6 +61,11 @@ METRICS = (
 )
 CLASS_METRICS = ("f1", "accuracy")
 """Classification metrics that Boostyard computes itself, because XGBoost lacks them."""
+BINARY_METRICS = ("logloss", "error", "ams")
+MULTI_CLASS_METRICS = ("mlogloss", "merror")
+CURVE_METRICS = ("auc", "aucpr")
+"""The areas under curves, which take two classes or more."""
+CLASSIFIER_METRICS = (*BINARY_METRICS, *MULTI_CLASS_METRICS, *CURVE_METRICS, *CLASS_METRICS)
 
 ALIASES = {
     "learning_rate": "eta",

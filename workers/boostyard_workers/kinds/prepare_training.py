@@ -22,7 +22,7 @@ from boostyard_workers.engine.metrics import pooling
 from boostyard_workers.engine.models import input_models
 from boostyard_workers.engine.models.input_models import InputModel
 from boostyard_workers.engine.plugins import Plugins
-from boostyard_workers.engine.training import dry_run, gpu_settings
+from boostyard_workers.engine.training import dry_run, gpu_settings, unused_params
 from boostyard_workers.kinds import common
 
 NON_ASCII_FIXED_IN = (3, 3)
@@ -55,14 +55,32 @@ def read_inputs(
     model: InputModel | None,
     stored_model: StoredObject | None,
     context: PrepareContext,
+    sweep_metric: str | None = None,
 ) -> TrainingInputs:
-    """Read all of the job's data, to plan it and take the sample."""
+    """Read all of the job's data, to plan it and take the sample.
+
+    `sweep_metric` is the metric that ranks the trials, if the job is a sweep.
+    """
     # Load the plugins first, so that an unknown plugin fails the job before its data is read.
     Plugins(spec.plugins)
     known = model.known if model else None
-    data, sample = planner.plan_data(spec.data, _user_params(spec, model), context, known)
+    params = _user_params(spec, model)
+    watched = None
+    if stopping := spec.early_stopping:
+        if stopping.metric not in (None, spec.plugins.metric):
+            # A metric that only early stopping names also shows what kind of model is meant.
+            params.setdefault("eval_metric", [stopping.metric])
+        watched = stopping.metric or last_metric(spec)
+    deciding = [metric for metric in (watched, sweep_metric) if metric]
+    data, sample = planner.plan_data(spec.data, params, context, known, deciding)
     _warn_of_non_ascii(data.columns, context.warn)
     return TrainingInputs(data, sample, model, stored_model)
+
+
+def last_metric(spec: TrainSpec) -> str | None:
+    """Return the last metric that the job reports, or None if that is the objective's default."""
+    metrics: list[str] = xgboost_params.canonical(spec.params).get("eval_metric", [])
+    return spec.plugins.metric or (metrics[-1] if metrics else None)
 
 
 def inputs_from_sweep(spec: TrainSpec, sweep_plan: SweepPlan, store: Store) -> TrainingInputs:
@@ -86,6 +104,8 @@ def plan_training(
         raise BoostyardError("empty_set", "So few rows are left to train on that none was sampled.")
     user_params = _user_params(spec, model)
     params, outputs = dry_run.resolve_params(user_params, data, sample, model, context.warn)
+    if spec.plugins.objective:
+        unused_params.warn_of_replaced_objective(params, context.warn)
     gpu_settings.check(spec.resources, params, data.columns, outputs, context.warn)
     if spec.plugins.metric in params["eval_metric"]:
         raise BoostyardError("invalid_params", f"Two metrics are named {spec.plugins.metric!r}.")

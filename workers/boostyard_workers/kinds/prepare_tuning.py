@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from boostyard.specs import HOLDOUT_SET, TRAIN_SET
+from boostyard.specs import HOLDOUT_SET, TRAIN_SET, TrainSpec, TuneSpec
 from boostyard_app.common.messages import Assignment, Goal
 from boostyard_workers.data.plan import SweepPlan
 from boostyard_workers.data.planning.context import PrepareContext
@@ -10,7 +10,7 @@ from boostyard_workers.data.splits import sampling
 from boostyard_workers.engine.plugins import Plugins
 from boostyard_workers.engine.training import dry_run
 from boostyard_workers.kinds import common
-from boostyard_workers.kinds.prepare_training import plan_training, read_inputs
+from boostyard_workers.kinds.prepare_training import last_metric, plan_training, read_inputs
 
 
 def prepare(assignment: Assignment, context: PrepareContext) -> common.Preparation:
@@ -23,7 +23,13 @@ def prepare(assignment: Assignment, context: PrepareContext) -> common.Preparati
     assert spec.kind == "tune"
     model, stored_model = common.load_input_model(assignment, context)
     trial = spec.trial({"num_boost_round": spec.most_rounds})
-    inputs = read_inputs(trial, model, stored_model, context)
+    inputs = read_inputs(
+        _with_class_weight(trial, spec),
+        model,
+        stored_model,
+        context,
+        spec.metric or last_metric(trial),
+    )
     # Warnings are dropped, because a parameter that is unused here may be used once a trial adds
     # its values from the search space.
     plan, size = plan_training(trial, inputs, replace(context, warn=lambda code, message: None))
@@ -41,3 +47,15 @@ def prepare(assignment: Assignment, context: PrepareContext) -> common.Preparati
         goal.usual_metric = dry_run.default_metric(plan.params, plan.data.columns, rows, model)
     sample = context.sources.store.put(f"{context.prefix}/sample.npz", inputs.sample.dump())
     return SweepPlan(data=inputs.data, sample=sample, init_model=stored_model), size, goal
+
+
+def _with_class_weight(trial: TrainSpec, spec: TuneSpec) -> TrainSpec:
+    """Return `trial` with a `scale_pos_weight` from the search space, if the sweep searches that.
+
+    The objective is chosen once for all trials, and that parameter asks for a classifier.
+    """
+    dimension = spec.space.get("scale_pos_weight")
+    for weight in dimension.telling_values() if dimension else []:
+        if weight not in (None, 1):
+            return trial.model_copy(update={"params": trial.params | {"scale_pos_weight": weight}})
+    return trial

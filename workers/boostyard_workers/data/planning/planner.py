@@ -5,7 +5,7 @@ the column types. `column_stats` then collects the categories and labels, which 
 objective. Finally an `EncodingPass` validates every row of each source.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from boostyard.specs import HOLDOUT_SET, TRAIN_SET, DataSpec
@@ -16,7 +16,13 @@ from boostyard_workers.data.planning.context import PrepareContext
 from boostyard_workers.data.planning.encoding_pass import EncodingPass
 from boostyard_workers.data.planning.opening import open_tables
 from boostyard_workers.data.rows import Rows
-from boostyard_workers.data.schema import column_stats, labels
+from boostyard_workers.data.schema import (
+    column_stats,
+    label_warnings,
+    labels,
+    metric_checks,
+    objectives,
+)
 from boostyard_workers.data.schema.inference import find_schema
 from boostyard_workers.data.schema.model_schemas import (
     KnownColumns,
@@ -33,11 +39,13 @@ def plan_data(
     params: Mapping[str, Any],
     context: PrepareContext,
     known: KnownColumns | None = None,
+    deciding_metrics: Collection[str] = (),
 ) -> tuple[DataPlan, Rows]:
     """Read all of a job's data, and return its plan and a sample of the training source.
 
     The sample includes held-out rows, which `sampling.training_rows` removes. `known` describes the
-    columns of `init_model`, if the job has one.
+    columns of `init_model`, if the job has one. `deciding_metrics` are the metrics that stop
+    training or rank a sweep's trials, and so must not be undefined.
     """
     # The column that groups the folds is not a feature, unless the spec lists it as one.
     if data.fold and data.fold.by and not data.names(data.fold.by):
@@ -46,7 +54,7 @@ def plan_data(
     train = tables[TRAIN_SET]
     evals = [table for name in tables if name != TRAIN_SET for table in tables[name]]
     if known is None:
-        schema = find_schema(data, train, evals, labels.may_be_classes(params))
+        schema = find_schema(data, train, evals, objectives.may_be_classes(params))
     else:
         schema = schema_for_model(data, known, [*train, *evals], [], context.warn)
         if not schema.roles.keys() & {"label", "label_lower_bound"}:
@@ -56,11 +64,13 @@ def plan_data(
     objective = (
         params["objective"]
         if known
-        else labels.resolve_objective(schema, label_stats, data, params)
+        else objectives.resolve_objective(schema, label_stats, data, params)
     )
-    labels.require_roles(schema, objective)
-    labels.warn_of_doubtful_classes(schema, context.warn)
-    checks = labels.RoleChecks(schema, objective, data, params)
+    objectives.require_roles(schema, objective)
+    metric_checks.check(schema, objective, params.get("eval_metric", []), context.warn)
+    label_warnings.warn_of_doubtful_classes(schema, context.warn)
+    if known is None:
+        label_warnings.warn_of_doubtful_label(schema, label_stats, train, params, context.warn)
 
     class_sizes = [label_stats.values[label] for label in schema.classes or []]
     sampler = Sampler(schema, sum(table.rows for table in train))
@@ -68,6 +78,10 @@ def plan_data(
     sources = {}
     for number, name in enumerate(tables):
         queries = Queries(tables[name], schema.roles["qid"][0]) if "qid" in schema.roles else None
+        has_eval_rows = name != TRAIN_SET or data.holds_out
+        checks = labels.RoleChecks(
+            schema, objective, data, params, deciding_metrics if has_eval_rows else ()
+        )
         if name == TRAIN_SET:
             split = split_for(data, train, class_sizes or [label_stats.labelled_rows], queries)
             encoding_pass = EncodingPass(train, schema, checks, queries, split, sampler)
@@ -79,6 +93,9 @@ def plan_data(
             context.sources.store, f"{context.prefix}/{folder}", context.scratch / folder
         )
         encoding_pass.warn_of_changes(name, context.warn)
+        checks.warn_of_undefined_metrics(name, context.warn)
+        if name == TRAIN_SET:
+            checks.warn_of_constant_labels(context.warn)
         for title, member in _required_sets(name, data).items():
             _check_set(title, member, encoding_pass, schema, context.warn)
 

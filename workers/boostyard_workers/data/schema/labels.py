@@ -1,32 +1,25 @@
-"""Choosing the objective and the classes, and validating each row's labels and weights."""
+"""Validating each row's labels, weights, base margins and label bounds."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
 
 from boostyard import params as xgboost_params
 from boostyard.specs import DataSpec
-from boostyard.spelling import listing, suggest
-from boostyard_workers.data.cells.cell_patterns import MISSING_MARKS, MISSING_WORDS
-from boostyard_workers.data.errors import DataError, Warn, for_message, raise_first_bad_cell
+from boostyard_workers.data.errors import Warn, raise_first_bad_cell
 from boostyard_workers.data.formats.tables import Batch
-from boostyard_workers.data.plan import Column, ColumnType, Schema
+from boostyard_workers.data.plan import Schema
 from boostyard_workers.data.rows import Array, Rows
-from boostyard_workers.data.schema.column_stats import LabelStats
 
-CLASSIFICATION_OBJECTIVES = (
-    *xgboost_params.BINARY_OBJECTIVES,
-    *xgboost_params.MULTI_CLASS_OBJECTIVES,
-)
-SOFT_LABEL_OBJECTIVES = ("binary:logistic", "binary:logitraw")
-"""The classification objectives whose labels may be probabilities instead of classes."""
 NO_LABEL = "has no label. To leave such rows out, set data.drop_missing_labels."
 
 Domain = tuple[str, Callable[[Array], Array]]
 """A set of valid labels: its description for error messages, and a test for each label."""
 _PROBABILITY: Domain = "from 0 to 1", lambda y: (y >= 0) & (y <= 1)
 _NOT_NEGATIVE: Domain = "of 0 or more", lambda y: y >= 0
+_POSITIVE: Domain = "above 0", lambda y: y > 0
+_ABOVE_MINUS_ONE: Domain = "above -1", lambda y: y > -1
 _ZERO_OR_ONE: Domain = "of 0 or 1", lambda y: (y == 0) | (y == 1)
 _GRADE: Domain = (
     "that are whole grades from 0 to 31, unless params.ndcg_exp_gain is false",
@@ -37,8 +30,8 @@ DOMAINS: dict[str, Domain] = {
     "binary:logitraw": _PROBABILITY,
     "binary:hinge": _ZERO_OR_ONE,
     "reg:logistic": _PROBABILITY,
-    "reg:squaredlogerror": ("above -1", lambda y: y > -1),
-    "reg:gamma": ("above 0", lambda y: y > 0),
+    "reg:squaredlogerror": _ABOVE_MINUS_ONE,
+    "reg:gamma": _POSITIVE,
     "reg:tweedie": _NOT_NEGATIVE,
     "count:poisson": _NOT_NEGATIVE,
     "rank:map": _ZERO_OR_ONE,
@@ -47,171 +40,63 @@ DOMAINS: dict[str, Domain] = {
     "ndcg": _GRADE,
     "map": _ZERO_OR_ONE,
     "pre": _ZERO_OR_ONE,
+    "logloss": _PROBABILITY,
+    "error": _PROBABILITY,
+    "ams": _PROBABILITY,
+    "auc": _PROBABILITY,
+    "aucpr": _PROBABILITY,
+    "poisson-nloglik": _NOT_NEGATIVE,
+    "tweedie-nloglik": _NOT_NEGATIVE,
+    "gamma-nloglik": _POSITIVE,
+    "gamma-deviance": _POSITIVE,
+    "rmsle": _ABOVE_MINUS_ONE,
+    "mape": ("other than 0", lambda y: y != 0),
 }
 """The valid labels of each objective or metric that does not accept every finite number."""
-
-
-def may_be_classes(params: Mapping[str, Any]) -> bool:
-    """Return whether the label may hold classes: the objective is a classifier's, or is not set."""
-    return params.get("objective") in (None, *CLASSIFICATION_OBJECTIVES)
-
-
-def resolve_objective(
-    schema: Schema, label_stats: LabelStats, data: DataSpec, params: Mapping[str, Any]
-) -> str:
-    """Return the objective in `params`, or else the default for the label.
-
-    For a classifier, also store the classes as the `categories` of the schema's label column. Raise
-    `label_mismatch` if the label does not suit the objective.
-    """
-    objective: str = params.get("objective") or _default_objective(schema, label_stats, params)
-    labels = schema.roles.get("label", [])
-    has_fractions = any(isinstance(value, float) and value % 1 for value in label_stats.values)
-    has_classes = objective in CLASSIFICATION_OBJECTIVES and not (
-        has_fractions and objective in SOFT_LABEL_OBJECTIVES
-    )
-    if has_classes and len(labels) == 1 and label_stats.values:
-        labels[0].categories = _ordered_classes(labels[0], label_stats, objective, data, params)
-        return objective
-
-    for label in labels:
-        if label.kind is ColumnType.TEXT and not label_stats.values:
-            message = f"The label {label.name!r} has no value in any row. Check data.label."
-            raise DataError("missing_label", message)
-        if label.kind is ColumnType.TEXT:
-            need = "several labels need" if len(labels) > 1 else f"{objective!r} needs"
-            raise DataError(
-                "label_mismatch",
-                f"The label {label.name!r} holds text, such as "
-                f"{for_message(next(iter(label_stats.values)))}, "
-                f"but {need} numbers. To classify, give one label and drop params.objective.",
-            )
-    if data.positive_class is not None:
-        message = f"data.positive_class is set, but {objective!r} has no classes here."
-        raise DataError("label_mismatch", message)
-    return objective
-
-
-def require_roles(schema: Schema, objective: str) -> None:
-    """Raise unless a ranking objective has queries, and label bounds go with `survival:aft`."""
-    if objective in xgboost_params.RANKING_OBJECTIVES and "qid" not in schema.roles:
-        message = f"{objective!r} needs queries: set data.qid, or give LIBSVM a .query file."
-        raise DataError("qid_needed", message)
-    if (objective == "survival:aft") == ("label" in schema.roles):
-        message = f"Label bounds go with 'survival:aft' alone, and the objective is {objective!r}."
-        raise DataError("label_mismatch", message)
-
-
-def _default_objective(schema: Schema, label_stats: LabelStats, params: Mapping[str, Any]) -> str:
-    """Choose an objective from the schema's roles and the label's values."""
-    if "label" not in schema.roles:
-        return "survival:aft"
-    if "qid" in schema.roles:
-        return "rank:ndcg"
-    is_text = schema.roles["label"][0].kind is ColumnType.TEXT
-    if "num_class" in params or (is_text and len(label_stats.values) > 2):
-        return "multi:softprob"
-    return (
-        "binary:logistic" if is_text or label_stats.values.keys() <= {0, 1} else "reg:squarederror"
-    )
-
-
-def _ordered_classes(
-    label: Column,
-    label_stats: LabelStats,
-    objective: str,
-    data: DataSpec,
-    params: Mapping[str, Any],
-) -> list[Any]:
-    """Validate the label's classes, and return them in the order of their codes.
-
-    The classes are sorted, except that `data.positive_class` comes last and so gets code 1.
-    """
-    classes = sorted(label_stats.values)
-    label_has = f"The label {label.name!r} has"
-    if not_whole := [
-        value for value in classes if isinstance(value, float) and not _is_whole(value)
-    ]:
-        message = (
-            f"{label_has} the value {not_whole[0]}, but {objective!r} needs text or whole numbers."
-        )
-        raise DataError("label_mismatch", message)
-    classes = [int(value) if isinstance(value, float) else value for value in classes]
-    if len(classes) > xgboost_params.MAX_CLASSES:
-        message = (
-            f"{label_has} over {xgboost_params.MAX_CLASSES:,} classes. Is it the right column?"
-        )
-        raise DataError("too_many_classes", message)
-    if len(classes) == 1:
-        message = (
-            f"{label_has} one value only, {for_message(classes[0])}, so there is nothing to learn."
-        )
-        raise DataError("one_class", message)
-    if objective in xgboost_params.BINARY_OBJECTIVES and len(classes) > 2:
-        message = (
-            f"{label_has} {len(classes):,} classes ({listing(classes)}), but {objective!r} takes"
-        )
-        raise DataError("label_mismatch", f"{message} two. Use 'multi:softprob'.")
-    if params.get("num_class", len(classes)) != len(classes):
-        message = (
-            f"{label_has} {len(classes):,} classes ({listing(classes)}). Drop params.num_class."
-        )
-        raise DataError("label_mismatch", message)
-    if data.positive_class is None:
-        return classes
-
-    positive, class_names = str(data.positive_class), [str(value) for value in classes]
-    if len(classes) > 2:
-        raise DataError(
-            "label_mismatch", f"{label_has} over two classes. Drop data.positive_class."
-        )
-    if positive not in class_names:
-        message = (
-            f"{label_has} no class {positive!r} (data.positive_class). "
-            f"{suggest(positive, class_names)}"
-        )
-        raise DataError("label_mismatch", message)
-    return classes if class_names[1] == positive else classes[::-1]
-
-
-def _is_whole(number: float) -> bool:
-    """Return whether `number` is an integer that is small enough for a float to hold exactly."""
-    return number.is_integer() and abs(number) <= 2**53
-
-
-def warn_of_doubtful_classes(schema: Schema, warn: Warn) -> None:
-    """Warn if text classes differ only in case or padding, or if one looks like a missing value."""
-    if not schema.classes or schema.roles["label"][0].kind is not ColumnType.TEXT:
-        return
-    normalized = [str(name).strip().casefold() for name in schema.classes]
-    if len(set(normalized)) < len(normalized) or set(normalized) & {
-        "",
-        *MISSING_WORDS,
-        *MISSING_MARKS,
-    }:
-        warn(
-            "doubtful_classes",
-            f"Each of {listing(schema.classes)} is a class of its own. If two mean the same, mend "
-            "the data. If one means no label, set data.csv.null_values and drop_missing_labels.",
-        )
+UNDEFINED_OUTSIDE_DOMAIN = ("rmsle", "mape")
+"""The metrics that a label outside their domain makes null, where others give a wrong number."""
 
 
 class RoleChecks:
-    """Validates the labels, weights, base margins and label bounds of encoded rows."""
+    """Validates the labels, weights, base margins and label bounds of one source's rows.
+
+    `deciding_metrics` are the metrics whose values on this source stop training or rank trials.
+    """
 
     def __init__(
-        self, schema: Schema, objective: str, data: DataSpec, params: Mapping[str, Any]
+        self,
+        schema: Schema,
+        objective: str,
+        data: DataSpec,
+        params: Mapping[str, Any],
+        deciding_metrics: Collection[str] = (),
     ) -> None:
         self._schema = schema
         self._drop_missing_labels = data.drop_missing_labels
-        default_metrics = ["ndcg"] if objective == "rank:pairwise" else []
-        metrics = map(xgboost_params.family_of, params.get("eval_metric", default_metrics))
-        domains = {name: DOMAINS[name] for name in (objective, *metrics) if name in DOMAINS}
-        has_linear_gain = params.get("ndcg_exp_gain") is False
-        self._domains = {
-            name: _NOT_NEGATIVE if domain is _GRADE and has_linear_gain else domain
-            for name, domain in domains.items()
-        }
+        self._domains = _domains(schema, objective, params)
+        self._tolerated = set(UNDEFINED_OUTSIDE_DOMAIN) - set(deciding_metrics)
+        """The metrics that may be null without harm to the model."""
+        self._undefined: dict[str, str] = {}
+        """For each tolerated metric that will be null, the label that makes it so."""
+        self._label_values: dict[str, set[float]] = {}
+        """By label column, the lowest and highest values of each batch until two differ."""
+
+    def warn_of_undefined_metrics(self, source: str, warn: Warn) -> None:
+        for metric, value in self._undefined.items():
+            warn(
+                "metric_undefined",
+                f"{source!r} has the label {value}, but {metric!r} needs labels "
+                f"{self._domains[metric][0]}. It is null for any set that has such a row.",
+            )
+
+    def warn_of_constant_labels(self, warn: Warn) -> None:
+        for name, values in self._label_values.items():
+            if len(values) == 1:
+                warn(
+                    "constant_label",
+                    f"The label {name!r} is {min(values):g} in every training row, so there is "
+                    "nothing to learn. Check data.label.",
+                )
 
     def validate(self, batch: Batch, rows: Rows) -> Array:
         """Return a mask of the rows that have all their labels, after validating those rows.
@@ -235,6 +120,10 @@ class RoleChecks:
         for role, column, values in role_values:
             with batch.locating_errors(column.name):
                 self._check_values(role, values, is_labelled, rows)
+            if role == "label" and not self._schema.classes and is_labelled.any():
+                seen = self._label_values.setdefault(column.name, set())
+                if len(seen) < 2:
+                    seen.update((values[is_labelled].min(), values[is_labelled].max()))
         return is_labelled
 
     def _check_values(self, role: str, values: Array, is_labelled: Array, rows: Rows) -> None:
@@ -262,4 +151,38 @@ class RoleChecks:
         else:
             require(is_finite, "bad_label", "a label is finite")
             for name, (description, in_domain) in self._domains.items():
-                require(in_domain(values), "bad_label", f"{name!r} needs labels {description}")
+                if name not in self._tolerated:
+                    requirement = f"{name!r} needs labels {description}. {_advice(name)}"
+                    require(in_domain(values), "bad_label", requirement)
+                elif (outside := values[is_labelled & ~in_domain(values)]).size:
+                    self._undefined.setdefault(name, str(outside[0]))
+
+
+def _domains(schema: Schema, objective: str, params: Mapping[str, Any]) -> dict[str, Domain]:
+    """Return the domains that the labels must be in, by objective or metric."""
+    default_metrics = ["ndcg"] if objective == "rank:pairwise" else []
+    metrics = list(map(xgboost_params.family_of, params.get("eval_metric", default_metrics)))
+    if schema.classes:
+        # These rows hold class codes, so `metric_checks` judges the metrics by the objective.
+        metrics = [name for name in metrics if name in xgboost_params.RANKING_METRICS]
+    elif "qid" in schema.roles:
+        # Within queries, `auc` compares pairs of rows, and so takes any grades.
+        metrics = [name for name in metrics if name != "auc"]
+    domains = {name: DOMAINS[name] for name in (objective, *metrics) if name in DOMAINS}
+    has_linear_gain = params.get("ndcg_exp_gain") is False
+    return {
+        name: _NOT_NEGATIVE if domain is _GRADE and has_linear_gain else domain
+        for name, domain in domains.items()
+    }
+
+
+def _advice(name: str) -> str:
+    """Return what to change if a label is outside the domain of the objective or metric `name`."""
+    if name in xgboost_params.OBJECTIVES:
+        return "Correct the label, or choose another params.objective"
+    if name in xgboost_params.CLASSIFIER_METRICS:
+        return (
+            "To classify, set params.objective to 'binary:logistic', or to 'multi:softprob' for "
+            "more than two classes. To predict a number, choose a metric such as 'rmse'"
+        )
+    return "Correct the label, or choose another metric"

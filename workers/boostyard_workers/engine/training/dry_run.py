@@ -25,6 +25,7 @@ from boostyard_workers.engine.matrices import MatrixBuilder, set_row_info
 from boostyard_workers.engine.metrics.pooling import NON_ADDITIVE
 from boostyard_workers.engine.metrics.scoring import builtin_metrics, evaluate
 from boostyard_workers.engine.models.input_models import InputModel
+from boostyard_workers.engine.training import unused_params
 
 TINY_FIT_ROWS = 64
 WRONG_FEATURE_COUNT = "Number of columns does not match number of features"
@@ -87,6 +88,7 @@ def resolve_params(
     params["objective"] = data.objective
     if data.objective in xgboost_params.MULTI_CLASS_OBJECTIVES:
         params["num_class"] = len(schema.classes or [])
+    params = unused_params.without_stray_class_weight(params, sample, model, warn)
     params |= _constraints(params, schema)
     _check_roles(params, schema)
     requested_metrics = params.get("eval_metric", [])
@@ -108,6 +110,9 @@ def resolve_params(
     for warning in caught:
         if unused := re.search(r"Parameters: \{ (.*) \} are not used", str(warning.message)):
             warn("unused_params", f"With these settings XGBoost does not use {unused[1]}.")
+    unused_params.warn_of_ignored(
+        {**user_params, "objective": data.objective}, schema, outputs, warn
+    )
     # XGBoost reports some metrics under another spelling than the user's, so store XGBoost's. If
     # the user named no metric, store the objective's default.
     spellings = dict(zip(params["eval_metric"], reported_metrics, strict=False))
