@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from enum import IntEnum, StrEnum
 from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from boostyard.errors import BoostyardError
 from boostyard.specs import HOLDOUT_SET, TRAIN_SET, DataSpec
@@ -18,7 +18,7 @@ from boostyard_app.common.locations import DATASET_SCHEME
 from boostyard_app.common.messages import StoredObject
 
 PLAN_FORMAT = 2
-"""Format 2 adds `Schema.missing`, `SourceFile.selection` and `SourceFile.table_schema`."""
+"""Format 2 adds `Schema.missing`, `Schema.respells_text`, and a file's selection and schema."""
 
 AnyPlan = TypeVar("AnyPlan", bound="StoredPlan")
 Role = Literal["label", "weight", "qid", "base_margin", "label_lower_bound", "label_upper_bound"]
@@ -99,6 +99,11 @@ class CsvConventions(BaseModel):
     """The decimal mark that the files used, keyed by their delimiter."""
     day_first: dict[str, bool] = {}
     """Whether dates such as 01/02/2024 put the day before the month, keyed by column name."""
+    normalizes_text: bool = False
+    """Whether text is trimmed in every format, as it is in CSV, and 501 is the category 00501.
+
+    It is false for a model of stock XGBoost or Boostyard 0.1.0, whose categories match as written.
+    """
 
     def applied_to(self, data: DataSpec) -> DataSpec:
         """Return a copy of `data` that inherits these null values and this date format.
@@ -122,7 +127,13 @@ class Schema(BaseModel):
     """Whether an infinite feature value counts as missing, rather than failing the job."""
     missing: list[float] = []
     """The numbers that mean a missing value: `data.missing`, and those of the input model."""
+    missing_in_roles: list[float] = []
+    """Those of `missing` that also apply to labels, weights and base margins. 0 never does."""
     csv: CsvConventions = CsvConventions()
+    respells_text: bool = False
+    """Whether some value finds its category only once it is trimmed or compared as a number."""
+    pending_warnings: list[tuple[str, str]] = Field([], exclude=True)
+    """The codes and messages from inferring the schema, until `column_stats.collect` gives them."""
 
     @property
     def width(self) -> int:
@@ -297,7 +308,8 @@ class StoredPlan(BaseModel):
 
 
 def oldest_format_for(columns: Schema, files: Iterable[SourceFile]) -> int:
-    return 2 if columns.missing or any(file.selection or file.table_schema for file in files) else 1
+    has_new_files = any(file.selection or file.table_schema for file in files)
+    return 2 if columns.missing or columns.respells_text or has_new_files else 1
 
 
 class Plan(StoredPlan):

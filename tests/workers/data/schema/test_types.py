@@ -26,7 +26,7 @@ NOON = dt.datetime(2024, 1, 25, 12, tzinfo=dt.UTC)
         (dt.time(1, 0, 30), pa.time32("ms"), 3630),
         (dt.time(1, 0, 30), pa.time64("us"), 3630),
         (dt.timedelta(minutes=-2), pa.duration("us"), -120),
-        ("", pa.large_string(), ""),
+        ("a", pa.large_string(), "a"),
         ("é".encode(), pa.binary(), "é"),
     ],
 )

@@ -15,8 +15,30 @@ from boostyard_workers.data.rows import Array
 
 TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 VALUE_TYPES = {ColumnType.TEXT: pa.string(), ColumnType.BOOLEAN: pa.bool_()}
+_TEXT_TYPES = frozenset(
+    [
+        *(pa.string(), pa.large_string(), pa.string_view()),
+        *(pa.binary(), pa.large_binary(), pa.binary_view()),
+    ]
+)
 SPARK_SPARSE = 0
 """The `type` of a sparse Spark ML vector, which is a struct of type, size, indices and values."""
+
+
+def is_text(arrow_type: Any) -> bool:
+    """Return whether a type holds text.
+
+    Binary counts as text, because Impala and Hive write strings without marking them as such.
+    """
+    if types.is_dictionary(arrow_type):
+        arrow_type = arrow_type.value_type
+    return arrow_type in _TEXT_TYPES
+
+
+def trimmed(texts: Any) -> Any:
+    """Return strings as CSV would give them: with no spaces around them, and null if empty."""
+    texts = pc.utf8_trim_whitespace(texts)
+    return pc.if_else(pc.equal(texts, ""), None, texts)
 
 
 def as_numbers(array: Any) -> Array:
@@ -28,6 +50,8 @@ def as_numbers(array: Any) -> Array:
         return np.full(len(array), np.nan, np.float32)
     if types.is_dictionary(array.type):
         array = array.dictionary_decode()
+    if is_text(array.type):
+        array = trimmed(array.cast(pa.string()))
     if types.is_date(array.type):
         array = array.cast(pa.timestamp("ms"))
     if types.is_temporal(array.type):
@@ -53,6 +77,8 @@ def as_values(array: Any, column_type: ColumnType) -> Any:
         array = array.dictionary_decode()
     if types.is_floating(array.type):
         array = pa.array(as_numbers(array), from_pandas=True)
+    elif column_type is not ColumnType.TEXT and is_text(array.type):
+        array = trimmed(array.cast(pa.string()))
     with suppress(pa.ArrowInvalid):
         return array.cast(value_type)
     position = _first_failing_cast(array, value_type)
@@ -60,9 +86,8 @@ def as_values(array: Any, column_type: ColumnType) -> Any:
         complaint = "has bytes that are not UTF-8 text. Leave the column out with data.exclude."
         raise BadCell("unusable_column", position, complaint)
     value = for_message(array[position].as_py())
-    raise BadCell(
-        "bad_cell", position, f"has {value}. Classes and categories are text or whole numbers."
-    )
+    complaint = f"has {value}. Classes, categories and query ids are text or whole numbers."
+    raise BadCell("bad_cell", position, f"{complaint} Save the column as one of those.")
 
 
 def _first_failing_cast(array: Any, value_type: Any) -> int:

@@ -3,13 +3,13 @@
 import functools
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from boostyard_workers.data.cells import date_cells
+from boostyard_workers.data.cells import date_cells, missing_numbers
 from boostyard_workers.data.cells.cell_patterns import (
     PATTERNS,
     UNAMBIGUOUS_SEPARATORS,
@@ -21,10 +21,8 @@ from boostyard_workers.data.cells.cell_patterns import (
 from boostyard_workers.data.errors import BadCell, for_message
 from boostyard_workers.data.plan import ColumnType
 
-REMEDIES = (
-    "If it stands for a missing value, add it to data.csv.null_values. If the column holds "
-    "categories, name it in data.categorical."
-)
+NULL_VALUES_ADVICE = "If it stands for a missing value, add it to data.csv.null_values."
+CATEGORICAL_ADVICE = "If the column holds categories, name it in data.categorical."
 
 
 @dataclass(frozen=True)
@@ -37,6 +35,10 @@ class CellFormat:
     """Whether the day comes first in a date such as 01/02/2024. None rejects such dates."""
     date_format: str | None = None
     """The `strptime` format to try before the built-in ones."""
+    null_numbers: tuple[float, ...] = ()
+    """The numbers among `data.csv.null_values`, which are missing however they are spelt."""
+    remedy: str = field(default="Correct the value.", compare=False)
+    """The advice that ends the error for a cell that cannot be read."""
 
 
 def read(cells: Any, column_type: ColumnType, cell_format: CellFormat) -> Any:
@@ -45,13 +47,20 @@ def read(cells: Any, column_type: ColumnType, cell_format: CellFormat) -> Any:
     Dates and times are returned as the numbers that the model sees: days since 1970, and seconds
     since midnight.
     """
-    if column_type is ColumnType.TEXT:
-        return cells
     if column_type is ColumnType.EMPTY:
         return pa.nulls(len(cells))
+    if column_type in (ColumnType.INTEGER, ColumnType.NUMBER):
+        numbers = _read_numbers(
+            pc.if_else(is_missing(cells), None, cells), column_type, cell_format
+        )
+        return missing_numbers.without(numbers, cell_format.null_numbers)
+    cells = missing_numbers.without(cells, cell_format.null_numbers)
+    if column_type is ColumnType.TEXT:
+        return cells
+    remedy = cell_format.remedy
     cells = pc.if_else(is_missing(cells), None, cells)
     if column_type is ColumnType.BOOLEAN:
-        _require(cells, matches(cells, PATTERNS[CellPattern.BOOLEAN]), "true or false", REMEDIES)
+        _require(cells, matches(cells, PATTERNS[CellPattern.BOOLEAN]), "true or false", remedy)
         return pc.equal(pc.ascii_lower(cells), "true")
     if column_type is ColumnType.DATETIME:
         parse_date = functools.partial(
@@ -60,23 +69,27 @@ def read(cells: Any, column_type: ColumnType, cell_format: CellFormat) -> Any:
             day_first=cell_format.day_first,
         )
         advice = "For another spelling, or a two-digit year, set data.csv.date_format."
-        return _parse_each_distinct(cells, parse_date, "a date", f"{advice} {REMEDIES}")
+        return _parse_each_distinct(cells, parse_date, "a date", f"{advice} {remedy}")
     if column_type is ColumnType.TIME_OF_DAY:
-        return _parse_each_distinct(cells, date_cells.parse_time_of_day, "a time of day", REMEDIES)
+        return _parse_each_distinct(cells, date_cells.parse_time_of_day, "a time of day", remedy)
+    return _read_numbers(cells, column_type, cell_format)
+
+
+def _read_numbers(cells: Any, column_type: ColumnType, cell_format: CellFormat) -> Any:
     # Whole numbers are not converted to floats, since categories and query ids must stay exact.
     if (
         column_type is ColumnType.INTEGER
         and not matches(cells, PATTERNS[CellPattern.INTEGER]).false_count
     ):
         return pc.cast(pc.ascii_ltrim(cells, "+"), pa.int64())
-    return _parse_numbers(cells, cell_format.decimal)
+    return _parse_numbers(cells, cell_format.decimal, cell_format.remedy)
 
 
-def _parse_numbers(cells: Any, decimal: str) -> Any:
+def _parse_numbers(cells: Any, decimal: str, remedy: str) -> Any:
     if decimal == ".":
         with suppress(pa.ArrowInvalid):
             return pc.cast(cells, pa.float64())
-    advice = f"Write numbers with no unit or symbol; data.csv.decimal is {decimal!r}. {REMEDIES}"
+    advice = f"Write numbers with no unit or symbol; data.csv.decimal is {decimal!r}. {remedy}"
     _require(cells, matches(cells, number_pattern(decimal)), "a number", advice)
     thousands = "," if decimal == "." else "."
     plain = pc.replace_substring_regex(cells, f"[{thousands}{UNAMBIGUOUS_SEPARATORS}]", "")

@@ -16,6 +16,7 @@ from boostyard_workers.data.errors import Warn
 from boostyard_workers.data.formats.tables import Batch, Table
 from boostyard_workers.data.plan import Membership, Part, Schema, Source
 from boostyard_workers.data.planning.blocks import BlockWriter, Sorter
+from boostyard_workers.data.planning.precision import PrecisionCheck
 from boostyard_workers.data.rows import Rows, dump_arrays
 from boostyard_workers.data.schema.encoding import Encoder
 from boostyard_workers.data.schema.labels import RoleChecks
@@ -46,6 +47,7 @@ class EncodingPass:
         self._queries = queries
         self._members = np.zeros(sum(table.rows for table in tables), np.uint8)
         """Each row's `Membership`. A row stays `DROPPED`, which is 0, unless it has a label."""
+        self._precision = PrecisionCheck(schema, len(self._members)) if sampler else None
         self.counts: Counter[int] = Counter()
         """The number of rows with each `Membership`."""
         self.weighted_counts: Counter[int] = Counter()
@@ -74,6 +76,7 @@ class EncodingPass:
             if not needs_blocks:
                 group_rows = max(table.row_group_sizes)
                 parts.append(Part(rows=table.rows, file=table.file, group_rows=group_rows))
+        self._schema.respells_text |= self._encoder.has_respelt
         if sorter:
             parts = sorter.finish(writer)
             self._members[destinations] = self._members.copy()
@@ -92,9 +95,11 @@ class EncodingPass:
         return Source(files=files, parts=parts, layout=layout, member_rows=member_rows)
 
     def warn_of_changes(self, name: str, warn: Warn) -> None:
-        """Warn of the rows dropped, and the values treated as missing, in the source `name`."""
+        """Warn of the rows dropped, and the values merged or taken for missing, in `name`."""
         if dropped := self.counts[Membership.DROPPED]:
             warn("labels_dropped", f"Left {counted(dropped, 'row')} with no label out of {name!r}.")
+        if self._precision:
+            self._precision.finish(warn)
         blank = [
             column for column, rows in self._encoder.blank.items() if rows == len(self._members)
         ]
@@ -138,4 +143,6 @@ class EncodingPass:
                 self.classes_seen[member].update(np.unique(labels[is_member]))
         if self._sampler:
             self._sampler.add(rows, position, members)
+        if self._precision:
+            self._precision.add(batch, rows, position)
         return rows

@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from boostyard.params import MAX_CLASSES
-from boostyard_workers.data.cells import arrays
+from boostyard_workers.data.cells import arrays, missing_numbers
+from boostyard_workers.data.cells.categories import Categories
 from boostyard_workers.data.cells.cell_patterns import DATES, NUMBERS, Profile
 from boostyard_workers.data.errors import DataError, Warn
 from boostyard_workers.data.formats.tables import Table
@@ -43,25 +44,38 @@ def collect(
     `declared_categorical` is `data.categorical`. Those columns get no warning that they look like
     ids or numbers, because the user has said that they are categories.
     """
+    while schema.pending_warnings:
+        warn(*schema.pending_warnings.pop(0))
     category_columns = [column for column in schema.features if column.categories == []]
     vector_columns = [column for column in schema.features if not column.width]
     label_columns = schema.roles.get("label") or [
         *schema.roles["label_lower_bound"],
         *schema.roles["label_upper_bound"],
     ]
-    counts: dict[str, Counter[Any]] = {column.name: Counter() for column in category_columns}
+    found: dict[str, set[Any]] = {column.name: set() for column in category_columns}
+    normalizes_text = schema.csv.normalizes_text
+    readers = {
+        column.name: Categories(column, missing, normalizes_text)
+        for columns, missing in [
+            (category_columns, schema.missing),
+            (label_columns, schema.missing_in_roles),
+        ]
+        for column in columns
+    }
     labels = LabelStats()
     for table in train:
         for batch in table.batches([*category_columns, *label_columns]):
             for column in category_columns:
                 with batch.locating_errors(column.name):
-                    values = arrays.as_values(batch.arrays[column.name], column.kind)
-                counts[column.name].update(_value_counts(values))
-                _check_category_count(column, len(counts[column.name]))
+                    values = _distinct(batch.arrays[column.name], column, readers[column.name])
+                found[column.name].update(values[: MAX_CATEGORIES + 1].to_pylist())
+                _check_category_count(column, len(found[column.name]))
             is_labelled = np.ones(batch.rows, bool)
             for column in label_columns:
                 with batch.locating_errors(column.name):
-                    values = _label_values(batch.arrays[column.name], column)
+                    values = _label_values(
+                        batch.arrays[column.name], column, readers[column.name], schema
+                    )
                 is_labelled &= np.asarray(values.is_valid())
                 if len(labels.values) <= MAX_CLASSES:
                     labels.values.update(_value_counts(values))
@@ -69,23 +83,33 @@ def collect(
 
     rows = sum(table.rows for table in train)
     for column in category_columns:
-        column.categories = sorted(counts[column.name])
+        column.categories = sorted(found[column.name])
         if not column.categories:
             column.kind, column.categories = ColumnType.EMPTY, None
         elif column.kind is ColumnType.TEXT and column.name not in declared_categorical:
-            _warn_if_not_categories(column, rows, warn)
+            is_inferred = all(table.is_untyped(column.name) for table in train)
+            _warn_if_not_categories(column, rows, is_inferred, warn)
     for column in vector_columns:
         column.width = width_of(column, train)
     _check_features(schema)
     return labels
 
 
-def _label_values(array: Any, column: Column) -> Any:
+def _distinct(array: Any, column: Column, reader: Categories) -> Any:
+    """Return the distinct categories of a batch."""
+    if column.kind is ColumnType.TEXT:
+        # Trimming only the distinct texts is much faster than trimming every row.
+        array = pc.unique(arrays.as_values(array, column.kind))
+    return pc.unique(reader.values(array)).drop_null()
+
+
+def _label_values(array: Any, column: Column, reader: Categories, schema: Schema) -> Any:
     """Return a label column's values in a form that can be counted, with NaN turned into null."""
     if column.kind in (ColumnType.TEXT, ColumnType.BOOLEAN) or pa.types.is_signed_integer(
         array.type
     ):
-        return arrays.as_values(array, column.kind)
+        return reader.values(array)
+    array = missing_numbers.without(array, schema.missing_in_roles)
     return pa.array(arrays.as_numbers(array), from_pandas=True)
 
 
@@ -104,8 +128,11 @@ def _check_category_count(column: Column, count: int) -> None:
         )
 
 
-def _warn_if_not_categories(column: Column, rows: int, warn: Warn) -> None:
-    """Warn if a text column looks like ids, or like numbers or dates that were saved as text."""
+def _warn_if_not_categories(column: Column, rows: int, is_inferred: bool, warn: Warn) -> None:
+    """Warn if a text column looks like ids, or like numbers or dates that were saved as text.
+
+    `is_inferred` says that no file stores the column with a type.
+    """
     assert column.categories is not None
     count = len(column.categories)
     if count <= FEW_CATEGORIES:
@@ -122,6 +149,9 @@ def _warn_if_not_categories(column: Column, rows: int, warn: Warn) -> None:
         pa.array([UNIT_SUFFIX.sub("", str(category).strip()) for category in column.categories]),
         None,
     )
+    # Inference has already warned of the zero-padded codes that it took for text.
+    if is_inferred and any(re.fullmatch(r"0\d+", str(name)) for name in column.categories):
+        return
     if sum(profile.counts[pattern] for pattern in NUMBERS | DATES) * 2 > count:
         warn(
             "numbers_as_text",

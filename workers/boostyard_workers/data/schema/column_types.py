@@ -5,6 +5,7 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import types
 
+from boostyard_workers.data.cells.arrays import is_text
 from boostyard_workers.data.formats.libsvm_files import ENTRY
 from boostyard_workers.data.plan import ColumnType
 
@@ -16,15 +17,7 @@ _ARROW_TYPE_TESTS = {
     ColumnType.BOOLEAN: [types.is_boolean],
     ColumnType.INTEGER: [types.is_integer],
     ColumnType.NUMBER: [types.is_floating, types.is_decimal],
-    # Binary counts as text, because Impala and Hive write strings without marking them as such.
-    ColumnType.TEXT: [
-        types.is_string,
-        types.is_large_string,
-        types.is_string_view,
-        types.is_binary,
-        types.is_large_binary,
-        types.is_binary_view,
-    ],
+    ColumnType.TEXT: [is_text],
     ColumnType.DATETIME: [types.is_timestamp, types.is_date],
     ColumnType.TIME_OF_DAY: [types.is_time],
     ColumnType.DURATION: [types.is_duration],

@@ -8,14 +8,15 @@ from collections import Counter
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from boostyard_workers.data.cells.arrays import as_matrix, as_numbers, as_values
+from boostyard_workers.data.cells import missing_numbers
+from boostyard_workers.data.cells.arrays import as_matrix, as_numbers, is_text
+from boostyard_workers.data.cells.categories import Categories
 from boostyard_workers.data.errors import BadCell, for_message, raise_first_bad_cell
 from boostyard_workers.data.formats.tables import Batch
-from boostyard_workers.data.plan import Column, ColumnType, Schema
+from boostyard_workers.data.plan import TIME_UNITS, Column, ColumnType, Schema
 from boostyard_workers.data.rows import Array, Rows
 
 FIRST_DAY, LAST_DAY = -719_164, 2_932_898
@@ -33,15 +34,27 @@ class Encoder:
             *(column for columns in self._roles.values() for column in columns),
         ]
         """The columns that a batch must have: the features, and every role except the query id."""
-        self._dictionaries = {
-            column.name: pa.array(column.categories) for column in self.columns if column.categories
+        self._categories = {
+            column.name: Categories(column, missing, schema.csv.normalizes_text)
+            for columns, missing in [
+                (schema.features, schema.missing),
+                *((columns, schema.missing_in_roles) for columns in self._roles.values()),
+            ]
+            for column in columns
+            if column.categories
         }
+        self._has_blank_class = False
         self.unseen: Counter[str] = Counter()
         """By column, how many categories or sparse indices were not in the training data."""
         self.infinite: Counter[str] = Counter()
         """By column, how many infinite values were treated as missing."""
         self.blank: Counter[str] = Counter()
         """By column, the total rows of the batches in which the column had no value at all."""
+
+    @property
+    def has_respelt(self) -> bool:
+        """Whether any text so far would have been encoded otherwise if it were taken as written."""
+        return self._has_blank_class or any(each.has_respelt for each in self._categories.values())
 
     def encode(self, batch: Batch) -> Rows:
         roles: dict[str, Array] = {}
@@ -88,13 +101,15 @@ class Encoder:
         if column.kind is ColumnType.EMPTY:
             return np.full(len(array), np.nan)
         if column.kind is ColumnType.VECTOR:
-            return self._finite_float32(as_matrix(array, column.width), column)
+            matrix = self._without_missing(as_matrix(array, column.width), array.type)
+            return self._finite_float32(matrix, column)
         if column.kind is ColumnType.DATETIME:
             return _checked_dates(as_numbers(array))
         if column.categories is None:
+            if column.kind not in TIME_UNITS:
+                array = missing_numbers.without(array, self._schema.missing)
             return self._finite_float32(as_numbers(array), column)
-        values = as_values(array, column.kind)
-        codes = pc.index_in(values, self._dictionaries[column.name])
+        codes, values = self._categories[column.name].codes(array, by_number=True)
         self.unseen[column.name] += codes.null_count - values.null_count
         return as_numbers(codes)
 
@@ -102,6 +117,7 @@ class Encoder:
         """Return LIBSVM entries as a CSR matrix, dropping indices beyond the schema's width."""
         offsets = array.offsets.to_numpy() - array.offsets[0].as_py()
         indices, values = (np.array(field) for field in array.flatten().flatten())
+        values = self._without_missing(values, array.type.value_type[1].type)
         row_of_entry = np.repeat(np.arange(len(array)), np.diff(offsets))
         try:
             values = self._finite_float32(values, column)
@@ -124,9 +140,11 @@ class Encoder:
         array = batch.arrays[column.name]
         with batch.locating_errors(column.name):
             if column.categories is None:
+                array = missing_numbers.without(array, self._schema.missing_in_roles)
                 return _to_float32(as_numbers(array))
-            values = as_values(array, column.kind)
-            codes = pc.index_in(values, self._dictionaries[column.name])
+            codes, values = self._categories[column.name].codes(array, by_number=False)
+            if column.kind is ColumnType.TEXT and is_text(array.type):
+                self._has_blank_class |= values.null_count > array.null_count
             raise_first_bad_cell(
                 pc.and_(codes.is_null(), values.is_valid()),
                 "unknown_class",
@@ -135,6 +153,13 @@ class Encoder:
                 ),
             )
             return as_numbers(codes).astype(np.float32)
+
+    def _without_missing(self, numbers: Array, stored_type: Any) -> Array:
+        """Return the elements of vectors or LIBSVM rows, with NaN for each missing number."""
+        if not self._schema.missing:
+            return numbers
+        missing = missing_numbers.as_stored(self._schema.missing, stored_type)
+        return np.where(np.isin(numbers, missing), np.nan, numbers)
 
     def _finite_float32(self, numbers: Array, column: Column) -> Array:
         """Convert to float32. Infinities become NaN if the schema allows, and otherwise raise."""

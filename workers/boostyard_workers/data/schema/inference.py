@@ -1,20 +1,21 @@
 """Choosing a job's columns, and inferring one type for each column across all the job's files."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
 from boostyard.specs import DataSpec
 from boostyard.spelling import listing, nearest, suggest
+from boostyard_workers.data.cells import cell_values, missing_numbers
 from boostyard_workers.data.cells.cell_patterns import CellPattern, Profile
 from boostyard_workers.data.cells.cell_values import CellFormat
-from boostyard_workers.data.errors import DataError
+from boostyard_workers.data.errors import DataError, Warn
 from boostyard_workers.data.formats.staging import label_needed
 from boostyard_workers.data.formats.tables import Table
 from boostyard_workers.data.plan import Column, ColumnType, CsvConventions, Role, Schema
-from boostyard_workers.data.schema import ambiguous_formats
+from boostyard_workers.data.schema import ambiguous_formats, missing_values, zero_padded
 from boostyard_workers.data.schema.column_types import NUMERIC, column_type_of, unify
 from boostyard_workers.data.schema.libsvm_schemas import is_libsvm, libsvm_schema
 
@@ -24,6 +25,9 @@ EXCLUDE_ADVICE = "To train without a feature, name it in data.exclude."
 CONVERSION_ADVICE = {
     ColumnType.DATETIME: "Convert it, as pandas.to_datetime does.",
     ColumnType.TEXT: "Read it as text, as pandas does with dtype=str, so that leading zeros stay.",
+    ColumnType.INTEGER: "Convert it, as pandas.to_numeric does.",
+    ColumnType.NUMBER: "Convert it, as pandas.to_numeric does.",
+    ColumnType.BOOLEAN: "Save it as booleans.",
 }
 """What to do about a file whose column has the wrong type, by the type that was expected."""
 
@@ -37,8 +41,28 @@ def find_schema(
     sparse columns have width 0. `column_stats.collect` fills those in.
     """
     tables = [*train, *evals]
+    warnings: list[tuple[str, str]] = []
+
+    def warn(code: str, message: str) -> None:
+        warnings.append((code, message))
+
     if any(map(is_libsvm, tables)):
-        return libsvm_schema(data, tables)
+        schema = libsvm_schema(data, tables)
+    else:
+        schema = _named_schema(data, train, tables, label_may_be_class, warn)
+    missing_values.apply(schema, data, [], tables, warn)
+    schema.pending_warnings = warnings
+    return schema
+
+
+def _named_schema(
+    data: DataSpec,
+    train: Sequence[Table],
+    tables: Sequence[Table],
+    label_may_be_class: bool,
+    warn: Warn,
+) -> Schema:
+    """Return the schema for files with named columns. `tables` are `train` and the eval sets."""
     roles: Mapping[Role, list[str]] = data.roles()  # type: ignore[assignment]
     if not roles.keys() & {"label", "label_lower_bound"}:
         raise label_needed()
@@ -67,7 +91,14 @@ def find_schema(
     identifiers = {*categorical, *roles.get("qid", [])}
     class_columns = roles.get("label", []) if label_may_be_class else []
     column_types = inferrer.infer_types(train, identifiers, class_columns)
-    conventions = inferrer.resolve_formats(column_types, CsvConventions())
+    for name in features:
+        if name in categorical and inferrer.holds_booleans(name, train):
+            column_types[name] = ColumnType.BOOLEAN
+        elif column_types[name] is ColumnType.NUMBER and inferrer.holds_codes(name, train, warn):
+            column_types[name] = ColumnType.TEXT
+    conventions = inferrer.resolve_formats(
+        column_types, CsvConventions(normalizes_text=True), may_be_categorical=set(features)
+    )
     return Schema(
         features=[
             _feature_column(name, column_types[name], name in categorical) for name in features
@@ -115,7 +146,7 @@ class TypeInferrer:
         column_types = {}
         for name in self._names:
             column_type = _common_type(
-                name, [table for table in train if not table.is_untyped(name)]
+                name, [table for table in train if not table.is_untyped(name)], self._remedy
             )
             if column_type is ColumnType.EMPTY:
                 profile = self._merged_profile(name, train)
@@ -135,15 +166,42 @@ class TypeInferrer:
             column_types[name] = column_type
         return column_types
 
+    def holds_booleans(self, name: str, train: Sequence[Table]) -> bool:
+        """Return whether a column is untyped in every file, and holds only true and false."""
+        is_untyped = all(table.is_untyped(name) for table in self._profiles)
+        return is_untyped and self._merged_profile(name, train).kind() is ColumnType.BOOLEAN
+
+    def holds_codes(self, name: str, train: Sequence[Table], warn: Warn) -> bool:
+        """Return whether a column holds zero-padded codes. No file may store it as numbers."""
+        profile = self._merged_profile(name, train)
+        if CellPattern.ZERO_PADDED not in profile.examples:
+            return False
+        typed = [table for table in self._profiles if not table.is_untyped(name)]
+        if _common_type(name, typed, self._remedy) in NUMERIC:
+            return False
+        untyped = [table for table in train if table.is_untyped(name)]
+        return zero_padded.holds_codes(name, profile, untyped, warn)
+
     def resolve_formats(
-        self, column_types: Mapping[str, ColumnType], inherited: CsvConventions
+        self,
+        column_types: Mapping[str, ColumnType],
+        inherited: CsvConventions,
+        *,
+        may_be_categorical: Collection[str] = (),
+        is_convertible: Callable[[Table, str], bool] = lambda table, name: False,
     ) -> CsvConventions:
         """Check every file against `column_types`, and decide how to parse its untyped cells.
 
         Each table's `cell_formats` is filled in. `inherited` holds the input model's conventions,
         which apply where the files are ambiguous. Return those conventions, updated with every
         decimal mark and date order on which the files agree.
+
+        `may_be_categorical` are the columns that `data.categorical` could name. `is_convertible`
+        says whether a column that a file stores with the wrong type can be used all the same.
         """
+        given = [text for text in self._options.null_values if text not in inherited.null_values]
+        numbers = missing_numbers.numbers_among(given, self._options.decimal)
+        null_numbers = sorted({*inherited.null_numbers, *numbers})
         decimals: dict[str, set[str]] = defaultdict(set)
         orders: dict[str, set[bool]] = defaultdict(set)
         date_columns = [name for name in self._names if column_types[name] is ColumnType.DATETIME]
@@ -155,7 +213,8 @@ class TypeInferrer:
         }
         for table, profiles in self._profiles.items():
             for name in self._names:
-                _require_type(table, name, column_types[name], self._remedy)
+                if not is_convertible(table, name):
+                    _require_type(table, name, column_types[name], self._remedy)
             decimal = None
             if table.is_csv:
                 delimiter = ambiguous_formats.delimiter_of(table)
@@ -181,12 +240,25 @@ class TypeInferrer:
                     orders[name].add(day_first)
                 # A value from a `key=value` folder always uses a point, whatever the file uses.
                 mark = "." if name in table.file.partition else decimal or "."
-                table.cell_formats[name] = CellFormat(mark, day_first, self._options.date_format)
+                has_null_values = table.is_csv and not table.is_from_folder(name)
+                remedies = [
+                    cell_values.NULL_VALUES_ADVICE if has_null_values else "Correct the value.",
+                    *([cell_values.CATEGORICAL_ADVICE] if name in may_be_categorical else []),
+                ]
+                table.cell_formats[name] = CellFormat(
+                    mark,
+                    day_first,
+                    self._options.date_format,
+                    tuple(null_numbers) if has_null_values else (),
+                    " ".join(remedies),
+                )
         return CsvConventions(
             null_values=self._options.null_values,
+            null_numbers=null_numbers,
             date_format=self._options.date_format,
             decimals=inherited.decimals | _unanimous(decimals),
             day_first=inherited.day_first | _unanimous(orders),
+            normalizes_text=inherited.normalizes_text,
         )
 
     def _profile(self, table: Table) -> dict[str, Profile]:
@@ -225,21 +297,21 @@ def require_columns(table: Table, names: Sequence[str], remedy: str) -> None:
         )
 
 
-def _type_in(table: Table, name: str) -> ColumnType:
+def _type_in(table: Table, name: str, remedy: str) -> ColumnType:
     """Return the stored type of a column in one file, or raise if the job cannot use that type."""
     column_type = column_type_of(table.arrow_type(name))
     if column_type is None:
         raise DataError(
             "unusable_column",
             f"In {table.file.name}, column {name!r} is of type {table.arrow_type(name)}, which "
-            "cannot be a feature. Leave it out with data.exclude.",
+            f"cannot be a feature. {remedy}",
         )
     return column_type
 
 
-def _common_type(name: str, tables: Sequence[Table]) -> ColumnType:
+def _common_type(name: str, tables: Sequence[Table], remedy: str) -> ColumnType:
     """Return the type that suits column `name` in all of `tables`, ignoring any conflict."""
-    column_types = {table: _type_in(table, name) for table in tables}
+    column_types = {table: _type_in(table, name, remedy) for table in tables}
     if len(set(column_types.values()) - {ColumnType.EMPTY}) > 1:
         # Ignore files in which the column is all null: pandas stores such a column as float,
         # whatever the column holds in other files.
@@ -258,7 +330,7 @@ def _common_type(name: str, tables: Sequence[Table]) -> ColumnType:
 def _require_type(table: Table, name: str, expected: ColumnType, remedy: str) -> None:
     """Raise `type_conflict` if the column's values in `table` cannot be read as `expected`."""
     if not table.is_untyped(name):
-        actual = _type_in(table, name)
+        actual = _type_in(table, name, remedy)
     else:
         # Untyped text is accepted for any type except vectors and durations.
         actual = (
@@ -280,6 +352,7 @@ def _feature_column(name: str, column_type: ColumnType, is_categorical: bool) ->
         ColumnType.EMPTY,
     ):
         message = f"Column {name!r} holds {column_type}, so it cannot be in data.categorical."
+        message += " Take it out of that list, or save the column as text."
         raise DataError("unusable_column", message)
     if column_type is ColumnType.TEXT or (is_categorical and column_type in CATEGORY_TYPES):
         return Column(

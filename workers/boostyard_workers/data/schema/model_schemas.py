@@ -10,14 +10,20 @@ from typing import Any
 
 from boostyard.specs import DataSpec
 from boostyard.spelling import listing
+from boostyard_workers.data.cells import arrays, categories
+from boostyard_workers.data.cells.cell_patterns import matches
 from boostyard_workers.data.errors import DataError, Warn
 from boostyard_workers.data.formats.tables import Table
 from boostyard_workers.data.plan import Column, ColumnType, CsvConventions, Role, Schema
-from boostyard_workers.data.schema import column_stats, inference
-from boostyard_workers.data.schema.column_types import NUMERIC
+from boostyard_workers.data.schema import column_stats, inference, missing_values
+from boostyard_workers.data.schema.column_types import NUMERIC, column_type_of
 from boostyard_workers.data.schema.libsvm_schemas import is_libsvm, libsvm_schema
 
 CLASS_COLUMN_TYPES = {str: ColumnType.TEXT, bool: ColumnType.BOOLEAN, int: ColumnType.INTEGER}
+OTHER_COLUMNS_ADVICE = (
+    "Name each column that is not a feature in data.keep when predicting, or in data.exclude when "
+    "training."
+)
 
 
 @dataclass(frozen=True)
@@ -63,12 +69,18 @@ def schema_for_model(
     if any(map(is_libsvm, tables)):
         schema = libsvm_schema(data, tables)
         if known.features is not None:
-            raise _mismatch(f"The model's features have names, and {tables[0].file.name} has none.")
+            raise _mismatch(
+                f"The model's features have names, and {tables[0].file.name} has none. Give the "
+                "data as Parquet or CSV with those names, and with the zeros that LIBSVM omits."
+            )
         schema.features[0].width = known.width
     else:
         schema = _named_schema(data, known, tables, non_features, warn)
     if known.classes and "label" in schema.roles:
         schema.roles["label"][0].categories = known.classes
+    missing_values.apply(schema, data, known.missing, tables, warn)
+    missing_values.warn_of_zeros(schema, known.is_sparse, tables, warn)
+    _warn_of_categories_that_csv_lacks(schema, tables, warn)
     return schema
 
 
@@ -85,6 +97,10 @@ def _named_schema(
     if known.features is None:
         unwanted = {*role_names, *data.exclude, *non_features}
         names = [name for name in data.features or tables[0].names if name not in unwanted]
+        # The features of LIBSVM data are reported as f0, f1 and so on, which gives their order.
+        libsvm_names = [f"f{index}" for index in range(known.width)]
+        if known.is_sparse and set(names) == set(libsvm_names):
+            names = libsvm_names
         features = [Column(name=name, kind=ColumnType.NUMBER) for name in names]
     else:
         features = [
@@ -96,18 +112,17 @@ def _named_schema(
         )
 
     needed = [*role_names, *(feature.name for feature in features)]
-    inferrer = inference.TypeInferrer(
-        known.csv.applied_to(data), tables, needed, remedy="The model needs all its features."
-    )
+    remedy = OTHER_COLUMNS_ADVICE if known.features is None else "The model needs all its features."
+    inferrer = inference.TypeInferrer(known.csv.applied_to(data), tables, needed, remedy)
     inferred = inferrer.infer_types(tables, roles.get("qid", []), [])
     for column in features:
         if column.categories is None and column.kind in (*NUMERIC, ColumnType.EMPTY):
             allowed_types = (*NUMERIC, *([ColumnType.VECTOR] if known.features is None else []))
-            column.kind = (
-                inferred[column.name]
-                if inferred[column.name] in allowed_types
-                else ColumnType.NUMBER
-            )
+            if inferred[column.name] in allowed_types:
+                column.kind = inferred[column.name]
+            # A feature that had no values in training may have been a column of empty text.
+            elif column.kind is not ColumnType.EMPTY or inferred[column.name] is ColumnType.EMPTY:
+                column.kind = ColumnType.NUMBER
     role_columns = {
         role: [_role_column(role, name, inferred[name], known) for name in names]
         for role, names in roles.items()
@@ -115,17 +130,15 @@ def _named_schema(
     schema = Schema(
         features=features, roles=role_columns, infinite_as_missing=data.infinite_as_missing
     )
+    convertible = {
+        (table, column.name) for column in features for table in _convertible_tables(column, tables)
+    }
+    schema.respells_text = bool(convertible)
     schema.csv = inferrer.resolve_formats(
-        {column.name: column.kind for column in schema.columns()}, known.csv
+        {column.name: column.kind for column in schema.columns()},
+        known.csv,
+        is_convertible=lambda table, name: (table, name) in convertible,
     )
-    if known.csv.null_values and (
-        non_csv_tables := [table for table in tables if not table.is_csv]
-    ):
-        warn(
-            "null_values_not_applied",
-            f"The model took {listing(known.csv.null_values)} in CSV for missing. "
-            f"{non_csv_tables[0].file.name} is not CSV, so only its nulls are.",
-        )
 
     if known.features is None:
         for column in features:
@@ -134,12 +147,66 @@ def _named_schema(
             )
         message_start = f"The model has {known.width} features with no names"
         if schema.width != known.width:
-            raise _mismatch(f"{message_start}, but the data has {schema.width}: {listing(names)}.")
+            advice = "Every feature needs a column, even if it has no values."
+            if schema.width > known.width:
+                advice = OTHER_COLUMNS_ADVICE
+            elif known.is_sparse:
+                advice += " LIBSVM's index 0 is the first, also where the indices began at 1."
+            raise _mismatch(
+                f"{message_start}, but the data has {schema.width}: {listing(names)}. {advice}"
+            )
         warn(
             "matched_by_position",
             f"{message_start}, so they were taken to be {listing(names)}, in order.",
         )
     return schema
+
+
+def _convertible_tables(column: Column, tables: Sequence[Table]) -> list[Table]:
+    """Return the tables that store a feature's whole numbers as text, or its codes as numbers.
+
+    One table is often saved both ways, as 00501 and as 501, and the two mean the same.
+    """
+    stored = {
+        table: column_type_of(table.arrow_type(column.name))
+        for table in tables
+        if not table.is_untyped(column.name)
+    }
+    numbers = (ColumnType.INTEGER, ColumnType.NUMBER)
+    if column.kind in numbers:
+        as_text = (table for table in stored if stored[table] is ColumnType.TEXT)
+        return [table for table in as_text if _holds_only_digits(table, column.name)]
+    if column.kind is ColumnType.TEXT and categories.as_whole_numbers(column.categories or []):
+        return [table for table in stored if stored[table] in numbers]
+    return []
+
+
+def _holds_only_digits(table: Table, name: str) -> bool:
+    for batch in table.raw([name]):
+        with batch.locating_errors(name):
+            texts = arrays.trimmed(arrays.as_values(batch.arrays[name], ColumnType.TEXT))
+        if matches(texts, r"\d{1,18}").false_count:
+            return False
+    return True
+
+
+def _warn_of_categories_that_csv_lacks(schema: Schema, tables: Sequence[Table], warn: Warn) -> None:
+    """Warn if a model has empty or padded text as a category, which no CSV cell is read as."""
+    table = next((table for table in tables if table.is_csv), None)
+    affected = {
+        column.name: category
+        for column in (schema.columns() if table else [])
+        for category in column.categories or []
+        if isinstance(category, str) and (not category or category != category.strip())
+    }
+    if table and affected:
+        warn(
+            "untrimmed_categories",
+            f"The model has categories such as {next(iter(affected.values()))!r}, in "
+            f"{listing(affected)}. In CSV an empty cell is missing and spaces around a cell are "
+            f"dropped, so such rows of {table.file.name} score differently. Give the data as "
+            "Parquet, or train a new model.",
+        )
 
 
 def _columns_in_table(column: Column, table: Table) -> list[Column]:
@@ -174,21 +241,30 @@ def check_choices(data: DataSpec, schema: Schema, table: Table, warn: Warn) -> N
     does not use.
     """
     names = {column.name for column in schema.features}
-    categories = {column.name for column in schema.features if column.categories}
+    # `data.categorical` may name a column of booleans, or an empty one, and has no effect on it.
+    categorical = {
+        column.name
+        for column in schema.features
+        if column.categories or column.kind in (ColumnType.BOOLEAN, ColumnType.EMPTY)
+    }
     disagreements = {
         "features": set(data.features or names) ^ names,
         "exclude": set(data.exclude) & names,
-        "categorical": set(data.categorical) - categories - set(data.exclude),
+        "categorical": set(data.categorical) - categorical - set(data.exclude),
     }
     for field, columns in disagreements.items():
         if columns:
             raise _mismatch(
-                f"data.{field} disagrees with init_model on {listing(sorted(columns))}."
+                f"data.{field} disagrees with init_model on {listing(sorted(columns))}. Drop "
+                f"data.{field}, or train a new model without init_model."
             )
     positive = schema.classes[-1] if schema.classes else None
     if data.positive_class is not None and str(data.positive_class) != str(positive):
-        raise _mismatch(f"The positive class of init_model is {positive!r}.")
-    used = {column.name for column in schema.columns()} | set(data.exclude)
+        raise _mismatch(
+            f"The positive class of init_model is {positive!r}. Drop data.positive_class."
+        )
+    used = {column.name for column in schema.columns() if column.kind is not ColumnType.EMPTY}
+    used |= set(data.exclude)
     if not data.features and (unused := [name for name in table.names if name not in used]):
         warn(
             "unused_columns", f"init_model has no feature {listing(unused)}, so they were not read."

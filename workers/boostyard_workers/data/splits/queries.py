@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from boostyard_workers.data.cells.arrays import as_values
+from boostyard_workers.data.cells.arrays import as_values, trimmed
 from boostyard_workers.data.errors import raise_first_bad_cell
 from boostyard_workers.data.formats.tables import Table
-from boostyard_workers.data.plan import Column
+from boostyard_workers.data.plan import Column, ColumnType
 from boostyard_workers.data.rows import Array
 
 
@@ -22,6 +22,7 @@ class Queries:
             for batch in table.batches([column]):
                 with batch.locating_errors(column.name):
                     ids = as_values(batch.arrays[column.name], column.kind)
+                    ids = trimmed(ids) if column.kind is ColumnType.TEXT else ids
                     raise_first_bad_cell(ids.is_null(), "missing_qid", lambda _: "has no query id.")
                 chunks.append(ids)
         encoded = pc.dictionary_encode(pa.chunked_array(chunks))

@@ -18,8 +18,12 @@ from boostyard_app.common.messages import ModelFormat
 from boostyard_workers.data.plan import TIME_UNITS, Column, ColumnType, Schema
 from boostyard_workers.engine.matrices import feature_types
 
-MODEL_FORMAT = 1
-"""The version of the JSON in the `boostyard` attribute."""
+MODEL_FORMAT = 2
+"""The newest version of the JSON in the `boostyard` attribute.
+
+Format 2 adds `missing`, `csv.null_numbers` and `csv.normalizes_text`. A model is written as format
+1 unless a reader that ignores those would score the model's own training data differently.
+"""
 ATTRIBUTE = "boostyard"
 """The name of the booster attribute that describes the model's columns and classes."""
 INT64_TYPE_CODE = 15
@@ -139,14 +143,16 @@ def _description(schema: Schema, metadata: Any) -> dict[str, Any]:
         unit = {"unit": TIME_UNITS[column.kind]} if column.kind in TIME_UNITS else {}
         return {"name": column.name, "holds": column.kind, "width": column.width, **unit}
 
+    needs_format_2 = schema.missing or schema.csv.null_numbers or schema.respells_text
     return {
-        "format": MODEL_FORMAT,
+        "format": 2 if needs_format_2 else 1,
         "columns": [described(column) for column in schema.features],
         "roles": {
             role: [column.name for column in columns] for role, columns in schema.roles.items()
         },
         "classes": schema.classes,
         "infinite_as_missing": schema.infinite_as_missing,
+        "missing": schema.missing,
         "csv": schema.csv.model_dump(),
         "metadata": metadata,
     }

@@ -1,0 +1,201 @@
+"""Deciding where `data.missing` applies, and warning if "missing" may not mean what is intended."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from boostyard.specs import DataSpec
+from boostyard.spelling import listing
+from boostyard_workers.data.cells import arrays, missing_numbers
+from boostyard_workers.data.errors import Warn
+from boostyard_workers.data.formats.tables import Batch, Table
+from boostyard_workers.data.plan import TIME_UNITS, Column, ColumnType, Schema
+from boostyard_workers.data.schema.column_types import NUMERIC
+
+MAX_SEARCHED_VALUES = 1 << 26
+"""How many values are searched for a number before giving up, so that a warning stays cheap."""
+
+
+def apply(
+    schema: Schema, data: DataSpec, inherited: Sequence[float], tables: Sequence[Table], warn: Warn
+) -> None:
+    """Fill in the schema's missing numbers, from the spec and the input model's `inherited` ones.
+
+    Warn of a number or a null value in the spec that has no effect.
+    """
+    schema.missing = sorted({*inherited, *data.missing})
+    real_labels = {0.0, *_class_numbers(schema, tables)}
+    schema.missing_in_roles = [number for number in schema.missing if number not in real_labels]
+    given = [number for number in dict.fromkeys(data.missing) if number not in inherited]
+    if unmatched := absent_numbers(given, schema.columns(), tables):
+        warn(
+            "missing_not_found",
+            f"data.missing has {_listed(unmatched)}, which no value in the job's columns equals. "
+            "Check it against the files, to the last digit.",
+        )
+    if data.csv.null_values:
+        _warn_of_unmatched_null_values(data, schema, tables, warn)
+    _warn_of_null_values_in_typed_files(data, schema, tables, warn)
+
+
+def _class_numbers(schema: Schema, tables: Sequence[Table]) -> set[float]:
+    """Return the numbers that are certainly real labels, whatever `data.missing` says.
+
+    They are the input model's classes, or the two values of a label that is 0 and 1, or -1 and 1.
+    """
+    if not schema.missing:
+        return set()
+    if schema.classes:
+        names = (name if isinstance(name, str) else str(int(name)) for name in schema.classes)
+        return set(missing_numbers.numbers_among(names, "."))
+    labels = [column for column in schema.roles.get("label", []) if column.kind in NUMERIC]
+    found: set[float] = set()
+    others = [number for number in schema.missing if number not in (-1, 0, 1)]
+    if labels and {-1, 1} & set(schema.missing):
+        for batch in _batches(labels, tables):
+            for array in batch.arrays.values():
+                numbers = arrays.as_numbers(missing_numbers.without(array, others))
+                found.update(np.unique(numbers[~np.isnan(numbers)])[:3].tolist())
+            if not (found <= {0, 1} or found <= {-1, 1}):
+                return set()
+    return found if len(found) == 2 else set()
+
+
+def absent_numbers(
+    numbers: Sequence[float], columns: Sequence[Column], tables: Sequence[Table]
+) -> list[float] | None:
+    """Return those of `numbers` that no value in `columns` equals.
+
+    The search ends when all have been found. Return None if it gave up before the last row.
+    """
+    absent, searched = list(numbers), 0
+    columns = [column for column in columns if column.kind not in (*TIME_UNITS, ColumnType.EMPTY)]
+    for batch in _batches(columns, tables) if absent and columns else ():
+        if searched > MAX_SEARCHED_VALUES:
+            return None
+        for column in columns:
+            with batch.locating_errors(column.name):
+                values = _scalars(batch.arrays[column.name], column)
+            searched += len(values)
+            found = pc.unique(values.filter(missing_numbers.is_among(values, absent)))
+            absent = [
+                number for number in absent if not missing_numbers.is_among(found, [number]).any()
+            ]
+            if not absent:
+                return []
+    return absent
+
+
+def _scalars(array: Any, column: Column) -> Any:
+    """Return a column's values as one flat array, with the elements of any vectors."""
+    if array.null_count == len(array):
+        return pa.nulls(len(array), pa.float64())
+    if column.kind is ColumnType.SPARSE:
+        return array.flatten().flatten()[1]
+    if arrays.is_text(array.type):
+        return arrays.trimmed(arrays.as_values(array, ColumnType.TEXT))
+    if column.kind is not ColumnType.VECTOR:
+        return array
+    if not pa.types.is_struct(array.type):
+        return array.flatten()
+    stored = array.flatten()[-1].flatten()
+    omits_zeros = len(stored) < np.nansum(arrays.vector_lengths(array))
+    return pa.concat_arrays([stored, pa.array([0] * bool(omits_zeros), stored.type)])
+
+
+def _warn_of_unmatched_null_values(
+    data: DataSpec, schema: Schema, tables: Sequence[Table], warn: Warn
+) -> None:
+    """Warn if `data.csv.null_values` has left no cell of the CSV files missing."""
+    csv_tables = [table for table in tables if table.is_csv]
+    if not csv_tables:
+        return
+    columns = [column for column in schema.columns() if column.kind is not ColumnType.EMPTY]
+    if len(columns) < len(schema.columns()):
+        return
+    searched = 0
+    for batch in _batches(columns, csv_tables):
+        searched += batch.rows * len(columns)
+        if searched > MAX_SEARCHED_VALUES or any(
+            array.null_count for array in batch.arrays.values()
+        ):
+            return
+    warn(
+        "missing_not_found",
+        f"data.csv.null_values has {listing(data.csv.null_values)}, which no cell in the job's "
+        "columns matches. Text must match exactly, in upper and lower case too.",
+    )
+
+
+def _warn_of_null_values_in_typed_files(
+    data: DataSpec, schema: Schema, tables: Sequence[Table], warn: Warn
+) -> None:
+    """Warn if the null values of the spec or the model would be taken for values in some file."""
+    table = next((table for table in tables if not table.is_csv), None)
+    if table is None:
+        return
+    texts, numbers = [], []
+    for text in dict.fromkeys([*schema.csv.null_values, *data.csv.null_values]):
+        value = missing_numbers.numbers_among([text], data.csv.decimal)
+        # Words such as NULL are expected in a job's CSV files alone, but a model's may be anywhere.
+        if (value and value[0] not in schema.missing) or (
+            not value and text not in data.csv.null_values
+        ):
+            texts.append(text)
+            numbers += value
+    if texts:
+        advice = f" To apply numbers to every format, set data.missing to [{_listed(numbers)}]."
+        warn(
+            "null_values_not_applied",
+            f"The null values {listing(texts)} mean missing only in CSV. {table.file.name} is not "
+            f"CSV, so only its nulls are missing.{advice if numbers else ''}",
+        )
+
+
+def warn_of_zeros(
+    schema: Schema, model_is_sparse: bool, tables: Sequence[Table], warn: Warn
+) -> None:
+    """Warn if a zero that LIBSVM leaves out may be missing to the model and not in the data.
+
+    Also warn of the reverse. `model_is_sparse` says that the model was trained on LIBSVM.
+    """
+    if 0 in schema.missing or schema.is_sparse == model_is_sparse:
+        return
+    if model_is_sparse and absent_numbers([0], schema.features, tables) == []:
+        warn(
+            "zeros_or_missing",
+            "The model was trained on LIBSVM, where an absent entry is missing. This data has "
+            "zeros, which are values and can score very differently. If they stand for absent "
+            "entries, set data.missing to [0].",
+        )
+    elif schema.is_sparse and _has_absent_entries(schema.features[0], tables[0]):
+        warn(
+            "zeros_or_missing",
+            "An absent LIBSVM entry is missing, not 0, and the model does not record that it was "
+            "trained so. If it was trained on dense rows with zeros, give the data as Parquet or "
+            "CSV with its zeros. If zeros were absent or missing, set data.missing to [0].",
+        )
+
+
+def _has_absent_entries(column: Column, table: Table) -> bool:
+    """Return whether the first rows of a LIBSVM file leave out any of the model's features."""
+    batch = next(table.batches([column]))
+    return len(batch.arrays[column.name].flatten()) < batch.rows * column.width
+
+
+def _batches(columns: Sequence[Column], tables: Sequence[Table]) -> Iterator[Batch]:
+    # The width of a vector may not be known yet, and it decides how many rows a batch has.
+    sized = [
+        column if column.width else column.model_copy(update={"width": 1024}) for column in columns
+    ]
+    for table in tables:
+        yield from table.batches(sized)
+
+
+def _listed(numbers: Sequence[float]) -> str:
+    return listing(
+        int(number) if number.is_integer() and abs(number) < 1e16 else number for number in numbers
+    )
