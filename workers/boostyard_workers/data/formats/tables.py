@@ -3,33 +3,52 @@
 import functools
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from boostyard_workers.data.cells import cell_values
 from boostyard_workers.data.cells.cell_values import CellFormat
 from boostyard_workers.data.errors import BadCell, DataError
+from boostyard_workers.data.formats.selections import Selection
 from boostyard_workers.data.plan import Column, SourceFile
+from boostyard_workers.data.rows import Array
 from boostyard_workers.data.sources.disks import blaming_disk
 from boostyard_workers.data.sources.source_files import InputFiles, naming_file_in_errors
 
 BATCH_CELLS = 1 << 21
 MAX_BATCH_ROWS = 1 << 17
 LOCAL_BUFFER_BYTES = 1 << 16
+EDGE_ROWS = 5
+"""How many rows at each end of a CSV file are suspected of not being records, if a cell is bad."""
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """What statistics say of one column, in each of several row groups or files.
+
+    `lows` and `highs` are Arrow arrays of the column's type. No value lies outside them, apart from
+    NaN. Null, or None in the counts, stands for unknown.
+    """
+
+    lows: Any
+    highs: Any
+    null_counts: Sequence[int | None]
+    rows: Sequence[int | None]
 
 
 @dataclass(frozen=True)
 class Batch:
     """Consecutive rows of one file, as an Arrow array for each column name."""
 
-    file_name: str
+    table: "Table"
     first_row: int
-    """The index in the file of the batch's first row, counting from 0."""
+    """The index in the table of the batch's first row, counting from 0."""
     rows: int
     arrays: dict[str, Any]
 
@@ -37,13 +56,29 @@ class Batch:
     def locating_errors(self, column: str) -> Iterator[None]:
         """Turn a `BadCell` in the block into a `DataError` that names the file, row and column.
 
-        The message counts rows from 1, and does not count the header.
+        The message counts all the file's rows from 1, even those left out, but not the header.
         """
         try:
             yield
         except BadCell as bad:
-            where = f"In {self.file_name}, data row {self.first_row + bad.position + 1:,}"
-            raise DataError(bad.code, f"{where}, column {column!r} {bad.complaint}") from None
+            row = int(np.flatnonzero(self.table.stored_mask())[self.first_row + bad.position]) + 1
+            message = f"In {self.file_name}, data row {row:,}, column {column!r} {bad.complaint}"
+            if self.table.is_csv and bad.code in ("bad_cell", "missing_label"):
+                message += _advice_on_skipping(row, self.table.stored_rows)
+            raise DataError(bad.code, message) from None
+
+    @property
+    def file_name(self) -> str:
+        return self.table.file.name
+
+
+def _advice_on_skipping(row: int, rows: int) -> str:
+    """Return a sentence on how to skip `row`, counted from 1, if it is near an end of its file."""
+    rows_from_end = rows - row + 1
+    if min(row, rows_from_end) > EDGE_ROWS:
+        return ""
+    setting = "skip_after_header" if row <= rows_from_end else "skip_footer"
+    return f" If the row is not a record, skip it with data.csv.{setting}."
 
 
 class Table:
@@ -52,6 +87,9 @@ class Table:
     A Parquet file is read in place. For any other format, `staged` is the path of the Parquet copy
     in the scratch folder that is read instead. `text_columns` are the columns whose text may stand
     for numbers or dates, which in a CSV file is true of every column.
+
+    A table may have fewer rows than its file: see `keep`. Its row numbers and counts are of the
+    rows that it has, except where a name says `stored`.
     """
 
     def __init__(
@@ -70,11 +108,55 @@ class Table:
         """How to parse each untyped column. Type inference fills this in."""
         self._sources = sources
         self.schema, metadata = sources.store.with_retries(self._read_footer)
-        self.rows: int = metadata.num_rows
-        groups = map(metadata.row_group, range(metadata.num_row_groups))
-        self.row_group_sizes: list[int] = [group.num_rows for group in groups]
         self._file_columns = Counter(self.schema.names)
-        self.names = list(dict.fromkeys([*self._file_columns, *file.partition]))
+        groups = map(metadata.row_group, range(metadata.num_row_groups))
+        self._stored_group_sizes: list[int] = [group.num_rows for group in groups]
+        self.stored_rows: int = metadata.num_rows
+        self.rows, self.row_group_sizes = self.stored_rows, self._stored_group_sizes
+        self._selection: Selection | None = None
+        if file.selection:
+            self._select(Selection.load(sources.store.get(file.selection)))
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([*self._file_columns, *self.file.partition]))
+
+    @property
+    def largest_stored_group(self) -> int:
+        """The row count of the largest row group, which decides how much a reader holds."""
+        return max(self._stored_group_sizes)
+
+    def keep(self, mask: Array) -> None:
+        """Leave out the rows for which `mask`, which has a value for each current row, is false.
+
+        A row group with no rows left is never read again.
+        """
+        if not mask.all():
+            stored_mask = self.stored_mask()
+            stored_mask[stored_mask.copy()] = mask
+            self._select(Selection.of(stored_mask))
+
+    def stored_mask(self) -> Array:
+        """Return a mask of the file's rows that the table has."""
+        if self._selection is None:
+            return np.ones(self.stored_rows, bool)
+        return self._selection.mask(0, self.stored_rows)
+
+    def store_selection(self, key: str) -> None:
+        """Record in `file` which rows the table has, so that a rank can open the same table."""
+        if self._selection and not self.staged:
+            self.file.selection = self._sources.store.put(key, self._selection.dump())
+
+    def _select(self, selection: Selection) -> None:
+        self._selection = selection
+        self.row_group_sizes = selection.counts(self._stored_group_sizes)
+        self.rows = sum(self.row_group_sizes)
+
+    def bounds(self, name: str) -> Bounds:
+        """Return what the statistics of each row group say of a column of the file's own."""
+        with naming_file_in_errors(self.file.name):
+            _, metadata = self._sources.store.with_retries(self._read_footer)
+        return _row_group_bounds(metadata, name, self.arrow_type(name))
 
     @property
     def has_resolved_formats(self) -> bool:
@@ -146,31 +228,36 @@ class Table:
 
         while start < stop:
             with naming_file_in_errors(self.file.name):
-                record_batch = self._sources.store.with_retries(
+                rows, arrays = self._sources.store.with_retries(
                     functools.partial(next_batch, start)
                 )
-            rows = min(len(record_batch), stop - start)
-            arrays = {name: record_batch.column(name).slice(0, rows) for name in names_in_file}
+            rows = min(rows, stop - start)
+            arrays = {name: array.slice(0, rows) for name, array in arrays.items()}
             for name in set(names) - arrays.keys():
                 arrays[name] = pa.repeat(pa.scalar(self.file.partition[name], pa.string()), rows)
-            yield Batch(self.file.name, start, rows, arrays)
+            yield Batch(self, start, rows, arrays)
             start += rows
 
     def _stream(self, names: list[str], start: int, batch_rows: int) -> Iterator[Any]:
-        """Yield record batches from row `start` on. The caller must stop at the last row."""
+        """Yield a row count and arrays by name, from row `start` on. The caller must stop."""
         with self._open() as parquet:
-            position = 0
+            position = stored_end = 0
             # Each row group gets a new reader, because a reader keeps everything that it has
             # buffered until it finishes.
-            for group in range(parquet.num_row_groups):
-                group_rows = parquet.metadata.row_group(group).num_rows
-                if position + group_rows <= start:
+            for group, group_rows in enumerate(self.row_group_sizes):
+                stored_row, stored_end = stored_end, stored_end + self._stored_group_sizes[group]
+                if not group_rows or position + group_rows <= start:
                     position += group_rows
                     continue
                 for batch in parquet.iter_batches(batch_rows, [group], names, use_threads=False):
-                    if position + len(batch) > start:
-                        yield batch.slice(max(0, start - position))
-                    position += len(batch)
+                    rows, arrays = len(batch), {name: batch.column(name) for name in names}
+                    if self._selection:
+                        mask = self._selection.mask(stored_row, stored_row + rows)
+                        stored_row, rows = stored_row + rows, int(np.count_nonzero(mask))
+                        arrays = _filtered(arrays, mask)
+                    if (skipped := max(0, start - position)) < rows:
+                        yield rows - skipped, {name: arrays[name][skipped:] for name in names}
+                    position += rows
         raise DataError("unreadable_file", f"{self.file.name} has fewer rows than its footer says.")
 
     def _read_footer(self) -> tuple[Any, Any]:
@@ -202,3 +289,33 @@ class Table:
 def _reading_staged(path: Path) -> Iterator[Any]:
     with blaming_disk(path.parent), pa.OSFile(str(path)) as file:
         yield file
+
+
+def _filtered(arrays: dict[str, Any], mask: Array) -> dict[str, Any]:
+    if mask.all():
+        return arrays
+    arrow_mask = pa.array(mask)
+    return {name: array.filter(arrow_mask) for name, array in arrays.items()}
+
+
+def _row_group_bounds(metadata: Any, name: str, arrow_type: Any) -> Bounds:
+    """Return the bounds of the column `name` from a Parquet file's `metadata`."""
+    value_type = arrow_type.value_type if pa.types.is_dictionary(arrow_type) else arrow_type
+    groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
+    rows = [group.num_rows for group in groups]
+    paths = [metadata.schema.column(number).path for number in range(metadata.num_columns)]
+    if paths.count(name) == 1:
+        statistics = [group.column(paths.index(name)).statistics for group in groups]
+        # pyarrow cannot convert every bound, such as text that was cut within a character.
+        with suppress(pa.ArrowException, ValueError, OverflowError):
+            ranges = [
+                each if each is not None and each.has_min_max else None for each in statistics
+            ]
+            return Bounds(
+                pa.array([None if each is None else each.min for each in ranges], value_type),
+                pa.array([None if each is None else each.max for each in ranges], value_type),
+                [None if each is None else each.null_count for each in statistics],
+                rows,
+            )
+    unknown = pa.nulls(len(groups), value_type)
+    return Bounds(unknown, unknown, [None] * len(groups), rows)

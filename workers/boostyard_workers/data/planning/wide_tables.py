@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from boostyard_app.kinds.footprint import PREPARE_READER_BYTES, reader_column_bytes
 from boostyard_workers.data.formats.tables import Batch, Table
+from boostyard_workers.data.plan import SourceFile
 
 
 class BandedTable(Table):
@@ -21,17 +22,21 @@ class BandedTable(Table):
 
     Those columns are a band. For each row group, every band but the last is copied to a file in
     `scratch`, and the copies are then read beside the last band.
+
+    `file` is the file of `table` as one source lists it. Several sources may share one `table`, and
+    each then keeps its own rows.
     """
 
-    def __init__(self, table: Table, scratch: Path) -> None:
+    def __init__(self, table: Table, scratch: Path, file: SourceFile) -> None:
         # The state is taken from `table`, because opening the file again would read its footer.
         vars(self).update(vars(table))
+        self.file, self.cell_formats = file.model_copy(deep=True), {}
         self._scratch = scratch
 
     def raw(
         self, names: Sequence[str], start: int = 0, stop: int | None = None, width: int = 0
     ) -> Iterator[Batch]:
-        band_size = PREPARE_READER_BYTES // reader_column_bytes(max(self.row_group_sizes))
+        band_size = PREPARE_READER_BYTES // reader_column_bytes(self.largest_stored_group)
         if len(names) <= band_size:
             yield from super().raw(names, start, stop, width)
             return

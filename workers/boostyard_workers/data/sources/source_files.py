@@ -48,21 +48,13 @@ class InputFiles:
         self._fetch_bytes_left = MAX_FETCHED_BYTES
 
     def list_files(self, uris: Sequence[str]) -> list[SourceFile]:
-        """Return the files of one set. Each URI names an upload, a file, a folder or a glob."""
-        files = []
-        for uri in uris:
-            with naming_file_in_errors(uri):
-                files += self._expand(uri)
-        seen = set()
-        for file in files:
-            if file.uri in seen:
-                message = f"{file.name} is listed twice in one set, so its rows would count twice."
-                raise DataError("duplicate_file", message)
-            seen.add(file.uri)
-        if len(files) > MAX_FILES:
-            message = f"A set has {len(files):,} files; the limit is {MAX_FILES:,}. Merge them."
-            raise DataError("too_many_files", message)
-        return files
+        """Return the files of all the `uris`, in order."""
+        return [file for uri in uris for file in self.expand(uri)]
+
+    def expand(self, uri: str) -> list[SourceFile]:
+        """Return the files that one URI names: an upload, a file, a folder or a glob."""
+        with naming_file_in_errors(uri):
+            return self._expand(uri)
 
     def sibling(self, file: SourceFile, suffix: str) -> SourceFile | None:
         """Return the file whose name is that of `file` plus `suffix`, or None if there is none."""
@@ -210,7 +202,7 @@ class InputFiles:
         self._reject_enclosing_table(folder)
         files = []
         for info in sorted(self._walk(folder, ()), key=lambda entry: entry.path):
-            listed = Location(folder.scheme, info.path)
+            listed = folder.at(info.path)
             segments = PurePosixPath(info.path).relative_to(folder.path).parts
             _reject_table_metadata(folder, segments)
             if info.type != FileType.File or not _matches(segments, pattern):
@@ -238,7 +230,7 @@ class InputFiles:
             # that leads out of the data roots is never listed.
             is_local_folder = folder.scheme == "file" and info.type == FileType.Directory
             if is_local_folder and not _is_hidden(info.base_name):
-                yield from self._walk(Location("file", info.path), (*ancestors, resolved))
+                yield from self._walk(folder.at(info.path), (*ancestors, resolved))
             elif info.type == FileType.NotFound and not _is_hidden(info.base_name):
                 raise DataError("file_not_found", f"{info.path} is a link to nothing.")
 
@@ -251,7 +243,7 @@ class InputFiles:
         path = PurePosixPath(folder.path)
         while ("=" in path.name or path.name == "data") and path.parent.name:
             path = path.parent
-            table = Location(folder.scheme, str(path))
+            table = folder.at(str(path))
             for marker in (*TABLE_MARKERS, "metadata"):
                 selector = FileSelector(f"{path}/{marker}", allow_not_found=True)
                 try:
@@ -293,6 +285,20 @@ class InputFiles:
         return self.store.with_retries(lambda: filesystem_of(folder).get_file_info(selector))
 
 
+def check_file_count(count: int) -> None:
+    """Raise `too_many_files` if one set cannot have `count` files."""
+    if count > MAX_FILES:
+        message = f"A set has {count:,} files; the limit is {MAX_FILES:,}. Merge them."
+        raise DataError("too_many_files", message)
+
+
+def enclosing_folders(file: SourceFile) -> dict[str, str | None]:
+    """Return the values of all the `key=value` folders in a file's path."""
+    if file.is_upload:
+        return {}
+    return _partition_values(locations.parse(file.name).path.split("/")[:-1])
+
+
 @contextmanager
 def naming_file_in_errors(name: str) -> Iterator[None]:
     """Turn an I/O or Arrow error in the block into an `unreadable_file` error about `name`."""
@@ -327,7 +333,7 @@ def _split_glob(location: Location) -> tuple[Location, list[str]]:
         (index for index, segment in enumerate(segments) if WILDCARD.search(segment)), len(segments)
     )
     return (
-        Location(location.scheme, "/".join(segments[:first_wildcard]) or "/"),
+        location.at("/".join(segments[:first_wildcard]) or "/"),
         segments[first_wildcard:],
     )
 
@@ -349,10 +355,13 @@ def _matches(segments: Sequence[str], pattern: Sequence[str]) -> bool:
 def _is_hidden(segment: str) -> bool:
     """Return whether a file or folder name marks something other than data, such as `_SUCCESS`.
 
+    Excel keeps a lock file that starts with `~$` beside a workbook that is open.
     A `key=value` partition folder is not hidden, even if its key starts with an underscore.
     """
     is_partition = "=" in segment and not segment.startswith(".")
-    return segment.endswith("_$folder$") or (segment.startswith(("_", ".")) and not is_partition)
+    return segment.endswith("_$folder$") or (
+        segment.startswith(("_", ".", "~$")) and not is_partition
+    )
 
 
 def _partition_values(folders: Sequence[str]) -> dict[str, str | None]:

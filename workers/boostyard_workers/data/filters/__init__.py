@@ -1,0 +1,1 @@
+"""Choosing the rows of a source that meet its `where`."""

@@ -1,0 +1,114 @@
+"""Giving a type to a CSV column, or to `key=value` folders, so that `where` can compare them."""
+
+import functools
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from boostyard.specs import CsvSpec
+from boostyard.specs.sources import Condition
+from boostyard_workers.data.cells import cell_values
+from boostyard_workers.data.cells.cell_patterns import WHOLE_NUMBERS, CellPattern, Profile
+from boostyard_workers.data.cells.cell_values import CellFormat
+from boostyard_workers.data.cells.date_cells import DAY_SECONDS
+from boostyard_workers.data.filters.comparisons import ORDERINGS
+from boostyard_workers.data.formats.tables import Table
+from boostyard_workers.data.plan import ColumnType, CsvConventions
+from boostyard_workers.data.schema import ambiguous_formats
+
+ARROW_TYPES = {
+    ColumnType.EMPTY: pa.null(),
+    ColumnType.BOOLEAN: pa.bool_(),
+    ColumnType.INTEGER: pa.int64(),
+    ColumnType.NUMBER: pa.float64(),
+    ColumnType.TEXT: pa.string(),
+    ColumnType.DATETIME: pa.timestamp("ms"),
+    ColumnType.TIME_OF_DAY: pa.time64("us"),
+}
+TICKS_PER_UNIT = {ColumnType.DATETIME: DAY_SECONDS * 10**3, ColumnType.TIME_OF_DAY: 10**6}
+"""How many ticks of its Arrow type make one unit of what `cell_values.read` returns."""
+
+
+class UntypedColumn:
+    """The text cells that one condition tests, parsed by the rules that features are parsed by."""
+
+    def __init__(self, condition: Condition, options: CsvSpec, inherited: CsvConventions) -> None:
+        self._condition = condition
+        self._options = options
+        self._inherited = inherited
+        self._profiles: dict[Table, Profile] = {}
+        self._merged = Profile()
+
+    def add(self, table: Table) -> None:
+        """Take the cells of one more file into account."""
+        name, profile = self._condition.column, Profile()
+        for batch in table.raw([name]):
+            profile.add(self._without_nulls(batch.arrays[name]), self._options.date_format)
+        self._profiles[table] = profile
+        self._merged.merge(profile)
+
+    @property
+    def arrow_type(self) -> Any:
+        return ARROW_TYPES[self._kind]
+
+    def of_folders(self, cells: Any, uri: str) -> Any:
+        """Return the folders' values, one for each file, as a typed array."""
+        self._merged.add(cells, self._options.date_format)
+        day_first = self._day_first(self._merged, uri)
+        return self._parse(cells, CellFormat(".", day_first, self._options.date_format))
+
+    def of_file(self, cells: Any, table: Table) -> Any:
+        """Return a batch of the cells of a file that has been added, as a typed array."""
+        name, profile, decimal = self._condition.column, self._profiles[table], None
+        if table.is_csv and self._kind is ColumnType.NUMBER:
+            model_mark = self._inherited.decimals.get(ambiguous_formats.delimiter_of(table))
+            decimal = ambiguous_formats.decimal_of(
+                table, {name: profile}, {name: self._merged}, self._options, model_mark
+            )
+        day_first = self._day_first(profile, table.file.name)
+        cell_format = CellFormat(decimal or ".", day_first, self._options.date_format)
+        return self._parse(self._without_nulls(cells), cell_format)
+
+    @functools.cached_property
+    def _kind(self) -> ColumnType:
+        """The inferred type, or text if the condition can only mean the cells as written."""
+        kind, patterns = self._merged.kind(), set(+self._merged.counts)
+        texts = [value for value in self._condition.values if isinstance(value, str)]
+        if kind is ColumnType.TEXT and not patterns and not texts:
+            return ColumnType.EMPTY  # Every cell is a word for a missing value, such as NA.
+        if not texts or (kind is ColumnType.DATETIME and all(map(_is_date, texts))):
+            return kind
+        is_ordering = self._condition.operator in ORDERINGS
+        # Digits may be codes, but text sorts as numbers do only if it is padded to one length.
+        is_code = bool(patterns) and patterns <= WHOLE_NUMBERS and all(map(str.isdigit, texts))
+        if is_code and (CellPattern.ZERO_PADDED in patterns or not is_ordering):
+            return ColumnType.TEXT
+        # A condition such as `amount != "unknown"` is a way to leave out the stray cells.
+        return ColumnType.TEXT if CellPattern.OTHER in patterns and not is_ordering else kind
+
+    def _day_first(self, profile: Profile, place: str) -> bool | None:
+        if self._kind is not ColumnType.DATETIME:
+            return None
+        name = self._condition.column
+        inherited = self._inherited.day_first.get(name)
+        return ambiguous_formats.day_first_of(name, profile, self._merged, place, inherited)
+
+    def _without_nulls(self, cells: Any) -> Any:
+        """Apply `data.csv.null_values`, which staging skips for a column that predicting keeps."""
+        null_values = pa.array(self._options.null_values, pa.string())
+        return pc.if_else(pc.is_in(cells, null_values), None, cells) if null_values else cells
+
+    def _parse(self, cells: Any, cell_format: CellFormat) -> Any:
+        values = cell_values.read(cells, self._kind, cell_format)
+        if self._kind in TICKS_PER_UNIT:
+            values = pc.round(pc.multiply(values, TICKS_PER_UNIT[self._kind])).cast(pa.int64())
+        return values.cast(self.arrow_type)
+
+
+def _is_date(text: str) -> bool:
+    with suppress(ValueError):
+        return bool(datetime.fromisoformat(text))
+    return False
