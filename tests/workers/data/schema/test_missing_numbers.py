@@ -100,6 +100,11 @@ def test_only_a_number_that_no_set_has_gets_a_warning(lake):
     assert warnings["missing_not_found"].startswith("data.missing has -3, which")
 
 
+def test_a_zero_that_only_the_label_has_gets_a_warning(lake):
+    warnings = lake.prepare(lake.write("t", {"a": Y, "y": [0, 1.5, 2]}), missing=[0]).warnings
+    assert "In a label, 0 and the classes are never missing" in warnings["missing_not_found"]
+
+
 def test_the_model_remembers_its_missing_numbers(lake):
     model = train(lake, {"a": [None, -999, 1, 2], "y": [10, 10, 50, 90]}, missing=[-999])
     assert (model.description["format"], model.description["missing"]) == (2, [-999])

@@ -127,7 +127,18 @@ def test_booleans_score_alike_as_words_and_as_numbers(lake, categorical):
     model = train(lake, csv_of("a", ["True", "False"]), categorical=categorical)
     for content in ({"a": [True, False]}, {"a": [1, 0]}, "a\n1\n0\n", "a\nTRUE\nfalse\n"):
         assert model.score(content).predictions == [10, 50]
-    assert model.continued_on({"a": [True], "y": [1.5]}, categorical=categorical)
+    with pytest.raises(DataError, match="Save it as booleans"):
+        model.score({"a": ["True"]})
+    _, sample = model.continued_on({"a": [True], "y": [1.5]}, categorical=categorical)
+    assert sample.features.tolist() == [[1]]
+
+
+def test_a_column_too_many_for_a_model_without_names_is_refused_with_advice_that_works(lake):
+    model, table = train(lake, "10 0:1\n50 0:2\n", label=None), {"id": [8, 9], "a": [1, 2]}
+    with pytest.raises(DataError, match=r"not a feature in data\.keep"):
+        model.score(table)
+    scored = model.score(table, keep=["id"])
+    assert (scored.predictions, list(scored.warnings)) == ([10, 50], ["matched_by_position"])
 
 
 def test_a_bad_cell_names_only_settings_that_apply_to_it(lake):
@@ -135,6 +146,7 @@ def test_a_bad_cell_names_only_settings_that_apply_to_it(lake):
     uri = lake.write("t", csv_of("a", cells))
     assert "data.categorical" in lake.error_from(uri)
     model = train(lake, {"a": [1, 2, 3], "y": Y})
-    with pytest.raises(DataError, match=r"add it to data\.csv\.null_values\.$"):
+    with pytest.raises(DataError, match=r"add it to data\.csv\.null_values") as refused:
         model.score(csv_of("a", cells))
+    assert "data.categorical" not in refused.value.message
     assert len(model.score(csv_of("a", cells), csv={"null_values": ["x"]}).predictions) == 21

@@ -55,7 +55,10 @@ def is_among(array: Any, numbers: Sequence[float]) -> Array:
         # Arrow's direct cast of a decimal can miss the nearest float.
         array = array.cast(pa.string()).cast(pa.float64())
     elif types.is_string(array.type):
-        array = pc.if_else(matches(array, PLAIN_NUMBER), array, None).cast(pa.float64())
+        encoded = pc.dictionary_encode(array)
+        texts = encoded.dictionary
+        values = pc.if_else(matches(texts, PLAIN_NUMBER), texts, None).cast(pa.float64())
+        array = values.take(encoded.indices)
     elif arrays.is_text(array.type):
         return is_among(array.cast(pa.string()), numbers)
     return np.isin(arrays.as_numbers(array), as_stored(numbers, array.type))

@@ -74,7 +74,7 @@ class EncodingPass:
                     parts.append(writer.write(rows))
                 position += batch.rows
             if not needs_blocks:
-                group_rows = max(table.row_group_sizes)
+                group_rows = table.largest_stored_group
                 parts.append(Part(rows=table.rows, file=table.file, group_rows=group_rows))
         self._schema.respells_text |= self._encoder.has_respelt
         if sorter:

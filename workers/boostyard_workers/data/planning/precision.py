@@ -11,7 +11,6 @@ from boostyard_workers.data.errors import Warn
 from boostyard_workers.data.formats.tables import Batch
 from boostyard_workers.data.plan import Column, ColumnType, Schema
 from boostyard_workers.data.rows import Array, Rows
-from boostyard_workers.data.splits.row_hashes import is_picked
 
 SAMPLE_ROWS = 1 << 12
 MAX_SAMPLE_CELLS = 1 << 21
@@ -33,7 +32,8 @@ class PrecisionCheck:
 
     def __init__(self, schema: Schema, source_rows: int) -> None:
         self._source_rows = source_rows
-        self._sample_rows = min(SAMPLE_ROWS, MAX_SAMPLE_CELLS // schema.width)
+        self._sample_rows = min(source_rows, SAMPLE_ROWS, MAX_SAMPLE_CELLS // schema.width)
+        self._random = np.random.default_rng(0)
         self._columns = [] if schema.is_sparse else schema.column_of_each_feature()
         self._names = schema.feature_names()
         self._first_feature: dict[str, int] = {}
@@ -49,8 +49,11 @@ class PrecisionCheck:
 
     def add(self, batch: Batch, rows: Rows, first_row: int) -> None:
         """Sample a batch, given its encoded `rows` and its first row's number in the source."""
-        numbers = first_row + np.arange(batch.rows)
-        picked = np.flatnonzero(is_picked(numbers, self._source_rows, self._sample_rows, 0))
+        before, after = (
+            row * self._sample_rows // self._source_rows
+            for row in (first_row, first_row + batch.rows)
+        )
+        picked = self._random.choice(batch.rows, after - before, replace=False)
         for role, columns in self._roles.items():
             for column, encoded in zip(columns, rows.roles[role][picked].T, strict=True):
                 if column.categories is None:

@@ -29,13 +29,10 @@ def apply(
     schema.missing = sorted({*inherited, *data.missing})
     real_labels = {0.0, *_class_numbers(schema, tables)}
     schema.missing_in_roles = [number for number in schema.missing if number not in real_labels]
-    given = [number for number in dict.fromkeys(data.missing) if number not in inherited]
-    if unmatched := absent_numbers(given, schema.columns(), tables):
-        warn(
-            "missing_not_found",
-            f"data.missing has {_listed(unmatched)}, which no value in the job's columns equals. "
-            "Check it against the files, to the last digit.",
-        )
+    # The zeros of LIBSVM data are its absent entries, which no search would find.
+    expected = [*inherited, *([0] if schema.is_sparse else [])]
+    given = [number for number in dict.fromkeys(data.missing) if number not in expected]
+    _warn_of_unmatched_numbers(given, schema, tables, warn)
     if data.csv.null_values:
         _warn_of_unmatched_null_values(data, schema, tables, warn)
     _warn_of_null_values_in_typed_files(data, schema, tables, warn)
@@ -64,7 +61,23 @@ def _class_numbers(schema: Schema, tables: Sequence[Table]) -> set[float]:
     return found if len(found) == 2 else set()
 
 
-def absent_numbers(
+def _warn_of_unmatched_numbers(
+    given: Sequence[float], schema: Schema, tables: Sequence[Table], warn: Warn
+) -> None:
+    not_in_features = _absent_numbers(given, schema.features, tables) or []
+    only_for_features = [each for each in not_in_features if each not in schema.missing_in_roles]
+    roles = [column for role in schema.roles if role != "qid" for column in schema.roles[role]]
+    others = [number for number in not_in_features if number not in only_for_features]
+    if unmatched := [*only_for_features, *(_absent_numbers(others, roles, tables) or [])]:
+        note = " In a label, 0 and the classes are never missing." if only_for_features else ""
+        warn(
+            "missing_not_found",
+            f"data.missing has {_listed(unmatched)}, which made no value missing. Check it against "
+            f"the files, to the last digit.{note if roles else ''}",
+        )
+
+
+def _absent_numbers(
     numbers: Sequence[float], columns: Sequence[Column], tables: Sequence[Table]
 ) -> list[float] | None:
     """Return those of `numbers` that no value in `columns` equals.
@@ -164,7 +177,7 @@ def warn_of_zeros(
     """
     if 0 in schema.missing or schema.is_sparse == model_is_sparse:
         return
-    if model_is_sparse and absent_numbers([0], schema.features, tables) == []:
+    if model_is_sparse and _absent_numbers([0], schema.features, tables) == []:
         warn(
             "zeros_or_missing",
             "The model was trained on LIBSVM, where an absent entry is missing. This data has "

@@ -120,8 +120,9 @@ def _named_schema(
             allowed_types = (*NUMERIC, *([ColumnType.VECTOR] if known.features is None else []))
             if inferred[column.name] in allowed_types:
                 column.kind = inferred[column.name]
-            # A feature that had no values in training may have been a column of empty text.
-            elif column.kind is not ColumnType.EMPTY or inferred[column.name] is ColumnType.EMPTY:
+            # Booleans keep their type, so that an error asks for booleans. So does a feature that
+            # had no values in training, since it may have been a column of empty text.
+            elif column.kind is ColumnType.INTEGER or inferred[column.name] is ColumnType.EMPTY:
                 column.kind = ColumnType.NUMBER
     role_columns = {
         role: [_role_column(role, name, inferred[name], known) for name in names]
