@@ -135,8 +135,6 @@ def test_the_error_names_the_csv_option_that_makes_the_file_readable(
         (CLEAN.replace("02-03", "02-30"), "data row 2, column 'day' has '2024-02-30', not a date"),
         (with_dates("25/01/2024", "02/13/2024", "31/12/2023"), "ambiguous_date"),
         ("size,y\n", "empty_set"),
-        (b"PK\x03\x04rest", "unsupported_format: file is a zip archive or an Excel workbook"),
-        ('{"a": 1, "y": 2}\n', "unsupported_format: file is JSON"),
     ],
 )
 def test_a_faulty_file_is_refused_with_the_cause_and_location(lake, content, advice):

@@ -20,9 +20,22 @@ def decompressed(path: Path, name: str) -> Any:
         head = stream.read(4)
     codec = next((codec for magic, codec in CODECS.items() if head.startswith(magic)), None)
     stream = pa.input_stream(path, compression=codec)
-    max_bytes = max(ALWAYS_ALLOWED_BYTES, MAX_COMPRESSION_RATIO * path.stat().st_size)
+    max_bytes = max_bytes_for(path)
     return (
         io.BufferedReader(_SizeLimitedReader(stream, max_bytes, name), 1 << 20) if codec else stream
+    )
+
+
+def max_bytes_for(path: Path) -> int:
+    """Return the largest size to which the compressed file at `path` may grow."""
+    return max(ALWAYS_ALLOWED_BYTES, MAX_COMPRESSION_RATIO * path.stat().st_size)
+
+
+def too_far_error(name: str) -> DataError:
+    return DataError(
+        "decompresses_too_far",
+        f"{name} grows to more than {MAX_COMPRESSION_RATIO} times its size, which is the limit. "
+        "Give it uncompressed, or as Parquet.",
     )
 
 
@@ -41,11 +54,7 @@ class _SizeLimitedReader(io.RawIOBase):
         count: int = self._stream.readinto(buffer)
         self._bytes_left -= count
         if self._bytes_left < 0:
-            raise DataError(
-                "decompresses_too_far",
-                f"{self._name} grows to more than {MAX_COMPRESSION_RATIO} times its size, which "
-                "is the limit. Give it uncompressed, or as Parquet.",
-            )
+            raise too_far_error(self._name)
         return count
 
     def close(self) -> None:

@@ -5,11 +5,12 @@ only one format. A file that is already Parquet is not copied.
 """
 
 import codecs
+import functools
 import io
 import itertools
 import re
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
@@ -17,12 +18,15 @@ from typing import Any, TextIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from boostyard.specs import DataSpec
+from boostyard.specs import CsvSpec, DataSpec
 from boostyard_workers.data.errors import DataError, Warn
-from boostyard_workers.data.formats import libsvm_files
+from boostyard_workers.data.formats import jsonl_files, libsvm_files, libsvm_side_files
 from boostyard_workers.data.formats.csv_files import HEAD_LINES, CsvReader
 from boostyard_workers.data.formats.decompression import decompressed
+from boostyard_workers.data.formats.excel.workbook_files import ExcelReader, with_booleans
+from boostyard_workers.data.formats.jsonl_files import JsonLinesFile
 from boostyard_workers.data.formats.tables import Table
+from boostyard_workers.data.formats.used_columns import UsedColumns
 from boostyard_workers.data.plan import SourceFile
 from boostyard_workers.data.sources.disks import blaming_disk
 from boostyard_workers.data.sources.source_files import InputFiles, naming_file_in_errors
@@ -34,16 +38,13 @@ This is far more than detection needs, because the read buffer must also fit an 
 If it does not, pyarrow reports an error such as "access denied" as a transient failure.
 """
 
-QUERY_SUFFIX = ".query"
+ZIP_ARCHIVE, COMPOUND_FILE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 ARROW_FILE, ARROW_STREAM = b"ARROW1", b"\xff\xff\xff\xff"
 UNSUPPORTED_FORMATS = {
-    rb"PK\x03\x04": "a zip archive or an Excel workbook",
-    rb"\xd0\xcf\x11\xe0": "an Excel workbook",
     rb"Obj\x01": "an Avro file",
     rb"ORC[\x00-\x1f]": "an ORC file",
     rb"\x80[\x02-\x05]": "a pickle",
     rb"BZh\d1AY|\xfd7zXZ": "compressed with neither gzip nor zstd",
-    rb"\s*(\[\s*)?\{\s*\"": "JSON",
     rb"version https://git-lfs": "a Git LFS pointer",
 }
 """Patterns for the first bytes of formats that cannot be read, each with its name for messages."""
@@ -68,38 +69,50 @@ class Stager:
         self._sources = sources
         self._data = data
         self._scratch = scratch
-        roles = [name for names in data.roles().values() for name in names]
-        used = [*roles, *(data.features or []), *model_features]
-        self._wanted_columns = [*used, *(kept_columns or [])]
-        verbatim_columns = set(self._wanted_columns) - set(used)
-        filtered = data.filtered_columns()
-        self._csv = CsvReader(
-            data.csv,
-            self._wanted_columns,
-            verbatim_columns,
-            scratch,
-            warn,
-            named_columns={*self._wanted_columns, *data.exclude, *data.categorical, *filtered},
-            reports_empty_rows=kept_columns is not None,
-        )
+        self._warn = warn
+        self._is_predicting = kept_columns is not None
+        self._has_model_features = bool(model_features)
+        self._used = UsedColumns(data, model_features, kept_columns or [])
+        self._csv = self._csv_reader(data.csv)
         with blaming_disk(scratch):
             scratch.mkdir(parents=True, exist_ok=True)
 
     def open_all(self, files: Sequence[SourceFile]) -> list[Table]:
-        """Return a table for each file, except for the `.query` files that accompany LIBSVM."""
-        by_name = {file.name: file for file in files}
-        query_files = {name + QUERY_SUFFIX for name in by_name}
-        tables = []
+        """Return a table for each of one set's files, except for the side files of LIBSVM.
+
+        The training set must be opened first.
+        """
         self._sources.fetch_small(files)
-        for file in files:
-            if file.name not in query_files:
-                with naming_file_in_errors(file.name):
-                    tables.append(self._open(file, by_name.get(file.name + QUERY_SUFFIX)))
+        by_name = {file.name: file for file in files}
+        opened: dict[int, Table | JsonLinesFile] = {}
+        libsvm_names = set()
+        # A data file is opened before its side files, since its format decides what those are.
+        for index, file in sorted(
+            enumerate(files), key=lambda item: bool(libsvm_side_files.data_file_name(item[1].name))
+        ):
+            owner = None if file.table_schema else libsvm_side_files.data_file_name(file.name)
+            with naming_file_in_errors(file.name):
+                if owner in libsvm_names or (owner in by_name and self._skips_side_file(file)):
+                    continue
+                opened[index] = table = self._open(file, by_name)
+            if isinstance(table, Table) and _is_staged_libsvm(table):
+                libsvm_names.add(file.name)
+        tables = self._stage_json_lines([(files[at], opened[at]) for at in sorted(opened)])
+        self._warn_of_absent_weights(list(filter(_is_staged_libsvm, tables)))
+        self._used.note_columns_of_set({name for table in tables for name in table.names})
         return tables
 
-    def _open(self, file: SourceFile, query_file: SourceFile | None) -> Table:
+    def _open(self, file: SourceFile, listed: dict[str, SourceFile]) -> Table | JsonLinesFile:
+        """Open a file. `listed` holds the files of its set by name, to find its side files."""
+        if file.table_schema:
+            return Table(self._sources, file)
         head = self._sources.read_start(file, HEAD_BYTES)
         format = self._data.format or _binary_format(file, head)
+        if format == "xlsx":
+            return self._open_workbook(file, head)
+        if file.sheet is not None:
+            message = f"{file.name} is not read as an Excel workbook, so drop its source's 'sheet'."
+            raise DataError("sheet_not_found", message)
         if format == "parquet":
             return Table(self._sources, file)
         if format == "arrow":
@@ -107,49 +120,168 @@ class Stager:
             with blaming_disk(self._scratch), pa.memory_map(str(copy)) as local:
                 return self._stage(file, *_read_arrow(local, head))
 
-        with self._open_text(file) as text:
-            skipped = self._data.csv.skip_rows or 0
-            lines = list(itertools.islice(text, skipped, skipped + HEAD_LINES))
-            if not any(line.strip() for line in lines):
-                raise DataError("empty_set", f"{file.name} has no rows.")
-            if format == "libsvm" or (format is None and libsvm_files.looks_like_libsvm(lines)):
-                sizes = self._query_sizes(file, query_file)
-                return self._stage(file, *libsvm_files.read(text, lines, sizes, file.name))
-            if not self._wanted_columns:
-                raise label_needed()
-            return self._stage(file, *self._csv.read(text, lines, file.name), is_csv=True)
+        with self._local_copy(file) as copy:
+            with self._decoded(copy, file) as text:
+                is_json = format is None and jsonl_files.looks_like_json(text.read(HEAD_BYTES))
+            with self._decoded(copy, file) as text:
+                if is_json or format == "jsonl":
+                    return JsonLinesFile(text, file.name, self._data.csv, self._used, self._scratch)
+                return self._open_csv_or_libsvm(file, text, listed)
 
-    def _query_sizes(self, file: SourceFile, query_file: SourceFile | None) -> str | None:
-        """Return the text of a LIBSVM file's `.query` file, which lists each query's row count."""
-        with naming_file_in_errors(file.name + QUERY_SUFFIX):
-            query_file = query_file or self._sources.sibling(file, QUERY_SUFFIX)
-            if query_file is None:
-                return None
-            with self._open_text(query_file) as text:
-                return text.read()
+    def _open_csv_or_libsvm(
+        self, file: SourceFile, text: TextIO, listed: dict[str, SourceFile]
+    ) -> Table:
+        format, skipped = self._data.format, self._data.csv.skip_rows or 0
+        lines = list(itertools.islice(text, skipped, skipped + HEAD_LINES))
+        if not any(line.strip() for line in lines):
+            raise DataError("empty_set", f"{file.name} has no rows.")
+        may_be_libsvm = format == "libsvm" or not self._used.wanted
+        owner = libsvm_side_files.data_file_name(file.name)
+        if (
+            owner
+            and may_be_libsvm
+            and libsvm_side_files.looks_like_side_file("".join(lines).encode())
+        ):
+            message = f"{file.name} is a side file, but its set has no LIBSVM file named {owner}."
+            raise DataError("malformed_libsvm", message)
+        if format == "libsvm" or (
+            format is None and libsvm_files.looks_like_libsvm(lines, bool(self._used.wanted))
+        ):
+            return self._open_libsvm(file, text, lines, listed)
+        self._require_label()
+        return self._stage(file, *self._csv.read(text, lines, file.name), is_csv=True)
+
+    def _require_label(self) -> None:
+        """Raise for a training job that names no column, by which a header could be found."""
+        if not (self._used.wanted or self._is_predicting):
+            raise label_needed()
+
+    def _csv_reader(self, options: CsvSpec) -> CsvReader:
+        return CsvReader(
+            options,
+            self._used.wanted,
+            self._used.verbatim,
+            self._scratch,
+            self._warn,
+            named_columns=self._used.named,
+            reports_empty_rows=self._is_predicting,
+        )
+
+    @functools.cached_property
+    def _excel(self) -> ExcelReader:
+        return ExcelReader(self._data, self._used, self._csv_reader, self._scratch, self._warn)
+
+    def _open_workbook(self, file: SourceFile, head: bytes) -> Table:
+        if not head.startswith(ZIP_ARCHIVE):
+            _binary_format(file, head)  # This names the file's format, if that cannot be read.
+            message = (
+                f"{file.name} is not an .xlsx workbook. Drop data.format, to have it detected."
+            )
+            raise DataError("unsupported_format", message)
+        self._require_label()
+        with self._local_copy(file) as copy:
+            table = self._excel.read(copy, file)
+            # The classes of a new model are booleans if its label's cells are, as with Parquet.
+            for label in [] if self._has_model_features else self._data.roles().get("label", []):
+                table = with_booleans(table, label)
+            text_columns = [field.name for field in table.schema if field.type == pa.string()]
+            return self._stage(file, table.schema, table.to_batches(), text_columns=text_columns)
+
+    def _stage_json_lines(
+        self, opened: list[tuple[SourceFile, Table | JsonLinesFile]]
+    ) -> list[Table]:
+        """Return the tables of a set, after staging its JSON Lines files with the same columns."""
+        parsed = [each for _, each in opened if isinstance(each, JsonLinesFile)]
+        keys, profiles = jsonl_files.describe_set(parsed, self._used, self._warn)
+
+        def stage(file: SourceFile, lines: JsonLinesFile) -> Table:
+            names = [name for name in keys if name in lines.keys or name not in file.partition]
+            with naming_file_in_errors(file.name), blaming_disk(self._scratch):
+                schema, batches, text_columns = lines.read(names, profiles)
+                return self._stage(file, schema, batches, text_columns=text_columns)
+
+        return [each if isinstance(each, Table) else stage(file, each) for file, each in opened]
+
+    def _open_libsvm(
+        self, file: SourceFile, text: TextIO, head: list[str], listed: dict[str, SourceFile]
+    ) -> Table:
+        numbers = {}
+        for suffix in libsvm_side_files.SUFFIXES:
+            with naming_file_in_errors(file.name + suffix):
+                side_file = listed.get(file.name + suffix) or self._sources.sibling(file, suffix)
+                if side_file and suffix in libsvm_side_files.MARGIN_SUFFIXES:
+                    self._warn(
+                        "side_file_ignored",
+                        f"{side_file.name} was not read. To start from its scores, save the data "
+                        "as Parquet or CSV with a column of them, and set data.base_margin.",
+                    )
+                elif side_file:
+                    with (
+                        self._local_copy(side_file) as copy,
+                        self._decoded(copy, side_file) as side,
+                    ):
+                        numbers[suffix] = libsvm_side_files.read_numbers(side, side_file.name)
+        weights = numbers.pop(libsvm_side_files.WEIGHT_SUFFIX, None)
+        table = self._stage(file, *libsvm_files.read(text, head, numbers, file.name, self._warn))
+        if weights is None:
+            return table
+        assert table.staged is not None
+        return self._stage(file, *libsvm_side_files.with_weights(table.staged, weights, file.name))
+
+    def _skips_side_file(self, file: SourceFile) -> bool:
+        """Warn and return true for a side file whose data file is not LIBSVM."""
+        if not libsvm_side_files.looks_like_side_file(self._sources.read_start(file, HEAD_BYTES)):
+            return False
+        self._warn(
+            "side_file_ignored",
+            f"{file.name} was not read, because only LIBSVM has side files. Put its numbers in a "
+            "column, and name that in data.weight, data.qid or data.base_margin.",
+        )
+        return True
+
+    def _warn_of_absent_weights(self, tables: list[Table]) -> None:
+        unweighted = [table for table in tables if not table.has(libsvm_files.WEIGHT)]
+        if 0 < len(unweighted) < len(tables):
+            self._warn(
+                "no_weight",
+                f"{unweighted[0].file.name} has no weights, although other files of its set do. "
+                "Its rows got weight 1.",
+            )
 
     def _stage(
-        self, file: SourceFile, schema: Any, batches: Iterable[Any], *, is_csv: bool = False
+        self,
+        file: SourceFile,
+        schema: Any,
+        batches: Iterable[Any],
+        *,
+        is_csv: bool = False,
+        text_columns: Collection[str] = (),
     ) -> Table:
         path = self._scratch / uuid.uuid4().hex
         with pq.ParquetWriter(path, schema, use_dictionary=False) as writer:
             for batch in batches:
                 writer.write_batch(batch)
-        return Table(self._sources, file, staged=path, is_csv=is_csv)
+        return Table(self._sources, file, staged=path, is_csv=is_csv, text_columns=text_columns)
 
     @contextmanager
-    def _open_text(self, file: SourceFile) -> Iterator[TextIO]:
-        """Download a file and open it as decompressed text, in the encoding of `data.csv`.
+    def _local_copy(self, file: SourceFile) -> Iterator[Path]:
+        """Download a file for the length of the block.
 
         The block works in the scratch folder, so a system error in it is blamed on that disk.
         """
-        raw, encoding = self._sources.download(file), self._data.csv.encoding
+        copy = self._sources.download(file)
+        with blaming_disk(self._scratch):
+            yield copy
+            copy.unlink()
+
+    @contextmanager
+    def _decoded(self, copy: Path, file: SourceFile) -> Iterator[TextIO]:
+        """Open the local copy of `file` as decompressed text, in the encoding of `data.csv`."""
+        encoding = self._data.csv.encoding
         decoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
         try:
-            with blaming_disk(self._scratch):
-                with io.TextIOWrapper(decompressed(raw, file.name), decoding) as text:
-                    yield text
-                raw.unlink()
+            with io.TextIOWrapper(decompressed(copy, file.name), decoding) as text:
+                yield text
         except UnicodeError as error:
             raise DataError(
                 "wrong_encoding",
@@ -160,23 +292,33 @@ class Stager:
 
 def label_needed() -> DataError:
     """Return the error for a job that names no label, and whose files do not supply one."""
-    message = (
-        "Set data.label to the column to predict: only LIBSVM files bring their own. To score CSV "
-        "with a model whose features have no names, name any other column in data.keep."
-    )
+    message = "Set data.label to the column to predict: only LIBSVM files bring their own."
     return DataError("label_needed", message)
 
 
+def _is_staged_libsvm(table: Table) -> bool:
+    return table.staged is not None and libsvm_files.SPARSE_ROW in table.schema.types
+
+
 def _binary_format(file: SourceFile, head: bytes) -> str | None:
-    """Return "arrow" or "parquet", or None for a file that should be read as text.
+    """Return "arrow", "parquet" or "xlsx", or None for a file that should be read as text.
 
     Raise `unsupported_format` if `head` starts like a format that cannot be read.
     """
     if head.startswith((ARROW_FILE, ARROW_STREAM)):
         return "arrow"
+    if head.startswith(ZIP_ARCHIVE):
+        return "xlsx"
+    if head.startswith(COMPOUND_FILE):
+        raise DataError(
+            "unsupported_format",
+            f"{file.name} is an old Excel workbook (.xls), or one that is encrypted with a "
+            "password. Save it as .xlsx with no password, or as CSV.",
+        )
     for pattern, description in UNSUPPORTED_FORMATS.items():
         if re.match(pattern, head):
-            message = f"{file.name} is {description}. Save it as CSV, Parquet, Arrow IPC or LIBSVM."
+            formats = "CSV, Parquet, Arrow IPC, JSON Lines, .xlsx or LIBSVM"
+            message = f"{file.name} is {description}. Save it as {formats}."
             raise DataError("unsupported_format", message)
     is_parquet = re.match(rb"PAR1[\x00-\x1f]", head) or file.name.endswith(".parquet")
     return "parquet" if is_parquet else None

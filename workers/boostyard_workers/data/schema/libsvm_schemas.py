@@ -15,19 +15,21 @@ def is_libsvm(table: Table) -> bool:
 
 
 def libsvm_schema(data: DataSpec, tables: Sequence[Table]) -> Schema:
-    """Return the schema for LIBSVM files: a label, one sparse feature column, and any query id.
+    """Return the schema for LIBSVM files: a label, sparse features, and any query id and weight.
 
     At least one table must be LIBSVM. The sparse column has width 0, for the caller to fill in.
     """
     first = next(filter(is_libsvm, tables))
     for table in tables:
-        if table.names != first.names:
+        differences = (set(table.names) ^ set(first.names)) - {libsvm_files.WEIGHT}
+        if differences or not is_libsvm(table):
             raise DataError(
                 "type_conflict",
                 f"{first.file.name} is LIBSVM, and {table.file.name} differs from it. A job's "
                 "files must all be LIBSVM, and all have queries or none.",
             )
-    if data.roles() or data.features or data.exclude or data.categorical or first.file.partition:
+    has_folders = any(table.file.partition for table in tables)
+    if data.roles() or data.features or data.exclude or data.categorical or has_folders:
         raise DataError(
             "column_not_found",
             f"{first.file.name} is LIBSVM, which brings its own label and has no named columns. "
@@ -38,5 +40,11 @@ def libsvm_schema(data: DataSpec, tables: Sequence[Table]) -> Schema:
     }
     if first.has(libsvm_files.QID):
         roles["qid"] = [Column(name=libsvm_files.QID, kind=ColumnType.TEXT)]
+    if any(table.has(libsvm_files.WEIGHT) for table in tables):
+        roles["weight"] = [Column(name=libsvm_files.WEIGHT, kind=ColumnType.NUMBER)]
+        for table in tables:
+            if not table.has(libsvm_files.WEIGHT):
+                # A file with no weights gets a column that has the value 1 throughout.
+                table.file = table.file.model_copy(update={"partition": {libsvm_files.WEIGHT: "1"}})
     features = [Column(name=libsvm_files.FEATURES, kind=ColumnType.SPARSE, width=0)]
     return Schema(features=features, roles=roles, infinite_as_missing=data.infinite_as_missing)
