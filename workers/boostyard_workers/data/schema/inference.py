@@ -240,7 +240,7 @@ class TypeInferrer:
                     orders[name].add(day_first)
                 # A value from a `key=value` folder always uses a point, whatever the file uses.
                 mark = "." if name in table.file.partition else decimal or "."
-                has_null_values = table.is_csv and not table.is_from_folder(name)
+                has_null_values = table.is_untyped(name) and not table.is_from_folder(name)
                 remedies = [
                     cell_values.NULL_VALUES_ADVICE if has_null_values else "Correct the value.",
                     *([cell_values.CATEGORICAL_ADVICE] if name in may_be_categorical else []),

@@ -147,7 +147,8 @@ def _warn_of_null_values_in_typed_files(
     data: DataSpec, schema: Schema, tables: Sequence[Table], warn: Warn
 ) -> None:
     """Warn if the null values of the spec or the model would be taken for values in some file."""
-    table = next((table for table in tables if not table.is_csv), None)
+    names = [column.name for column in schema.features]
+    table = next((table for table in tables if not all(map(table.is_untyped, names))), None)
     if table is None:
         return
     texts, numbers = [], []
@@ -163,8 +164,8 @@ def _warn_of_null_values_in_typed_files(
         advice = f" To apply numbers to every format, set data.missing to [{_listed(numbers)}]."
         warn(
             "null_values_not_applied",
-            f"The null values {listing(texts)} mean missing only in CSV. {table.file.name} is not "
-            f"CSV, so only its nulls are missing.{advice if numbers else ''}",
+            f"The null values {listing(texts)} are for cells of text, as in CSV, and "
+            f"{table.file.name} stores its values with types.{advice if numbers else ''}",
         )
 
 
