@@ -3,15 +3,16 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, Concatenate, Literal, ParamSpec, Self
 
 import httpx
 
-from boostyard import calls, endings, routes, transfers, waiting
+from boostyard import calls, endings, routes, submitting, transfers, waiting
 from boostyard.calls import Answer, Call, Endpoint, Listing
-from boostyard.errors import BoostyardError
+from boostyard.errors import ApiError, BoostyardError
+from boostyard.specs import AnySpec
 from boostyard.views import Dataset, Job
 
 Given = ParamSpec("Given")
@@ -77,7 +78,6 @@ class AsyncClient:
 
     dataset = _call_method(routes.dataset)
     delete_dataset = _call_method(routes.delete_dataset)
-    submit = _call_method(routes.submit)
     job = _call_method(routes.job)
     cancel = _call_method(routes.cancel)
     stop = _call_method(routes.stop)
@@ -101,15 +101,33 @@ class AsyncClient:
     projects = _listing_method(routes.projects)
     keys = _listing_method(routes.keys)
 
-    async def upload(self, source: Any, *, name: str | None = None) -> Dataset:
-        """Upload a file or a table, and return the new dataset.
+    async def upload(self, source: Any, *, name: str | None = None, reuse: bool = False) -> Dataset:
+        """Upload a file or a table, and return the dataset.
 
         `source` is a path, or a pandas, Polars or Arrow table, which is sent as Parquet. Use the
-        dataset's `uri` in a job's `data`.
+        dataset's `uri` in a job's `data`. The dataset is new unless `reuse` is true, in which case
+        the project's uploads with `reuse` share one dataset for the same name and content.
         """
         with closing(await asyncio.to_thread(transfers.Upload, source)) as upload:
-            call = routes.upload(name or upload.path.name, upload.size)
-            return upload.checked(await self._send(call, upload=upload))
+            send = self._upload_or_reuse if reuse else self._upload_new
+            return await send(upload, name or upload.path.name)
+
+    async def submit(
+        self, spec: AnySpec | Mapping[str, Any], *, idempotency_key: str | None = None
+    ) -> Job:
+        """Submit a job, and return it without waiting for it to run.
+
+        `spec` is a dict, or a model such as `TrainSpec`. A local file or a table that it gives as
+        a source is uploaded with `reuse`. Submitting the same spec again with the same
+        `idempotency_key` returns the original job instead of creating another.
+        """
+        with closing(await asyncio.to_thread(submitting.Submission, spec)) as submission:
+            try:
+                return await self._upload_and_submit(submission, idempotency_key)
+            except ApiError as error:
+                if not submission.may_have_lost_upload(error):
+                    raise
+            return await self._upload_and_submit(submission, idempotency_key)
 
     async def wait(
         self,
@@ -174,7 +192,7 @@ class AsyncClient:
 
     async def predict(
         self,
-        model: str,
+        model: str | os.PathLike[str],
         source: Any,
         path: str | os.PathLike[str],
         *,
@@ -185,18 +203,46 @@ class AsyncClient:
     ) -> Job:
         """Run a predict job, save its output to `path`, and return the finished job.
 
-        `model` is a job's id, `job_…@<round>` for a checkpoint, or the URI of a model file.
-        `source` is a URI, or a file or table to upload. Other keyword arguments become fields of
-        the spec's `data`, such as `keep` or `label`.
+        `model` is a job's id, `job_…@<round>` for a checkpoint, or a model file's path or URI.
+        `source` is a URI, a file or table to upload, a source object, or a list of them. Other
+        keyword arguments become fields of the spec's `data`, such as `keep` or `label`.
         """
         endings.predictions_format(Path(path))  # Reject a bad extension before the job runs.
-        is_uri = isinstance(source, str) and "://" in source
-        data["input"] = source if is_uri else (await self.upload(source)).uri
+        data["input"] = submitting.path_or_source(source)
         options = {"output": output, "eval_metric": eval_metric, "resources": dict(resources or {})}
         job = await self.submit({"kind": "predict", "model": model, "data": data, **options})
         job = await self.wait(job.id)
         await self.download_predictions(job.id, path)
         return job
+
+    async def _upload_and_submit(
+        self, submission: submitting.Submission, idempotency_key: str | None
+    ) -> Job:
+        uris = {
+            upload: (await self._upload_or_reuse(upload, upload.path.name)).uri
+            for upload in submission.uploads
+        }
+        return await self._send(routes.submit(submission.spec_with(uris), idempotency_key))
+
+    async def _upload_new(self, upload: transfers.Upload, name: str) -> Dataset:
+        return upload.checked(await self._send(routes.upload(name, upload.size), upload=upload))
+
+    async def _upload_or_reuse(self, upload: transfers.Upload, name: str) -> Dataset:
+        """Return the dataset that has the upload's reuse key, and create it if there is none."""
+        key, stored = await asyncio.to_thread(upload.reuse_key, name), None
+        # Version 0.1.0 of the service refuses this query. It is then sent the file again, and
+        # answers with the first dataset because of the key.
+        with calls.ignoring("invalid_parameter"):
+            stored = next(iter((await self._send(routes.uploaded_with(key))).items), None)
+        if stored is None:
+            with calls.ignoring("idempotency_conflict"):
+                stored = await self._send(routes.upload(name, upload.size, key), upload=upload)
+        if stored and stored.sha256 == upload.sha256:
+            return stored
+        if stored:  # It was damaged on its way, or the file changed. Deleting it frees the key.
+            with suppress(ApiError):
+                await self.delete_dataset(stored.id)
+        return await self._upload_new(upload, name)
 
     async def _iterate_items(self, listing: Listing[Answer]) -> AsyncIterator[Answer]:
         cursor, seen, poll = None, 0, listing.poll

@@ -120,6 +120,16 @@ def is_outage(error: BoostyardError) -> bool:
     return isinstance(error, Unreachable)
 
 
+@contextmanager
+def ignoring(code: str) -> Iterator[None]:
+    """Suppress an `ApiError` with this `code` inside the block."""
+    try:
+        yield
+    except ApiError as error:
+        if error.code != code:
+            raise
+
+
 def was_done_before(call: Call[Any], error: BoostyardError, tries: int) -> bool:
     """Return whether a retried DELETE failed only because an earlier try had succeeded.
 

@@ -10,11 +10,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from pydantic import BaseModel
-
 from boostyard import endings
 from boostyard.calls import Call, Listing
-from boostyard.specs import AnySpec
+from boostyard.specs.python_values import plain
 from boostyard.transfers import CHECKSUMMED_MEDIA_TYPE
 from boostyard.views import (
     Checkpoint,
@@ -34,14 +32,19 @@ from boostyard.views import (
 FOLLOW_SECONDS = 2
 
 
-def upload(name: str, size: int) -> Call[Dataset]:
+def upload(name: str, size: int, idempotency_key: str | None = None) -> Call[Dataset]:
     headers = {
-        **_idempotency_header(),
+        **_idempotency_header(idempotency_key),
         "Content-Length": str(size),
         "Content-Type": "application/octet-stream",
     }
     query = {"name": name}
     return Call("POST", _path("datasets"), Dataset.model_validate_json, query, headers=headers)
+
+
+def uploaded_with(idempotency_key: str) -> Call[Page[Dataset]]:
+    query = {"idempotency_key": idempotency_key}
+    return Call("GET", _path("datasets"), Page[Dataset].model_validate_json, query)
 
 
 def dataset(dataset_id: str) -> Call[Dataset]:
@@ -59,16 +62,9 @@ def delete_dataset(dataset_id: str) -> Call[None]:
     return Call("DELETE", _path("datasets", dataset_id), _ignore_body)
 
 
-def submit(spec: AnySpec | Mapping[str, Any], *, idempotency_key: str | None = None) -> Call[Job]:
-    """Submit a job, and return it without waiting for it to run.
-
-    `spec` is a dict, or a model such as `TrainSpec`. Submitting the same spec again with the same
-    `idempotency_key` returns the original job instead of creating another.
-    """
-    if isinstance(spec, BaseModel):
-        spec = spec.model_dump(mode="json", exclude_unset=True) | {"kind": spec.kind}
+def submit(spec: dict[str, Any], idempotency_key: str | None) -> Call[Job]:
     headers = _idempotency_header(idempotency_key)
-    return Call("POST", _path("jobs"), Job.model_validate_json, json=dict(spec), headers=headers)
+    return Call("POST", _path("jobs"), Job.model_validate_json, json=spec, headers=headers)
 
 
 def job(job_id: str, *, wait: float = 0) -> Call[Job]:
@@ -190,7 +186,7 @@ def put_project(
     data_roots: list[str] | None = None,
 ) -> Call[Project]:
     """Create a project, or replace all of its settings. Omitted settings are reset."""
-    body = {"quotas": dict(quotas or {}), "data_roots": data_roots}
+    body = plain({"quotas": dict(quotas or {}), "data_roots": data_roots})
     return Call("PUT", _path("projects", name), Project.model_validate_json, json=body)
 
 

@@ -1,7 +1,7 @@
 """Streams uploads and downloads, and verifies their checksums."""
 
+import functools
 import hashlib
-import importlib
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from boostyard import frames
 from boostyard.errors import BoostyardError
 from boostyard.views import Dataset
 
@@ -16,6 +17,10 @@ CHUNK_BYTES = 1 << 20
 CHECKSUMMED_MEDIA_TYPE = "application/vnd.boostyard.checksummed"
 """The media type of a body that is a file, followed by the file's SHA-256 in hexadecimal."""
 CHECKSUM_BYTES = 64
+
+
+class NoSuchFile(BoostyardError, FileNotFoundError):
+    """The path to upload does not exist."""
 
 
 class Upload:
@@ -31,14 +36,29 @@ class Upload:
         else:
             self._folder = tempfile.TemporaryDirectory()
             self.path = Path(self._folder.name, "table.parquet")
-            _write_table(source, self.path)
+            try:
+                frames.write_parquet(source, self.path)
+            except BaseException:
+                self.close()
+                raise
+        _check_is_file(self.path)
         self.size = self.path.stat().st_size
-        if not self.path.is_file():
-            raise BoostyardError("not_a_file", f"{self.path} is not a file. Upload one at a time.")
 
     def close(self) -> None:
         if self._folder:
             self._folder.cleanup()
+
+    @functools.cached_property
+    def sha256(self) -> str:
+        with self.path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    def reuse_key(self, name: str) -> str:
+        """Return the idempotency key under which this content is stored once in each project.
+
+        The name counts too, because a job's messages call an upload by its name.
+        """
+        return "content-" + hashlib.sha256(f"{self.sha256} {name}".encode()).hexdigest()
 
     def chunks(self) -> Iterator[bytes]:
         """Yield the file's content while computing its checksum. Each call starts afresh."""
@@ -55,6 +75,25 @@ class Upload:
         if dataset.sha256 != self._digest.hexdigest():
             raise BoostyardError("damaged_upload", f"{dataset.id} arrived damaged. Try again.")
         return dataset
+
+
+def _check_is_file(path: Path) -> None:
+    if path.is_file():
+        return
+    if not path.exists():
+        raise NoSuchFile("not_a_file", f"There is no file {path}.")
+    if not path.is_dir():
+        raise BoostyardError("not_a_file", f"{path} is not a file. Upload one at a time.")
+    kind, caution = "a folder", ""
+    is_delta = (path / "_delta_log").is_dir()
+    if is_delta or any(path.glob("metadata/*.metadata.json")):
+        kind = "a Delta table" if is_delta else "an Iceberg table"
+        caution = " Do not upload its Parquet files, because they may hold deleted rows."
+    raise BoostyardError(
+        "not_a_file",
+        f"{path} is {kind}, which cannot be uploaded. Give it as {path.resolve().as_uri()}, which "
+        f"must be within the service's data roots (boostyard serve --data-root).{caution}",
+    )
 
 
 @contextmanager
@@ -84,16 +123,3 @@ def saving(target: Path, headers: Mapping[str, str]) -> Iterator[Callable[[bytes
         if expected not in (None, digest.hexdigest()):
             raise BoostyardError("damaged_download", f"{target.name} arrived damaged. Try again.")
         partial.replace(target)
-
-
-def _write_table(table: Any, path: Path) -> None:
-    if hasattr(table, "write_parquet"):  # Polars
-        table.write_parquet(path)
-    elif hasattr(table, "to_parquet"):  # pandas. Only a named index counts as data.
-        table.to_parquet(path, index=any(name is not None for name in table.index.names))
-    elif hasattr(table, "__arrow_c_stream__"):
-        arrow_table = importlib.import_module("pyarrow").table(table)
-        importlib.import_module("pyarrow.parquet").write_table(arrow_table, path)
-    else:
-        type_name = type(table).__name__
-        raise TypeError(f"Upload a path or a pandas, Polars or Arrow table, not a {type_name}.")

@@ -10,6 +10,7 @@ import * as format from "./format.js";
 import { curvesPanel } from "./panels/curves.js";
 import { attemptsPanel, eventsPanel } from "./panels/history.js";
 import { importancePanel } from "./panels/importance.js";
+import { sourcesPanel } from "./panels/sources.js";
 import { trialsPanel } from "./panels/trials.js";
 import { jobLink, tile } from "./widgets.js";
 
@@ -33,12 +34,14 @@ export const KINDS = {
     panels: (pageSignal) => [
       [curvesPanel(pageSignal)],
       [importancePanel(), eventsPanel()],
+      [sourcesPanel()],
       [attemptsPanel()],
     ],
     downloads: MODEL_DOWNLOADS,
     resultTiles: trainTiles,
   },
   predict: {
+    panels: () => [[sourcesPanel()], [attemptsPanel(), eventsPanel()]],
     downloads: [
       { text: "Download predictions", output: "predictions", format: "parquet" },
       { text: "As CSV", output: "predictions", format: "csv" },

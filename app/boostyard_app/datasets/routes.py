@@ -100,10 +100,13 @@ def _blocking_chunks(body: AsyncIterator[bytes]) -> Iterator[bytes]:
 
 @router.get("")
 def list_datasets(
-    service: ServiceDep, caller: CallerDep, page_request: PageRequestDep
+    service: ServiceDep,
+    caller: CallerDep,
+    page_request: PageRequestDep,
+    idempotency_key: Annotated[str | None, Query(max_length=256, pattern=NO_NUL)] = None,
 ) -> Page[Dataset]:
-    """List datasets, newest first."""
-    return uploads.list_datasets(service.db, caller.project, page_request)
+    """List datasets, newest first, or only the one that was uploaded with `idempotency_key`."""
+    return uploads.list_datasets(service.db, caller.project, page_request, idempotency_key)
 
 
 @router.get("/{dataset_id}", responses=error_responses(404))

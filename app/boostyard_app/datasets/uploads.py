@@ -68,9 +68,11 @@ def get(db: Database, project: str, dataset_id: str) -> views.Dataset:
 
 
 def list_datasets(
-    db: Database, project: str, page_request: PageRequest
+    db: Database, project: str, page_request: PageRequest, idempotency_key: str | None
 ) -> views.Page[views.Dataset]:
     query = select(Dataset).where(Dataset.project == project)
+    if idempotency_key is not None:
+        query = query.where(Dataset.idempotency_key == idempotency_key)
     with db.read() as session:
         return page(session, query, Dataset.seq, page_request, _view, newest_first=True)
 

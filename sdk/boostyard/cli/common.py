@@ -17,7 +17,6 @@ from boostyard.spelling import printable
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-    from boostyard import Client
     from boostyard.views import Scores
 
 Checked = TypeVar("Checked", bound="BaseModel")
@@ -77,16 +76,6 @@ def checked(kind: type[Checked], request: dict[str, Any]) -> Checked:
             for detail in error.errors()
         ]
         raise BoostyardError("invalid_spec", " ".join(problems)) from None
-
-
-def is_model_file(model: str) -> bool:
-    """Return whether a model argument is a local path, rather than a URI or a job's id."""
-    return "://" not in model and (Path(model).is_file() or not model.startswith("job_"))
-
-
-def uri_of(client: Client, source: str) -> str:
-    """Return `source` if it is a URI. Otherwise upload the file and return its dataset's URI."""
-    return source if "://" in source else client.upload(source).uri
 
 
 def say(*lines: str) -> None:

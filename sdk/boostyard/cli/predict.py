@@ -7,7 +7,7 @@ import typer
 
 import boostyard
 from boostyard import endings
-from boostyard.cli import common, following
+from boostyard.cli import common, following, sources
 
 
 def predict(
@@ -22,6 +22,10 @@ def predict(
     label: Annotated[
         str | None, typer.Option(help="The column of true values, to compute metrics.")
     ] = None,
+    where: sources.Where = None,
+    sheet: sources.Sheet = None,
+    table_version: sources.TableVersion = None,
+    missing: sources.Missing = None,
     what: Annotated[
         str, typer.Option(help="prediction, margin, contributions or leaf.")
     ] = "prediction",
@@ -33,27 +37,28 @@ def predict(
     """Score a file with a model, and save the predictions."""
     common.check_folder_of(output)
     endings.predictions_format(output)
-    is_file = common.is_model_file(model)
     request: dict[str, Any] = {
+        "kind": "predict",
         "name": Path(data).name,
-        "model": Path(model).absolute().as_uri() if is_file else model,
-        "data": {"input": data, "keep": keep or [], "label": label},
+        "data": {"keep": keep or [], "label": label},
         "output": what,
         "resources": {"ranks": "auto" if ranks is None else ranks},
     }
     common.assign(request, set_ or [])
-    spec = common.checked(boostyard.PredictSpec, request)
+    sources.add_source(request, "data.input", data, where, sheet, table_version)
+    if missing:
+        sources.add_field(request, "data.missing", missing)
+    sources.add_field(request, "model", sources.model_from(model))
+    sources.check(boostyard.PredictSpec, request, "model")
 
     with boostyard.Client(url) as client:
-        if is_file:
-            spec.model = client.upload(model).uri
-        spec.data.input = common.uri_of(client, data)
-        job = following.follow_submitted(client, client.submit(spec), as_json=as_json)
+        job = following.follow_submitted(client, client.submit(request), as_json=as_json)
         client.download_predictions(job.id, output)
 
     if as_json:
         return
     assert isinstance(job.result, boostyard.PredictResult)
+    common.say(*sources.describe(job.result))
     if job.result.metrics:
         print(common.describe({"input": job.result.metrics}))
     print(f"Saved {job.result.rows:,} rows to {output}")

@@ -4,7 +4,7 @@ import json
 from typing import TYPE_CHECKING
 
 import boostyard
-from boostyard.cli import common
+from boostyard.cli import common, sources
 
 if TYPE_CHECKING:
     from boostyard.views import Goal
@@ -31,6 +31,7 @@ def summary_of(client: "boostyard.Client", job: "boostyard.Job") -> list[str]:
         lines += [f"{title}: {notice.message}"] if notice else []
     if isinstance(result, boostyard.PredictResult):
         lines += [common.describe({"input": result.metrics})] if result.metrics else []
+        lines += sources.describe(result)
     if isinstance(result, boostyard.TuneResult) and job.goal:
         best = result.best
         score = common.describe({job.spec["eval_set"]: {job.goal.metric: best.score}})
@@ -40,6 +41,7 @@ def summary_of(client: "boostyard.Client", job: "boostyard.Job") -> list[str]:
     elif job.goal:
         lines += _best_so_far(client, job, job.goal)
     if isinstance(result, boostyard.TrainResult):
+        lines += sources.describe(result)
         lines.append(f"The model has {result.rounds} rounds ({result.stop_reason}).")
         lines += [common.describe({name: scores}) for name, scores in result.metrics.items()]
         ranked = sorted(result.importance.items(), key=lambda pair: -pair[1])[:TOP_FEATURES]

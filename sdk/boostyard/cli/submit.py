@@ -1,6 +1,7 @@
 """`boostyard submit`: submits a job from a JSON or YAML file."""
 
 import json
+import re
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -47,6 +48,8 @@ def _read_spec(file: str) -> dict[str, Any]:
         json_spec = json.loads(json.dumps(spec, default=str, allow_nan=False))
     except (YAMLError, ValueError, TypeError) as error:
         cause = " ".join(str(error).partition("To suppress")[0].split())
+        if re.search(rb"[,-]\s*(!=|>=?)\s*[,\n]", content):
+            cause += ' In where, put each operator in quotes, as in [day, ">=", 2024-01-01].'
         raise BoostyardError("invalid_spec", f"{file} is not JSON or YAML: {cause}") from None
     if not isinstance(json_spec, dict):
         raise BoostyardError(

@@ -7,7 +7,7 @@ import typer
 
 import boostyard
 from boostyard import endings
-from boostyard.cli import common, following
+from boostyard.cli import common, following, sources
 
 
 def train(
@@ -22,6 +22,10 @@ def train(
     validation_fraction: Annotated[
         float | None, typer.Option(help="Hold out this share of the rows to score on.")
     ] = None,
+    where: sources.Where = None,
+    sheet: sources.Sheet = None,
+    table_version: sources.TableVersion = None,
+    missing: sources.Missing = None,
     exclude: Annotated[
         list[str] | None, typer.Option(help="A column to leave out. Repeat it for more.")
     ] = None,
@@ -44,13 +48,9 @@ def train(
     """Upload a file, train on it, and save the model."""
     common.check_folder_of(output)
     endings.model_format(output)
-    model_file = init_model if init_model and common.is_model_file(init_model) else None
     request: dict[str, Any] = {
-        "init_model": Path(model_file).absolute().as_uri() if model_file else init_model,
         "name": Path(data).name,
         "data": {
-            "train": data,
-            "evals": {"valid": valid} if valid else {},
             "label": label,
             "exclude": exclude or [],
             "validation_fraction": validation_fraction,
@@ -61,20 +61,22 @@ def train(
     if early_stopping is not None:
         request["early_stopping"] = {"rounds": early_stopping}
     common.assign(request, [*(f"params.{pair}" for pair in param or []), *(set_ or [])])
-    # Validate the spec first, so that a mistake is reported before a long upload.
-    spec = common.checked(boostyard.TrainSpec, request)
+    sources.add_source(request, "data.train", data, where, sheet, table_version)
+    if valid:
+        sources.add_source(request, "data.evals.valid", valid)
+    if missing:
+        sources.add_field(request, "data.missing", missing)
+    if init_model:
+        sources.add_field(request, "init_model", sources.model_from(init_model))
+    sources.check(boostyard.TrainSpec, request, "init_model")
 
     with boostyard.Client(url) as client:
-        if model_file:
-            spec.init_model = client.upload(model_file).uri
-        spec.data.train = common.uri_of(client, data)
-        if valid:
-            spec.data.evals["valid"] = common.uri_of(client, valid)
-        job = following.follow_submitted(client, client.submit(spec), as_json=as_json)
+        job = following.follow_submitted(client, client.submit(request), as_json=as_json)
         client.download_model(job.id, output)
 
     if as_json:
         return
     assert isinstance(job.result, boostyard.TrainResult)
+    common.say(*sources.describe(job.result))
     print(f"Trained {job.result.rounds} rounds: {common.describe(job.result.metrics)}")
     print(f"Saved the model to {output}")

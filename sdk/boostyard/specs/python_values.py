@@ -10,11 +10,13 @@ from collections.abc import KeysView, Mapping, Set, ValuesView
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 from pydantic import BaseModel
 
 from boostyard.errors import BoostyardError
+from boostyard.views import Dataset, SourceVersion
 
 Place = tuple[object, ...]
 """The keys and positions that lead to a value within a spec."""
@@ -22,8 +24,25 @@ Place = tuple[object, ...]
 JSON_SCALARS = frozenset({str, int, float, bool, type(None)})
 FIELDS_WITH_MAPPINGS = frozenset({"params", "labels", "metadata", "config"})
 """Within these fields, a pandas Series that is indexed by names stands for a dict."""
+COLUMN_LISTS = ("label", "base_margin", "features", "exclude", "categorical", "keep")
+MODEL_PLACES = (("model",), ("init_model",), ("train", "init_model"))
 MAX_DEPTH = 50
 """Values nested more deeply are left to validation, so that no request can exhaust the stack."""
+
+
+class LocalData(str):
+    """The text that stands for a path or a table in a spec, until the client uploads `source`."""
+
+    source: Any
+
+    def __new__(cls, source: Any) -> Self:
+        path = os.fsdecode(source) if isinstance(source, os.PathLike) else None
+        text = super().__new__(cls, "<table>" if path is None else path)
+        text.source = source if path is None else Path(path)
+        return text
+
+    def __getnewargs__(self) -> tuple[Any]:
+        return (self.source,)
 
 
 def is_a(value: object, module: str, name: str) -> bool:
@@ -42,9 +61,9 @@ def is_table(value: object) -> bool:
 def plain(value: Any, place: Place = ()) -> Any:
     """Return a copy of `value` that is made of JSON's types, or raise if it has no such form.
 
-    Specs and tables are left as they are, because some fields take them.
+    The spec classes within `value` are left as they are.
     """
-    if type(value) in JSON_SCALARS or len(place) > MAX_DEPTH:
+    if type(value) in JSON_SCALARS or isinstance(value, LocalData) or len(place) > MAX_DEPTH:
         return value
     if isinstance(value, Mapping):
         return {_key(key, place): plain(item, (*place, key)) for key, item in value.items()}
@@ -55,14 +74,45 @@ def plain(value: Any, place: Place = ()) -> Any:
         ]
     if isinstance(value, Set):  # Sorted, so that the same set always makes the same spec.
         return sorted(plain(list(value), place), key=lambda item: (str(type(item)), item))
-    if isinstance(value, BaseModel) or is_table(value):
+    if isinstance(value, BaseModel) and not isinstance(value, Dataset | SourceVersion):
         return value
-    return plain(_converted(value, place), place)
+    if isinstance(value, os.PathLike) and place in MODEL_PLACES:
+        raise invalid(place, "Give the model file's URI, from client.upload(path, reuse=True).uri.")
+    if isinstance(value, os.PathLike) or (is_table(value) and _takes_source(place)):
+        return LocalData(value)
+    converted = _converted(value, place)
+    if place and place[-1] in COLUMN_LISTS and isinstance(converted, list) and _is_in_data(place):
+        return [column_name(name) for name in converted]
+    return plain(converted, place)
+
+
+def column_name(name: object) -> str:
+    """Return the name of a pandas column, which may be a number or a tuple, as Parquet has it."""
+    return str(tuple(map(str, name)) if isinstance(name, tuple) else name)
 
 
 def invalid(place: Place, problem: str) -> BoostyardError:
     """Return the error for a value that cannot be sent."""
     return BoostyardError("invalid_spec", f"{'.'.join(map(str, place)) or 'The spec'}: {problem}")
+
+
+def not_finite(value: Any, place: Place) -> BoostyardError:
+    """Return the error for an infinite or missing value, which JSON cannot hold."""
+    if isinstance(value, float) and math.isinf(value):
+        return invalid(place, f"Give a finite number instead of {value}, or leave it out.")
+    advice = "Leave it out. NaN in the data is always missing, and where finds it with 'is null'."
+    return invalid(place, f"{value} is a missing value. {advice}")
+
+
+def _is_in_data(place: Place) -> bool:
+    return place[:-1] in ((), ("data",), ("train", "data"))
+
+
+def _takes_source(place: Place) -> bool:
+    """Return whether `place` holds a source of rows, in a job's spec or in any part of one."""
+    fields = [field for field in place if field not in ("train", "data", "input", "uri")]
+    names = [field for field in fields if not isinstance(field, int)]
+    return not names or (names[0] == "evals" and len(names) <= 2)
 
 
 def _key(key: Any, place: Place) -> Any:
@@ -81,7 +131,11 @@ def _is_missing(value: Any) -> bool:
 def _converted(value: Any, place: Place) -> Any:
     """Return the built-in value or container that `value` stands for."""
     if _is_missing(value):
-        raise invalid(place, f"{value} is a missing value. Drop it, or use 'is null' in where.")
+        raise not_finite(value, place)
+    if isinstance(value, Dataset):
+        return value.uri
+    if isinstance(value, SourceVersion):
+        return value.model_dump(include={"uri", "version"}, exclude_none=True)
     if isinstance(value, timedelta) or is_a(value, "numpy", "timedelta64"):
         raise invalid(place, "Give a duration as a number of seconds.")
     if isinstance(value, Enum):
@@ -90,7 +144,7 @@ def _converted(value: Any, place: Place) -> Any:
         # The shortest text is what the user wrote: float32's 0.1 would widen to 0.10000000149.
         number = float(sys.modules["numpy"].format_float_scientific(value))
         if math.isinf(number):
-            raise invalid(place, f"{value} is not a finite number, and JSON has no other kind.")
+            raise not_finite(number, place)
         return number
     if is_a(value, "numpy", "datetime64"):
         return _date_text(value)
@@ -105,10 +159,11 @@ def _converted(value: Any, place: Place) -> Any:
         raise invalid(place, f"{value} has more digits than a float holds. Round it.")
     if isinstance(value, date | time):
         return value.isoformat()
-    if isinstance(value, os.PathLike):
-        return os.fsdecode(value)
-    if is_a(value, "pandas", "Interval") or is_a(value, "pandas", "Period"):
+    # Intervals and periods take the form that they have in an uploaded frame.
+    if is_a(value, "pandas", "Interval"):
         return str(value)
+    if is_a(value, "pandas", "Period"):
+        return value.start_time
     return _items(value, place)
 
 
@@ -125,6 +180,8 @@ def _date_text(value: Any) -> str:
 def _items(value: Any, place: Place) -> Any:
     """Return the items of an array or a column, with 32-bit floats still as such."""
     if is_a(value, "numpy", "ndarray"):
+        if _takes_source(place) and value.ndim > 1:
+            raise invalid(place, "Name the array's columns: pandas.DataFrame(array, columns=...).")
         return value[()] if value.ndim == 0 else list(value)
     may_be_mapping = is_a(value, "pandas", "Series") and FIELDS_WITH_MAPPINGS.intersection(place)
     if may_be_mapping and all(isinstance(name, str) for name in value.index):
@@ -135,8 +192,12 @@ def _items(value: Any, place: Place) -> Any:
         return list(value)
     if is_a(value, "pyarrow", "Scalar"):
         return value.as_py()
+    if is_a(value, "polars", "Series") and str(value.dtype) == "Float32":
+        return [text and float(text) for text in value.cast(str)]
+    if hasattr(type(value), "to_pylist") and str(getattr(value, "type", "")) == "float":
+        return [text and float(text) for text in value.cast("string").to_pylist()]
     for method in ("to_list", "to_pylist"):  # Polars and Arrow
-        if hasattr(value, method):
+        if hasattr(type(value), method) and not is_table(value):
             return getattr(value, method)()
     problem = f"A spec cannot hold a value of type {type(value).__name__}."
     raise invalid(place, f"{problem} Give text, a number, true or false, a list or a dict.")

@@ -1,7 +1,6 @@
 """The spec of one source of rows: a URI, with the version, sheet and rows to take from it."""
 
 import math
-from datetime import date, time
 from typing import Annotated, Any, Literal, NamedTuple, cast, get_args
 
 from pydantic import (
@@ -11,6 +10,8 @@ from pydantic import (
     JsonValue,
     StringConstraints,
     TypeAdapter,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
 )
 
 from boostyard.specs.base import (
@@ -21,6 +22,7 @@ from boostyard.specs.base import (
     expecting,
     omitted_while,
 )
+from boostyard.specs.python_values import LocalData
 
 MAX_CONDITIONS = 100
 
@@ -35,13 +37,6 @@ class Condition(NamedTuple):
     column: str
     operator: Operator
     values: list[Scalar]
-
-
-def _as_json(value: Any) -> Any:
-    """Turn the tuples and dates that Python users write into the lists and text of JSON."""
-    if isinstance(value, list | tuple):
-        return [_as_json(item) for item in value]
-    return value.isoformat() if isinstance(value, date | time) else value
 
 
 def _require_list(condition: Any) -> Any:
@@ -92,12 +87,17 @@ def _number_as_text(version: Any) -> Any:
     return str(version) if type(version) is int else version
 
 
+def _keep_local_data(uri: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+    """Leave a path or a table for the client to upload. Validation would keep only its text."""
+    return uri if isinstance(uri, LocalData) else handler(uri)
+
+
+SourceUri = Annotated[Uri, WrapValidator(_keep_local_data)]
 Where = Annotated[
     list[
         Annotated[list[JsonValue], BeforeValidator(_require_list), AfterValidator(_check_condition)]
     ],
     Field(max_length=MAX_CONDITIONS),
-    BeforeValidator(_as_json),
 ]
 Version = Annotated[
     str, StringConstraints(pattern=r"^-?[0-9]{1,19}$"), BeforeValidator(_number_as_text)
@@ -107,7 +107,7 @@ Version = Annotated[
 class SourceSpec(Spec):
     """A URI, with the version, the sheet and the rows to read from it."""
 
-    uri: Uri
+    uri: SourceUri
     """An upload, or a file, folder, glob, Delta table or Iceberg table within the data roots."""
     version: Version | None = omitted_while(None)
     """A Delta table's version, or an Iceberg table's snapshot id. By default the newest."""
@@ -149,9 +149,9 @@ def _parse_objects(value: Any) -> Any:
 
 
 Sources = Annotated[
-    Uri
+    SourceUri
     | SourceSpec
-    | Annotated[list[Uri | SourceSpec], Field(min_length=1, max_length=MAX_LIST_LENGTH)],
+    | Annotated[list[SourceUri | SourceSpec], Field(min_length=1, max_length=MAX_LIST_LENGTH)],
     expecting(
         "a URI with no credentials in it, an object with a uri, or a list of up to "
         f"{MAX_LIST_LENGTH:,}"
