@@ -43,6 +43,20 @@ def s3():
 
 
 @pytest.fixture(scope="session")
+def gcs():
+    """A shared emulator of Google Cloud Storage, with one bucket."""
+    with servers.Gcs() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def azurite():
+    """A shared emulator of Azure, with one container. CI lacks it, so mark its tests slow."""
+    with servers.Azurite() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
 def embedded(tmp_path_factory):
     """A shared `boostyard serve` with one 4-CPU worker, named `local-1`, and no API keys."""
     with Embedded(tmp_path_factory.mktemp("embedded")) as cluster:

@@ -17,6 +17,7 @@ import psutil
 from pyarrow.fs import FileSelector, LocalFileSystem
 
 from boostyard import Client
+from tests.support.servers import CLOUD_VARIABLES
 from tests.support.waiting import until
 
 CLUSTER_ID_VARIABLE = "TEST_CLUSTER"
@@ -44,7 +45,7 @@ class Cluster:
         inherited = {
             name: value
             for name, value in os.environ.items()
-            if not name.startswith(("BOOSTYARD_", "AWS_"))
+            if not name.startswith(("BOOSTYARD_", *CLOUD_VARIABLES))
         }
         self.environment = inherited | {
             CLUSTER_ID_VARIABLE: secrets.token_hex(8),
@@ -201,6 +202,19 @@ class Embedded(Cluster):
         self.spawn("serve", "serve", "--port", 0, *self._options)
         self.connect("serve")
         self.wait_for_log("serve", rf"(?s)(worker ready.*){{{self._workers}}}")
+
+
+class EmbeddedOnStore(Embedded):
+    """`Embedded`, with its storage and its only data root, `store_root`, in an object store."""
+
+    def __init__(self, folder, store, **options):
+        super().__init__(folder, **options)
+        self.store_root = f"{store.bucket}/lake-{self.environment[CLUSTER_ID_VARIABLE]}"
+        self.storage = store.filesystem, f"{self.store_root}/service"
+        self.environment |= store.environment | {
+            "BOOSTYARD_STORAGE_URL": store.uri(self.storage[1]),
+            "BOOSTYARD_DATA_ROOTS": store.uri(self.store_root),
+        }
 
 
 class Production(Cluster):

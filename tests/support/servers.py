@@ -1,5 +1,6 @@
-"""Throw-away PostgreSQL, Redis and S3 servers. The fixtures in `tests/conftest.py` share them."""
+"""Throw-away databases and object stores. The fixtures in `tests/conftest.py` share them."""
 
+import base64
 import os
 import secrets
 import shutil
@@ -9,7 +10,9 @@ import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack, suppress
+from datetime import timedelta
 from pathlib import Path
+from types import MappingProxyType
 
 import psycopg
 import pyarrow.fs
@@ -20,6 +23,8 @@ from tests.support.waiting import until
 
 LOOPBACK = "127.0.0.1"
 S3_KEY, S3_SECRET = "test-key", "test-secret"
+CLOUD_VARIABLES = ("AWS_", "AZURE_", "GOOGLE_", "STORAGE_EMULATOR_HOST")
+"""How the names start of the variables that would point a test at the machine's own accounts."""
 SEAWEED_GRPC_OFFSET = 10_000
 """Each SeaweedFS component also listens for gRPC, on its own port plus this offset."""
 TOOLS = Path(__file__).parents[2] / ".tools" / "bin"
@@ -65,6 +70,8 @@ class Server:
 
     stop_signal = signal.SIGKILL
     user = None
+    own_environment = MappingProxyType({})
+    """The variables that the server's process needs."""
 
     def __init__(self, host=LOOPBACK):
         self.host = host
@@ -99,7 +106,7 @@ class Server:
                 stderr=output,
                 cwd=self.folder,
                 user=self.user,
-                env=os.environ | {"AWS_ACCESS_KEY_ID": S3_KEY, "AWS_SECRET_ACCESS_KEY": S3_SECRET},
+                env={**os.environ, **self.own_environment},
             )
 
         def is_up():
@@ -180,10 +187,30 @@ class Redis(Server):
             connection.ping()
 
 
-class S3(Server):
-    """SeaweedFS as an S3 server with one `bucket`. `filesystem` is a pyarrow client for it."""
+class ObjectStore(Server):
+    """An object store with one `bucket`. `filesystem` is a pyarrow client for it.
+
+    A subclass defines `environment`, the variables that point a process at the server, and `uri`,
+    which returns the URI of a path that starts with the bucket's name.
+    """
 
     bucket = "test"
+
+    def write(self, path, content):
+        """Store the bytes `content` at `path`, which starts with the bucket's name."""
+        with self.filesystem.open_output_stream(path, compression=None) as stream:
+            stream.write(content)
+
+
+class S3(ObjectStore):
+    """SeaweedFS as an S3 server."""
+
+    own_environment = MappingProxyType(
+        {"AWS_ACCESS_KEY_ID": S3_KEY, "AWS_SECRET_ACCESS_KEY": S3_SECRET}
+    )
+
+    def uri(self, path):
+        return f"s3://{path}"
 
     def set_up(self):
         self._ports = {name: free_port() for name in ("master", "volume", "filer")}
@@ -230,7 +257,79 @@ class S3(Server):
         # Write 1 MiB, because a small object can be stored before the volume server is ready.
         self.write(f"{self.bucket}/ping", bytes(1 << 20))
 
-    def write(self, path, content):
-        """Store the bytes `content` at `path`, which starts with the bucket's name."""
-        with self.filesystem.open_output_stream(path, compression=None) as stream:
-            stream.write(content)
+
+class Gcs(ObjectStore):
+    """gcp-storage-emulator, which asks for no credentials, and is empty after a restart."""
+
+    # The emulator serves one connection at a time, so an open download would block every other
+    # request. This program gives it a thread for each connection.
+    PROGRAM = (
+        "import http.server as http; http.HTTPServer = http.ThreadingHTTPServer; "
+        "import sys, gcp_storage_emulator.__main__ as emulator; emulator.main(sys.argv[1:])"
+    )
+
+    def uri(self, path):
+        return f"gs://{path}"
+
+    def set_up(self):
+        self.filesystem = pyarrow.fs.GcsFileSystem(
+            anonymous=True,
+            scheme="http",
+            endpoint_override=f"{self.host}:{self.port}",
+            retry_time_limit=timedelta(seconds=5),
+        )
+
+    @property
+    def environment(self):
+        return {"STORAGE_EMULATOR_HOST": f"http://{self.host}:{self.port}"}
+
+    def command(self):
+        address = ["--host", self.host, "--port", str(self.port)]
+        options = ["--no-store-on-disk", "--default-bucket", self.bucket]
+        return [sys.executable, "-c", self.PROGRAM, "start", *address, *options]
+
+    def ping(self):
+        socket.create_connection((self.host, self.port)).close()
+        self.write(f"{self.bucket}/ping", b"ping")
+
+
+class Azurite(ObjectStore):
+    """Azure's emulator, with one `account`. Its `bucket` is a container, empty after a restart."""
+
+    account = "lake"
+    key = base64.b64encode(b"the test account's key").decode()
+    own_environment = MappingProxyType({"AZURITE_ACCOUNTS": f"{account}:{key}"})
+
+    def uri(self, path):
+        container, slash, key = path.partition("/")
+        return f"abfss://{container}@{self.account}.dfs.core.windows.net{slash}{key}"
+
+    def set_up(self):
+        self.filesystem = pyarrow.fs.AzureFileSystem(
+            self.account,
+            account_key=self.key,
+            blob_storage_authority=f"{self.host}:{self.port}",
+            dfs_storage_authority=f"{self.host}:{self.port}",
+            blob_storage_scheme="http",
+            dfs_storage_scheme="http",
+        )
+
+    @property
+    def environment(self):
+        endpoint = f"http://{self.host}:{self.port}/{self.account}"
+        parts = f"AccountName={self.account};AccountKey={self.key};BlobEndpoint={endpoint}"
+        return {"AZURE_STORAGE_CONNECTION_STRING": parts}
+
+    def command(self):
+        return [
+            find_program("azurite-blob", "npm install --global --prefix .tools azurite@3.35.0"),
+            *("--blobHost", self.host, "--blobPort", str(self.port)),
+            "--disableTelemetry",
+            "--inMemoryPersistence",
+            "--silent",
+            "--skipApiVersionCheck",  # pyarrow asks for a newer version than Azurite knows.
+        ]
+
+    def ping(self):
+        socket.create_connection((self.host, self.port)).close()
+        self.filesystem.create_dir(self.bucket)

@@ -98,7 +98,9 @@ def _data_root_uri(root: str) -> str:
     try:
         return locations.as_uri(root) if root.startswith("/") else locations.parse(root).uri
     except BoostyardError as error:
-        message = "Give an absolute folder, a file:// URI or an s3:// prefix."
+        message = "Give an absolute folder, a file:// URI, or an s3://, gs:// or abfss:// prefix."
+        if root.partition("://")[0] in ("gs", *locations.AZURE_SCHEMES):
+            message = error.message
         raise Invalid.field(error.code, "data_roots", message) from None
 
 

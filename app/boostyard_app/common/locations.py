@@ -1,9 +1,10 @@
 """Parsing file URIs, and checking that a job reads only from its data roots.
 
-A data root is a folder or an S3 prefix that an operator allows jobs to read.
+A data root is a folder, or a prefix in an object store, that an operator allows jobs to read.
 """
 
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
@@ -13,19 +14,31 @@ from urllib.parse import quote, unquote
 from boostyard.errors import BoostyardError
 
 DATASET_SCHEME = "dataset://"
+AZURE_SCHEMES = ("abfss", "abfs", "wasbs", "wasb")
+"""Hadoop's names for one store. Whichever is written, the environment decides on TLS."""
+AZURE_AUTHORITY = re.compile(
+    r"(?P<container>[a-z0-9-]+)@(?P<account>[a-z0-9]+)\.(dfs|blob)\.core\.windows\.net"
+)
+GCS_BUCKET = re.compile(r"[a-z0-9][a-z0-9._-]*")
+SIGNED_QUERY = re.compile(r"[?&](sig|signature|x-goog-signature)=", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Location:
-    """A file or folder, on the local file system or in S3."""
+    """A file or folder, on the local file system or in an object store."""
 
-    scheme: Literal["file", "s3"]
+    scheme: Literal["file", "s3", "gs", "abfss"]
     path: str
-    """An absolute path for a local file, or `bucket/key` for S3."""
+    """An absolute path for a local file, or `bucket/key`. Azure calls its buckets containers."""
+    account: str = ""
+    """The Azure storage account that has the container. It is empty for the other stores."""
 
     @property
     def uri(self) -> str:
-        return f"file://{quote(self.path)}" if self.scheme == "file" else f"s3://{self.path}"
+        if self.scheme == "abfss":
+            container, slash, key = self.path.partition("/")
+            return f"abfss://{container}@{self.account}.dfs.core.windows.net{slash}{key}"
+        return f"{self.scheme}://{self.path if self.is_remote else quote(self.path)}"
 
     @property
     def is_remote(self) -> bool:
@@ -37,33 +50,69 @@ class Location:
         return replace(self, path=path)
 
     def resolved(self) -> "Location":
-        """Return this location with `..` and symlinks resolved. An S3 location is unchanged."""
+        """Return this location with `..` and symlinks resolved. A remote one is unchanged."""
         return Location("file", os.path.realpath(self.path)) if self.scheme == "file" else self
 
     def is_within(self, root: "Location") -> bool:
+        is_same_store = (self.scheme, self.account) == (root.scheme, root.account)
         # Whole path segments are compared, so that /data-private is not inside /data.
-        return self.scheme == root.scheme and PurePosixPath(self.path).is_relative_to(root.path)
+        return is_same_store and PurePosixPath(self.path).is_relative_to(root.path)
 
 
 def parse(uri: str) -> Location:
-    """Parse a `file://` or `s3://` URI, and raise `invalid_uri` for anything else."""
+    """Parse a `file://`, `s3://`, `gs://` or `abfss://` URI, or raise `invalid_uri`."""
     scheme, _, rest = uri.partition("://")
     if scheme == "file" and rest.startswith("/") and "\0" not in unquote(rest):
         return Location("file", unquote(rest))
     if scheme == "s3":
-        path = rest.removesuffix("/")
-        # Some S3 servers and proxies collapse empty, `.` and `..` segments, so a key with such
-        # segments could name an object outside the data roots.
-        if {"", ".", ".."} & set(path.split("/")):
-            raise BoostyardError("invalid_uri", f"{uri!r} has an empty, '.' or '..' segment.")
-        return Location("s3", path)
+        return Location("s3", _checked_path(uri, rest))
     # The message leaves out the query string, because the query of a signed URL is a secret.
     without_query = uri.partition("?")[0]
+    if scheme == "gs" or scheme in AZURE_SCHEMES:
+        if SIGNED_QUERY.search(uri):
+            message = f"{without_query!r} is followed by a signature. Workers read with their own "
+            raise BoostyardError("invalid_uri", f"{message}credentials, so remove it.")
+        return _parse_gcs(uri, rest) if scheme == "gs" else _parse_azure(uri, rest)
     raise BoostyardError(
         "invalid_uri",
         f"{without_query!r} is not a URI that Boostyard reads. Upload the file to POST "
-        "/v1/datasets and use its dataset:// URI, or write s3://bucket/key or file:///full/path.",
+        "/v1/datasets and use its dataset:// URI, or write s3://bucket/key, gs://bucket/key, "
+        "abfss://container@account.dfs.core.windows.net/path or file:///full/path.",
     )
+
+
+def _parse_gcs(uri: str, rest: str) -> Location:
+    if not GCS_BUCKET.fullmatch(rest.partition("/")[0]):
+        message = "Write gs://bucket/key. A bucket's name has only a-z, 0-9, '.', '_' and '-'."
+        raise BoostyardError("invalid_uri", message)
+    return Location("gs", _checked_path(uri, rest))
+
+
+def _parse_azure(uri: str, rest: str) -> Location:
+    """Parse an Azure URI, so that all the spellings of one place give equal locations."""
+    authority, slash, key = rest.partition("/")
+    names = AZURE_AUTHORITY.fullmatch(authority.lower())
+    if not names:
+        # The message leaves out the URI, which may hold a key.
+        message = "Write an Azure URI as abfss://container@account.dfs.core.windows.net/path."
+        raise BoostyardError("invalid_uri", message)
+    path = _checked_path(uri, f"{names['container']}{slash}{key}")
+    # Azure can read a backslash as a slash, and drop the dots that end a segment. Such a path
+    # would be a second name for a place that is off limits.
+    if "\\" in path or any(segment.endswith(".") for segment in path.split("/")):
+        message = f"{uri!r} has a backslash, or a segment that ends with a dot. Rename it."
+        raise BoostyardError("invalid_uri", message)
+    return Location("abfss", path, names["account"])
+
+
+def _checked_path(uri: str, path: str) -> str:
+    """Return `bucket/key` without its final slash, unless it could name another object."""
+    path = path.removesuffix("/")
+    # Some servers and proxies collapse empty, `.` and `..` segments, so a key with such segments
+    # could name an object outside the data roots.
+    if {"", ".", ".."} & set(path.split("/")):
+        raise BoostyardError("invalid_uri", f"{uri!r} has an empty, '.' or '..' segment.")
+    return path
 
 
 def as_uri(uri_or_path: str) -> str:

@@ -15,7 +15,7 @@ from sqlalchemy.orm import Session
 from boostyard_app.db import notifications
 from boostyard_app.db.database import Database, now
 from boostyard_app.db.tables import Dataset, Garbage, Job, Notification, Worker, WorkerState
-from boostyard_app.storage import folders, s3_errors
+from boostyard_app.storage import folders, store_errors
 from boostyard_app.storage.objects import Storage
 
 STRAGGLER_WINDOW = timedelta(hours=1)
@@ -103,9 +103,9 @@ def _delete_if_older(storage: Storage, folder: str, cutoff: datetime) -> None:
 
 def _skip_unless_outage(folder: str, error: OSError) -> None:
     """Log a folder's error. In an outage, raise it, since each folder would wait for a timeout."""
-    if s3_errors.is_outage(error):
+    if store_errors.is_outage(error):
         raise error
-    log.warning("folder not deleted", folder=folder, cause=s3_errors.explain(error))
+    log.warning("folder not deleted", folder=folder, cause=store_errors.explain(error))
 
 
 def delete_old_rows(db: Database) -> None:

@@ -1,4 +1,4 @@
-"""Reading and writing objects in a local folder or in S3.
+"""Reading and writing objects in a local folder or in an object store.
 
 Each object is written completely, under a new key, before the database records it with its
 checksum. No row therefore ever refers to a half-written object.
@@ -10,7 +10,7 @@ import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import pyarrow.fs
@@ -19,8 +19,8 @@ from boostyard.errors import BoostyardError
 from boostyard_app.common import locations
 from boostyard_app.common.locations import Location
 from boostyard_app.common.messages import StoredObject
-from boostyard_app.storage import s3
-from boostyard_app.storage.s3_errors import reconnecting_if_refused
+from boostyard_app.storage import azure, gcs, s3
+from boostyard_app.storage.store_errors import reconnecting_if_refused
 
 CHUNK_BYTES = 1 << 20
 MAX_BYTES_IN_FLIGHT = 32 << 20
@@ -42,6 +42,10 @@ def filesystem_of(location: Location) -> Any:
     """Return the pyarrow file system that can open `location.path`."""
     if location.scheme == "file":
         return pyarrow.fs.LocalFileSystem()
+    if location.scheme == "gs":
+        return gcs.filesystem()
+    if location.scheme == "abfss":
+        return azure.filesystem_for(location.account)
     return s3.filesystem_for(location.path.partition("/")[0])
 
 
@@ -59,7 +63,7 @@ class Storage:
         self._root = locations.parse(url)
 
     def locate(self, key: str) -> Location:
-        return Location(self._root.scheme, f"{self._root.path}/{key}")
+        return self._root.at(f"{self._root.path}/{key}")
 
     @reconnecting_if_refused()
     def write(self, key: str, chunks: Iterable[bytes]) -> StoredObject:
@@ -86,11 +90,11 @@ class Storage:
     def stream(self, stored: StoredObject) -> Iterator[bytes]:
         """Return an object's chunks. Unlike `read`, this checks the size but not the checksum."""
         try:
-            stream = self._filesystem.open_input_file(self.locate(stored.key).path)
+            stream, size = self._open(stored.key)
         except FileNotFoundError:
             raise DamagedObject(stored.key, "is missing") from None
-        if stream.size() != stored.bytes:
-            raise DamagedObject(stored.key, f"has {stream.size():,} of {stored.bytes:,} bytes")
+        if size != stored.bytes:
+            raise DamagedObject(stored.key, f"has {size:,} of {stored.bytes:,} bytes")
         return read_chunks(stream)
 
     @reconnecting_if_refused()
@@ -100,7 +104,10 @@ class Storage:
 
     def names_in(self, prefix: str) -> set[str]:
         """Return the names of the files and folders directly inside a folder."""
-        return {info.base_name for info in self._list(prefix, recursive=False)}
+        # A GCS listing that is not recursive leaves out the folders.
+        listed = self._list(prefix, recursive=self._root.scheme == "gs")
+        depth = len(PurePosixPath(self.locate(prefix).path).parts)
+        return {PurePosixPath(info.path).parts[depth] for info in listed}
 
     def last_written(self, prefix: str) -> datetime | None:
         """Return when the newest file under `prefix` was written, or None if there is no file."""
@@ -123,6 +130,17 @@ class Storage:
         selector = pyarrow.fs.FileSelector(path, allow_not_found=True, recursive=recursive)
         return self._filesystem.get_file_info(selector)
 
+    def _open(self, key: str) -> tuple[Any, int]:
+        """Open an object for reading from start to end, and return it with its size."""
+        path = self.locate(key).path
+        if self._root.scheme == "gs":  # Opening it for random access can block every thread.
+            info = self._filesystem.get_file_info(path)
+            if not info.is_file:
+                raise FileNotFoundError(path)
+            return self._filesystem.open_input_stream(path, compression=None), info.size
+        file = self._filesystem.open_input_file(path)
+        return file, file.size()
+
     @property
     def _filesystem(self) -> Any:
         return filesystem_of(self._root)
@@ -144,7 +162,7 @@ class Storage:
                     stream.flush()
                     os.fsync(stream.fileno())
         except BaseException:
-            # pyarrow commits a partial S3 object when an exception closes the stream.
+            # pyarrow commits a partial object when an exception closes the stream.
             with suppress(OSError):
                 self._filesystem.delete_file(path)
             raise

@@ -79,7 +79,12 @@ def _without_nul(text: str) -> str:
 
 
 def _without_credentials(uri: str) -> str:
-    if re.match(r"[\w+.-]+://([^/]*@|[^/]*:[^@]*@)", uri):
+    # In an Azure URI, the name before the @ is a container, and the secret would be a SAS token.
+    if re.match(r"(abfs|wasb)s?://[A-Za-z0-9-]+@[^/@:]*(/|$)", uri):
+        has_credentials = re.search(r"[?&]sig=", uri, re.IGNORECASE)
+    else:
+        has_credentials = re.match(r"[\w+.-]+://([^/]*@|[^/]*:[^@]*@)", uri)
+    if has_credentials:
         raise ValueError("A URI cannot hold credentials. Workers read with their own")
     return uri
 

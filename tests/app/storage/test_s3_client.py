@@ -11,7 +11,7 @@ import pytest
 
 from boostyard.errors import BoostyardError
 from boostyard_app.storage import s3 as client
-from boostyard_app.storage import s3_errors
+from boostyard_app.storage import store_errors
 from boostyard_app.storage.objects import Storage
 from boostyard_workers.data.sources.store import Store
 from tests.support.s3_client import s3_environment
@@ -54,7 +54,7 @@ def test_a_silent_server_is_asked_four_times_and_then_counts_as_down(proxy, url,
     monkeypatch.setattr(client, "SILENCE_TIMEOUT_SECONDS", 1)
     with s3_environment(proxy.environment), proxy.delaying(), pytest.raises(OSError) as raised:
         Storage(url).check_reachable("any")
-    assert s3_errors.is_outage(raised.value)
+    assert store_errors.is_outage(raised.value)
     assert len(proxy.requests) == 4
 
 
@@ -143,4 +143,4 @@ def test_a_failed_region_lookup_falls_back_to_aws_region_or_is_an_outage(monkeyp
         assert client.filesystem_for("bucket").region == "us-west-2"
     with s3_environment(KEYS), pytest.raises(OSError, match="Set AWS_REGION") as raised:
         client.filesystem_for("bucket")
-    assert s3_errors.is_outage(raised.value)
+    assert store_errors.is_outage(raised.value)

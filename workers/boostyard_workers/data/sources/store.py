@@ -11,7 +11,7 @@ import pyarrow as pa
 from boostyard.errors import BoostyardError
 from boostyard_app.common.locations import Location
 from boostyard_app.common.messages import StoredObject
-from boostyard_app.storage import s3, s3_errors
+from boostyard_app.storage import store_errors
 from boostyard_app.storage.objects import Storage, filesystem_of, read_chunks
 from boostyard_workers.data.sources.cache import Cache
 from boostyard_workers.data.sources.disks import blaming_disk
@@ -45,9 +45,9 @@ class Store:
         return self._call_own_storage(lambda: self._storage.write(key, [content]))
 
     def get(self, stored: StoredObject) -> bytes:
-        """Return an object's content, from the worker's cache if it is in S3 and small enough."""
+        """Return an object's content, from the worker's cache if it is remote and small enough."""
         location, cache = self.locate(stored.key), self.cache
-        if not (cache and location.scheme == "s3" and cache.can_hold(stored.bytes)):
+        if not (cache and location.is_remote and cache.can_hold(stored.bytes)):
             return self._call_own_storage(lambda: self._storage.read(stored))
 
         def through_cache() -> bytes:
@@ -79,7 +79,7 @@ class Store:
         )
 
     def with_retries(self, call: Callable[[], Result]) -> Result:
-        """Return `call()`, retrying for as long as S3 is down or the credentials have lapsed.
+        """Return `call()`, retrying for as long as storage is down or credentials have lapsed.
 
         Raise `storage_unavailable` once that has lasted `outage_seconds`. Any other refusal is
         retried once, since it may come from a lapse that has just ended, and any other error is
@@ -93,9 +93,9 @@ class Store:
                 return call()
             except OSError as error:
                 cause = self._transient_cause(error)
-                is_refusal = s3_errors.is_refusal(error)
+                is_refusal = store_errors.is_refusal(error)
                 if is_refusal:
-                    s3.reconnect()
+                    store_errors.reconnect()
                 if cause is None:
                     if was_refused or not is_refusal:
                         raise
@@ -112,9 +112,9 @@ class Store:
 
     def _transient_cause(self, error: OSError) -> str | None:
         """Describe `error` if it comes from an outage or a lapse, and otherwise return None."""
-        if s3_errors.is_outage(error):
+        if store_errors.is_outage(error):
             return str(error)
-        lapse = s3_errors.lapse_behind(error, needs_credentials=self.locate("").scheme == "s3")
+        lapse = store_errors.lapse_behind(error, storage_scheme=self.locate("").scheme)
         return lapse and f"{lapse} {error}"
 
     def _report_activity_while_waiting(self) -> None:
@@ -142,9 +142,8 @@ class Store:
             except OSError as error:
                 failures += 1
                 if failures > OTHER_ERROR_RETRIES:
-                    message = (
-                        f"The worker cannot use BOOSTYARD_STORAGE_URL: {s3_errors.explain(error)}"
-                    )
+                    cause = store_errors.explain(error)
+                    message = f"The worker cannot use BOOSTYARD_STORAGE_URL: {cause}"
                     raise BoostyardError("storage_failed", message) from error
                 print(f"Storage refused; trying again. {error}")
                 time.sleep(RETRY_SECONDS)
