@@ -68,7 +68,8 @@ def test_a_job_trains_predicts_and_is_cleaned_up(cluster, store, put):
     jobs = [job, from_upload]
     for model in (job, put("model.ubj", booster.save_raw())):
         jobs.append(cluster.train(predict_spec(model, valid)))
-        np.testing.assert_allclose(output_of(cluster, jobs[-1])["prediction"], expected, rtol=1e-5)
+        scores = output_of(cluster, jobs[-1])["probability_1"]
+        np.testing.assert_allclose(scores, expected, rtol=1e-5)
 
     assert cluster.stored_keys()
     for each in reversed(jobs):
