@@ -11,7 +11,7 @@ from boostyard.errors import BoostyardError
 from boostyard.specs.access import ProjectSpec
 from boostyard_app.common import locations
 from boostyard_app.common.settings import Settings
-from boostyard_app.storage import azure, gcs
+from boostyard_app.storage import azure, gcs, store_errors
 
 LAKE = "abfss://data@lake.dfs.core.windows.net"
 KEY = "U0VDUkVU"
@@ -169,3 +169,23 @@ def test_gcs_uses_default_credentials_unless_an_emulator_is_named(use_variables,
     use_variables({"STORAGE_EMULATOR_HOST": "127.0.0.1:9023"})
     expected = {"anonymous": True, "scheme": "http", "endpoint_override": "127.0.0.1:9023"}
     assert gcs.client_arguments().items() > expected.items()
+
+
+@pytest.mark.parametrize(
+    ("scheme", "text", "variable"),
+    [
+        (
+            "gs",
+            "google::cloud::Status(UNAVAILABLE: Could not create a OAuth2 access token to",
+            "GOOGLE_APPLICATION_CREDENTIALS",
+        ),
+        ("abfss", "Failed to get token from DefaultAzureCredential.", "AZURE_STORAGE_ACCOUNT_NAME"),
+    ],
+)
+@pytest.mark.usefixtures("use_variables")
+def test_absent_credentials_are_awaited_only_where_they_are_expected(scheme, text, variable):
+    error = OSError(text)
+    assert not store_errors.is_outage(error)
+    assert store_errors.lapse_behind(error, storage_scheme=scheme)
+    assert store_errors.lapse_behind(error, storage_scheme="file") is None
+    assert f"Set {variable}" in store_errors.explain(error)
