@@ -64,10 +64,10 @@ def test_a_list_mixes_formats_and_matches_columns_by_name(lake):
 @pytest.mark.parametrize(
     ("marker", "asked", "kind"),
     [
-        ("_delta_log/0.json", "t", "a Delta"),
+        (".hoodie/hoodie.properties", "t", "a Hudi"),
         ("_delta_log/0.json", "t/data/k=1", "a Delta"),
         ("_delta_log/0.json", "t/**/*.parquet", "a Delta"),
-        ("metadata/v1.metadata.json", "t", "an Iceberg"),
+        ("metadata/v1.metadata.json", "", "an Iceberg"),
         ("metadata/v1.metadata.json", "t/data", "an Iceberg"),
     ],
 )

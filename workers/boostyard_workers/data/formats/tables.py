@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from boostyard_workers.data.cells import cell_values
 from boostyard_workers.data.cells.cell_values import CellFormat
 from boostyard_workers.data.errors import BadCell, DataError
+from boostyard_workers.data.formats.column_mapping import ColumnMapping
 from boostyard_workers.data.formats.selections import Selection
 from boostyard_workers.data.plan import Column, SourceFile
 from boostyard_workers.data.rows import Array
@@ -88,6 +89,8 @@ class Table:
     in the scratch folder that is read instead. `text_columns` are the columns whose text may stand
     for numbers or dates, which in a CSV file is true of every column.
 
+    A file of a Delta or Iceberg table has that table's columns, whatever the file's own are.
+
     A table may have fewer rows than its file: see `keep`. Its row numbers and counts are of the
     rows that it has, except where a name says `stored`.
     """
@@ -108,6 +111,12 @@ class Table:
         """How to parse each untyped column. Type inference fills this in."""
         self._sources = sources
         self.schema, metadata = sources.store.with_retries(self._read_footer)
+        self._mapping: ColumnMapping | None = None
+        if file.table_schema:
+            self._mapping = ColumnMapping(
+                sources.table_schema(file.table_schema), self.schema, file
+            )
+            self.schema = self._mapping.schema
         self._file_columns = Counter(self.schema.names)
         groups = map(metadata.row_group, range(metadata.num_row_groups))
         self._stored_group_sizes: list[int] = [group.num_rows for group in groups]
@@ -156,7 +165,13 @@ class Table:
         """Return what the statistics of each row group say of a column of the file's own."""
         with naming_file_in_errors(self.file.name):
             _, metadata = self._sources.store.with_retries(self._read_footer)
-        return _row_group_bounds(metadata, name, self.arrow_type(name))
+        arrow_type = self.arrow_type(name)
+        if self._mapping is None:
+            return _row_group_bounds(metadata, name, arrow_type)
+        stored = self._mapping.stored_fields.get(name)
+        if stored is None or stored.type != arrow_type:
+            return _row_group_bounds(metadata, None, arrow_type)
+        return _row_group_bounds(metadata, stored.name, arrow_type)
 
     @property
     def has_resolved_formats(self) -> bool:
@@ -240,6 +255,7 @@ class Table:
 
     def _stream(self, names: list[str], start: int, batch_rows: int) -> Iterator[Any]:
         """Yield a row count and arrays by name, from row `start` on. The caller must stop."""
+        stored_names = self._mapping.stored_names(names) if self._mapping else names
         with self._open() as parquet:
             position = stored_end = 0
             # Each row group gets a new reader, because a reader keeps everything that it has
@@ -249,8 +265,9 @@ class Table:
                 if not group_rows or position + group_rows <= start:
                     position += group_rows
                     continue
-                for batch in parquet.iter_batches(batch_rows, [group], names, use_threads=False):
-                    rows, arrays = len(batch), {name: batch.column(name) for name in names}
+                batches = parquet.iter_batches(batch_rows, [group], stored_names, use_threads=False)
+                for batch in batches:
+                    rows, arrays = len(batch), {name: self._column(batch, name) for name in names}
                     if self._selection:
                         mask = self._selection.mask(stored_row, stored_row + rows)
                         stored_row, rows = stored_row + rows, int(np.count_nonzero(mask))
@@ -259,6 +276,9 @@ class Table:
                         yield rows - skipped, {name: arrays[name][skipped:] for name in names}
                     position += rows
         raise DataError("unreadable_file", f"{self.file.name} has fewer rows than its footer says.")
+
+    def _column(self, batch: Any, name: str) -> Any:
+        return self._mapping.column(name, batch) if self._mapping else batch.column(name)
 
     def _read_footer(self) -> tuple[Any, Any]:
         """Return the file's Arrow schema and its Parquet metadata."""
@@ -298,8 +318,8 @@ def _filtered(arrays: dict[str, Any], mask: Array) -> dict[str, Any]:
     return {name: array.filter(arrow_mask) for name, array in arrays.items()}
 
 
-def _row_group_bounds(metadata: Any, name: str, arrow_type: Any) -> Bounds:
-    """Return the bounds of the column `name` from a Parquet file's `metadata`."""
+def _row_group_bounds(metadata: Any, name: str | None, arrow_type: Any) -> Bounds:
+    """Return the bounds of the column `name` from a Parquet file's `metadata`, if it has them."""
     value_type = arrow_type.value_type if pa.types.is_dictionary(arrow_type) else arrow_type
     groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
     rows = [group.num_rows for group in groups]

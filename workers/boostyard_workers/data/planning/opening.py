@@ -11,12 +11,14 @@ from boostyard_workers.data.errors import DataError, Warn
 from boostyard_workers.data.filters.row_filter import RowFilter
 from boostyard_workers.data.formats.staging import Stager
 from boostyard_workers.data.formats.tables import Table
+from boostyard_workers.data.lakehouse.table_sources import TableReader, TableSource
 from boostyard_workers.data.plan import CsvConventions, Provenance, SourceFile
 from boostyard_workers.data.planning import overlaps
 from boostyard_workers.data.planning.context import PrepareContext
 from boostyard_workers.data.planning.wide_tables import BandedTable
 from boostyard_workers.data.schema.model_schemas import KnownColumns
 from boostyard_workers.data.sources.source_files import check_file_count, enclosing_folders
+from boostyard_workers.data.sources.table_formats import TableAddress
 
 
 def open_tables(
@@ -36,9 +38,7 @@ def open_tables(
     tables, provenance = {}, Provenance()
     for name, sources in listed.items():
         tables[name] = opener.open_set(name, sources)
-        provenance.sources[name] = [
-            SourceVersion(uri=source.spec.uri, version=source.version) for source in sources
-        ]
+        provenance.sources[name] = [source.version for source in sources]
         if any(source.spec.where for source in sources):
             provenance.left_out[name] = _left_out(sources)
             print(f"{name}: where left out {_describe(provenance.left_out[name])}")
@@ -68,9 +68,16 @@ class _Source:
     """All the listed files, if `where` has ruled out the folders of some."""
     outer_columns: dict[str, set[str]] = field(default_factory=dict)
     """By file name, the columns that come from `key=value` folders in the source's own URI."""
-    version: str | None = None
+    table_source: TableSource | None = None
+    """What the metadata says of the files, if the source is a Delta or Iceberg table."""
     tables: list[Table] = field(default_factory=list)
     left_out: LeftOut = field(default_factory=LeftOut)
+
+    @property
+    def version(self) -> SourceVersion:
+        if self.table_source:
+            return SourceVersion(uri=self.table_source.uri, version=self.table_source.version)
+        return SourceVersion(uri=self.spec.uri, version=None)
 
 
 class _Opener:
@@ -91,16 +98,24 @@ class _Opener:
         self._stager = Stager(
             context.sources, self._data, features, scratch, context.warn, kept_columns
         )
+        self._table_reader = TableReader(
+            context.sources, context.prefix, context.scratch, data.filtered_columns()
+        )
         self._opened: dict[tuple[str, ...], Table | None] = {}
         """The table of each file that has been opened, or None for a LIBSVM side file."""
 
     def list_source(self, spec: SourceSpec) -> _Source:
-        """List a source's files, and set aside those in folders that its `where` rules out."""
+        """List a source's files, and set aside those that its `where` rules out unopened."""
         row_filter = RowFilter(spec.conditions(), self._missing, self._data.csv, self._conventions)
+        files = self._context.sources.expand(spec.uri)
+        if isinstance(files, TableAddress):
+            listed = self._table_reader.list_source(spec, files, row_filter)
+            return _Source(
+                spec, row_filter, listed.files, table_source=listed, left_out=listed.skipped
+            )
         if spec.version is not None:
             message = f"{spec.uri} is not a Delta or Iceberg table, so it has no versions."
             raise DataError("version_not_found", message)
-        files = self._context.sources.expand(spec.uri)
         source = _Source(spec, row_filter, files)
         for file in files:
             folders = enclosing_folders(file)
@@ -129,6 +144,9 @@ class _Opener:
                 f"No row of {sources[0].spec.uri} meets the conditions of where, which left out "
                 f"{_describe(left_out)}. Text must match exactly, and in the same case.",
             )
+        if sources[0].table_source:
+            uri, version = sources[0].spec.uri, sources[0].table_source.version
+            raise DataError("empty_set", f"The table {uri} has no rows at version {version}.")
         others = ", nor has any other file of its set" if len(files) > 1 else ""
         first = files[0].name if files else sources[0].spec.uri
         raise DataError("empty_set", f"{first} has no rows{others}.")
@@ -142,6 +160,8 @@ class _Opener:
             check_file_count(len(source.files))
             self._stage(source.files)
             source.tables = self._tables_of(source.files)
+        if source.table_source:
+            source.table_source.drop_deleted_rows(source.tables)
         rows = sum(table.rows for table in source.tables)
         source.row_filter.apply(source.tables)
         source.left_out.rows += rows - sum(table.rows for table in source.tables)

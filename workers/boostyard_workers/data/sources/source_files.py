@@ -15,13 +15,14 @@ from pyarrow.fs import FileInfo, FileSelector, FileType
 
 from boostyard_app.common import locations
 from boostyard_app.common.locations import Location
-from boostyard_app.common.messages import Inputs
+from boostyard_app.common.messages import Inputs, StoredObject
 from boostyard_app.storage import s3_errors
 from boostyard_app.storage.objects import filesystem_of
 from boostyard_workers.data.errors import DataError
 from boostyard_workers.data.plan import SourceFile
-from boostyard_workers.data.sources import disks
+from boostyard_workers.data.sources import disks, table_formats
 from boostyard_workers.data.sources.store import Store
+from boostyard_workers.data.sources.table_formats import TableAddress
 
 MAX_FILES = 100_000
 SMALL_FILE_BYTES = 8 << 20
@@ -29,8 +30,6 @@ MAX_FETCHED_BYTES = 1 << 30
 FETCH_THREADS = 8
 WILDCARD = re.compile(r"[*?\[]")
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-TABLE_MARKERS = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
-"""The folders that identify a table format, each with the format's name for messages."""
 
 
 class InputFiles:
@@ -46,13 +45,22 @@ class InputFiles:
         self._fetched: dict[str, Path] = {}
         """The local copies that `fetch_small` has made, keyed by `SourceFile.version`."""
         self._fetch_bytes_left = MAX_FETCHED_BYTES
+        self._table_schemas: dict[str, bytes] = {}
 
     def list_files(self, uris: Sequence[str]) -> list[SourceFile]:
-        """Return the files of all the `uris`, in order."""
-        return [file for uri in uris for file in self.expand(uri)]
+        """Return the files of all the `uris`, in order. None of them may name a table."""
+        files = []
+        for uri in uris:
+            if isinstance(found := self.expand(uri), TableAddress):
+                raise DataError("table_format", f"{uri} is a table, but a file is needed here.")
+            files += found
+        return files
 
-    def expand(self, uri: str) -> list[SourceFile]:
-        """Return the files that one URI names: an upload, a file, a folder or a glob."""
+    def expand(self, uri: str) -> list[SourceFile] | TableAddress:
+        """Return the files that an upload, a file, a folder or a glob stands for.
+
+        For a Delta or Iceberg table, whose files only its metadata can list, return where it is.
+        """
         with naming_file_in_errors(uri):
             return self._expand(uri)
 
@@ -60,16 +68,32 @@ class InputFiles:
         """Return the file whose name is that of `file` plus `suffix`, or None if there is none."""
         if file.is_upload:
             return None
-        location = self._confine(file.name + suffix)
+        return self.file_at(file.name + suffix, self.confine(file.name + suffix))
+
+    def confine(self, uri: str) -> Location:
+        """Resolve `uri`, and raise `data_not_allowed` unless this job may read it."""
+        return locations.confine(uri, self._inputs.data_roots, self._inputs.off_limits)
+
+    def file_at(self, name: str, location: Location) -> SourceFile | None:
+        """Return the file at a location that `confine` returned, or None if there is none."""
         info = self._file_info(location)
-        return (
-            _source_file(file.name + suffix, location, info) if info.type == FileType.File else None
-        )
+        return _source_file(name, location, info) if info.type == FileType.File else None
+
+    def names_in(self, folder: Location) -> list[str]:
+        """Return the names of what is directly in a folder, and none if it does not exist."""
+        selector = FileSelector(folder.path, allow_not_found=True)
+        return [info.base_name for info in self._list(folder, selector)]
+
+    def table_schema(self, stored: StoredObject) -> bytes:
+        """Return the content of a `SourceFile.table_schema`, which a table's files all share."""
+        if stored.key not in self._table_schemas:
+            self._table_schemas[stored.key] = self.store.get(stored)
+        return self._table_schemas[stored.key]
 
     def locate(self, file: SourceFile) -> Location:
         if file.is_upload:
             return self.store.locate(self._inputs.uploads[file.uri].key)
-        return self._confine(file.uri)
+        return self.confine(file.uri)
 
     def fetch_small(self, files: Iterable[SourceFile]) -> None:
         """Download the small S3 files among `files` in parallel, for `open` to use later.
@@ -170,7 +194,7 @@ class InputFiles:
             "versions of the data. Submit the job again.",
         )
 
-    def _expand(self, uri: str) -> list[SourceFile]:
+    def _expand(self, uri: str) -> list[SourceFile] | TableAddress:
         """Return the files that one URI names. It is a glob only if no such path exists."""
         if upload := self._inputs.uploads.get(uri):
             location = self.store.locate(upload.key)
@@ -183,34 +207,36 @@ class InputFiles:
                 )
             return [SourceFile(name=upload.name, uri=uri, bytes=info.size, modified_ns=None)]
 
-        location = self._confine(uri)
+        location = self.confine(uri)
         info = self._file_or_folder_info(location)
         if info.type == FileType.File:
-            return [_source_file(uri, location, info)]
+            return table_formats.table_of_file(location) or [_source_file(uri, location, info)]
         folder, pattern = location, ["**"]
         if info.type == FileType.NotFound:
             folder, pattern = _split_glob(location)
             if not pattern or self._file_or_folder_info(folder).type != FileType.Directory:
                 raise DataError("file_not_found", f"There is no file or folder {uri}.")
-        files = self._search(self._confine(folder.uri), pattern)
+        elif table := table_formats.table_in(folder, self._names_if_any):
+            return table
+        files = self._search(self.confine(folder.uri), pattern)
         if not files:
             raise DataError("no_files", f"There are no data files at {uri}.")
         return files
 
     def _search(self, folder: Location, pattern: list[str]) -> list[SourceFile]:
         """Return the files below `folder` that match `pattern`, except hidden and empty ones."""
-        self._reject_enclosing_table(folder)
+        table_formats.reject_enclosing_table(folder, self._names_if_any)
         files = []
         for info in sorted(self._walk(folder, ()), key=lambda entry: entry.path):
             listed = folder.at(info.path)
             segments = PurePosixPath(info.path).relative_to(folder.path).parts
-            _reject_table_metadata(folder, segments)
+            table_formats.reject_table_metadata(folder, segments)
             if info.type != FileType.File or not _matches(segments, pattern):
                 continue
             if any(map(_is_hidden, segments)) or info.size == 0:
                 print(f"Skipped {listed.uri}")
                 continue
-            file = _source_file(listed.uri, self._confine(listed.uri), info)
+            file = _source_file(listed.uri, self.confine(listed.uri), info)
             file.partition = _partition_values(segments[:-1])
             files.append(file)
         return files
@@ -221,7 +247,7 @@ class InputFiles:
         `ancestors` are the resolved folders above this one, for detecting a loop of links.
         """
         selector = FileSelector(folder.path, recursive=folder.is_remote)
-        resolved = self._confine(folder.uri)
+        resolved = self.confine(folder.uri)
         if resolved in ancestors:
             raise DataError("duplicate_file", f"{folder.uri} links to a folder that holds it.")
         for info in self._list(folder, selector):
@@ -234,28 +260,12 @@ class InputFiles:
             elif info.type == FileType.NotFound and not _is_hidden(info.base_name):
                 raise DataError("file_not_found", f"{info.path} is a link to nothing.")
 
-    def _reject_enclosing_table(self, folder: Location) -> None:
-        """Raise `table_format` if `folder` is inside a Delta, Hudi or Iceberg table.
-
-        A table's partition folder, or Iceberg's `data` folder, also holds rows that have been
-        deleted from the table, but the metadata that identifies the table is in a folder above.
-        """
-        path = PurePosixPath(folder.path)
-        while ("=" in path.name or path.name == "data") and path.parent.name:
-            path = path.parent
-            table = folder.at(str(path))
-            for marker in (*TABLE_MARKERS, "metadata"):
-                selector = FileSelector(f"{path}/{marker}", allow_not_found=True)
-                try:
-                    found = self._list(folder, selector)
-                except OSError:  # The worker may have no access above the folder in the spec.
-                    continue
-                for info in found:
-                    _reject_table_metadata(table, (marker, info.base_name))
-
-    def _confine(self, uri: str) -> Location:
-        """Resolve `uri`, and raise `data_not_allowed` unless this job may read it."""
-        return locations.confine(uri, self._inputs.data_roots, self._inputs.off_limits)
+    def _names_if_any(self, folder: Location) -> list[str]:
+        """Return the names in a folder, or none if it is no folder or the worker has no access."""
+        try:
+            return self.names_in(folder)
+        except OSError:
+            return []
 
     def _file_info(self, location: Location) -> Any:
         return self.store.with_retries(lambda: filesystem_of(location).get_file_info(location.path))
@@ -368,16 +378,3 @@ def _partition_values(folders: Sequence[str]) -> dict[str, str | None]:
     """Return the column values that Hive-style `key=value` folder names stand for."""
     pairs = [folder.split("=", 1) for folder in folders if "=" in folder]
     return {unquote(key): None if text == NULL_PARTITION else unquote(text) for key, text in pairs}
-
-
-def _reject_table_metadata(folder: Location, segments: Sequence[str]) -> None:
-    """Raise `table_format` if the path `segments` below `folder` is a table format's metadata."""
-    table_formats = [TABLE_MARKERS[segment] for segment in segments if segment in TABLE_MARKERS]
-    if "metadata" in segments and segments[-1].endswith(".metadata.json"):
-        table_formats.append("an Iceberg")
-    if table_formats:
-        raise DataError(
-            "table_format",
-            f"{folder.uri} holds {table_formats[0]} table. Its files include removed rows, so they "
-            "cannot be read as loose files. Export a snapshot of it as plain Parquet.",
-        )
