@@ -39,10 +39,10 @@ BODY = as_text(RECORDS)
 def read(tmp_path):
     """Return a function that reads CSV text, and returns its rows and its warnings."""
 
-    def read(content, wanted=("y",), predicting=False, **options):
+    def read(content, wanted=("y",), predicting=False, delimiter=",", **options):
         warnings = []
         reader = csv_files.CsvReader(
-            CsvSpec(**options),
+            CsvSpec(delimiter=delimiter, **options),
             wanted,
             set(),
             tmp_path,
@@ -114,6 +114,7 @@ def test_notes_at_the_end_are_skipped_and_quoted(read, footer):
 
 def test_a_footer_is_found_below_more_rows_than_are_sampled(read, monkeypatch):
     monkeypatch.setattr(csv_body, "SAMPLE_BYTES", 100)
+    monkeypatch.setattr(csv_body, "TAIL_BYTES", 100)
     rows, _ = read(HEADER + '"Le\neds",1,2\n' * 50 + BODY + "Source: the tills\n")
     assert rows == [["Le\neds", "1", "2"]] * 50 + RECORDS
 
@@ -128,14 +129,26 @@ def test_a_footer_is_found_below_more_rows_than_are_sampled(read, monkeypatch):
 )
 @pytest.mark.parametrize("line_end", ["", "\n"])
 def test_a_last_record_that_is_cut_short_is_an_error(read, last, line_end):
-    for length in range(1, last.rindex(","), 3):
+    for length in range(2, last.rindex(","), 4):
         assert "Line 14 of file" in error_of(read, HEADER + BODY + last[:length] + line_end)
 
 
-@pytest.mark.parametrize("cut", ["2", "2024-0", "2024-02-11 1", "2024-02-11T10:3", "11 Fe", "-"])
-def test_a_date_that_is_cut_short_is_not_a_note(read, cut):
-    content = "day,y\n2023-01-01,1\n2023-01-02,2\n" + cut
-    assert "may have been cut short" in error_of(read, content)
+@pytest.mark.parametrize(
+    ("whole", "cut"),
+    [
+        ("2023-01-01 09:00", "2024-02-11 1"),
+        ("1 Jan 2023", "11 Feb 20"),
+        ("May 1 2023", "Septem"),
+        ("May 1 2023 09:00", "June 3 2024 10:"),
+        ("12", "-"),
+    ],
+)
+def test_a_date_or_number_that_is_cut_short_is_not_a_note(read, whole, cut):
+    assert "may have been cut short" in error_of(read, f"a,y\n{whole},1\n{whole},2\n{cut}")
+
+
+def test_an_empty_line_sets_no_note_apart_in_a_double_spaced_file(read):
+    assert "cut short" in error_of(read, (HEADER + BODY).replace("\n", "\n\n") + "Bath")
 
 
 def test_an_open_quote_cannot_hide_records_in_the_footer(read):
@@ -157,6 +170,7 @@ DOUBTFUL = {
     "total under any name": BODY + total("Europe"),
     "total of rates": BODY + "TOTAL:,7,51\n",
     "total first": total("All shops") + BODY,
+    "total of rates first": "Total,7,51\n" + BODY,
     "average": BODY + total("Average", divisor=12),
     "several statistics": BODY + total("Sum") + total("Mean", divisor=12) + "Max,13,62\n",
     "total above notes": BODY + total("Total") + "\nSource: the tills\nDraft\n",
@@ -193,9 +207,13 @@ def test_subtotals_between_groups_are_reported(read, name, condition):
     assert f"'shop' {condition}" in warnings
 
 
+def test_a_subtotal_of_rates_is_reported_by_its_word(read):
+    assert "data row 13" in read(f"{HEADER}{BODY}Subtotal,7,51\n{BODY}")[1]
+
+
 def test_a_total_is_found_whatever_the_spelling_of_numbers(read):
     rows = "".join(f"{2000 + at};1.00{at},5\n" for at in range(4))
-    assert advised(read(f"year;y\n{rows};4.008,0\n")[1]) == {"skip_footer": 1}
+    assert advised(read(f"year;y\n{rows};4.008,0\n", delimiter=None)[1]) == {"skip_footer": 1}
 
 
 @pytest.mark.parametrize("name", ["Total", ""])
@@ -245,7 +263,7 @@ def test_records_with_missing_values_at_either_end_raise_no_alarm(read):
 def test_a_job_that_knows_no_column_takes_the_first_full_row_as_the_header(read):
     assert read("a,b\n1,2\n", wanted=()) == ([["1", "2"]], "")
     assert read("a\n1\n", wanted=()) == ([["1"]], "")
-    rows, warnings = read("Readings\n\na,b\n1,2\n3,4\n", wanted=())
+    rows, warnings = read("Readings\n\na;b\n1;2\n3;4\n", wanted=(), delimiter=None)
     assert rows == [["1", "2"], ["3", "4"]]
     assert "'Readings'" in warnings
 

@@ -20,7 +20,9 @@ from boostyard_workers.data.formats import csv_escapes
 MAX_LINE_BYTES = 8 << 20
 SAMPLE_ROWS = 200
 SAMPLE_BYTES = 1 << 18
-"""A sample of the first or last rows stops at `SAMPLE_ROWS` rows or at about this many bytes."""
+"""A sample of the first rows stops at `SAMPLE_ROWS` rows or at about this many bytes."""
+TAIL_BYTES = 1 << 14
+"""How many bytes at the end of every file are searched for a sign of notes."""
 BLANK_LINE = re.compile(r"\n[ \t]+(?=\n|\Z)")
 
 
@@ -122,7 +124,7 @@ class Body:
         The sample starts at a line break. If that lies inside a quoted cell, the rows may be split
         wrongly, so nothing may be cut on this evidence alone.
         """
-        start = max(0, self.path.stat().st_size - SAMPLE_BYTES)
+        start = max(0, self.path.stat().st_size - TAIL_BYTES)
         if start:
             with self.path.open("rb") as file:
                 file.seek(start)

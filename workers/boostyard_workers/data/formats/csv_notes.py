@@ -29,7 +29,7 @@ SURVEY_SUB_HEADING = re.compile(r"(?i)(open-ended )?response|.{8,}\?")
 QUALTRICS_ID = re.compile(r"""\{["']ImportId["']:""")
 NOTE_START = re.compile(
     r"(?i)[*#\u00a9\u2020\u2021]+\s*[^\W\d]|\u00a9|[-=_*]{3,}|[(\[]\w{1,2}[)\]] \w"
-    r"|\(?[\d,]+ (rows?|records?)\b|[^\W\d][\w .()]{1,30}:(\s|$)"
+    r"|\(?[\d,]+ (rows?|records?)\b|[^\W\d][\w .()]{1,30}(?<!\d\d):(\s|$)"
     r"|(sources?|notes?|footnotes?|copyright|generated|exported|printed|downloaded|created"
     r"|last updated|data as of|end of|confidential|quelle|fuente|fonte)\b"
 )
@@ -41,16 +41,17 @@ def is_number_or_date(cell: str) -> bool:
 
 
 class ColumnSample:
-    """The values that one column has in a sample of records."""
+    """How often one column has each value, in a sample of records."""
 
-    def __init__(self, values: Sequence[str]) -> None:
-        self.counts = Counter(values)
+    def __init__(self, counts: Counter[str]) -> None:
+        self.counts = counts
 
     @functools.cached_property
     def is_typed(self) -> bool:
         """Whether nearly all values are numbers or dates."""
-        typed = sum(count for value, count in self.counts.items() if is_number_or_date(value))
-        return typed > 0 and typed >= 0.9 * self.counts.total()
+        total = self.counts.total()
+        others = (count for value, count in self.counts.items() if not is_number_or_date(value))
+        return total > 0 and all(count <= total / 10 for count in itertools.accumulate(others))
 
     @property
     def has_categories(self) -> bool:
@@ -85,7 +86,8 @@ class Records:
     def column(self, index: int) -> ColumnSample:
         if index not in self._columns:
             cells = (row[index] for row in self._rows if index < len(row))
-            self._columns[index] = ColumnSample([c for c in cells if not self.is_missing(c)])
+            counts = {cell: n for cell, n in Counter(cells).items() if not self.is_missing(cell)}
+            self._columns[index] = ColumnSample(Counter(counts))
         return self._columns[index]
 
 
@@ -152,6 +154,8 @@ class Footer:
         self._records = Records([row.cells for row in others], null_values)
         if not others:
             return
+        # In some files every row follows an empty one, which then sets nothing apart.
+        self._is_double_spaced = sum(row.follows_empty_row for row in others) * 3 >= len(others)
         for count, row in enumerate(odd_rows, 1):
             if self._is_note(row):
                 self.certain = count
@@ -172,12 +176,16 @@ class Footer:
         is_sentence = NOTE_START.match(first) and not any(map(is_number_or_date, rest))
         return not any(rest) or bool(is_sentence and ", " in row.text)
 
+    def _is_set_apart(self, row: Row) -> bool:
+        return row.follows_empty_row and not self._is_double_spaced
+
     def _may_start_record(self, row: Row) -> bool:
         """Return whether a row has a cell that suits its column, as a record cut short would."""
         first, column = row.cells[0], self._records.column(0)
         if first and any(value.startswith(first) for value in column.counts):
             return True
-        if column.is_typed and first[:1].isdigit() and len(first.split()) < 3:
+        starts_alike = any(value[0].isalpha() == first[:1].isalpha() for value in column.counts)
+        if column.is_typed and first and starts_alike and len(first.split()) <= column.most_words:
             return NOTE_START.match(first) is None
         return any(
             is_number_or_date(cell) and self._records.column(index).is_typed
@@ -191,19 +199,19 @@ class Footer:
         is_short = len(row.cells) < self._width
         is_alone = not any(row.cells[1:])
         if NOTE_START.match(first) and not column.has_note_like_values:
-            return is_alone or row.follows_empty_row or not self._may_start_record(row)
+            return is_alone or self._is_set_apart(row) or not self._may_start_record(row)
         # A stray pair of quotes makes one cell of many records, so a line break is suspect.
         if self._may_start_record(row) or "\n" in first:
             return False
         words = len(first.split())
         if column.is_typed:
             return words > 1 or (is_short and is_alone and first.isalpha() and len(first) > 3)
-        return (is_short and row.follows_empty_row) or words > 2 * column.most_words + 1
+        return (is_short and self._is_set_apart(row)) or words > 2 * column.most_words + 1
 
     def _may_be_note(self, row: Row) -> bool:
         first, column = row.cells[0], self._records.column(0)
         return not self._records.is_missing(first) and (
-            row.follows_empty_row
+            self._is_set_apart(row)
             or column.is_typed
             or column.has_categories
             or len(first.split()) > column.most_words + 1

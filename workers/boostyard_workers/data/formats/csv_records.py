@@ -20,6 +20,7 @@ from boostyard_workers.data.formats import csv_notes, csv_totals
 from boostyard_workers.data.formats.csv_body import SAMPLE_ROWS, Body, Row
 
 MAX_CLOSING_TOTALS = 10
+MAX_SAMPLE_CELLS = 1 << 20
 
 
 class RecordFinder:
@@ -167,12 +168,14 @@ class RecordFinder:
         first = self._cut_last(count) if count else None
         footer = self._footer(self._body.guess_last_rows())
         if footer.certain:
-            last_rows = list(self._body.last_rows(footer.certain + footer.doubtful + 1))
+            # Fewer rows of a very wide file are kept, to bound the memory that they take.
+            most = min(SAMPLE_ROWS, MAX_SAMPLE_CELLS // len(self._columns))
+            last_rows = list(self._body.last_rows(max(most, footer.certain + 1)))
             footer = self._footer(last_rows)
             if footer.certain:
                 first = last_rows[-footer.certain]
                 self._cut_from(first, footer.certain)
-        self._doubtful_notes = min(footer.doubtful, SAMPLE_ROWS)
+        self._doubtful_notes = footer.doubtful
         return first
 
     def _cut_last(self, count: int) -> Row | None:
@@ -195,7 +198,9 @@ class RecordFinder:
 
 def _advice(setting: str, skipped: int, count: int) -> str:
     them = "it" if count == 1 else f"those {count} rows"
-    return f"To skip {them}, set data.csv.{setting} to {skipped + count}."
+    return (
+        f"To skip {them}, set data.csv.{setting} to {skipped + count}, which applies to every file."
+    )
 
 
 def _without_nulls(batch: Any) -> Any:

@@ -34,6 +34,8 @@ TOTAL = (
     r"|(?:eind|sub)totaal|totalt|i alt|yhteensä|razem|ogółem|celkem|összesen|toplam|jumlah"
     r"|итого|всего|合计|合計|总计|總計|総計|小计|小計|합계|총계|소계|कुल|المجموع"
 )
+SURE_TOTAL = r"grand total|sub[- ]?total|sous-total|zwischensumme|gesamtergebnis|subtotaal"
+"""The words for a total that are no name of anything else."""
 AVERAGE = (
     r"average|avg|mean|mittelwert|durchschnitt|moyenne|promedio|m[eé]dia|gemiddelde|среднее|平均"
 )
@@ -122,6 +124,8 @@ class _Sheet:
                 self._sums(is_total, is_total | is_average, min_parts=2),
                 self._sums(is_unnamed, is_unnamed | is_total | is_average, min_parts=3),
                 self._averages(is_average, is_total | is_average),
+                np.flatnonzero(_contains(names, SURE_TOTAL)).tolist() if is_total.any() else [],
+                [0] if is_total.sum() == 1 and _is_word(names[0].as_py(), TOTAL) else [],
             ):
                 found = dict.fromkeys(rows, column) | found
         # At either end, a row can be a total under any name, such as that of a country.
@@ -179,7 +183,8 @@ class _Sheet:
         for sums, _, parts in self._groups(is_candidate, is_summary, count_zeros=True):
             is_equal = np.abs(values - sums / np.maximum(parts, 1)) <= rounding
             is_match |= ((is_equal & (parts >= 3)) | np.isnan(values)).all(axis=1)
-        is_match &= ~np.isnan(values).all(axis=1)
+        # A small whole number is often within rounding of a mean by chance.
+        is_match &= (np.abs(values) >= 20 * rounding).any(axis=1)
         return list(map(int, np.flatnonzero(is_candidate))) if is_match.all() else []
 
     def _groups(
@@ -210,9 +215,14 @@ def _is_word(cell: str, words: str) -> bool:
 
 
 def _contains(cells: Any, words: str) -> Flags:
-    encoded = pc.dictionary_encode(cells)
-    found = pc.match_substring_regex(encoded.dictionary, rf"(?i)(?:^|\PL)(?:{words})(?:\PL|$)")
-    return np.asarray(found.take(encoded.indices).to_numpy(zero_copy_only=False))
+    """Return which cells have one of `words` as a whole word."""
+    # Arrow takes milliseconds to compile a pattern with Unicode classes, which would add up over
+    # many small files. So it only narrows the search, and Python checks the word's boundaries.
+    distinct = pc.unique(cells)
+    likely = distinct.filter(pc.match_substring_regex(pc.utf8_lower(distinct), words))
+    found = [cell for cell in likely.to_pylist() if re.search(rf"(?i)\b(?:{words})\b", cell)]
+    is_found = pc.is_in(cells, pa.array(found, pa.string()))
+    return np.asarray(is_found.to_numpy(zero_copy_only=False))
 
 
 def _parse(cells: Any) -> Numbers:
@@ -222,7 +232,7 @@ def _parse(cells: Any) -> Numbers:
     with suppress(pa.ArrowInvalid):
         numbers = pc.cast(cells, pa.float64())
     if numbers is None:
-        cells = pc.replace_substring_regex(cells, r"[\p{Sc}\s]", "")
+        cells = pc.replace_substring_regex(cells, r"[$€£¥₹\s]", "")
         fits = {mark: matches(cells, number_pattern(mark)) for mark in ".,"}
         mark = max(fits, key=lambda each: fits[each].true_count)
         digits = pc.replace_substring_regex(cells, rf"[^\w{mark}\-]", "")
