@@ -255,6 +255,10 @@ def test_real_categories_raise_no_alarm(read, names):
         assert (len(found), warnings) == (size, "")
 
 
+def test_a_small_number_that_equals_a_sum_raises_no_alarm(read):
+    assert read("cabin,y\nA,1\nB,1\nC,1\n,3\nD,2\n")[1] == ""
+
+
 def test_records_with_missing_values_at_either_end_raise_no_alarm(read):
     rows, warnings = read(f"{HEADER}Cork,NA,\n{BODY}Graz,,\n")
     assert (len(rows), warnings) == (14, "")

@@ -110,6 +110,9 @@ class HeaderFinder:
         Such a job reads only numbers, so a row with a number in it may well be the first record.
         """
         delimiter = self._detect_delimiter(head)
+        if all(len(cells) < 2 for _, cells in _split_rows(head[len(head) // 2 :], delimiter)):
+            # Titles can make a short file look like a single column.
+            delimiter = self._detect_delimiter(head[len(head) // 2 :])
         rows = list(_split_rows(head, delimiter))
         start = 0
         for index, (end, cells) in enumerate(rows):

@@ -121,7 +121,7 @@ class _Sheet:
             is_total, is_average = (_contains(names, words) for words in (TOTAL, AVERAGE))
             is_unnamed = pc.equal(names, "").to_numpy(zero_copy_only=False)
             for rows in (
-                self._sums(is_total, is_total | is_average, min_parts=2),
+                self._sums(is_total, is_total | is_average, min_parts=2, is_named=True),
                 self._sums(is_unnamed, is_unnamed | is_total | is_average, min_parts=3),
                 self._averages(is_average, is_total | is_average),
                 np.flatnonzero(_contains(names, SURE_TOTAL)).tolist() if is_total.any() else [],
@@ -156,17 +156,24 @@ class _Sheet:
         has_parts = (np.nan_to_num(self._numbers) != 0).sum(axis=0) >= 100
         return bool(_most((values >= sums / 2) & has_parts, values))
 
-    def _sums(self, is_candidate: Flags, is_summary: Flags, min_parts: int) -> list[int]:
-        """Return the candidates, if most are the sum of a group beside them or of all records."""
-        if not is_candidate.any():
+    def _sums(
+        self, is_candidate: Flags, is_summary: Flags, min_parts: int, *, is_named: bool = False
+    ) -> list[int]:
+        """Return the candidates, if most are the sum of a group beside them or of all records.
+
+        `is_named` says that each candidate has a word for a total, so that less evidence will do.
+        """
+        if not is_candidate.any() or is_candidate.sum() >= (~is_summary).sum():
             return []
         values = self._numbers[is_candidate]
+        # A small whole number often equals a sum by chance.
+        is_telling = is_named | (np.abs(values) >= 10) | (values % 1 != 0)
         is_match = np.zeros(len(values), bool)
         for sums, sizes, parts in self._groups(is_candidate, is_summary):
             is_equal = np.isclose(values, sums, rtol=RELATIVE_TOLERANCE, atol=0)
             # A sum in which the parts cancel out can equal an ordinary value by chance.
             is_large = np.abs(sums) * parts > 1.5 * sizes
-            is_match |= _most(is_equal & is_large & (parts >= min_parts), values)
+            is_match |= _most(is_equal & is_telling & is_large & (parts >= min_parts), values)
         is_certain = is_match.sum() * 2 > len(values)
         return list(map(int, np.flatnonzero(is_candidate))) if is_certain else []
 
