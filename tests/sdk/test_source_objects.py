@@ -1,5 +1,7 @@
 """Source objects in specs, in sweeps and on the command line."""
 
+import numpy as np
+import pandas as pd
 import pytest
 import typer
 from typer.testing import CliRunner
@@ -179,3 +181,42 @@ def test_show_lists_versions_and_rows_left_out(api):
         f"train: version 0 of {LOANS}",
         "train: where left out 1,200 rows, and 1 file that it did not open",
     ]
+
+
+@pytest.mark.slow
+def test_a_sweep_filters_a_frame_by_pandas_own_values(embedded, tmp_path):
+    rows = np.arange(240)
+    frame = pd.DataFrame({"x": rows, "y": rows / 2, "rate": np.float32([0.1, 0.7] * 120)})
+    frame["band"] = pd.cut(rows, [-1, 119, 239])
+    frame["month"] = pd.PeriodIndex(["2024-01", "2024-02", "2024-03"] * 80, freq="M")
+    first = frame.iloc[0]
+    where = [(name, "==", first[name]) for name in ("rate", "band", "month")]
+    data = {"train": {"uri": frame, "where": where}, "label": "y", "features": frame.columns[:1]}
+    train = {"data": data, "num_boost_round": 2}
+    client = embedded.client
+
+    sweep = client.wait(client.submit({"kind": "tune", "train": train, "folds": 2}).id)
+
+    result = client.job(sweep.result.best.job_id).result
+    assert (result.rows["train"], result.left_out["train"].rows) == (20, 220)
+    assert "train: where left out 220 rows" in show.summary_of(client, sweep)
+    assert client.predict(sweep.id, result.sources["train"], tmp_path / "a.csv").result.rows == 240
+
+
+@pytest.mark.slow
+def test_the_commands_train_on_part_of_a_sheet(embedded, tmp_path):
+    frame = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=60), "y": np.arange(60) / 2})
+    with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
+        frame[:5].to_excel(book, sheet_name="Draft", index=False)
+        frame.to_excel(book, sheet_name="Final", index=False)
+
+    def run(*words):
+        environment = embedded.environment | {"BOOSTYARD_URL": embedded.url}
+        done = embedded.run(*words, "--sheet", "Final", cwd=tmp_path, env=environment)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    trained = run("train", "book.xlsx", "--label", "y", "--where", "day >= 2024-02-01")
+    assert "train: where left out 31 rows" in trained
+    scored = run("predict", "model.ubj", "book.xlsx", "--where", "day < 2024-01-03 00:00:00+02:00")
+    assert "where left out 58 rows\nSaved 2 rows" in scored

@@ -11,7 +11,6 @@ from boostyard import params as xgboost_params
 from boostyard.specs.base import (
     HOLDOUT_SET,
     MAX_ROUNDS,
-    TRAIN_SET,
     Column,
     JobSpec,
     Spec,
@@ -20,6 +19,7 @@ from boostyard.specs.base import (
     refuse,
 )
 from boostyard.specs.data import CsvSpec, DataSpec, FoldCount
+from boostyard.specs.sources import Sources
 from boostyard.specs.train import TrainSpec
 from boostyard.spelling import suggest
 
@@ -34,6 +34,11 @@ TrialCount = Annotated[int, Field(ge=1, le=MAX_TRIALS)]
 Range = Annotated[list[float], Field(min_length=2, max_length=2)]
 WholeRange = Annotated[list[int], Field(min_length=2, max_length=2)]
 Choices = Annotated[list[JsonValue], Field(min_length=1, max_length=MAX_TRIALS)]
+
+
+def _first_uri(sources: Sources) -> str:
+    first = sources[0] if isinstance(sources, list) else sources
+    return first if isinstance(first, str) else first.uri
 
 
 class DimensionSpec(Spec):
@@ -219,8 +224,8 @@ class TuneSpec(JobSpec):
         for each choice would take longer than PostgreSQL lets a transaction stay idle.
         """
         train = self.train
-        first_uris = {name: uris[0] for name, uris in train.data.uris().items()}
-        sets = {"train": first_uris.pop(TRAIN_SET), "evals": first_uris}
+        evals = {name: _first_uri(sources) for name, sources in train.data.evals.items()}
+        sets = {"train": _first_uri(train.data.train), "evals": evals}
         columns: dict[str, Any] = {
             "features": None,
             "exclude": [],
