@@ -40,4 +40,11 @@ class PredictKind(JobKind[PredictSpec]):
     def on_finished(self, session: Session, job: Job, result: dict[str, Any]) -> Notice:
         job.result = result
         job.warnings = [*job.warnings, *output_parts.warnings(session, job)]
+        metrics = result.get("metrics") or {}
+        if undefined := [name for name, value in metrics.items() if value is None]:
+            message = (
+                f"The metric {undefined[0]} is not a finite number. It may not suit these labels, "
+                "as when they have one class only."
+            )
+            job.warnings = [*job.warnings, Notice(code="metric_undefined", message=message)]
         return Notice(code="completed", message=f"It scored {result['rows']:,} rows.")

@@ -29,6 +29,10 @@ class PredictDataSpec(Spec):
     """Columns to copy to the output, such as an id."""
     label: Columns | None = None
     """The column or columns with the true values. If given, the job also reports metrics."""
+    label_lower_bound: Column | None = omitted_while(None)
+    """For a survival model's metrics, instead of `label`: the event's earliest time."""
+    label_upper_bound: Column | None = omitted_while(None)
+    """The column with the event's latest time, which is infinite if the event was not observed."""
     weight: Column | None = None
     """The column with each row's weight in the metrics. With `qid`, the weight is per query."""
     qid: Column | None = None
@@ -45,10 +49,15 @@ class PredictDataSpec(Spec):
         if len(set(self.keep)) < len(self.keep):
             refuse({"keep": "Name each column once."})
         for field in ("qid", "weight"):
-            if getattr(self, field) and not self.label:
-                refuse({field: "It serves the metrics alone, so it needs data.label."})
+            if getattr(self, field) and not self.has_labels:
+                refuse({field: "It serves the metrics alone, so it needs data.label or bounds."})
         self.as_data_spec()  # Building a DataSpec runs its checks of the columns' roles.
         return self
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether the spec gives a label or label bounds, and so asks for metrics."""
+        return bool(self.label or self.label_lower_bound or self.label_upper_bound)
 
     def as_data_spec(self) -> DataSpec:
         """Return the equivalent `DataSpec`, with the input in place of the training set."""
@@ -64,7 +73,7 @@ class PredictSpec(JobSpec):
     data: PredictDataSpec
     output: Literal["prediction", "margin", "contributions", "leaf"] = "prediction"
     eval_metric: list[str] | None = None
-    """The metrics to report, given `data.label`. By default the usual ones for the objective."""
+    """The metrics to report, given labels. By default the usual ones for the objective."""
     resources: ResourcesSpec = ResourcesSpec()
 
     @field_validator("eval_metric")
@@ -78,8 +87,8 @@ class PredictSpec(JobSpec):
 
     @model_validator(mode="after")
     def _check_unused(self) -> Self:
-        if self.eval_metric and not self.data.label:
-            refuse({"eval_metric": "Metrics need data.label."})
+        if self.eval_metric and not self.data.has_labels:
+            refuse({"eval_metric": "Metrics need data.label, or label bounds."})
         if self.resources.external_memory is True:
             refuse({"resources.external_memory": "Predicting always streams; leave it out."})
         return self

@@ -5,7 +5,9 @@ from importlib.metadata import version
 import xgboost
 
 from boostyard.errors import BoostyardError
+from boostyard.spelling import listing
 from boostyard_app.common.messages import Assignment, DataSize, Goal, StoredObject
+from boostyard_workers.data.errors import Warn
 from boostyard_workers.data.plan import StoredPlan
 from boostyard_workers.data.planning.context import PrepareContext
 from boostyard_workers.data.sources.source_files import InputFiles, naming_file_in_errors
@@ -49,18 +51,45 @@ def load_input_model(
     if reference is None:
         return None, None
     if copy := assignment.inputs.model:
-        return input_models.read(store.get(copy), reference), copy
+        model = input_models.read(store.get(copy), reference)
+        _check_use(model, reference, assignment, context.warn)
+        return model, copy
     file, *others = context.sources.list_files([reference])
     if others:
         raise BoostyardError("bad_model", f"{reference} is several files. Name the model's own.")
     with naming_file_in_errors(file.name):
         content = context.sources.read_start(file, file.bytes)
     model = input_models.read_untrusted(content, file.name)
-    rounds = model.booster.num_boosted_rounds()
-    if model.best_round and model.best_round < rounds:
-        context.warn(
-            "past_best_round",
-            f"{file.name} was best at round {model.best_round}, but all its {rounds} rounds are "
-            f"used, as by Booster.predict. To stop there, save booster[:{model.best_round}].",
-        )
+    _check_use(model, file.name, assignment, context.warn)
     return model, store.put(f"{context.prefix}/given-model", content)
+
+
+def _check_use(model: InputModel, name: str, assignment: Assignment, warn: Warn) -> None:
+    """Warn of what the job ignores in the model's file, and raise if it cannot continue it."""
+    is_predicting = assignment.spec.kind == "predict"
+    for problem in model.problems:
+        warn("model_attribute_ignored", problem)
+    if model.best_round and model.is_estimator and is_predicting:
+        print(f"{name} predicts with its best {model.best_round} rounds, as its estimator does")
+    elif model.best_round:
+        rounds = model.booster.num_boosted_rounds()
+        stock = "Booster.predict" if is_predicting else "stock XGBoost when it continues"
+        warn(
+            "past_best_round",
+            f"{name} was best at round {model.best_round}, but all its {rounds} rounds are "
+            f"used, as by {stock}. To stop there, save booster[:{model.best_round}].",
+        )
+    if is_predicting:
+        return
+    if model.classes and not model.known.classes:
+        raise BoostyardError(
+            "model_mismatch",
+            f"The classes of {name} are {listing(model.classes)}, but training needs text or whole "
+            "numbers. Save it after booster.set_attr(scikit_learn=None), and give each label as "
+            "its place in that list, counting from 0.",
+        )
+    for role, columns in assignment.spec.data_spec.roles().items():
+        trained_on = model.roles.get(role, columns)
+        if columns != trained_on and set(columns) == set(trained_on):
+            message = f"List data.{role} in the order of init_model: {listing(trained_on)}."
+            raise BoostyardError("model_mismatch", message)

@@ -50,7 +50,10 @@ class _Predicting:
         assert assignment.plan is not None
         self._plan = plan = load_plan(pieces.PredictPlan, store.get(assignment.plan))
         self._copied_schema = pa.ipc.read_schema(pa.py_buffer(store.get(plan.copied_schema)))
-        self._model = input_models.read(store.get(plan.model), spec.model)
+        # The parts of a plan of format 1 may come from ranks that do not know about estimators.
+        self._model = input_models.read(
+            store.get(plan.model), spec.model, ignore_estimator=plan.format == 1
+        ).for_predicting()
         self._encoder = Encoder(plan.columns)
         self._predictor = predicting.Predictor(
             self._model, plan.columns, spec.output, config.threads, config.gpu is not None
@@ -101,11 +104,11 @@ class _Predicting:
                 writer = writer or pq.ParquetWriter(
                     path,
                     table.schema,
-                    use_dictionary=["prediction"] if self._model.known.classes else False,
+                    use_dictionary=["prediction"] if self._model.classes else False,
                 )
                 writer.write_table(table)
                 position += len(rows)
-                if self._spec.data.label:
+                if self._spec.data.has_labels:
                     metric_inputs.append(self._predictor.metric_inputs(rows))
         assert writer is not None
         writer.close()
@@ -115,7 +118,7 @@ class _Predicting:
 
         key = self._part_key(number)
         counts = piece.counts or self._encoder.take_counts()
-        if self._spec.data.label:
+        if self._spec.data.has_labels:
             counts |= self._store_metric_inputs(key, metric_inputs, copied)
         content = self._store.put_file(key, path)
         return messages.OutputPart(number=number, rows=piece.rows, content=content, counts=counts)
@@ -140,8 +143,9 @@ class _Predicting:
         sink = pa.BufferOutputStream()
         pq.write_table(pa.table(columns), sink, write_page_checksum=True)
         self._store.put(_metric_inputs_key(part_key), sink.getvalue().to_pybytes())
-        unlabelled = int(np.isnan(metric_inputs["label"]).any(axis=1).sum())
-        return {"labels_dropped": {roles["label"][0].name: unlabelled} if unlabelled else {}}
+        unlabelled = int((~predicting.is_labelled(metric_inputs)).sum())
+        label = (roles.get("label") or roles["label_lower_bound"])[0]
+        return {"labels_dropped": {label.name: unlabelled} if unlabelled else {}}
 
     def _finish(self) -> None:
         """Complete the predictions folder, compute the metrics, and report the job's result."""
@@ -151,7 +155,7 @@ class _Predicting:
         for part in self._assignment.parts_done:
             self._store.put(keys[part.number], self._store.get(part.content))
             keys[part.number] = part.content.key
-        metrics = self._metrics(keys) if self._spec.data.label else None
+        metrics = self._metrics(keys) if self._spec.data.has_labels else None
         folder = f"{self._assignment.prefix}/predictions"
         self._store.put(f"{folder}/_SUCCESS", b"")
         result = views.PredictResult(

@@ -5,9 +5,9 @@ from collections import Counter
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from xgboost.core import XGBoostError
 
-from boostyard import params as xgboost_params
 from boostyard.errors import BoostyardError
 from boostyard.specs import TRAIN_SET, PredictSpec
 from boostyard_app.common.messages import Assignment, DataSize
@@ -21,13 +21,24 @@ from boostyard_workers.engine.errors import xgboost_text
 from boostyard_workers.engine.models import predicting
 from boostyard_workers.engine.models.input_models import InputModel
 from boostyard_workers.engine.training import dry_run
-from boostyard_workers.kinds import common
+from boostyard_workers.kinds import common, predict_roles
+
+
+class _EstimatorPlan(pieces.PredictPlan):
+    """The plan for a model that a scikit-learn estimator saved.
+
+    A rank that knows only format 1 would ignore the estimator's classes and best round.
+    """
+
+    def oldest_format(self) -> int:
+        return max(2, super().oldest_format())
 
 
 def prepare(assignment: Assignment, context: PrepareContext) -> common.Preparation:
     spec = assignment.spec
     model, stored_model = common.load_input_model(assignment, context)
     assert spec.kind == "predict" and model is not None and stored_model is not None
+    model = model.for_predicting()
     data, keep, store = spec.data_spec, spec.data.keep, context.sources.store
     tables_by_set, provenance = opening.open_tables(data, context, model.known, keep)
     tables = tables_by_set[TRAIN_SET]
@@ -35,23 +46,13 @@ def prepare(assignment: Assignment, context: PrepareContext) -> common.Preparati
     if is_libsvm(tables[0]):
         data = data.model_copy(update={"label": None, "qid": None})
     schema = schema_for_model(data, model.known, tables, keep, context.warn)
-    if not spec.data.label:
-        schema.roles = {
-            role: columns for role, columns in schema.roles.items() if role == "base_margin"
-        }
-    if "base_margin" in model.roles and "base_margin" not in schema.roles:
-        context.warn(
-            "no_base_margin", "The model was trained on a base margin. Set data.base_margin."
-        )
-    if spec.data.label and "weight" in model.roles and not spec.data.weight:
-        context.warn(
-            "no_weight", "The model was trained on weights. To weigh metrics, set data.weight."
-        )
+    predict_roles.fit_to_model(spec, model, schema, context.warn)
     _try_predicting(spec, model, schema)
+    predict_roles.check_values(spec, model, schema, tables, context.warn)
 
     query_columns = [column.name for column in schema.roles.get("qid", [])]
     copied = pieces.copied_schema(tables, list(dict.fromkeys([*keep, *query_columns])))
-    plan = pieces.PredictPlan(
+    plan = (_EstimatorPlan if model.is_estimator else pieces.PredictPlan)(
         model=stored_model,
         columns=schema,
         copied_schema=store.put(f"{context.prefix}/copied.arrow", copied.serialize().to_pybytes()),
@@ -62,7 +63,7 @@ def prepare(assignment: Assignment, context: PrepareContext) -> common.Preparati
     rows = sum(table.rows for table in tables)
     size = DataSize(
         train_rows=rows,
-        eval_rows=rows if spec.data.label else 0,
+        eval_rows=rows if spec.data.has_labels else 0,
         features=schema.width,
         row_cells=schema.width,
         outputs=len(model.output_names),
@@ -75,27 +76,24 @@ def prepare(assignment: Assignment, context: PrepareContext) -> common.Preparati
 
 def _try_predicting(spec: PredictSpec, model: InputModel, schema: Schema) -> None:
     """Predict two dummy rows, to detect an unsuitable output or metric, or a column name clash."""
-    if (
-        spec.data.label
-        and model.params["objective"] in xgboost_params.RANKING_OBJECTIVES
-        and "qid" not in schema.roles
-    ):
-        raise BoostyardError("qid_needed", "A ranking model's metrics need data.qid.")
-    dry_run.require_classes(spec.eval_metric or [], model.known.classes)
+    dry_run.require_classes(spec.eval_metric or [], model.classes)
     no_rows = Rows.empty(schema)
     roles: dict[str, Any] = {
-        role: np.ones((2, values.shape[1])) for role, values in no_rows.roles.items()
+        role: np.ones((2, values.shape[1]), np.float32) for role, values in no_rows.roles.items()
     }
+    if "label" in roles and model.classes and not model.known.classes:
+        roles["label"] *= model.classes[0]
     rows = Rows(np.zeros((2, schema.width), np.float32), roles)
     predictor = predicting.Predictor(model, schema, spec.output, threads=1, on_gpu=False)
     try:
         names = list(predictor.columns(rows))
-        if spec.data.label:
+        if spec.data.has_labels:
             # XGBoost's warnings about the dummy rows, such as that they have only one class, would
             # read in the job's log as if they were about the user's data.
             with warnings.catch_warnings(action="ignore"):
                 inputs = predictor.metric_inputs(rows)
-                predicting.compute_metrics(model, spec.eval_metric, inputs, None)
+                queries = pa.chunked_array([[0, 0]]) if "qid" in schema.roles else None
+                predicting.compute_metrics(model, spec.eval_metric, inputs, queries)
     except XGBoostError as error:
         message = f"XGBoost cannot give this output or metric for the model: {xgboost_text(error)}"
         raise BoostyardError("invalid_params", message) from error

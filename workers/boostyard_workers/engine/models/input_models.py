@@ -1,5 +1,6 @@
 """Reading a job's input model, which Boostyard or stock XGBoost may have written."""
 
+import codecs
 import itertools
 import json
 import os
@@ -19,15 +20,16 @@ from boostyard import params as xgboost_params
 from boostyard.errors import BoostyardError
 from boostyard_workers.data.plan import Column, ColumnType, CsvConventions, check_format
 from boostyard_workers.data.schema.model_schemas import KnownColumns
-from boostyard_workers.engine.models import model_files
+from boostyard_workers.engine.models import file_kinds, model_files, stock_attributes
+from boostyard_workers.engine.models.stock_attributes import StockAttributes
 
-WRITTEN_BY_3_0_TO_3_2 = re.compile(rb'version(":\[3,[012],|\[#L\0{7}\x03i\x03i[\0-\x02])')
+WRITTEN_BY_3_0_TO_3_2 = re.compile(rb'version(":\s*\[\s*3,\s*[012],|\[#L\0{7}\x03i\x03i[\0-\x02])')
 """Matches the version field of a JSON or UBJSON model that XGBoost 3.0, 3.1 or 3.2 wrote.
 
 The file's bytes are searched because a loaded booster does not report which version saved it.
 """
+WRITTEN_BEFORE_1_3 = re.compile(rb'version":\s*\[\s*1,\s*[012],')
 
-SAVE_ADVICE = "Save it with booster.save_model('model.ubj'), or as JSON."
 TEST_LOAD_SECONDS = 100
 """How long the test load in `read_untrusted` may take before the model counts as damaged."""
 
@@ -48,8 +50,27 @@ class InputModel:
     best_round: int | None
     """The best round that stock XGBoost's early stopping recorded, counting from 1, or None.
 
-    Stock XGBoost keeps the later rounds in the model too.
+    Stock XGBoost keeps the later rounds in the model too. It is None if there are none.
     """
+    is_estimator: bool
+    """Whether one of stock XGBoost's scikit-learn estimators saved the model."""
+    classes: list[Any] | None
+    """The classes in the order of their codes, or None if the model has no classes.
+
+    `known.classes` is the same, except that it is None if they are fractions. A schema cannot hold
+    those, so such a label is read as plain numbers.
+    """
+    problems: list[str]
+    """A warning's text for each thing that the file records, but that could not be used."""
+
+    def for_predicting(self) -> "InputModel":
+        """Return the model without the rounds after its best one, if an estimator saved it.
+
+        An estimator's `predict` stops at the best round, whereas `Booster.predict` does not.
+        """
+        if not (self.is_estimator and self.best_round):
+            return self
+        return replace(self, booster=self.booster[: self.best_round], best_round=None)
 
 
 class _DescribedColumn(BaseModel):
@@ -91,16 +112,19 @@ def read_untrusted(content: bytes, name: str) -> InputModel:
         finally:
             os._exit(0)
     if os.waitpid(child_pid, 0)[1]:
-        raise _damaged_error(name)
+        raise _unloadable_error(content, name)
     return read(content, name)
 
 
-def read(content: bytes, name: str) -> InputModel:
+def read(content: bytes, name: str, *, ignore_estimator: bool = False) -> InputModel:
     """Read a model in this process. `name` identifies the model in error messages.
 
-    Use `read_untrusted` for a user's file that has not been checked yet.
+    Use `read_untrusted` for a user's file that has not been checked yet. With
+    `ignore_estimator`, a scikit-learn estimator's file is read as if a `Booster` had saved it.
     """
     stock = _load(content, name)
+    if ignore_estimator:
+        stock.set_attr(**{stock_attributes.ATTRIBUTE: None})
     model_json = bytes(stock.save_raw("json"))
     learner = json.loads(stock.save_config())["learner"]
     description = _description(stock, name)
@@ -108,11 +132,12 @@ def read(content: bytes, name: str) -> InputModel:
     params = _model_params(learner)
     sizes = learner["learner_model_param"]
     outputs = max(int(sizes["num_class"]), int(sizes["num_target"]))
-    classes = description.classes if description else None
-    if not description and params["objective"] in xgboost_params.MULTI_CLASS_OBJECTIVES:
-        classes = list(range(outputs))
-    elif not description and params["objective"] in xgboost_params.BINARY_OBJECTIVES:
-        classes = [0, 1] if outputs == 1 else None
+    forest = learner["gradient_booster"].get("gbtree", learner["gradient_booster"])
+    parallel_trees = int(forest.get("gbtree_model_param", {}).get("num_parallel_tree", 1))
+    recorded = StockAttributes.read(
+        stock.attributes(), params["objective"], outputs, parallel_trees
+    )
+    classes = description.classes if description else recorded.classes
 
     roles = description.roles if description else {}
     alphas = json.loads(params.get("quantile_alpha", params.get("expectile_alpha", "[]")))
@@ -127,16 +152,42 @@ def read(content: bytes, name: str) -> InputModel:
     if stock.feature_names:
         trust_non_ascii = bool(description) or not WRITTEN_BY_3_0_TO_3_2.search(content[-100:])
         columns = _columns(stock, model_json, description, name, trust_non_ascii)
-    best_round = int(stock.attr("best_iteration") or -1) + 1 or None
+    # A linear model's rounds are summed into one set of weights, so it cannot stop at any of them.
+    rounds = 0 if params.get("booster") == "gblinear" else stock.num_boosted_rounds()
+    best_round = recorded.best_round if (recorded.best_round or rounds) < rounds else None
     booster = model_files.from_exported(model_json)
     booster.set_attr(**dict.fromkeys(booster.attributes()))
-    known = KnownColumns(columns, stock.num_features(), classes, CsvConventions())
+    has_fractions = any(isinstance(value, float) for value in classes or [])
+    known = KnownColumns(
+        columns,
+        stock.num_features(),
+        None if has_fractions else classes,
+        CsvConventions(),
+        recorded.missing,
+    )
     if description:
         is_sparse = any(column.holds is ColumnType.SPARSE for column in description.columns)
         known = replace(
             known, csv=description.csv, missing=description.missing, is_sparse=is_sparse
         )
-    return InputModel(booster, known, params, output_names, roles, best_round)
+    problems = [f"{name} {problem}" for problem in recorded.problems]
+    if params["objective"] == "binary:logitraw" and WRITTEN_BEFORE_1_3.search(content[-100:]):
+        problems.append(
+            f"{name} is from before XGBoost 1.3, which took the base_score of 'binary:logitraw' "
+            "for a probability. It is now a margin, so every margin is shifted. To undo that, "
+            "write the logit of base_score in the file: 0 in place of 0.5."
+        )
+    return InputModel(
+        booster=booster,
+        known=known,
+        params=params,
+        output_names=output_names,
+        roles=roles,
+        best_round=best_round,
+        is_estimator=recorded.is_estimator,
+        classes=classes,
+        problems=problems,
+    )
 
 
 def _description(stock: xgboost.Booster, name: str) -> _Description | None:
@@ -161,24 +212,23 @@ def _description(stock: xgboost.Booster, name: str) -> _Description | None:
 
 
 def _load(content: bytes, name: str) -> xgboost.Booster:
-    """Load a JSON or UBJSON model, and raise `bad_model` for a pickle or any unusable file."""
-    if content.startswith(b"\x80"):
-        raise BoostyardError(
-            "bad_model", f"{name} is a pickle, which could run code. {SAVE_ADVICE}"
-        )
+    """Load a JSON or UBJSON model. For any other file, raise `bad_model` and say what it is."""
+    # An editor or a shell may have added a byte order mark or blank lines to a JSON model.
+    content = content.removeprefix(codecs.BOM_UTF8)
+    trimmed = content.strip()
     try:
-        if content.startswith(b"{") and content.rstrip().endswith(b"}"):
-            booster = model_files.load(content)
+        if trimmed.startswith(b"{") and trimmed.endswith(b"}"):
+            booster = model_files.load(trimmed)
             if "c" in (booster.feature_types or []) and not booster.feature_names:
                 raise _unnamed_categories_error(name)
             return booster
     except (XGBoostError, UnicodeError):
         pass
-    raise _damaged_error(name)
+    raise _unloadable_error(content, name)
 
 
-def _damaged_error(name: str) -> BoostyardError:
-    return BoostyardError("bad_model", f"{name} is damaged, or not an XGBoost model. {SAVE_ADVICE}")
+def _unloadable_error(content: bytes, name: str) -> BoostyardError:
+    return BoostyardError("bad_model", f"{name} {file_kinds.describe(content)}")
 
 
 def _model_params(learner: dict[str, Any]) -> dict[str, Any]:

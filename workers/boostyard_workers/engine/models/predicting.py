@@ -8,14 +8,15 @@ import pyarrow as pa
 import xgboost
 from scipy import special
 
-from boostyard import params as xgboost_params
 from boostyard.errors import BoostyardError
+from boostyard.spelling import listing
 from boostyard_workers.data.plan import Schema
 from boostyard_workers.data.rows import Array, Rows
 from boostyard_workers.engine.matrices import MatrixBuilder, set_row_info
 from boostyard_workers.engine.metrics import scoring
 from boostyard_workers.engine.models.input_models import InputModel
 
+AFT = "survival:aft"
 OUTPUT_CELLS = 1 << 22
 """Roughly the most output values to compute at a time, which bounds memory use."""
 DEFAULT_METRICS = {
@@ -79,22 +80,24 @@ class Predictor:
 
     def metric_inputs(self, rows: Rows) -> dict[str, Array]:
         """Return the labels, margins and any weights of `rows`, which `compute_metrics` needs."""
-        inputs = {role: rows.roles[role] for role in ("label", "weight") if role in rows.roles}
-        weights = inputs.get("weight", np.ones(len(rows)))[~np.isnan(inputs["label"]).any(axis=1)]
+        inputs = {role: values for role, values in rows.roles.items() if role != "base_margin"}
+        if self._model.classes and not self._model.known.classes:
+            inputs["label"] = _class_codes(inputs["label"], self._model.classes)
+        weights = inputs.get("weight", np.ones(len(rows)))[is_labelled(inputs)]
         if not (np.isfinite(weights) & (weights >= 0)).all():
             raise BoostyardError("bad_weight", "A labelled row's weight is missing or below 0.")
         return inputs | {"margin": self.margins(rows)}
 
     def _prediction_columns(self, rows: Rows) -> dict[str, Any]:
         """Return the predictions. For a classifier, add the probability of each class."""
-        classes, objective = self._model.known.classes, self._model.params["objective"]
+        classes, objective = self._model.classes, self._model.params["objective"]
         if not classes:
             return self._column_per_output("prediction", self._predict(rows, as_margin=False))
         if objective == "multi:softmax":
             probabilities = special.softmax(self.margins(rows), axis=1)
         else:
             probabilities = self._predict(rows, as_margin=False)
-        if objective in xgboost_params.BINARY_OBJECTIVES:
+        if probabilities.shape[1] == 1:
             positive = (
                 special.expit(probabilities) if objective == "binary:logitraw" else probabilities
             )
@@ -133,6 +136,23 @@ class Predictor:
         return matrix
 
 
+def is_labelled(inputs: Mapping[str, Array]) -> Array:
+    """Return a mask of the rows that have all their labels, or both their label bounds."""
+    labels = np.hstack([values for role, values in inputs.items() if role.startswith("label")])
+    return np.asarray(~np.isnan(labels).any(axis=1))
+
+
+def _class_codes(labels: Array, classes: list[float]) -> Array:
+    """Return the code of each label, for a model whose classes are fractions."""
+    codes = np.full_like(labels, np.nan)
+    for code, value in enumerate(classes):
+        codes[labels == np.float32(value)] = code
+    if (unknown := labels[np.isnan(codes) & ~np.isnan(labels)]).size:
+        message = f"A row has the label {unknown[0]!s}, but the classes are {listing(classes)}."
+        raise BoostyardError("unknown_class", message)
+    return codes
+
+
 def compute_metrics(
     model: InputModel, metrics: list[str] | None, inputs: Mapping[str, Array], query_ids: Any | None
 ) -> dict[str, float | None]:
@@ -142,7 +162,7 @@ def compute_metrics(
     column of each row's query id, or None if there are no queries. The result is empty if no row
     has a label.
     """
-    order = np.flatnonzero(~np.isnan(inputs["label"]).any(axis=1))
+    order = np.flatnonzero(is_labelled(inputs))
     query_sizes = None
     if query_ids is not None:
         codes = query_ids.combine_chunks().dictionary_encode("encode").indices.to_numpy()[order]
@@ -154,13 +174,15 @@ def compute_metrics(
         query_weights = roles["weight"][np.cumsum(query_sizes) - 1]
         if (roles["weight"] != query_weights.repeat(query_sizes, axis=0)).any():
             raise BoostyardError("bad_weight", "The rows of a query must all have its weight.")
-    if model.params["objective"] == "survival:aft":
-        roles |= {"label_lower_bound": roles["label"], "label_upper_bound": roles["label"]}
     defaults = DEFAULT_METRICS.get(model.params["objective"], [])
-    # With several label columns, only the first default metric is reported.
-    params = model.params | {
-        "eval_metric": metrics or defaults[: 1 if roles["label"].shape[1] > 1 else None]
-    }
+    if "label" not in roles:
+        defaults = ["aft-nloglik", "interval-regression-accuracy"]
+    elif model.params["objective"] == AFT:
+        roles |= {"label_lower_bound": roles["label"], "label_upper_bound": roles["label"]}
+    elif roles["label"].shape[1] > 1:
+        # With several label columns, only the first default metric is reported.
+        defaults = defaults[:1]
+    params = model.params | {"eval_metric": metrics or defaults}
     return scoring.evaluate_margins(
         scoring.labels_only_matrix(roles, query_sizes), inputs["margin"][order], params
     )
