@@ -140,6 +140,30 @@ def test_a_label_outside_the_objectives_range_gets_a_warning(embedded, poisson):
     assert "0 or more" in warnings_of(job)["label_out_of_range"]
 
 
+def test_a_metric_that_cannot_suit_the_model_is_refused(embedded, poisson):
+    uri = put_frame(embedded, FRAME)
+    spec = predict_spec(poisson, uri, data={"label": "low"}, eval_metric=["merror"])
+    assert "does not suit 'count:poisson'" in failure_of(embedded, spec).error.message
+
+
+def test_the_weights_in_a_libsvm_file_weigh_the_metrics(embedded):
+    booster = xgboost.train({"nthread": 1}, xgboost.DMatrix(np.ones((2, 1)), [2, 2]), 1)
+    (path := embedded.data_root / "weighted.libsvm").write_text("3:1 0:1\n7:3 0:1\n")
+    job = embedded.train(
+        predict_spec(put_model(embedded, booster), path.as_uri(), data={"label": "y"})
+    )
+    assert job.result.metrics["mae"] == pytest.approx((1 * 1 + 5 * 3) / 4)
+
+
+def test_an_estimators_missing_value_is_used(embedded):
+    frame = FRAME[FEATURES].mask(FRAME.y > 1)
+    booster = xgboost.train({"nthread": 1}, xgboost.DMatrix(frame, FRAME.y), 3)
+    booster.set_attr(scikit_learn=json.dumps({"missing": -999.9}))
+    uris = [put_frame(embedded, frame.fillna(-999.9), kind) for kind in ("parquet", "csv")]
+    output = predictions_from(embedded, put_model(embedded, booster), uris)
+    assert list(output.prediction) == 2 * list(booster.inplace_predict(frame))
+
+
 def test_an_undefined_metric_gets_a_warning(embedded):
     _, model = stock_model(embedded, {"objective": "binary:logistic"}, FRAME.label)
     uri = put_frame(embedded, FRAME.assign(label=1))

@@ -12,11 +12,16 @@ from boostyard.spelling import counted
 from boostyard_workers.data.errors import DataError, Warn, raise_first_bad_cell
 from boostyard_workers.data.formats.tables import Table
 from boostyard_workers.data.plan import Column, ColumnType, Role, Schema
-from boostyard_workers.data.schema import labels
+from boostyard_workers.data.schema import labels, metric_checks
 from boostyard_workers.data.schema.encoding import Encoder
 from boostyard_workers.engine.metrics.pooling import NON_ADDITIVE
 from boostyard_workers.engine.models.input_models import InputModel
 from boostyard_workers.engine.models.predicting import AFT
+
+FIXED_OBJECTIVE = (
+    "In a predict job the model fixes the objective, so change the data or eval_metric."
+)
+"""Follows advice that is shared with training, and so may mention `params.objective`."""
 
 
 def fit_to_model(spec: PredictSpec, model: InputModel, schema: Schema, warn: Warn) -> None:
@@ -74,6 +79,18 @@ def _check_metric_roles(spec: PredictSpec, model: InputModel, schema: Schema, wa
                     f"With data.qid, weights are by query, but {name!r} weighs rows. Drop "
                     "data.qid, or set eval_metric to ranking metrics.",
                 )
+    # Fractional classes are not in the schema, which therefore does not describe a classifier.
+    if model.classes != model.known.classes:
+        return
+    try:
+        metric_checks.check(
+            schema,
+            objective,
+            spec.eval_metric or [],
+            lambda code, message: warn(code, f"{message} {FIXED_OBJECTIVE}"),
+        )
+    except DataError as error:
+        raise DataError(error.code, f"{error.message} {FIXED_OBJECTIVE}") from None
 
 
 def check_values(
@@ -89,15 +106,15 @@ def check_values(
     columns = [column for each in schema.roles.values() for column in each]
     # An encoder needs a feature. An empty one is never parsed, so any column can stand for it.
     placeholder = Column(name=columns[0].name, kind=ColumnType.EMPTY)
-    encoder = Encoder(Schema(features=[placeholder], roles=schema.roles))
+    encoder = Encoder(schema.model_copy(update={"features": [placeholder]}))
     data = DataSpec(train=spec.data.input, drop_missing_labels=True)
     params: dict[str, Any] = {"ndcg_exp_gain": model.params.get("ndcg_exp_gain") != "0"}
     if spec.eval_metric:
         params["eval_metric"] = spec.eval_metric
-    range_checks: labels.RoleChecks | None = labels.RoleChecks(
-        schema, model.params["objective"], data, params
-    )
-    metric_checks = labels.RoleChecks(schema, "", data, {})
+    # A classifier's labels are checked against its classes when they are encoded.
+    objective = model.params["objective"]
+    range_checks = None if model.classes else labels.RoleChecks(schema, objective, data, params)
+    role_checks = labels.RoleChecks(schema, "", data, {})
     # Rows with no label are predicted too, so their base margins are checked apart from the labels.
     margins: dict[Role, list[Column]] = {"base_margin": schema.roles.get("base_margin", [])}
     margin_checks = labels.RoleChecks(schema.model_copy(update={"roles": margins}), "", data, {})
@@ -106,7 +123,7 @@ def check_values(
     for batch in (batch for table in tables for batch in table.batches(columns)):
         rows = encoder.encode(batch)
         margin_checks.validate(batch, rows)
-        is_labelled = metric_checks.validate(batch, rows)
+        is_labelled = role_checks.validate(batch, rows)
         labelled += int(is_labelled.sum())
         if "weight" in rows.roles:
             weighted += np.count_nonzero(rows.roles["weight"][is_labelled])
@@ -120,7 +137,10 @@ def check_values(
             if range_checks:
                 range_checks.validate(batch, rows)
         except DataError as error:
-            warn("label_out_of_range", f"{error.message} So the metrics may mean nothing.")
+            warn(
+                "label_out_of_range",
+                f"The metrics may mean nothing. {error.message} {FIXED_OBJECTIVE}",
+            )
             range_checks = None
     if "weight" in schema.roles and labelled and not weighted:
         message = f"Each of the {counted(labelled, 'labelled row')} has weight 0."
