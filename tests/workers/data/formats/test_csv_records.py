@@ -284,3 +284,14 @@ def test_a_model_can_score_the_repeated_headings_that_it_was_trained_on(read):
         rows, warnings = read("Other,Other\n1,2\n", wanted=features, predicting=True)
         assert rows == [["1", "2"]]
         assert warnings.startswith("repeated_headings")
+
+
+@pytest.mark.parametrize(
+    ("name", "condition"),
+    [("Total", ["shop", "not in", ["Total"]]), ("", ["shop", "is not null"])],
+)
+def test_the_advised_filter_leaves_out_subtotals(lake, name, condition):
+    uri = lake.write("file", HEADER + in_groups(name))
+    assert f"'shop' {condition[1]!r}" in lake.prepare(uri).warnings["doubtful_rows"]
+    columns = lake.prepare({"uri": uri, "where": [condition]}).columns()
+    assert columns["y"] == [int(row[2]) for row in RECORDS]
