@@ -126,7 +126,7 @@ def check_values(
         is_labelled = role_checks.validate(batch, rows)
         labelled += int(is_labelled.sum())
         if "weight" in rows.roles:
-            weighted += np.count_nonzero(rows.roles["weight"][is_labelled])
+            weighted += int(np.count_nonzero(rows.roles["weight"][is_labelled]))
         for column in schema.roles.get("qid", []):
             has_no_id = np.asarray(batch.arrays[column.name].is_null(nan_is_null=True))
             with batch.locating_errors(column.name):
