@@ -85,6 +85,18 @@ def test_titles_margins_and_row_settings_work_as_in_csv(lake):
     assert renamed.columns()["a"] == [1, 2]
 
 
+def test_totals_and_notes_are_treated_as_in_csv(lake):
+    book = workbook(town=list("abcd"), size=[1.234, 2, 3, 4])
+    book.active.append(["Total", 10.234, 8])
+    book.active.append(["Source: the yearly report of the sales office"])
+    book.active.merge_cells("A7:C7")
+    uri = lake.write("file", saved(book))
+    warnings = lake.prepare(uri).warnings
+    assert sorted(warnings) == ["doubtful_rows", "lines_skipped"]
+    assert "skip_footer to 2" in warnings["doubtful_rows"]
+    assert lake.prepare(uri, csv={"skip_footer": 2}).columns()["size"] == [1.234, 2, 3, 4]
+
+
 @pytest.mark.parametrize("date_format", ["%d/%m/%Y", "%Y-%d-%m"])
 def test_typed_cells_ignore_csv_conventions_and_teach_none(lake, date_format):
     book = workbook(size=[1.234, 2.5], day=[dt.date(1970, 1, 2), dt.date(1970, 2, 1)])

@@ -152,3 +152,8 @@ def test_a_value_that_fits_no_column_matters_only_if_it_is_used(lake, any_chunks
 )
 def test_other_json_is_refused_with_the_cause(lake, content, error):
     assert error in lake.error_from(lake.write("file", content))
+
+
+def test_a_file_named_as_json_lines_is_reported_as_such(lake):
+    uri = lake.write("rows.jsonl", "// exported\n" + CLEAN)
+    assert "malformed_jsonl: Line 1 of rows.jsonl is not valid JSON" in lake.error_from(uri)

@@ -39,6 +39,7 @@ UNREAD = pa.struct({"json": pa.string()})
 """The type of a column that the job does not use and that has no single type. Its rows are null."""
 ARRAY_OF_OBJECTS = re.compile(r'\s*\[\s*(\{\s*["}]|\]\s*$)')
 OBJECT = re.compile(r'\s*\{\s*["}]')
+EXTENSION = re.compile(r"\.(jsonl|ndjson)(\.gz|\.zst)?$", re.IGNORECASE)
 SAVING_ADVICE = (
     "Save it as JSON Lines, with one object on each line, as pandas does with "
     "to_json(path, orient='records', lines=True, date_format='iso')."
@@ -87,8 +88,9 @@ class _Key:
         return next(iter(self.arrow_types), pa.null())
 
 
-def looks_like_json(start: str) -> bool:
-    return bool(OBJECT.match(start) or ARRAY_OF_OBJECTS.match(start))
+def looks_like_json(start: str, name: str) -> bool:
+    """Return whether a file is meant as JSON. Its name counts too, as its first line may be bad."""
+    return bool(OBJECT.match(start) or ARRAY_OF_OBJECTS.match(start) or EXTENSION.search(name))
 
 
 class JsonLinesFile:

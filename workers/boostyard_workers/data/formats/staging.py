@@ -99,7 +99,8 @@ class Stager:
                 libsvm_names.add(file.name)
         tables = self._stage_json_lines([(files[at], opened[at]) for at in sorted(opened)])
         self._warn_of_absent_weights(list(filter(_is_staged_libsvm, tables)))
-        self._used.note_columns_of_set({name for table in tables for name in table.names})
+        if names := {name for table in tables if table.rows for name in table.names}:
+            self._used.note_columns_of_set(names)
         return tables
 
     def _open(self, file: SourceFile, listed: dict[str, SourceFile]) -> Table | JsonLinesFile:
@@ -122,7 +123,8 @@ class Stager:
 
         with self._local_copy(file) as copy:
             with self._decoded(copy, file) as text:
-                is_json = format is None and jsonl_files.looks_like_json(text.read(HEAD_BYTES))
+                start = text.read(HEAD_BYTES)
+            is_json = format is None and jsonl_files.looks_like_json(start, file.name)
             with self._decoded(copy, file) as text:
                 if is_json or format == "jsonl":
                     return JsonLinesFile(text, file.name, self._data.csv, self._used, self._scratch)
@@ -165,6 +167,7 @@ class Stager:
             self._warn,
             named_columns=self._used.named,
             reports_empty_rows=self._is_predicting,
+            filtered_columns=self._data.filtered_columns(),
         )
 
     @functools.cached_property

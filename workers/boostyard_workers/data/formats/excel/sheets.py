@@ -58,7 +58,7 @@ def write_sheet(
     rows = _checking_layout(rows, scan, f"Sheet {sheet.name!r} of {name}", warn)
     # The header must be among the first lines, so empty rows above the table are not written.
     filled = itertools.dropwhile(lambda row: not any(row), (row for _, row in rows))
-    csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_ALL).writerows(filled)
+    csv.writer(text).writerows(filled)
 
 
 def _open_archive(path: Path, name: str) -> ZipFile:
@@ -158,7 +158,7 @@ def _rows_of_text(cells: Any, scan: SheetScan, options: CsvSpec) -> Iterator[tup
     padding = [""] * (indent - scan.first_column)
     uncalculated = scan.uncalculated()
     for index in range(scan.height):
-        values = next(rows, [])
+        values: list[Any] = next(rows, [])
         if index < (options.skip_rows or 0):
             continue
         row = padding + [each if type(each) is str else _text_of(each, options) for each in values]
