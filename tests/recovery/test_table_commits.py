@@ -57,7 +57,7 @@ def table(request, cluster):
 def training(uri, rounds):
     # Sampling and holding out both go by row number, so another order would give another model.
     data = {"validation_fraction": 0.2, "exclude": ["y", "id"]}
-    params = {"max_depth": 3, "eta": 0.05, "subsample": 0.8}
+    params = {"max_depth": 3, "subsample": 0.8}
     return spec_for(uri, rounds=rounds, params=params, data=data, checkpoint={"every_rounds": 20})
 
 
@@ -82,7 +82,10 @@ def test_a_killed_rank_and_a_commit_leave_the_model_as_that_of_an_export(cluster
 def test_sweeps_and_predictions_read_a_table_as_they_do_an_export(cluster, table):
     uri, version, export, _ = table
     sweep, reference = (
-        cluster.train(tune_spec(training(each, 5), trials=2)) for each in (uri, export)
+        cluster.train(
+            tune_spec(training(each, 5), trials=2, space={"eta": {"uniform": [0.1, 0.5]}})
+        )
+        for each in (uri, export)
     )
     assert sweep.result.model.sha256 == reference.result.model.sha256
     trial = children_of(cluster, sweep)[0]

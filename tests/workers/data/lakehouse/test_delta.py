@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from boostyard.views import LeftOut, SourceVersion
+from boostyard_workers.data.formats.tables import Table
 from tests.support.lakehouses import Delta, delta_field, delta_metadata, delta_protocol
 
 X_AND_Y = delta_field("x", "long"), delta_field("y", "double")
@@ -143,6 +144,35 @@ def test_widened_types_and_names_in_another_case_are_read(lake, delta):
 
     # As a double, the float nearest to 0.1 is above 0.1.
     assert read(lake, delta, where=[["x", ">", 0.1]]) == {"x": [0.1, 0.1], "y": [1, 2]}
+
+
+def test_nested_fields_are_mapped_too(lake, delta):
+    columns = {
+        "struct": [{"a": 1, "b": "one"}, None, {"a": None, "b": "three"}],
+        "list": [[{"c": 1.0}], None, [{"c": 2.0}, None]],
+        "map": pa.array(
+            [[("k", {"d": 1})], None, [("l", {"d": 2})]],
+            pa.map_(pa.string(), pa.struct({"d": pa.int64()})),
+        ),
+        "x": [1, 2, 3],
+        "y": [0.5, 1.5, 2.5],
+    }
+    delta.write(columns, configuration={"delta.columnMapping.mode": "name"})
+    prepared = lake.prepare(delta.uri, features=["x"])
+
+    (file,) = prepared.plan.sources["train"].files
+    (batch,) = Table(prepared.sources, file).raw(list(columns))
+    assert pa.table(batch.arrays) == pa.table(columns)
+
+
+@pytest.mark.parametrize(
+    ("feature", "field_type"), [("variantType", "variant"), ("timestampNtz", "void")]
+)
+def test_a_column_that_cannot_be_a_feature_can_be_excluded(lake, delta, feature, field_type):
+    metadata = delta_metadata(*X_AND_Y, delta_field("v", field_type))
+    delta.commit(delta_protocol(feature), metadata, delta.add("a", rows(1, 2)))
+
+    assert lake.prepare(delta.uri, exclude=["v"]).columns() == rows(1, 2)
 
 
 def test_a_spark_vector_column_becomes_features(lake, delta):
@@ -313,6 +343,8 @@ def test_a_version_that_cannot_be_read_says_why(lake, delta):
     def error(version=None):
         return lake.error_from({"uri": delta.uri, "version": version})
 
+    delta.log.mkdir(parents=True)
+    assert error() == "empty_set: The Delta table t has no commit yet."
     delta.commit(delta_protocol(), delta_metadata(*X_AND_Y))
     assert error() == "empty_set: The table t has no rows at version 0."
     old = delta.add("old", rows(1, 2))

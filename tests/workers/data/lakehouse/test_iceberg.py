@@ -46,6 +46,14 @@ def test_each_snapshot_has_its_own_rows_in_the_order_of_a_scan(lake, iceberg):
     assert read(lake, iceberg, version=first) == rows(0, 1, 2, 3)
 
 
+def test_a_table_of_format_version_1_is_read(lake):
+    options = {"partition_by": {"x": "identity"}, "properties": {"format-version": "1"}}
+    iceberg = Iceberg.of(lake.root / "t", rows(1, 2), **options).append(rows(3))
+    iceberg.table.delete("x == 1")
+
+    assert read(lake, iceberg) == rows(3, 2)
+
+
 def test_columns_are_matched_by_id_and_the_recorded_source_repeats_the_job(lake):
     narrow = {"a": pa.array([1, 2], pa.int32()), "b": [3.0, 4.0], "y": [0.5, 1.5]}
     iceberg = Iceberg.of(lake.root / "t", narrow)

@@ -72,7 +72,9 @@ class ColumnMapping:
     def __init__(self, table_schema: bytes, file_schema: Any, file: SourceFile) -> None:
         self._fields, self.schema = _load(table_schema)
         self._partition = file.partition
-        self.stored_fields = _match(self._fields.values(), file_schema)
+        self.stored_fields = _match_once(
+            table_schema, file_schema.remove_metadata().serialize().to_pybytes()
+        )
         """The file's field for each of the table's columns that the file holds."""
         if not self.stored_fields and not any(map(_field_id, file_schema)):
             _require_stored_names(self._fields.values(), file)
@@ -96,6 +98,13 @@ def _load(table_schema: bytes) -> tuple[Mapping[str, Any], Any]:
     schema = pa.ipc.read_schema(pa.py_buffer(table_schema))
     plain = pa.schema([(field.name, _plain(field.type)) for field in schema])
     return {field.name: field for field in schema}, plain
+
+
+@functools.lru_cache(maxsize=64)
+def _match_once(table_schema: bytes, file_schema: bytes) -> Mapping[str, Any]:
+    """Return `_match` for two serialized schemas. Most of a table's files have the same one."""
+    fields, _ = _load(table_schema)
+    return _match(fields.values(), pa.ipc.read_schema(pa.py_buffer(file_schema)))
 
 
 def _plain(arrow_type: Any) -> Any:

@@ -70,8 +70,10 @@ def read_snapshot(
         _check_protocol(log.latest("protocol"), files.uri)
         _replace_user_defined_types(log)
         table = DeltaTable(folder)
-        adds = pa.table(table.get_add_actions()).sort_by("path")
+        adds = pa.table(table.get_add_actions())
         schema, metadata = pa.schema(table.schema().to_arrow()), table.metadata()
+        del table  # It holds the statistics of every file, as text and parsed.
+        adds = adds.sort_by("path")
         shutil.rmtree(folder)
 
         mode = metadata.configuration.get("delta.columnMapping.mode", "none").lower()

@@ -16,7 +16,15 @@ from pyiceberg.schema import Schema
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.name_mapping import MappedField
 from pyiceberg.table.snapshots import Snapshot as IcebergSnapshot
-from pyiceberg.types import IcebergType, ListType, MapType, NestedField, StringType, StructType
+from pyiceberg.types import (
+    IcebergType,
+    ListType,
+    MapType,
+    NestedField,
+    PrimitiveType,
+    StringType,
+    StructType,
+)
 
 from boostyard_workers.data.errors import DataError
 from boostyard_workers.data.formats.column_mapping import constant_as_text, mapped_field
@@ -227,18 +235,17 @@ class _Listing:
     ) -> FileBounds:
         """Return a column's bounds in a data file, from its partition or else its statistics."""
         file, key = entry.file, field.field_id
-        if not field.field_type.is_primitive:
+        if not isinstance(field.field_type, PrimitiveType):
             return None, None, None
         nulls = (file.null_value_counts or {}).get(key)
         if (field.name, "identity") in partition_values:
             value = partition_values[field.name, "identity"]
             return value, value, file.record_count if value is None else nulls or 0
-        encoded = [(each or {}).get(key) for each in (file.lower_bounds, file.upper_bounds)]
-        if None not in encoded:
+        low, high = ((each or {}).get(key) for each in (file.lower_bounds, file.upper_bounds))
+        if low is not None and high is not None:
             # The bounds of a date column that has since become a timestamp are too short.
             with suppress(struct.error, UnicodeDecodeError):
-                low, high = (from_bytes(field.field_type, each) for each in encoded)
-                return low, high, nulls
+                return from_bytes(field.field_type, low), from_bytes(field.field_type, high), nulls
         for transform, period in TIME_TRANSFORMS.items():
             # Early writers put times before 1970 in the next period, so those are not trusted.
             if (count := partition_values.get((field.name, transform)) or 0) > 0:

@@ -17,16 +17,8 @@ from boostyard_workers.data.sources.source_files import (
 )
 
 SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*):(?=/)")
-SCHEME_ALIASES = {
-    "s3a": "s3",
-    "s3n": "s3",
-    "gcs": "gs",
-    "abfs": "abfss",
-    "wasb": "abfss",
-    "wasbs": "abfss",
-}
+SCHEME_ALIASES = {"s3a": "s3", "s3n": "s3", "gcs": "gs"}
 """Other names that Hadoop and the table libraries have for the stores that Boostyard reads."""
-AZURE_BLOB_HOST = re.compile(r"^(//[^/]+)\.blob\.(?=[^/]+/)")
 
 
 class TableFiles:
@@ -53,8 +45,6 @@ class TableFiles:
         scheme, rest = match[1].lower(), path[match.end() :]
         if scheme == "file":
             return Location("file", "/" + rest.removeprefix("//localhost/").lstrip("/")).uri
-        if scheme.startswith("wasb"):
-            rest = AZURE_BLOB_HOST.sub(r"\1.dfs.", rest)
         return f"{SCHEME_ALIASES.get(scheme, scheme)}:{rest}"
 
     def confine(self, uri: str) -> Location:
@@ -62,12 +52,15 @@ class TableFiles:
         try:
             return self.sources.confine(uri)
         except BoostyardError as error:
+            reference = f"The table {self.uri} refers to {uri.partition('?')[0]}"
+            if error.code == "invalid_uri":
+                message = f"{reference}, which is not in a store or a form that Boostyard reads."
+                raise DataError("data_not_allowed", f"{message} Export it as Parquet.") from error
             raise DataError(
                 "data_not_allowed",
-                f"The table {self.uri} refers to {uri.partition('?')[0]}, which is not in the data "
-                "roots that this job may read. A table that was copied or cloned may still refer "
-                "to the original's files. Have the operator add their folder to "
-                "BOOSTYARD_DATA_ROOTS (--data-root), or write the table afresh.",
+                f"{reference}, which is not in the data roots that this job may read. A table that "
+                "was copied or cloned may still refer to the original's files. Have the operator "
+                "add their folder to BOOSTYARD_DATA_ROOTS (--data-root), or write the table anew.",
             ) from error
 
     def find(self, uri: str) -> SourceFile:

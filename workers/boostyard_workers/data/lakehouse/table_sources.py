@@ -1,6 +1,7 @@
 """Turning a source that names a Delta or Iceberg table into the files and rows to read."""
 
 import importlib.util
+import itertools
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -142,6 +143,6 @@ def _prune(snapshot: Snapshot, row_filter: RowFilter, uri: str) -> tuple[list[Da
                 "column_not_found", f"{message} {suggest(column, snapshot.schema.names)}"
             )
         mask &= row_filter.may_match(column, snapshot.bounds[column], uri)
-    counts = [snapshot.files[index].rows for index in np.flatnonzero(~mask)]
+    counts = [file.rows for file in itertools.compress(snapshot.files, ~mask)]
     skipped = LeftOut(rows=sum(filter(None, counts)), uncounted_files=counts.count(None))
-    return [snapshot.files[index] for index in np.flatnonzero(mask)], skipped
+    return list(itertools.compress(snapshot.files, mask)), skipped

@@ -216,7 +216,7 @@ class InputFiles:
             folder, pattern = _split_glob(location)
             if not pattern or self._file_or_folder_info(folder).type != FileType.Directory:
                 raise DataError("file_not_found", f"There is no file or folder {uri}.")
-        elif table := table_formats.table_in(folder, self._names_if_any):
+        elif table := table_formats.table_in(folder, self._is_folder, self._names_if_any):
             return table
         files = self._search(self.confine(folder.uri), pattern)
         if not files:
@@ -259,6 +259,12 @@ class InputFiles:
                 yield from self._walk(folder.at(info.path), (*ancestors, resolved))
             elif info.type == FileType.NotFound and not _is_hidden(info.base_name):
                 raise DataError("file_not_found", f"{info.path} is a link to nothing.")
+
+    def _is_folder(self, location: Location) -> bool:
+        try:
+            return bool(self._file_or_folder_info(location).type == FileType.Directory)
+        except OSError:  # The listing of the folder above reports any fault that matters.
+            return False
 
     def _names_if_any(self, folder: Location) -> list[str]:
         """Return the names in a folder, or none if it is no folder or the worker has no access."""

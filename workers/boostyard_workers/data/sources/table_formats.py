@@ -42,9 +42,11 @@ def table_of_file(file: Location) -> TableAddress | None:
     return TableAddress("Iceberg", file.at(str(PurePosixPath(file.path).parent.parent)), file)
 
 
-def table_in(folder: Location, list_folder: ListFolder) -> TableAddress | None:
+def table_in(
+    folder: Location, is_folder: Callable[[Location], bool], list_folder: ListFolder
+) -> TableAddress | None:
     """Return the table whose folder this is. One that has both kinds of metadata is Delta's."""
-    if list_folder(_below(folder, DELTA_LOG)):
+    if is_folder(_below(folder, DELTA_LOG)):
         return TableAddress("Delta", folder)
     names = list_folder(_below(folder, ICEBERG_FOLDER))
     if any(name.endswith(ICEBERG_METADATA_SUFFIXES) for name in names):
