@@ -96,3 +96,4 @@ def test_sweeps_and_predictions_read_a_table_as_they_do_an_export(cluster, table
     expected = predictions_from(cluster, trial, {"uri": export, "where": where}, data=data)
     assert len(expected) > 100 and output_of(cluster, job).equals(expected)
     assert job.result.sources["input"][0].version == version
+    assert job.result.left_out["input"].rows == sum(trial.result.rows.values()) - len(expected)

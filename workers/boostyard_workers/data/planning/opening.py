@@ -38,10 +38,12 @@ def open_tables(
     tables, provenance = {}, Provenance()
     for name, sources in listed.items():
         tables[name] = opener.open_set(name, sources)
-        provenance.sources[name] = [source.version for source in sources]
+        # A predict job's input is opened as a training set, but the spec calls it `input`.
+        title = name if kept_columns is None else "input"
+        provenance.sources[title] = [source.version for source in sources]
         if any(source.spec.where for source in sources):
-            provenance.left_out[name] = _left_out(sources)
-            print(f"{name}: where left out {_describe(provenance.left_out[name])}")
+            provenance.left_out[title] = _left_out(sources)
+            print(f"{title}: where left out {_describe(provenance.left_out[title])}")
 
     named = [*data.roles().values(), data.features, data.exclude, data.categorical, kept_columns]
     wanted = {name for names in [*named, known and known.names()] for name in names or []}
