@@ -117,8 +117,8 @@ class AsyncClient:
     ) -> Job:
         """Submit a job, and return it without waiting for it to run.
 
-        `spec` is a dict, or a model such as `TrainSpec`. A local file or a table that it gives as
-        a source is uploaded with `reuse`. Submitting the same spec again with the same
+        `spec` is a dict, or a model such as `TrainSpec`. A `Path` or a table that it gives as a
+        source is uploaded with `reuse`. Submitting the same spec again with the same
         `idempotency_key` returns the original job instead of creating another.
         """
         with closing(await asyncio.to_thread(submitting.Submission, spec)) as submission:
@@ -210,7 +210,8 @@ class AsyncClient:
         endings.predictions_format(Path(path))  # Reject a bad extension before the job runs.
         data["input"] = submitting.path_or_source(source)
         options = {"output": output, "eval_metric": eval_metric, "resources": dict(resources or {})}
-        job = await self.submit({"kind": "predict", "model": model, "data": data, **options})
+        spec = {"kind": "predict", "model": model, "data": data, **options}
+        job = await self.submit(submitting.with_text_as_paths(spec))
         job = await self.wait(job.id)
         await self.download_predictions(job.id, path)
         return job

@@ -115,8 +115,8 @@ class Client:
     ) -> Job:
         """Submit a job, and return it without waiting for it to run.
 
-        `spec` is a dict, or a model such as `TrainSpec`. A local file or a table that it gives as
-        a source is uploaded with `reuse`. Submitting the same spec again with the same
+        `spec` is a dict, or a model such as `TrainSpec`. A `Path` or a table that it gives as a
+        source is uploaded with `reuse`. Submitting the same spec again with the same
         `idempotency_key` returns the original job instead of creating another.
         """
         with closing(submitting.Submission(spec)) as submission:
@@ -208,7 +208,8 @@ class Client:
         endings.predictions_format(Path(path))  # Reject a bad extension before the job runs.
         data["input"] = submitting.path_or_source(source)
         options = {"output": output, "eval_metric": eval_metric, "resources": dict(resources or {})}
-        job = self.submit({"kind": "predict", "model": model, "data": data, **options})
+        spec = {"kind": "predict", "model": model, "data": data, **options}
+        job = self.submit(submitting.with_text_as_paths(spec))
         job = self.wait(job.id)
         self.download_predictions(job.id, path)
         return job

@@ -35,7 +35,8 @@ class Submission:
         opened: dict[Path | int, Upload] = {}
         with ExitStack() as files:
             for holder, key in _uri_slots(self._spec):
-                if (source := _local_source(holder[key])) is not None:
+                if isinstance(holder[key], LocalData):
+                    source = holder[key].source
                     # A table that is named twice is written once, since a stream cannot be reread.
                     identity = source if isinstance(source, Path) else id(source)
                     if identity not in opened:
@@ -61,6 +62,20 @@ class Submission:
 def path_or_source(source: Any) -> Any:
     """Return text that is not a URI as a path, and any other source as it is."""
     return Path(source) if isinstance(source, str) and "://" not in source else source
+
+
+def with_text_as_paths(spec: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a copy of `spec` that uploads each existing file that it names in place of a URI.
+
+    `submit` never does this itself. A backend may submit specs that its own users wrote, and text
+    in them must not make it send its own files.
+    """
+    marked: dict[str, Any] = plain(_with_local_models(spec))
+    for holder, key in _uri_slots(marked):
+        text = holder[key]
+        if type(text) is str and "://" not in text and os.path.exists(text):  # noqa: PTH110
+            holder[key] = LocalData(Path(text))
+    return marked
 
 
 def _with_local_models(spec: Any) -> Any:
@@ -96,7 +111,7 @@ def _uri_slots(spec: dict[str, Any]) -> Iterator[Slot]:
     if isinstance(spec.get("train"), dict):
         spec = spec["train"]
     for field in ("model", "init_model"):
-        if isinstance(spec.get(field), str) and not JOB_REFERENCE.fullmatch(spec[field]):
+        if spec.get(field) is not None and not JOB_REFERENCE.fullmatch(str(spec[field])):
             yield spec, field
     data = spec.get("data")
     if not isinstance(data, dict):
@@ -112,11 +127,3 @@ def _uri_slots(spec: dict[str, Any]) -> Iterator[Slot]:
         for holder, key in slots:
             is_object = isinstance(holder[key], dict) and "uri" in holder[key]
             yield (holder[key], "uri") if is_object else (holder, key)
-
-
-def _local_source(uri: Any) -> Any:
-    """Return the path or table that `uri` stands for, or None if it is the service's to read."""
-    if isinstance(uri, LocalData):
-        return uri.source
-    is_path = isinstance(uri, str) and "://" not in uri and os.path.exists(uri)  # noqa: PTH110
-    return Path(uri) if is_path else None

@@ -233,7 +233,7 @@ class PredictResult(View):
     uri: str
     """The folder of Parquet parts. Read in name order, the parts give the rows in input order."""
     metrics: dict[str, float | None] | None
-    """The metrics of the whole input. Null unless the spec has `data.label`."""
+    """The metrics of the whole input. Null unless the spec has a label or label bounds."""
     files: int
     """How many input files were read."""
     sources: dict[str, list[SourceVersion]] = {}

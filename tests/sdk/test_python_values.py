@@ -110,8 +110,8 @@ def test_pythons_own_nan_is_refused_by_its_field(api):
 
 def test_the_client_imports_no_data_library(api):
     program = f"""
-import sys, boostyard
-spec = boostyard.TrainSpec(data={{"train": {__file__!r}, "features": ("a",)}})
+import pathlib, sys, boostyard
+spec = boostyard.TrainSpec(data={{"train": pathlib.Path({__file__!r}), "features": ("a",)}})
 boostyard.Client({api.url!r}).submit(spec)
 print({{"numpy", "pandas", "polars", "pyarrow"}} & set(sys.modules))
 """

@@ -59,7 +59,7 @@ def test_a_file_is_reused_by_both_clients_until_it_changes(api, file):
             return job.spec["data"]["train"]
 
     first = asyncio.run(submit_async())
-    assert first == submitted(api.client, str(file)) == asyncio.run(submit_async())
+    assert first == asyncio.run(submit_async())
     assert first == api.client.upload(file, reuse=True).uri
     file.write_text("x,y\n1,3\n")
     assert submitted(api.client, file) != first
@@ -170,7 +170,15 @@ def test_a_folder_gets_its_uri_as_advice(api, tmp_path, inside, kind):
     (folder / inside).parent.mkdir(parents=True)
     (folder / inside).touch()
     with pytest.raises(BoostyardError, match=f"is {kind}, .* {folder.as_uri()}, .*--data-root"):
-        submitted(api.client, str(folder))
+        submitted(api.client, folder)
+
+
+def test_text_in_a_spec_never_sends_a_local_file(api, tmp_path):
+    (tmp_path / "private.csv").write_text("x,y\n1,2\n")
+    before = list(api.client.datasets())
+    with pytest.raises(ApiError, match="is not a URI"):
+        submitted(api.client, str(tmp_path / "private.csv"))
+    assert list(api.client.datasets()) == before
 
 
 def test_an_absent_file_is_named(api, tmp_path):

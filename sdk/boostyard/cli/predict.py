@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import boostyard
-from boostyard import endings
+from boostyard import endings, submitting
 from boostyard.cli import common, following, sources
 
 
@@ -52,7 +52,8 @@ def predict(
     sources.check(boostyard.PredictSpec, request, "model")
 
     with boostyard.Client(url) as client:
-        job = following.follow_submitted(client, client.submit(request), as_json=as_json)
+        job = client.submit(submitting.with_text_as_paths(request))
+        job = following.follow_submitted(client, job, as_json=as_json)
         client.download_predictions(job.id, output)
 
     if as_json:

@@ -35,7 +35,7 @@ def serve(
     cpus: Cpus = None,
     data_root: Annotated[
         list[str] | None,
-        typer.Option(help="A folder or s3:// prefix that jobs may read. Repeat it for more."),
+        typer.Option(help="A folder or a store's URI that jobs may read. Repeat it for more."),
     ] = None,
 ) -> None:
     """Run the whole service on this machine.

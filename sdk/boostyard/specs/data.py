@@ -25,7 +25,7 @@ from boostyard.specs.base import (
     omitted_while,
     refuse,
 )
-from boostyard.specs.sources import Sources, SourceSpec, source_list
+from boostyard.specs.sources import Sources, SourceSpec
 
 MAX_FOLDS = 100
 MAX_EVAL_SETS = 100
@@ -221,17 +221,30 @@ class DataSpec(Spec):
 
     def sources(self) -> dict[str, list[SourceSpec]]:
         """Return each set's sources: the training set first, then the eval sets sorted by name."""
+        return {
+            name: [
+                SourceSpec.model_construct(uri=one) if isinstance(one, str) else one for one in each
+            ]
+            for name, each in self._sources_as_given().items()
+        }
+
+    def _sources_as_given(self) -> dict[str, list[str | SourceSpec]]:
+        """Return `sources` with plain URIs left as they are, which is faster for long lists."""
         sets = {TRAIN_SET: self.train, **dict(sorted(self.evals.items()))}
-        return {name: source_list(sources) for name, sources in sets.items()}
+        return {name: each if isinstance(each, list) else [each] for name, each in sets.items()}
 
     def uris(self) -> dict[str, list[str]]:
         """Return the URIs of each set's sources, in the order of `sources`."""
-        return {name: [source.uri for source in each] for name, each in self.sources().items()}
+        return {
+            name: [one if isinstance(one, str) else one.uri for one in each]
+            for name, each in self._sources_as_given().items()
+        }
 
     def filtered_columns(self) -> set[str]:
         """Return the columns that the `where` of any source names."""
-        sources = (source for each in self.sources().values() for source in each)
-        return {condition.column for source in sources for condition in source.conditions()}
+        sources = (source for each in self._sources_as_given().values() for source in each)
+        objects = (source for source in sources if isinstance(source, SourceSpec))
+        return {condition.column for source in objects for condition in source.conditions()}
 
     def eval_names(self) -> list[str]:
         """Return the sorted names of the eval sets, including the held-out set if there is one."""

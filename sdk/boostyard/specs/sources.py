@@ -158,12 +158,3 @@ Sources = Annotated[
     ),
     BeforeValidator(_parse_objects),
 ]
-
-
-def source_list(sources: str | SourceSpec | list[str | SourceSpec]) -> list[SourceSpec]:
-    """Return the value of a field such as `data.train` as a list of objects."""
-    return [
-        # A plain URI has been validated already, and a list can hold 100,000 of them.
-        SourceSpec.model_construct(uri=source) if isinstance(source, str) else source
-        for source in (sources if isinstance(sources, list) else [sources])
-    ]

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from enum import IntEnum, StrEnum
 from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from boostyard.errors import BoostyardError
 from boostyard.specs import HOLDOUT_SET, TRAIN_SET, DataSpec
@@ -132,8 +132,6 @@ class Schema(BaseModel):
     csv: CsvConventions = CsvConventions()
     respells_text: bool = False
     """Whether some value finds its category only once it is trimmed or compared as a number."""
-    pending_warnings: list[tuple[str, str]] = Field([], exclude=True)
-    """The codes and messages from inferring the schema, until `column_stats.collect` gives them."""
 
     @property
     def width(self) -> int:

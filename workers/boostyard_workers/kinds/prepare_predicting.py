@@ -68,7 +68,7 @@ def prepare(assignment: Assignment, context: PrepareContext) -> common.Preparati
         row_cells=schema.width,
         outputs=len(model.output_names),
         file_columns=len(schema.features),
-        reader_rows=max(count for table in tables for count in table.row_group_sizes),
+        reader_rows=max(table.largest_stored_group for table in tables),
         model_bytes=stored_model.bytes,
     )
     return plan, size, None

@@ -155,5 +155,6 @@ def _warn_of_non_ascii(schema: Schema, warn: Warn) -> None:
             warn(
                 "non_ascii_categories",
                 f"Column {column.name!r} has non-ASCII categories. The model is right, but stock "
-                "XGBoost 3.2 misreads them in a pandas frame: score an Arrow table, or use 3.4.",
+                "XGBoost 3.2 misreads them in a pandas frame: use 3.4, or see 'The model file' "
+                "in docs/jobs.md.",
             )

@@ -9,7 +9,7 @@ import pytest
 
 from boostyard.specs import CsvSpec
 from boostyard_workers.data.errors import DataError
-from boostyard_workers.data.formats import csv_body, csv_files, csv_totals
+from boostyard_workers.data.formats.csv import csv_body, csv_files, csv_totals
 
 HEADER = "shop,crates,y\n"
 RECORDS = [

@@ -12,7 +12,7 @@ import pytest
 from boostyard import DataSpec
 from boostyard.errors import BoostyardError
 from boostyard_app.common.messages import Inputs
-from boostyard_workers.data.formats.csv_files import CsvReader
+from boostyard_workers.data.formats.csv.csv_files import CsvReader
 from boostyard_workers.data.formats.staging import Stager
 from boostyard_workers.data.sources import store as store_module
 from boostyard_workers.data.sources.cache import Cache
@@ -79,7 +79,9 @@ def test_a_staged_copy_that_has_vanished_blames_the_worker(tmp_path):
 
 def test_a_copy_that_duckdb_cannot_read_blames_the_worker(tmp_path):
     options = DataSpec(train="file:///a", label="y").csv
-    reader = CsvReader(options, ["y"], set(), tmp_path, print, reports_empty_rows=False)
+    reader = CsvReader(
+        options, ["y"], set(), tmp_path, print, named_columns=set(), reports_empty_rows=False
+    )
     _, batches = reader.read(io.StringIO(), ["a,y\n", "1,2\n"], "file")
     (tmp_path / "body.csv").unlink()
     assert reported(lambda: list(batches)).code == "worker_disk_failed"

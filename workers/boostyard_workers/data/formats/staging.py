@@ -21,7 +21,7 @@ import pyarrow.parquet as pq
 from boostyard.specs import CsvSpec, DataSpec
 from boostyard_workers.data.errors import DataError, Warn
 from boostyard_workers.data.formats import jsonl_files, libsvm_files, libsvm_side_files
-from boostyard_workers.data.formats.csv_files import HEAD_LINES, CsvReader
+from boostyard_workers.data.formats.csv.csv_files import HEAD_LINES, CsvReader
 from boostyard_workers.data.formats.decompression import decompressed
 from boostyard_workers.data.formats.excel.workbook_files import ExcelReader, with_booleans
 from boostyard_workers.data.formats.jsonl_files import JsonLinesFile

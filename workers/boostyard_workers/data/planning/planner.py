@@ -54,7 +54,7 @@ def plan_data(
     train = tables[TRAIN_SET]
     evals = [table for name in tables if name != TRAIN_SET for table in tables[name]]
     if known is None:
-        schema = find_schema(data, train, evals, objectives.may_be_classes(params))
+        schema = find_schema(data, train, evals, objectives.may_be_classes(params), context.warn)
     else:
         schema = schema_for_model(data, known, [*train, *evals], [], context.warn)
         if not schema.roles.keys() & {"label", "label_lower_bound"}:

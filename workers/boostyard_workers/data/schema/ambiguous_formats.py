@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from boostyard.specs import CsvSpec
 from boostyard_workers.data.cells.cell_patterns import CellPattern, Profile
 from boostyard_workers.data.errors import DataError
-from boostyard_workers.data.formats.csv_files import DELIMITER_KEY
+from boostyard_workers.data.formats.csv.csv_files import DELIMITER_KEY
 from boostyard_workers.data.formats.tables import Table
 
 

@@ -44,8 +44,6 @@ def collect(
     `declared_categorical` is `data.categorical`. Those columns get no warning that they look like
     ids or numbers, because the user has said that they are categories.
     """
-    while schema.pending_warnings:
-        warn(*schema.pending_warnings.pop(0))
     category_columns = [column for column in schema.features if column.categories == []]
     vector_columns = [column for column in schema.features if not column.width]
     label_columns = schema.roles.get("label") or [

@@ -33,7 +33,11 @@ CONVERSION_ADVICE = {
 
 
 def find_schema(
-    data: DataSpec, train: Sequence[Table], evals: Sequence[Table], label_may_be_class: bool
+    data: DataSpec,
+    train: Sequence[Table],
+    evals: Sequence[Table],
+    label_may_be_class: bool,
+    warn: Warn,
 ) -> Schema:
     """Return the schema of a job that has no input model.
 
@@ -41,17 +45,11 @@ def find_schema(
     sparse columns have width 0. `column_stats.collect` fills those in.
     """
     tables = [*train, *evals]
-    warnings: list[tuple[str, str]] = []
-
-    def warn(code: str, message: str) -> None:
-        warnings.append((code, message))
-
     if any(map(is_libsvm, tables)):
         schema = libsvm_schema(data, tables)
     else:
         schema = _named_schema(data, train, tables, label_may_be_class, warn)
     missing_values.apply(schema, data, [], tables, warn)
-    schema.pending_warnings = warnings
     return schema
 
 
@@ -206,8 +204,10 @@ class TypeInferrer:
         orders: dict[str, set[bool]] = defaultdict(set)
         date_columns = [name for name in self._names if column_types[name] is ColumnType.DATETIME]
         date_profiles = {name: self._merged_profile(name, self._profiles) for name in date_columns}
+        # Only CSV shows a decimal mark: a workbook's numbers and a folder's always have a point.
+        csv_tables = [table for table in self._profiles if table.is_csv]
         number_profiles = {
-            name: self._merged_profile(name, self._profiles)
+            name: self._merged_profile(name, csv_tables)
             for name in self._names
             if column_types[name] in NUMERIC
         }

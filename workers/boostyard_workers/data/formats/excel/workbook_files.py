@@ -23,7 +23,7 @@ from boostyard_workers.data.cells.cell_patterns import (
     number_pattern,
 )
 from boostyard_workers.data.errors import DataError, Warn
-from boostyard_workers.data.formats.csv_files import HEAD_LINES, CsvReader
+from boostyard_workers.data.formats.csv.csv_files import HEAD_LINES, CsvReader
 from boostyard_workers.data.formats.excel import sheets
 from boostyard_workers.data.formats.excel.sheets import ERROR_MARK, TYPED_SUFFIX, UNCALCULATED_MARK
 from boostyard_workers.data.formats.used_columns import UsedColumns

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from boostyard_workers.data.cells.cell_patterns import matches, number_pattern
-from boostyard_workers.data.formats.csv_notes import MAX_COLUMNS, Records
+from boostyard_workers.data.formats.csv.csv_notes import MAX_COLUMNS, Records
 
 Flags = npt.NDArray[np.bool_]
 Numbers = npt.NDArray[np.float64]

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
-from boostyard_workers.data.formats import csv_escapes
+from boostyard_workers.data.formats.csv import csv_escapes
 
 MAX_LINE_BYTES = 8 << 20
 SAMPLE_ROWS = 200

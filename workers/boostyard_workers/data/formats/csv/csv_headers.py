@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from boostyard.specs import CsvSpec
 from boostyard.spelling import suggest
 from boostyard_workers.data.errors import DataError, for_message
-from boostyard_workers.data.formats.csv_body import MAX_LINE_BYTES
-from boostyard_workers.data.formats.csv_notes import MISSING, is_number_or_date
+from boostyard_workers.data.formats.csv.csv_body import MAX_LINE_BYTES
+from boostyard_workers.data.formats.csv.csv_notes import MISSING, is_number_or_date
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ import pyarrow.compute as pc
 from boostyard.specs import CsvSpec
 from boostyard.spelling import counted, listing
 from boostyard_workers.data.errors import Warn, for_message
-from boostyard_workers.data.formats import csv_notes, csv_totals
-from boostyard_workers.data.formats.csv_body import SAMPLE_ROWS, Body, Row
+from boostyard_workers.data.formats.csv import csv_notes, csv_totals
+from boostyard_workers.data.formats.csv.csv_body import SAMPLE_ROWS, Body, Row
 
 MAX_CLOSING_TOTALS = 10
 MAX_SAMPLE_CELLS = 1 << 20

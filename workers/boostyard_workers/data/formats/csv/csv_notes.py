@@ -12,7 +12,7 @@ from collections.abc import Collection, Sequence
 
 from boostyard_workers.data.cells import date_cells
 from boostyard_workers.data.cells.cell_patterns import MISSING_MARKS, MISSING_WORDS
-from boostyard_workers.data.formats.csv_body import Row
+from boostyard_workers.data.formats.csv.csv_body import Row
 
 MAX_SUB_HEADERS = 5
 MAX_COLUMNS = 100

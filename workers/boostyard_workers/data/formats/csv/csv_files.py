@@ -21,11 +21,11 @@ import pyarrow.compute as pc
 from boostyard.specs import CsvSpec
 from boostyard.spelling import counted, listing
 from boostyard_workers.data.errors import DataError, Warn, for_message
-from boostyard_workers.data.formats import csv_escapes
-from boostyard_workers.data.formats.csv_body import MAX_LINE_BYTES, Body, Row
-from boostyard_workers.data.formats.csv_headers import Header, HeaderFinder, unique_names
-from boostyard_workers.data.formats.csv_notes import MAX_SUB_HEADERS
-from boostyard_workers.data.formats.csv_records import RecordFinder
+from boostyard_workers.data.formats.csv import csv_escapes
+from boostyard_workers.data.formats.csv.csv_body import MAX_LINE_BYTES, Body, Row
+from boostyard_workers.data.formats.csv.csv_headers import Header, HeaderFinder, unique_names
+from boostyard_workers.data.formats.csv.csv_notes import MAX_SUB_HEADERS
+from boostyard_workers.data.formats.csv.csv_records import RecordFinder
 from boostyard_workers.data.sources.disks import DiskError
 
 HEAD_LINES = 100
