@@ -84,3 +84,13 @@ def test_a_bad_cell_at_an_end_of_a_file_names_the_setting_that_skips_it(lake, ro
     uri = lake.write("t.csv", "x,y\n" + rows.format("1.5,2.5\n" * 30))
 
     assert f"data.csv.{setting}" in lake.error_from(uri)
+
+
+def test_only_the_csv_options_that_no_file_uses_draw_a_warning(lake):
+    uri = lake.write("t.jsonl", '{"x": "-", "y": 1.5}\n{"x": "a", "y": 2.5}\n')
+
+    used = lake.prepare(uri, csv={"null_values": ["-"]})
+    unused = lake.prepare(uri, csv={"null_values": ["-"], "skip_footer": 1})
+
+    assert "unused_params" not in used.warnings
+    assert unused.warnings["unused_params"].startswith("data.csv.skip_footer has no effect")

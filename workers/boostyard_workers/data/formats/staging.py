@@ -19,6 +19,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from boostyard.specs import CsvSpec, DataSpec
+from boostyard.specs.data import FileFormat
 from boostyard_workers.data.errors import DataError, Warn
 from boostyard_workers.data.formats import jsonl_files, libsvm_files, libsvm_side_files
 from boostyard_workers.data.formats.csv.csv_files import HEAD_LINES, CsvReader
@@ -95,10 +96,10 @@ class Stager:
                 if owner in libsvm_names or (owner in by_name and self._skips_side_file(file)):
                     continue
                 opened[index] = table = self._open(file, by_name)
-            if isinstance(table, Table) and _is_staged_libsvm(table):
+            if isinstance(table, Table) and table.format == "libsvm":
                 libsvm_names.add(file.name)
         tables = self._stage_json_lines([(files[at], opened[at]) for at in sorted(opened)])
-        self._warn_of_absent_weights(list(filter(_is_staged_libsvm, tables)))
+        self._warn_of_absent_weights([table for table in tables if table.format == "libsvm"])
         if names := {name for table in tables if table.rows for name in table.names}:
             self._used.note_columns_of_set(names)
         return tables
@@ -119,7 +120,7 @@ class Stager:
         if format == "arrow":
             copy = self._sources.download(file)
             with blaming_disk(self._scratch), pa.memory_map(str(copy)) as local:
-                return self._stage(file, *_read_arrow(local, head))
+                return self._stage(file, "arrow", *_read_arrow(local, head))
 
         with self._local_copy(file) as copy:
             with self._decoded(copy, file) as text:
@@ -151,7 +152,7 @@ class Stager:
         ):
             return self._open_libsvm(file, text, lines, listed)
         self._require_label()
-        return self._stage(file, *self._csv.read(text, lines, file.name), is_csv=True)
+        return self._stage(file, "csv", *self._csv.read(text, lines, file.name))
 
     def _require_label(self) -> None:
         """Raise for a training job that names no column, by which a header could be found."""
@@ -188,7 +189,7 @@ class Stager:
             for label in [] if self._has_model_features else self._data.roles().get("label", []):
                 table = with_booleans(table, label)
             text_columns = [field.name for field in table.schema if field.type == pa.string()]
-            return self._stage(file, table.schema, table.to_batches(), text_columns=text_columns)
+            return self._stage(file, "xlsx", table.schema, table.to_batches(), text_columns)
 
     def _stage_json_lines(
         self, opened: list[tuple[SourceFile, Table | JsonLinesFile]]
@@ -201,7 +202,7 @@ class Stager:
             names = [name for name in keys if name in lines.keys or name not in file.partition]
             with naming_file_in_errors(file.name), blaming_disk(self._scratch):
                 schema, batches, text_columns = lines.read(names, profiles)
-                return self._stage(file, schema, batches, text_columns=text_columns)
+                return self._stage(file, "jsonl", schema, batches, text_columns)
 
         return [each if isinstance(each, Table) else stage(file, each) for file, each in opened]
 
@@ -225,11 +226,15 @@ class Stager:
                     ):
                         numbers[suffix] = libsvm_side_files.read_numbers(side, side_file.name)
         weights = numbers.pop(libsvm_side_files.WEIGHT_SUFFIX, None)
-        table = self._stage(file, *libsvm_files.read(text, head, numbers, file.name, self._warn))
+        table = self._stage(
+            file, "libsvm", *libsvm_files.read(text, head, numbers, file.name, self._warn)
+        )
         if weights is None:
             return table
         assert table.staged is not None
-        return self._stage(file, *libsvm_side_files.with_weights(table.staged, weights, file.name))
+        return self._stage(
+            file, "libsvm", *libsvm_side_files.with_weights(table.staged, weights, file.name)
+        )
 
     def _skips_side_file(self, file: SourceFile) -> bool:
         """Warn and return true for a side file whose data file is not LIBSVM."""
@@ -254,17 +259,16 @@ class Stager:
     def _stage(
         self,
         file: SourceFile,
+        format: FileFormat,
         schema: Any,
         batches: Iterable[Any],
-        *,
-        is_csv: bool = False,
         text_columns: Collection[str] = (),
     ) -> Table:
         path = self._scratch / uuid.uuid4().hex
         with pq.ParquetWriter(path, schema, use_dictionary=False) as writer:
             for batch in batches:
                 writer.write_batch(batch)
-        return Table(self._sources, file, staged=path, is_csv=is_csv, text_columns=text_columns)
+        return Table(self._sources, file, path, format, text_columns)
 
     @contextmanager
     def _local_copy(self, file: SourceFile) -> Iterator[Path]:
@@ -297,10 +301,6 @@ def label_needed() -> DataError:
     """Return the error for a job that names no label, and whose files do not supply one."""
     message = "Set data.label to the column to predict: only LIBSVM files bring their own."
     return DataError("label_needed", message)
-
-
-def _is_staged_libsvm(table: Table) -> bool:
-    return table.staged is not None and libsvm_files.SPARSE_ROW in table.schema.types
 
 
 def _binary_format(file: SourceFile, head: bytes) -> str | None:

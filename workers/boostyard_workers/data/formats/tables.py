@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from boostyard.specs.data import FileFormat
 from boostyard_workers.data.cells import cell_values
 from boostyard_workers.data.cells.cell_values import CellFormat
 from boostyard_workers.data.errors import BadCell, DataError
@@ -26,7 +27,7 @@ BATCH_CELLS = 1 << 21
 MAX_BATCH_ROWS = 1 << 17
 LOCAL_BUFFER_BYTES = 1 << 16
 EDGE_ROWS = 5
-"""How many rows at each end of a CSV file are suspected of not being records, if a cell is bad."""
+"""How many rows at each end of a CSV file or a sheet may not be records, if a cell is bad."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Batch:
         except BadCell as bad:
             row = int(np.flatnonzero(self.table.stored_mask())[self.first_row + bad.position]) + 1
             message = f"In {self.file_name}, data row {row:,}, column {column!r} {bad.complaint}"
-            if self.table.is_csv and bad.code in ("bad_cell", "missing_label"):
+            if self.table.format in ("csv", "xlsx") and bad.code in ("bad_cell", "missing_label"):
                 message += _advice_on_skipping(row, self.table.stored_rows)
             raise DataError(bad.code, message) from None
 
@@ -100,12 +101,13 @@ class Table:
         sources: InputFiles,
         file: SourceFile,
         staged: Path | None = None,
-        is_csv: bool = False,
+        format: FileFormat = "parquet",
         text_columns: Collection[str] = (),
     ) -> None:
         self.file = file
         self.staged = staged
-        self.is_csv = is_csv
+        self.format = format
+        self.is_csv = format == "csv"
         self._text_columns = frozenset(text_columns)
         self.cell_formats: dict[str, CellFormat] = {}
         """How to parse each untyped column. Type inference fills this in."""

@@ -20,6 +20,14 @@ from boostyard_workers.data.schema.model_schemas import KnownColumns
 from boostyard_workers.data.sources.source_files import check_file_count, enclosing_folders
 from boostyard_workers.data.sources.table_formats import TableAddress
 
+CSV_OPTIONS = {
+    "csv": set(CsvSpec.model_fields),
+    "xlsx": set(CsvSpec.model_fields) - {"delimiter", "escape", "encoding"},
+    "jsonl": {"encoding", "date_format", "null_values"},
+    "libsvm": {"encoding", "skip_rows"},
+}
+"""The fields of `data.csv` that apply to each format that is read from text."""
+
 
 def open_tables(
     data: DataSpec,
@@ -51,11 +59,20 @@ def open_tables(
     _drop_unwanted_folder_columns(listed, wanted, context.warn if takes_all_columns else None)
     overlaps.warn_of_training_rows_in_evals(tables, context.sources, context.warn)
     every_table = [table for each in tables.values() for table in each]
-    if data.csv != CsvSpec() and not any(table.is_csv for table in every_table):
-        context.warn("unused_params", "data.csv has no effect, since no file is CSV.")
+    _warn_of_unused_csv_options(data.csv, every_table, context.warn)
     for number, table in enumerate(every_table):
         table.store_selection(f"{context.prefix}/selection-{number}")
     return tables, provenance
+
+
+def _warn_of_unused_csv_options(options: CsvSpec, tables: Sequence[Table], warn: Warn) -> None:
+    unused = set(options.model_dump(exclude_defaults=True))
+    for table in tables:
+        unused -= CSV_OPTIONS.get(table.format, set())
+        unused -= {"date_format"} if table.file.partition else set()
+    if unused:
+        fields = ", ".join(f"data.csv.{field}" for field in sorted(unused))
+        warn("unused_params", f"{fields} has no effect, since no file is CSV.")
 
 
 @dataclass

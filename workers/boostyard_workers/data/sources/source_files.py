@@ -16,7 +16,7 @@ from pyarrow.fs import FileInfo, FileSelector, FileType
 from boostyard_app.common import locations
 from boostyard_app.common.locations import Location
 from boostyard_app.common.messages import Inputs, StoredObject
-from boostyard_app.storage import s3_errors
+from boostyard_app.storage import store_errors
 from boostyard_app.storage.objects import filesystem_of
 from boostyard_workers.data.errors import DataError
 from boostyard_workers.data.plan import SourceFile
@@ -287,7 +287,7 @@ class InputFiles:
             try:
                 return filesystem.get_file_info(path)
             except OSError as error:
-                if not s3_errors.is_denial(error):
+                if not store_errors.is_denial(error):
                     raise
                 if filesystem.get_file_info(FileSelector(path, allow_not_found=True)):
                     return FileInfo(path, FileType.Directory)
@@ -323,7 +323,7 @@ def naming_file_in_errors(name: str) -> Iterator[None]:
     except MemoryError:
         raise
     except (OSError, pa.ArrowException) as error:
-        message = f"{name} cannot be read: {s3_errors.explain(error)}"
+        message = f"{name} cannot be read: {store_errors.explain(error)}"
         raise DataError("unreadable_file", message) from error
 
 
