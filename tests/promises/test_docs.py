@@ -17,7 +17,7 @@ RAISERS = re.compile(
 )
 NEVER_SHOWN = {
     # These errors end a command, which prints the message and not the code.
-    *("bad_host", "cannot_listen", "consumer_stopped", "invalid_setting", "missing_extra"),
+    *("bad_host", "cannot_listen", "consumer_stopped", "invalid_setting"),
     *("schema_newer", "schema_outdated", "state_dir_in_use", "worker_replaced"),
     "attempt_over",
 }
@@ -59,7 +59,8 @@ def test_every_relative_link_and_anchor_exists():
 
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
-    return [each.lower().replace(" ", "-") for each in headings]
+    # GitHub leaves a heading's punctuation out of its anchor.
+    return [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
 
 
 def blocks(page, language):
