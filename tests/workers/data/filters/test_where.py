@@ -253,3 +253,17 @@ def test_a_column_that_contradicts_its_folder_decides(lake):
     source = {"uri": lake.uri("t"), "where": [["day", ">=", "2024-01-01T12:00"]]}
 
     assert lake.prepare(source, features=["x"]).columns()["x"] == [1, 2, 2]
+
+
+@pytest.mark.parametrize("format", ["csv", "jsonl"])
+@pytest.mark.parametrize("year", [1960, 2024, 9998])
+def test_times_in_text_are_compared_to_the_microsecond(lake, format, year):
+    times = ["09:30:00", "09:30:00.000001", "09:30:00.25", "23:59:59.9999999", None]
+    cells = [each and f"{year}-01-31T{each}" for each in times]
+    frame = numbered({"x": cells}).to_pandas()
+    text = frame.to_json(orient="records", lines=True)
+    uri = lake.write(f"t.{format}", frame.to_csv(index=False) if format == "csv" else text)
+
+    assert kept(lake, uri, ["x", "<", f"{year}-02-01"]) == [0, 1, 2, 3]
+    assert kept(lake, uri, ["x", ">", cells[0]]) == [1, 2, 3]
+    assert kept(lake, uri, ["x", "in", cells[1:3]]) == [1, 2]

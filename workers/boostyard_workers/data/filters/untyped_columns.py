@@ -25,11 +25,12 @@ ARROW_TYPES = {
     ColumnType.INTEGER: pa.int64(),
     ColumnType.NUMBER: pa.float64(),
     ColumnType.TEXT: pa.string(),
-    ColumnType.DATETIME: pa.timestamp("ms"),
+    ColumnType.DATETIME: pa.timestamp("us"),
     ColumnType.TIME_OF_DAY: pa.time64("us"),
 }
-TICKS_PER_UNIT = {ColumnType.DATETIME: DAY_SECONDS * 10**3, ColumnType.TIME_OF_DAY: 10**6}
-"""How many ticks of its Arrow type make one unit of what `cell_values.read` returns."""
+SECONDS_PER_UNIT = {ColumnType.DATETIME: DAY_SECONDS, ColumnType.TIME_OF_DAY: 1}
+"""How many seconds make one unit of what `cell_values.read` returns."""
+FRACTION_OF_SECOND = r":\d\d:\d\d[.,](?P<digits>\d{1,6})"
 
 
 class UntypedColumn:
@@ -103,9 +104,21 @@ class UntypedColumn:
 
     def _parse(self, cells: Any, cell_format: CellFormat) -> Any:
         values = cell_values.read(cells, self._kind, cell_format)
-        if self._kind in TICKS_PER_UNIT:
-            values = pc.round(pc.multiply(values, TICKS_PER_UNIT[self._kind])).cast(pa.int64())
+        if self._kind in SECONDS_PER_UNIT:
+            values = _microseconds(pc.multiply(values, SECONDS_PER_UNIT[self._kind]), cells)
         return values.cast(self.arrow_type)
+
+
+def _microseconds(seconds: Any, cells: Any) -> Any:
+    """Return `seconds`, which were parsed from `cells`, as exact microseconds.
+
+    A float is too coarse for the microseconds of a date, so those are taken from the text. Further
+    digits are cut off, so that 23:59:59.9999999 stays in its day.
+    """
+    digits = pc.struct_field(pc.extract_regex(cells, FRACTION_OF_SECOND), "digits")
+    fraction = pc.ascii_rpad(digits.fill_null(""), 6, "0").cast(pa.int64())
+    milliseconds = pc.round(pc.subtract(pc.multiply(seconds, 1e3), pc.divide(fraction, 1e3)))
+    return pc.add(pc.multiply(milliseconds.cast(pa.int64()), 1000), fraction)
 
 
 def _is_date(text: str) -> bool:
