@@ -267,3 +267,48 @@ def test_times_in_text_are_compared_to_the_microsecond(lake, format, year):
     assert kept(lake, uri, ["x", "<", f"{year}-02-01"]) == [0, 1, 2, 3]
     assert kept(lake, uri, ["x", ">", cells[0]]) == [1, 2, 3]
     assert kept(lake, uri, ["x", "in", cells[1:3]]) == [1, 2]
+
+
+def test_a_contradicted_folder_leaves_the_conditions_on_other_folders_in_force(lake):
+    for day in (1, 2):
+        hours = [datetime(2024, 1, day, hour, tzinfo=UTC) for hour in (6, 18)]
+        write(lake, f"t/country=DE/day=2024-01-0{day}/a.parquet", {"day": hours, "x": [day, day]})
+        write(lake, f"t/country=FR/day=2024-01-0{day}/a.parquet", {"day": hours, "x": [9, 9]})
+    write(lake, "t/country=DE/day=2023-12-31/no-day.parquet", {"x": [8]})
+    where = [["country", "==", "DE"], ["day", ">=", "2024-01-01T12:00"]]
+
+    prepared = lake.prepare({"uri": lake.uri("t"), "where": where}, features=["x"])
+
+    assert prepared.columns()["x"] == [1, 2, 2]
+    left_out = prepared.plan.provenance.left_out["train"]
+    assert (left_out.rows, left_out.uncounted_files) == (2, 2)
+
+
+def test_a_files_own_column_decides_even_if_no_folder_matches(lake):
+    days = [date(2024, 1, 1), date(2024, 2, 1), date(2024, 5, 1)]
+    uri = write(lake, "exports/day=2024-06-01/t.parquet", {"day": days})
+
+    assert kept(lake, uri, ["day", "<", "2024-03-01"]) == [0, 1]
+
+
+def test_long_ids_in_text_are_compared_exactly(lake):
+    first = 1234567890123456788
+    uri = lake.write("t.csv", f"x,row,y\n{first},0,1.5\n{first + 1},1,2.5\nNA,2,3.5\n+7,3,4.5\n")
+
+    assert kept(lake, uri, ["x", "==", first]) == [0]
+    assert kept(lake, uri, ["x", "<=", first]) == [0, 3]
+    assert kept(lake, uri, ["x", "==", str(first + 1)]) == [1]
+
+
+def test_where_takes_the_same_values_for_missing_as_a_feature_does(lake):
+    numbers = lake.write("t.csv", "x,row,y\n-999.0,0,1.5\n1,1,2.5\n2,2,3.5\n")
+    texts = write(lake, "t.parquet", {"x": ["-999", "a", "-999.0", "b"]})
+
+    for uri, options, expected in [
+        (numbers, {"csv": {"null_values": ["-999"]}}, [1, 2]),
+        (texts, {"missing": [-999]}, [1, 3]),
+    ]:
+        feature = lake.prepare(uri, **options).columns()["x"]
+        assert [row for row, value in enumerate(feature) if value is not None] == expected
+        assert kept(lake, uri, ["x", "is not null"], **options) == expected
+    assert kept(lake, texts, ["x", "==", "-999"], missing=[-999]) == [0]

@@ -20,6 +20,7 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from boostyard.specs.sources import Condition, Scalar
+from boostyard_workers.data.cells import missing_numbers
 from boostyard_workers.data.cells.arrays import TICKS_PER_SECOND
 from boostyard_workers.data.cells.date_cells import DAY_SECONDS
 from boostyard_workers.data.errors import for_message
@@ -69,12 +70,20 @@ class Comparison:
         self._missing = []
         if self._kind in (ColumnType.INTEGER, ColumnType.NUMBER):
             self._missing = list(set(map(self._converted, missing)) - set(self._values))
+        self._missing_as_text = []
+        if self._kind is ColumnType.TEXT:
+            named = missing_numbers.numbers_among(map(str, values), ".")
+            self._missing_as_text = list(set(missing) - set(named))
         self._value_set = self._as_array(self._values)
 
     def matches(self, column: Any) -> Array:
         """Return a mask of the values of the Arrow array `column` that meet the condition."""
         column = self._comparable(column)
         is_missing = _as_mask(column.is_null(nan_is_null=True))
+        if self._missing_as_text:
+            is_number = pc.match_substring_regex(column, f"^{missing_numbers.PLAIN_NUMBER}$")
+            numbers = pc.if_else(is_number, column, None).cast(pa.string())
+            is_missing |= missing_numbers.is_among(numbers, self._missing_as_text)
         if self._kind is ColumnType.TEXT:
             is_missing |= _as_mask(pc.equal(pc.binary_length(column), 0))
         if self._missing:

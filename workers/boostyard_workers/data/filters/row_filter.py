@@ -1,5 +1,7 @@
 """Applying a source's `where`: to its folders, then to row groups, and last to rows."""
 
+import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -38,6 +40,10 @@ class RowFilter:
         self._options = options
         self._inherited = inherited
         self._comparisons: dict[tuple[int, Any], Comparison] = {}
+        self._ruled_out: dict[str, set[str]] = defaultdict(set)
+        """For each column, the names of the files whose folder for it fails a condition."""
+        self._contradicted: set[str] = set()
+        """The columns whose folders rule out no file, because a file has other values in them."""
 
     def may_match(self, column: str, bounds: Bounds, place: str) -> Array:
         """Return a mask of the files or row groups whose `bounds` of `column` allow a match.
@@ -51,9 +57,8 @@ class RowFilter:
                     mask &= self._comparison(condition, bounds.lows.type).may_match(bounds)
         return mask
 
-    def in_matching_folders(self, files: Sequence[SourceFile], uri: str) -> list[SourceFile]:
-        """Return the files that their `key=value` folders do not rule out. None is opened."""
-        mask = np.ones(len(files), bool)
+    def test_folders(self, files: Sequence[SourceFile], uri: str) -> None:
+        """Test the conditions on the `key=value` folders of all of the source's files."""
         for condition in self.conditions:
             has_key = np.array([condition.column in file.partition for file in files], bool)
             if has_key.any():
@@ -65,22 +70,32 @@ class RowFilter:
                     where = f"In the path of {files[bad.position].name}, {condition.column!r}"
                     raise DataError(bad.code, f"{where} {bad.complaint}") from None
                 with _naming_column(condition, uri):
-                    mask &= self._comparison(condition, typed.type).matches(typed) | ~has_key
-        return [file for file, is_kept in zip(files, mask, strict=True) if is_kept]
+                    fails = has_key & ~self._comparison(condition, typed.type).matches(typed)
+                for file in itertools.compress(files, fails):
+                    self._ruled_out[condition.column].add(file.name)
 
-    def contradicts_folders(self, table: Table) -> bool:
-        """Return whether a tested column is both a folder and in the file, with other values there.
+    def in_matching_folders(self, files: Sequence[SourceFile]) -> list[SourceFile]:
+        """Return the files that their folders do not rule out, going by `test_folders`."""
+        trusted = self._ruled_out.keys() - self._contradicted
+        ruled_out = {name for column in trusted for name in self._ruled_out[column]}
+        return [file for file in files if file.name not in ruled_out]
 
-        The file's column is the one that counts, so such folders cannot rule out a file. An example
-        is a folder `day=2024-01-01` whose files have a column `day` with times of day.
+    def find_contradicted_folders(self, tables: Sequence[Table]) -> set[str]:
+        """Return the columns of folders that one of `tables` has too, but with other values.
+
+        The file's column is the one that counts, so from now on those folders rule out no file. An
+        example is a folder `day=2024-01-01` whose files have a column `day` with times of day.
         """
-        names = {condition.column for condition in self.conditions} & table.file.partition.keys()
-        return any(
-            not table.is_from_folder(name) and _differs_from_folder(table, name) for name in names
-        )
+        found = {
+            name
+            for name in self._ruled_out.keys() - self._contradicted
+            if any(_contradicts_folder(table, name) for table in tables)
+        }
+        self._contradicted |= found
+        return found
 
     def apply(self, tables: Sequence[Table]) -> None:
-        """Drop the rows of `tables` that fail a condition. Their folders must match already."""
+        """Drop the rows of `tables` that fail a condition."""
         tables = [table for table in tables if table.rows]
         # Types are inferred from all rows, so that the order of the conditions does not matter.
         untyped = [self._untyped_column(condition, tables) for condition in self.conditions]
@@ -90,6 +105,9 @@ class RowFilter:
                 for condition, column in zip(self.conditions, untyped, strict=True)
                 if not table.is_from_folder(condition.column)
             ]
+            failed = [name for name, files in self._ruled_out.items() if table.file.name in files]
+            if any(map(table.is_from_folder, failed)):
+                table.keep(np.zeros(table.rows, bool))
             _keep_matching(table, tests)
 
     def _untyped_column(self, condition: Condition, tables: Sequence[Table]) -> UntypedColumn:
@@ -124,7 +142,9 @@ class RowFilter:
         return self._comparisons[key]
 
 
-def _differs_from_folder(table: Table, name: str) -> bool:
+def _contradicts_folder(table: Table, name: str) -> bool:
+    if name not in table.file.partition or table.is_from_folder(name):
+        return False
     try:
         expected = pa.array([table.file.partition[name]], "string").cast(table.arrow_type(name))
         values = (pc.unique(batch.arrays[name]) for batch in table.raw([name]))

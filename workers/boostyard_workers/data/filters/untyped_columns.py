@@ -10,8 +10,13 @@ import pyarrow.compute as pc
 
 from boostyard.specs import CsvSpec
 from boostyard.specs.sources import Condition
-from boostyard_workers.data.cells import cell_values
-from boostyard_workers.data.cells.cell_patterns import WHOLE_NUMBERS, CellPattern, Profile
+from boostyard_workers.data.cells import cell_values, missing_numbers
+from boostyard_workers.data.cells.cell_patterns import (
+    CellPattern,
+    Profile,
+    is_missing,
+    matches,
+)
 from boostyard_workers.data.cells.cell_values import CellFormat
 from boostyard_workers.data.cells.date_cells import DAY_SECONDS
 from boostyard_workers.data.filters.comparisons import ORDERINGS
@@ -30,6 +35,8 @@ ARROW_TYPES = {
 }
 SECONDS_PER_UNIT = {ColumnType.DATETIME: DAY_SECONDS, ColumnType.TIME_OF_DAY: 1}
 """How many seconds make one unit of what `cell_values.read` returns."""
+LONG_INTEGER = pa.decimal128(38, 0)
+"""The type of whole numbers that are parsed as floats, such as 19-digit ids, which that rounds."""
 FRACTION_OF_SECOND = r":\d\d:\d\d[.,](?P<digits>\d{1,6})"
 
 
@@ -42,22 +49,24 @@ class UntypedColumn:
         self._inherited = inherited
         self._profiles: dict[Table, Profile] = {}
         self._merged = Profile()
+        self._is_all_whole = True
 
     def add(self, table: Table) -> None:
         """Take the cells of one more file into account."""
         name, profile = self._condition.column, Profile()
         for batch in table.raw([name]):
-            profile.add(self._without_nulls(batch.arrays[name]), self._options.date_format)
+            self._count(self._without_nulls(batch.arrays[name]), profile)
         self._profiles[table] = profile
         self._merged.merge(profile)
 
     @property
     def arrow_type(self) -> Any:
-        return ARROW_TYPES[self._kind]
+        is_long_integer = self._kind is ColumnType.NUMBER and self._is_all_whole
+        return LONG_INTEGER if is_long_integer else ARROW_TYPES[self._kind]
 
     def of_folders(self, cells: Any, uri: str) -> Any:
         """Return the folders' values, one for each file, as a typed array."""
-        self._merged.add(cells, self._options.date_format)
+        self._count(cells, self._merged)
         day_first = self._day_first(self._merged, uri)
         return self._parse(cells, CellFormat(".", day_first, self._options.date_format))
 
@@ -70,8 +79,19 @@ class UntypedColumn:
                 table, {name: profile}, {name: self._merged}, self._options, model_mark
             )
         day_first = self._day_first(profile, table.file.name)
-        cell_format = CellFormat(decimal or ".", day_first, self._options.date_format)
+        given = [
+            each for each in self._options.null_values if each not in self._inherited.null_values
+        ]
+        numbers = missing_numbers.numbers_among(given, self._options.decimal)
+        null_numbers = (*self._inherited.null_numbers, *numbers)
+        cell_format = CellFormat(decimal or ".", day_first, self._options.date_format, null_numbers)
         return self._parse(self._without_nulls(cells), cell_format)
+
+    def _count(self, cells: Any, profile: Profile) -> None:
+        profile.add(cells, self._options.date_format)
+        if self._is_all_whole:
+            is_whole = matches(cells, rf"[+-]?\d{{1,{LONG_INTEGER.precision}}}")
+            self._is_all_whole = not pc.or_(is_whole, is_missing(cells)).false_count
 
     @functools.cached_property
     def _kind(self) -> ColumnType:
@@ -84,7 +104,7 @@ class UntypedColumn:
             return kind
         is_ordering = self._condition.operator in ORDERINGS
         # Digits may be codes, but text sorts as numbers do only if it is padded to one length.
-        is_code = bool(patterns) and patterns <= WHOLE_NUMBERS and all(map(str.isdigit, texts))
+        is_code = bool(patterns) and self._is_all_whole and all(map(str.isdigit, texts))
         if is_code and (CellPattern.ZERO_PADDED in patterns or not is_ordering):
             return ColumnType.TEXT
         # A condition such as `amount != "unknown"` is a way to leave out the stray cells.
@@ -104,7 +124,9 @@ class UntypedColumn:
 
     def _parse(self, cells: Any, cell_format: CellFormat) -> Any:
         values = cell_values.read(cells, self._kind, cell_format)
-        if self._kind in SECONDS_PER_UNIT:
+        if self.arrow_type == LONG_INTEGER:
+            values = pc.if_else(values.is_valid(), cells, None)
+        elif self._kind in SECONDS_PER_UNIT:
             values = _microseconds(pc.multiply(values, SECONDS_PER_UNIT[self._kind]), cells)
         return values.cast(self.arrow_type)
 

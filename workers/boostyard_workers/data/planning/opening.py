@@ -140,7 +140,8 @@ class _Opener:
             folders = enclosing_folders(file)
             source.outer_columns[file.name] = folders.keys() - file.partition.keys()
             file.partition, file.sheet = folders | file.partition, spec.sheet
-        source.files = row_filter.in_matching_folders(files, spec.uri)
+        row_filter.test_folders(files, spec.uri)
+        source.files = row_filter.in_matching_folders(files)
         source.all_files = files if len(source.files) < len(files) else []
         return source
 
@@ -173,9 +174,11 @@ class _Opener:
     def _filter(self, source: _Source) -> None:
         """Fill in the source's tables, and what its `where` leaves out."""
         source.tables = self._tables_of(source.files)
-        if source.all_files and any(map(source.row_filter.contradicts_folders, source.tables)):
-            print(f"The files of {source.spec.uri} contradict their folders, so all are read.")
-            source.files = source.all_files
+        while columns := source.row_filter.find_contradicted_folders(self._samples(source)):
+            print(
+                f"Files of {source.spec.uri} contradict their folders {listing(sorted(columns))}."
+            )
+            source.files = source.row_filter.in_matching_folders(source.all_files)
             check_file_count(len(source.files))
             self._stage(source.files)
             source.tables = self._tables_of(source.files)
@@ -185,6 +188,13 @@ class _Opener:
         source.row_filter.apply(source.tables)
         source.left_out.rows += rows - sum(table.rows for table in source.tables)
         source.left_out.uncounted_files += max(0, len(source.all_files) - len(source.files))
+
+    def _samples(self, source: _Source) -> list[Table]:
+        """Return tables to check the source's folders against: its own, or else its first file."""
+        if source.files:
+            return source.tables
+        self._stage(source.all_files[:1])
+        return self._tables_of(source.all_files[:1])
 
     def _tables_of(self, files: Iterable[SourceFile]) -> list[Table]:
         """Return a new table for each of the opened `files`, whose rows one source may filter."""
