@@ -36,7 +36,10 @@ class CellFormat:
     date_format: str | None = None
     """The `strptime` format to try before the built-in ones."""
     null_numbers: tuple[float, ...] = ()
-    """The numbers among `data.csv.null_values`, which are missing however they are spelt."""
+    """The numbers among `data.csv.null_values`, which are missing however they are spelt.
+
+    For dates, times and booleans, these include `data.missing`.
+    """
     remedy: str = field(default="Correct the value.", compare=False)
     """The advice that ends the error for a cell that cannot be read."""
 

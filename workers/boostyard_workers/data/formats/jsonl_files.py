@@ -25,6 +25,7 @@ from boostyard.specs import CsvSpec
 from boostyard.spelling import listing
 from boostyard_workers.data.cells.cell_patterns import DATES, CellPattern, Profile
 from boostyard_workers.data.errors import DataError, Warn, for_message
+from boostyard_workers.data.formats.csv.csv_files import NULL_VALUES_KEY
 from boostyard_workers.data.formats.used_columns import UsedColumns
 from boostyard_workers.data.plan import ColumnType
 
@@ -103,6 +104,7 @@ class JsonLinesFile:
         self.keys: dict[str, _Key] = {}
         self._options = options
         self._used = used
+        self._found_null_values: set[str] = set()
         self._chunk_rows: list[int] = []
         self._chunks_path = scratch / uuid.uuid4().hex
         with pa.OSFile(str(self._chunks_path), "w") as sink:
@@ -121,7 +123,8 @@ class JsonLinesFile:
         `set_profiles` describe the strings of all the set's files, by key.
         """
         keys = {name: self.keys.get(name, _Key()) for name in names}
-        schema = pa.schema({name: key.arrow_type for name, key in keys.items()})
+        metadata = {NULL_VALUES_KEY: json.dumps(sorted(self._found_null_values))}
+        schema = pa.schema({name: key.arrow_type for name, key in keys.items()}, metadata)
         strings = [name for name, key in keys.items() if TEXT in key.first_lines]
         dates = [
             name
@@ -239,6 +242,7 @@ class JsonLinesFile:
             # Among numbers or booleans, an empty string can only mean that there is no value.
             null_texts |= {""} if types != {str} or key.first_lines.keys() - {TEXT} else set()
             if null_texts:
+                self._found_null_values |= {text for text in null_texts if text in values}
                 values = [
                     None if type(each) is str and each in null_texts else each for each in values
                 ]

@@ -9,14 +9,19 @@ import pyarrow as pa
 from boostyard.specs import DataSpec
 from boostyard.spelling import listing, nearest, suggest
 from boostyard_workers.data.cells import cell_values, missing_numbers
-from boostyard_workers.data.cells.cell_patterns import CellPattern, Profile
+from boostyard_workers.data.cells.cell_patterns import NUMBERS, CellPattern, Profile, matches
 from boostyard_workers.data.cells.cell_values import CellFormat
 from boostyard_workers.data.errors import DataError, Warn
 from boostyard_workers.data.formats.staging import label_needed
 from boostyard_workers.data.formats.tables import Table
 from boostyard_workers.data.plan import Column, ColumnType, CsvConventions, Role, Schema
 from boostyard_workers.data.schema import ambiguous_formats, missing_values, zero_padded
-from boostyard_workers.data.schema.column_types import NUMERIC, column_type_of, unify
+from boostyard_workers.data.schema.column_types import (
+    NOT_WRITTEN_AS_NUMBERS,
+    NUMERIC,
+    column_type_of,
+    unify,
+)
 from boostyard_workers.data.schema.libsvm_schemas import is_libsvm, libsvm_schema
 
 CATEGORY_TYPES = (ColumnType.TEXT, ColumnType.INTEGER, ColumnType.NUMBER)
@@ -115,6 +120,7 @@ class TypeInferrer:
 
     Construction checks that every table has the columns, and profiles the untyped ones. `remedy` is
     the advice that ends the error for a column that is absent or has the wrong type.
+    `inherited_missing` are the numbers that the input model takes for missing.
     """
 
     def __init__(
@@ -123,7 +129,9 @@ class TypeInferrer:
         tables: Sequence[Table],
         names: Sequence[str],
         remedy: str = EXCLUDE_ADVICE,
+        inherited_missing: Sequence[float] = (),
     ) -> None:
+        self._missing = [*data.missing, *inherited_missing]
         self._options = data.csv
         self._names = names
         self._remedy = remedy
@@ -148,7 +156,7 @@ class TypeInferrer:
             )
             if column_type is ColumnType.EMPTY:
                 profile = self._merged_profile(name, train)
-                column_type = profile.kind()
+                column_type = self._kind_without_gaps(name, train) or profile.kind()
                 spelling_matters = (
                     column_type is ColumnType.BOOLEAN and profile.spells_two_classes()
                 ) or (
@@ -159,10 +167,44 @@ class TypeInferrer:
                     ColumnType.INTEGER,
                     ColumnType.EMPTY,
                 )
-                if is_identifier or (name in class_columns and spelling_matters):
+                if is_identifier and self._spells_integers_two_ways(name, train):
+                    column_type = ColumnType.INTEGER
+                elif is_identifier or (name in class_columns and spelling_matters):
                     column_type = ColumnType.TEXT
             column_types[name] = column_type
         return column_types
+
+    def _kind_without_gaps(self, name: str, train: Sequence[Table]) -> ColumnType | None:
+        """Return the type of dates, times or booleans that have missing numbers among them."""
+        options = self._options
+        gaps = [
+            *self._missing,
+            *missing_numbers.numbers_among(options.null_values, options.decimal),
+        ]
+        patterns = self._merged_profile(name, train).examples.keys()
+        if not (gaps and patterns & NUMBERS and patterns - NUMBERS - {CellPattern.OTHER}):
+            return None
+        profile = Profile()
+        for table in train:
+            for batch in table.raw([name]) if table.is_untyped(name) else ():
+                profile.add(missing_numbers.without(batch.arrays[name], gaps), options.date_format)
+        return profile.kind() if profile.kind() in NOT_WRITTEN_AS_NUMBERS else None
+
+    def _spells_integers_two_ways(self, name: str, train: Sequence[Table]) -> bool:
+        """Return whether some files write a column's whole numbers as 7, and the others as 7.0.
+
+        pandas does that, depending on whether the file has a gap in the column.
+        """
+        profiles = [self._profiles[table].get(name, Profile()) for table in train]
+        styles = {frozenset(profile.examples) for profile in profiles if profile.examples}
+        if styles != {frozenset([CellPattern.INTEGER]), frozenset([CellPattern.POINT])}:
+            return False
+        return not any(
+            matches(batch.arrays[name], r"-?(0|[1-9]\d{0,14})(\.0)?").false_count
+            for table in train
+            if table.is_untyped(name)
+            for batch in table.raw([name])
+        )
 
     def holds_booleans(self, name: str, train: Sequence[Table]) -> bool:
         """Return whether a column is untyped in every file, and holds only true and false."""
@@ -245,11 +287,14 @@ class TypeInferrer:
                     cell_values.NULL_VALUES_ADVICE if has_null_values else "Correct the value.",
                     *([cell_values.CATEGORICAL_ADVICE] if name in may_be_categorical else []),
                 ]
+                gaps = null_numbers if has_null_values else []
+                if column_types[name] in NOT_WRITTEN_AS_NUMBERS:
+                    gaps = [*gaps, *self._missing]
                 table.cell_formats[name] = CellFormat(
                     mark,
                     day_first,
                     self._options.date_format,
-                    tuple(null_numbers) if has_null_values else (),
+                    tuple(gaps),
                     " ".join(remedies),
                 )
         return CsvConventions(

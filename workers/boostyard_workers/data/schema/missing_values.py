@@ -1,5 +1,6 @@
 """Deciding where `data.missing` applies, and warning if "missing" may not mean what is intended."""
 
+import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,10 +11,12 @@ import pyarrow.compute as pc
 from boostyard.specs import DataSpec
 from boostyard.spelling import listing
 from boostyard_workers.data.cells import arrays, missing_numbers
+from boostyard_workers.data.cells.cell_values import CellFormat
 from boostyard_workers.data.errors import Warn
+from boostyard_workers.data.formats.csv.csv_files import NULL_VALUES_KEY
 from boostyard_workers.data.formats.tables import Batch, Table
 from boostyard_workers.data.plan import TIME_UNITS, Column, ColumnType, Schema
-from boostyard_workers.data.schema.column_types import NUMERIC
+from boostyard_workers.data.schema.column_types import NOT_WRITTEN_AS_NUMBERS, NUMERIC
 
 MAX_SEARCHED_VALUES = 1 << 26
 """How many values are searched for a number before giving up, so that a warning stays cheap."""
@@ -65,6 +68,11 @@ def _warn_of_unmatched_numbers(
     given: Sequence[float], schema: Schema, tables: Sequence[Table], warn: Warn
 ) -> None:
     not_in_features = _absent_numbers(given, schema.features, tables) or []
+    # A number among dates or booleans is gone once their cells are parsed.
+    parsed = [column.name for column in schema.features if column.kind in NOT_WRITTEN_AS_NUMBERS]
+    not_in_features = [
+        number for number in not_in_features if not _may_be_in_cells([number], parsed, tables)
+    ]
     only_for_features = [each for each in not_in_features if each not in schema.missing_in_roles]
     roles = [column for role in schema.roles if role != "qid" for column in schema.roles[role]]
     others = [number for number in not_in_features if number not in only_for_features]
@@ -122,25 +130,47 @@ def _scalars(array: Any, column: Column) -> Any:
 def _warn_of_unmatched_null_values(
     data: DataSpec, schema: Schema, tables: Sequence[Table], warn: Warn
 ) -> None:
-    """Warn if `data.csv.null_values` has left no cell of the CSV files missing."""
-    csv_tables = [table for table in tables if table.is_csv]
-    if not csv_tables:
+    """Warn of each entry of `data.csv.null_values` that no file of text has."""
+    text_tables = [table for table in tables if table.format in ("csv", "xlsx", "jsonl")]
+    if not text_tables:
         return
-    columns = [column for column in schema.columns() if column.kind is not ColumnType.EMPTY]
-    if len(columns) < len(schema.columns()):
-        return
+    found = {
+        text for table in text_tables for text in json.loads(table.schema.metadata[NULL_VALUES_KEY])
+    }
+    names = [column.name for column in schema.columns()]
+    unmatched = [
+        text
+        for text in data.csv.null_values
+        if text.strip()
+        and text not in found
+        and not _may_be_in_cells(
+            missing_numbers.numbers_among([text], data.csv.decimal), names, text_tables
+        )
+    ]
+    if unmatched:
+        warn(
+            "missing_not_found",
+            f"data.csv.null_values has {listing(unmatched)}, which no cell matches. Text must "
+            "match exactly, in upper and lower case too.",
+        )
+
+
+def _may_be_in_cells(
+    numbers: Sequence[float], names: Sequence[str], tables: Sequence[Table]
+) -> bool:
+    """Return whether an untyped cell spells one of `numbers`, or there are too many to search."""
     searched = 0
-    for batch in _batches(columns, csv_tables):
-        searched += batch.rows * len(columns)
-        if searched > MAX_SEARCHED_VALUES or any(
-            array.null_count for array in batch.arrays.values()
-        ):
-            return
-    warn(
-        "missing_not_found",
-        f"data.csv.null_values has {listing(data.csv.null_values)}, which no cell in the job's "
-        "columns matches. Text must match exactly, in upper and lower case too.",
-    )
+    for table in tables if numbers else ():
+        untyped = [name for name in names if table.is_untyped(name)]
+        for batch in table.raw(untyped) if untyped else ():
+            for name, cells in batch.arrays.items():
+                searched += len(cells)
+                mark = table.cell_formats.get(name, CellFormat()).decimal
+                plain = pc.replace_substring(pc.unique(cells), "," if mark == "." else ".", "")
+                plain = pc.replace_substring(plain, ",", ".")
+                if searched > MAX_SEARCHED_VALUES or missing_numbers.is_among(plain, numbers).any():
+                    return True
+    return False
 
 
 def _warn_of_null_values_in_typed_files(
@@ -148,24 +178,29 @@ def _warn_of_null_values_in_typed_files(
 ) -> None:
     """Warn if the null values of the spec or the model would be taken for values in some file."""
     names = [column.name for column in schema.features]
-    table = next((table for table in tables if not all(map(table.is_untyped, names))), None)
-    if table is None:
-        return
+    typed = [table for table in tables if not all(map(table.is_untyped, names))]
+    json_tables = [table for table in typed if table.format == "jsonl"]
+    others = [table for table in typed if table.format != "jsonl"]
     texts, numbers = [], []
-    for text in dict.fromkeys([*schema.csv.null_values, *data.csv.null_values]):
-        value = missing_numbers.numbers_among([text], data.csv.decimal)
-        # Words such as NULL are expected in a job's CSV files alone, but a model's may be anywhere.
-        if (value and value[0] not in schema.missing) or (
-            not value and text not in data.csv.null_values
-        ):
+    for text in dict.fromkeys([*schema.csv.null_values, *data.csv.null_values]) if typed else ():
+        if value := missing_numbers.numbers_among([text], data.csv.decimal):
+            # Null values do apply to JSON's strings, so only a number that is left over matters.
+            is_passed_over = value[0] not in schema.missing and bool(
+                others or not _absent_numbers(value, schema.features, json_tables)
+            )
+        else:
+            # A job's own words, such as NULL, are expected only in text. A model's may be anywhere.
+            is_passed_over = bool(others) and text not in data.csv.null_values
+        if is_passed_over:
             texts.append(text)
             numbers += value
     if texts:
+        name = (others or typed)[0].file.name
         advice = f" To apply numbers to every format, set data.missing to [{_listed(numbers)}]."
         warn(
             "null_values_not_applied",
             f"The null values {listing(texts)} are for cells of text, as in CSV, and "
-            f"{table.file.name} stores its values with types.{advice if numbers else ''}",
+            f"{name} stores its values with types.{advice if numbers else ''}",
         )
 
 

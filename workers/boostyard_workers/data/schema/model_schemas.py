@@ -113,7 +113,9 @@ def _named_schema(
 
     needed = [*role_names, *(feature.name for feature in features)]
     remedy = OTHER_COLUMNS_ADVICE if known.features is None else "The model needs all its features."
-    inferrer = inference.TypeInferrer(known.csv.applied_to(data), tables, needed, remedy)
+    inferrer = inference.TypeInferrer(
+        known.csv.applied_to(data), tables, needed, remedy, known.missing
+    )
     inferred = inferrer.infer_types(tables, roles.get("qid", []), [])
     for column in features:
         if column.categories is None and column.kind in (*NUMERIC, ColumnType.EMPTY):

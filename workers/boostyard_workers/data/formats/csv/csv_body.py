@@ -74,6 +74,13 @@ class Body:
         with self.path.open(encoding="utf-8", newline="\n") as file:
             yield from file
 
+    def has_cell(self, text: str) -> bool:
+        """Return whether `text` occurs between delimiters, quotes or line breaks."""
+        written = text.strip().replace('"', '""')
+        edges = re.escape(self.delimiter) + '"\n'
+        cell = re.compile(rf"(?<![^{edges}])[^\S{edges}]*{re.escape(written)}\s*(?![^{edges}])")
+        return any(written in line and cell.search(line) for line in self.lines())
+
     def unescape(self, escape: str) -> None:
         """Rewrite the quotes that `escape` precedes as doubled quotes."""
         rewritten = self.path.with_suffix(".new")

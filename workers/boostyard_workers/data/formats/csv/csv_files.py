@@ -8,6 +8,7 @@ cuts away other rows.
 
 import functools
 import itertools
+import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -34,6 +35,8 @@ BATCH_CELLS = 1 << 20
 DIALECT = f"""quote='"', escape='"', comment='', header=false, max_line_size={MAX_LINE_BYTES}"""
 DELIMITER_KEY = b"boostyard.delimiter"
 """The key under which the Arrow schema's metadata records the file's delimiter."""
+NULL_VALUES_KEY = b"boostyard.null_values"
+"""The key under which that metadata lists, as JSON, the null values that the file has."""
 MAX_FOOTER_ROWS = 100
 """An error suggests `skip_footer` only for a row that is this close to the end of its file."""
 
@@ -107,7 +110,9 @@ class CsvReader:
             body.unescape(escape)
         records = RecordFinder(body, name, names, self._options, self._warn)
         records.trim(is_predicting=self._reports_empty_rows)
-        schema = pa.schema(dict.fromkeys(names, pa.string()), {DELIMITER_KEY: header.delimiter})
+        found = list(filter(body.has_cell, self._options.null_values))
+        metadata = {DELIMITER_KEY: header.delimiter, NULL_VALUES_KEY: json.dumps(found)}
+        schema = pa.schema(dict.fromkeys(names, pa.string()), metadata)
         return schema, self._batches(body, records, name, header, schema)
 
     def _escape_in(self, lines: Callable[[], Iterable[str]], delimiter: str | None) -> str | None:

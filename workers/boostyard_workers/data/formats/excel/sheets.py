@@ -39,10 +39,11 @@ THREE_DECIMALS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 
 def write_sheet(
     path: Path, name: str, sheet_name: str | None, options: CsvSpec, text: TextIO, warn: Warn
-) -> None:
+) -> datetime.datetime:
     """Write a sheet of the workbook at `path` to `text`, from the row after `options.skip_rows`.
 
     `name` is the file's name for messages. With no `sheet_name`, the only visible sheet is read.
+    Return the day from which the workbook's serial numbers count.
     """
     with _open_archive(path, name) as archive:
         calamine = _import_calamine(name)
@@ -59,6 +60,7 @@ def write_sheet(
     # The header must be among the first lines, so empty rows above the table are not written.
     filled = itertools.dropwhile(lambda row: not any(row), (row for _, row in rows))
     csv.writer(text).writerows(filled)
+    return workbook.day_zero
 
 
 def _open_archive(path: Path, name: str) -> ZipFile:
@@ -161,7 +163,7 @@ def _rows_of_text(cells: Any, scan: SheetScan, options: CsvSpec) -> Iterator[tup
         values: list[Any] = next(rows, [])
         if index < (options.skip_rows or 0):
             continue
-        row = padding + [each if type(each) is str else _text_of(each, options) for each in values]
+        row = padding + [each if type(each) is str else text_of(each, options) for each in values]
         row += [""] * (scan.width - scan.first_column - len(row))
         for column, digits in scan.digits.get(index, {}).items():
             row[column - scan.first_column] = digits
@@ -173,7 +175,7 @@ def _rows_of_text(cells: Any, scan: SheetScan, options: CsvSpec) -> Iterator[tup
         yield index, row
 
 
-def _text_of(value: Any, options: CsvSpec) -> str:
+def text_of(value: Any, options: CsvSpec) -> str:
     """Return a typed cell as text that can be read in only one way, whatever `options` say."""
     if isinstance(value, bool):
         return "TRUE" if value else "FALSE"

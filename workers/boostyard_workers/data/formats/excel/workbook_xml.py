@@ -11,6 +11,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 from xml.etree import ElementTree
 from xml.parsers import expat
@@ -55,6 +56,9 @@ class Workbook:
             if attribute.endswith("}id") and link_id in parts
         ]
         """The sheets that hold cells, which leaves out charts."""
+        is_1904 = any(_is_true(each.get("date1904")) for each in root.iterfind("{*}workbookPr"))
+        self.day_zero = datetime.fromisoformat("1904-01-01" if is_1904 else "1899-12-30")
+        """The day from which the workbook's serial numbers count."""
         self.awaits_calculation = any(
             _is_true(settings.get("fullCalcOnLoad")) for settings in root.iterfind("{*}calcPr")
         )
