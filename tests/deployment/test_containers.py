@@ -115,11 +115,10 @@ def test_every_stage_extra_and_variable_that_is_named_exists(stages, services):
         "optional-dependencies"
     ]
     dockerfile = (ROOT / "Dockerfile").read_text()
-    assert (
-        set(re.findall(r'"\.\[(.*)\]"', dockerfile))
-        == {"api", "server-cpu", "server"}
-        <= extras.keys()
-    )
+    installed = [set(each.split(",")) for each in re.findall(r'"\.\[(.*)\]"', dockerfile)]
+    readers = {"delta", "iceberg", "excel"}
+    assert installed == [{"api"}, {"server-cpu", *readers}, {"server", *readers}]
+    assert set().union(*installed) <= extras.keys()
     targets = {each["build"]["target"] for each in services.values() if "build" in each}
     assert targets | set(re.findall(r"--from=(\S+)", dockerfile)) <= stages.keys()
     named = set(

@@ -159,3 +159,10 @@ def describe(result: TrainResult | PredictResult) -> list[str]:
 
 def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def with_local_files(request: dict[str, Any]) -> dict[str, Any]:
+    """Return the spec to submit, in which each path of an existing file is an upload."""
+    from boostyard import submitting  # It loads the specs, which would slow down --help.
+
+    return submitting.with_text_as_paths(request)

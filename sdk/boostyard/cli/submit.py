@@ -11,8 +11,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 import boostyard
-from boostyard import submitting
-from boostyard.cli import common, following
+from boostyard.cli import common, following, sources
 from boostyard.errors import BoostyardError
 
 
@@ -30,7 +29,7 @@ def submit(
     spec = _read_spec(file)
     common.assign(spec, set_ or [])
     with boostyard.Client(url) as client:
-        job = client.submit(submitting.with_text_as_paths(spec), idempotency_key=idempotency_key)
+        job = client.submit(sources.with_local_files(spec), idempotency_key=idempotency_key)
         if not as_json:
             print(job.id, flush=True)
         elif not wait:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import boostyard
-from boostyard import endings, submitting
+from boostyard import endings
 from boostyard.cli import common, following, sources
 
 
@@ -71,7 +71,7 @@ def train(
     sources.check(boostyard.TrainSpec, request, "init_model")
 
     with boostyard.Client(url) as client:
-        job = client.submit(submitting.with_text_as_paths(request))
+        job = client.submit(sources.with_local_files(request))
         job = following.follow_submitted(client, job, as_json=as_json)
         client.download_model(job.id, output)
 

@@ -3,6 +3,7 @@
 import secrets
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
@@ -26,6 +27,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         status, body = (200, LISTING) if "list-type" in self.path else (403, ACCESS_DENIED)
+        if parse_qs(urlsplit(self.path).query).get("prefix", ["lake/"]) != ["lake/"]:
+            body = b"<ListBucketResult><KeyCount>0</KeyCount></ListBucketResult>"
         self._begin(status, len(body))
         self.wfile.write(body)
 
