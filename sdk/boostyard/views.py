@@ -301,6 +301,10 @@ class TuneResult(View):
     """How many trials ended in each state."""
     stop_reason: str
     """`completed` or `stopped`."""
+    sources: dict[str, list[SourceVersion]] = {}
+    """The sources that all trials read, with the version of each table."""
+    left_out: dict[str, LeftOut] = {}
+    """What `where` left out, for each set that has conditions."""
     model: StoredModel
     seconds: float
 

@@ -52,8 +52,8 @@ def _trial_view(
     return trial
 
 
-def result_of(sweep: sweeps.Snapshot, winner_id: str, model: views.StoredModel) -> dict[str, Any]:
-    """Return the JSON result of a sweep that succeeded with `model`, from the job `winner_id`.
+def result_of(sweep: sweeps.Snapshot, winner_id: str, winner: views.TrainResult) -> dict[str, Any]:
+    """Return the JSON result of a sweep whose model is that of the job `winner_id`.
 
     `seconds` is left at 0, for the transaction that ends the sweep to fill in.
     """
@@ -66,7 +66,9 @@ def result_of(sweep: sweeps.Snapshot, winner_id: str, model: views.StoredModel) 
         trials=[trial.view() for trial in sweep.trials],
         trial_states=dict(Counter(trial.state for trial in sweep.trials)),
         stop_reason="stopped" if sweep.stop_requested else "completed",
-        model=model,
+        sources=winner.sources,
+        left_out=winner.left_out,
+        model=winner.model,
         seconds=0,
     )
     return result.model_dump(mode="json")

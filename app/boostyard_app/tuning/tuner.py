@@ -10,7 +10,6 @@ newer replica, one whose step raises is failed, and one that meets a database er
 
 import functools
 import importlib
-import json
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +20,7 @@ import structlog
 from sqlalchemy import Text, cast, select
 from sqlalchemy.orm import Session
 
-from boostyard.views import JobState, Notice, StoredModel
+from boostyard.views import JobState, Notice, TrainResult
 from boostyard_app.common.messages import StoredBooster
 from boostyard_app.db import notifications
 from boostyard_app.db.database import TRANSIENT_ERRORS, AnyRow, Database, lock_cluster, now
@@ -136,8 +135,8 @@ def _success(db: Database, snapshot: sweeps.Snapshot, winner_id: str) -> _Succes
     """
     query = select(Job.booster, cast(Job.result, Text).label("result")).where(Job.id == winner_id)
     (winner,) = db.fetch_all(query)
-    model = StoredModel(**json.loads(winner.result)["model"])
-    return _Success(winner.booster, sweep_views.result_of(snapshot, winner_id, model))
+    result = TrainResult.model_validate_json(winner.result)
+    return _Success(winner.booster, sweep_views.result_of(snapshot, winner_id, result))
 
 
 def _apply(db: Database, job_id: str, decision: _Decision) -> None:

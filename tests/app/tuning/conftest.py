@@ -23,6 +23,14 @@ from boostyard_app.tuning import sweep_views, tuner
 TRAIN = {"data": {"train": "file:///d/x", "label": "y"}, "num_boost_round": 64}
 SIZE = DataSize(train_rows=9, eval_rows=3, features=1, row_cells=1, outputs=1)
 MODEL = StoredObject(key="model.ubj", bytes=1, sha256="0")
+RESULT = {
+    "best_round": None,
+    "stop_reason": "completed",
+    "features": [],
+    "classes": None,
+    "model": {"uri": "file:///model.ubj", "bytes": 1, "sha256": "0"},
+    **{name: {} for name in ("rows", "files", "importance", "timings", "versions")},
+}
 
 
 class SteppedSweeps:
@@ -72,8 +80,7 @@ class SteppedSweeps:
 
     def finish(self, job_id, rounds=64, score=1.0):
         self.train(job_id, rounds, score)
-        model = {"uri": "file:///model.ubj", "bytes": 1, "sha256": "0"}
-        result = {"rounds": rounds, "metrics": {"valid": {"rmse": score}}, "model": model}
+        result = RESULT | {"rounds": rounds, "metrics": {"valid": {"rmse": score}}}
         self.change(job_id, state=JobState.SUCCEEDED, result=result, booster={"ubj": MODEL})
 
     def record(self, job_id, **changes):

@@ -124,6 +124,15 @@ def test_a_refit_also_trains_on_the_held_out_rows(embedded):
     assert rows == [{"train": 1500, "valid": 500}, {"train": 2000}]
 
 
+def test_a_sweep_reports_its_sources_and_the_rows_that_where_left_out(embedded):
+    frame = numbers().assign(part=np.arange(2000) % 4)
+    uri = put_frame(embedded, frame)
+    train = spec_for({"uri": uri, "where": [["part", "!=", 0]]})
+    result = embedded.train(tune_spec(train, trials=1, folds=2)).result
+    assert [source.uri for source in result.sources["train"]] == [uri]
+    assert result.left_out["train"].rows == 500
+
+
 @pytest.mark.parametrize(
     ("label", "options", "code"),
     [
