@@ -196,6 +196,23 @@ class LeftOut(View):
     """How many files were skipped without being opened, and have no recorded number of rows."""
 
 
+class Period(View):
+    """The first and the last `data.time` of a set's rows: ISO 8601 text in UTC, or numbers."""
+
+    model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
+
+    from_: str | int | float = Field(alias="from")
+    to: str | int | float
+
+
+class Calibration(View):
+    """The line that was folded into a model: each margin became `scale * margin + shift`."""
+
+    scale: float
+    shift: float
+    """Always 0 for three or more classes, where `scale` is 1 over the temperature."""
+
+
 class TrainResult(View):
     """The result of a train job."""
 
@@ -215,6 +232,20 @@ class TrainResult(View):
     """The sources of each set that the spec names, with the version of each table."""
     left_out: dict[str, LeftOut] = {}
     """What `where` left out, for each set that has conditions."""
+    fingerprints: dict[str, str] = {}
+    """For each set that the spec names, a hash of its files' URIs, sizes and times of change."""
+    periods: dict[str, Period] = {}
+    """With `data.time`, the period that each set covers."""
+    gap_rows: int = 0
+    """How many rows `data.gap` dropped."""
+    calibration: Calibration | None = None
+    threshold: float | None = None
+    """The probability above which `prediction` is the positive class, if the spec sets one."""
+    chosen_on: dict[str, list[str]] = {}
+    """What each set's rows were used to choose: `rounds`, `calibration` or `threshold`.
+
+    Such a set's scores are a little better than those of new data would be.
+    """
     features: list[Feature]
     classes: list[ClassName] | None
     """A classifier's classes, in the order of its outputs. With two, the second is positive."""
@@ -307,6 +338,10 @@ class TuneResult(View):
     """What `where` left out, for each set that has conditions."""
     model: StoredModel
     seconds: float
+    periods: list[dict[str, Period]] = []
+    """For a backtest, the periods of `train` and `valid` in each fold."""
+    threshold: float | None = None
+    """The threshold of the sweep's model, if the spec sets one."""
 
 
 class OtherResult(View):

@@ -324,6 +324,8 @@ class Plan(StoredPlan):
     """How many values the model outputs for each row, such as one for each class."""
     watched_metric: str | None
     """The metric that early stopping watches, or None if the job has no early stopping."""
+    profile: StoredObject | None = None
+    """The profile of the training data, which the final model carries for measuring drift."""
 
     def oldest_format(self) -> int:
         return self.data.oldest_format()

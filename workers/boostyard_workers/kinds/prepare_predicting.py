@@ -17,6 +17,7 @@ from boostyard_workers.data.planning.context import PrepareContext
 from boostyard_workers.data.rows import Rows
 from boostyard_workers.data.schema.libsvm_schemas import is_libsvm
 from boostyard_workers.data.schema.model_schemas import schema_for_model
+from boostyard_workers.engine.diagnostics import drift
 from boostyard_workers.engine.errors import xgboost_text
 from boostyard_workers.engine.models import predicting
 from boostyard_workers.engine.models.input_models import InputModel
@@ -49,6 +50,7 @@ def prepare(assignment: Assignment, context: PrepareContext) -> common.Preparati
     predict_roles.fit_to_model(spec, model, schema, context.warn)
     _try_predicting(spec, model, schema)
     predict_roles.check_values(spec, model, schema, tables, context.warn)
+    drift.measure(model, schema, tables, context.warn)
 
     query_columns = [column.name for column in schema.roles.get("qid", [])]
     copied = pieces.copied_schema(tables, list(dict.fromkeys([*keep, *query_columns])))

@@ -18,6 +18,7 @@ from boostyard_workers.data.rows import Rows
 from boostyard_workers.data.sources.store import Store
 from boostyard_workers.data.splits import sampling
 from boostyard_workers.engine import bins
+from boostyard_workers.engine.diagnostics import drift, training_warnings
 from boostyard_workers.engine.metrics import pooling
 from boostyard_workers.engine.models import input_models
 from boostyard_workers.engine.models.input_models import InputModel
@@ -47,7 +48,12 @@ def prepare(assignment: Assignment, context: PrepareContext) -> common.Preparati
     else:
         model, stored_model = common.load_input_model(assignment, context)
         inputs = read_inputs(spec, model, stored_model, context)
-    return *plan_training(spec, inputs, context), None
+    plan, size = plan_training(spec, inputs, context)
+    sample = sampling.training_rows(inputs.sample, plan.data.sets[TRAIN_SET])
+    profile = drift.profile_of(sample, plan.data.columns)
+    plan.profile = store.put(f"{context.prefix}/profile.json", profile.encode())
+    training_warnings.warn_of_data(spec, plan, sample, sweep_plan is not None, context.warn)
+    return plan, size, None
 
 
 def read_inputs(

@@ -25,6 +25,7 @@ from boostyard_app.common import messages
 from boostyard_workers.data.plan import Plan, load_plan
 from boostyard_workers.data.sources.store import Store
 from boostyard_workers.engine.devices import device_of, try_gpu
+from boostyard_workers.engine.diagnostics import drift, training_warnings
 from boostyard_workers.engine.errors import xgboost_text
 from boostyard_workers.engine.group import Group
 from boostyard_workers.engine.metrics.pooling import ChunkVote
@@ -368,7 +369,15 @@ class _Training:
                     "metric does not suit that set, or training diverged: try a lower eta.",
                 )
         with self._timed("save"):
-            stored, importance = self._writer.write_final_model(booster, rounds, self._plan.params)
+            profile = self._plan.profile
+            attributes = {drift.ATTRIBUTE: self._store.get(profile).decode()} if profile else {}
+            stored, importance = self._writer.write_final_model(
+                booster, rounds, self._plan.params, attributes
+            )
+        is_in_sweep = self._assignment.inputs.sweep_plan is not None
+        training_warnings.warn_of_result(
+            self._spec, self._plan, history, importance, is_in_sweep, self._warn
+        )
         model = views.StoredModel(
             uri=self._store.locate(stored["ubj"].key).uri,
             bytes=stored["ubj"].bytes,

@@ -60,6 +60,10 @@ class InputModel:
     `known.classes` is the same, except that it is None if they are fractions. A schema cannot hold
     those, so such a label is read as plain numbers.
     """
+    attributes: dict[str, str]
+    """The attributes in the model's file."""
+    threshold: float | None
+    """For two classes, the stored probability above which a row is positive, if there is one."""
     problems: list[str]
     """A warning's text for each thing that the file records, but that could not be used."""
 
@@ -186,6 +190,8 @@ def read(content: bytes, name: str, *, ignore_estimator: bool = False) -> InputM
         best_round=best_round,
         is_estimator=recorded.is_estimator,
         classes=classes,
+        attributes=stock.attributes(),
+        threshold=None,
         problems=problems,
     )
 

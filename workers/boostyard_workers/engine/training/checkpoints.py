@@ -107,7 +107,11 @@ class CheckpointWriter:
         self._pending.append(self._writer.submit(write))
 
     def write_final_model(
-        self, booster: xgboost.Booster, rounds: int, params: Mapping[str, Any]
+        self,
+        booster: xgboost.Booster,
+        rounds: int,
+        params: Mapping[str, Any],
+        attributes: Mapping[str, str],
     ) -> tuple[StoredBooster, dict[str, float]]:
         """Store the model's first `rounds` rounds, and wait for all writes to finish.
 
@@ -120,7 +124,7 @@ class CheckpointWriter:
             if rounds < model.num_boosted_rounds():
                 model = model[:rounds]
             importance = model_files.importance(model, self._schema, params)
-            return self._write(model, "final", {}), importance
+            return self._write(model, "final", attributes), importance
 
         final_write = self._writer.submit(write)
         self.flush()

@@ -1,0 +1,1 @@
+"""The statistics of an evaluation report, from labels and predictions."""
