@@ -55,6 +55,7 @@ __all__ = [
     "ApiError",
     "AsyncClient",
     "BoostyardError",
+    "CalibrationSpec",
     "CheckpointSpec",
     "Client",
     "CsvSpec",

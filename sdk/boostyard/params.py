@@ -61,6 +61,8 @@ METRICS = (
 )
 CLASS_METRICS = ("f1", "accuracy")
 """Classification metrics that Boostyard computes itself, because XGBoost lacks them."""
+THRESHOLD_METRICS = ("f1_binary", "f1_macro", "f1", "accuracy")
+"""The metrics by which a train job can choose its threshold."""
 BINARY_METRICS = ("logloss", "error", "ams")
 MULTI_CLASS_METRICS = ("mlogloss", "merror")
 CURVE_METRICS = ("auc", "aucpr")

@@ -19,7 +19,13 @@ from boostyard.specs.base import (
 from boostyard.specs.data import CsvSpec, DataSpec, FoldSpec
 from boostyard.specs.predict import PredictDataSpec, PredictSpec
 from boostyard.specs.sources import SourceSpec
-from boostyard.specs.train import CheckpointSpec, EarlyStoppingSpec, PluginsSpec, TrainSpec
+from boostyard.specs.train import (
+    CalibrationSpec,
+    CheckpointSpec,
+    EarlyStoppingSpec,
+    PluginsSpec,
+    TrainSpec,
+)
 from boostyard.specs.tune import DimensionSpec, TuneSpec
 
 __all__ = [
@@ -32,6 +38,7 @@ __all__ = [
     "PROJECT_PATTERN",
     "TRAIN_SET",
     "AnySpec",
+    "CalibrationSpec",
     "CheckpointSpec",
     "CsvSpec",
     "DataSpec",

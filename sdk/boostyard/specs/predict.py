@@ -74,6 +74,8 @@ class PredictSpec(JobSpec):
     output: Literal["prediction", "margin", "contributions", "leaf"] = "prediction"
     eval_metric: list[str] | None = None
     """The metrics to report, given labels. By default the usual ones for the objective."""
+    sort_quantiles: bool = omitted_while(False)
+    """Whether to sort each row's quantiles, so that a higher one is never below a lower one."""
     resources: ResourcesSpec = ResourcesSpec()
 
     @field_validator("eval_metric")
@@ -89,6 +91,8 @@ class PredictSpec(JobSpec):
     def _check_unused(self) -> Self:
         if self.eval_metric and not self.data.has_labels:
             refuse({"eval_metric": "Metrics need data.label, or label bounds."})
+        if self.sort_quantiles and self.output != "prediction":
+            refuse({"sort_quantiles": f"It sorts the output 'prediction', not {self.output!r}."})
         if self.resources.external_memory is True:
             refuse({"resources.external_memory": "Predicting always streams; leave it out."})
         return self

@@ -1,16 +1,19 @@
 """The request to train a model."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
     JsonValue,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
     field_validator,
     model_validator,
 )
 
 from boostyard import params as xgboost_params
 from boostyard.specs.base import (
+    HOLDOUT_SET,
     MAX_ROUNDS,
     TRAIN_SET,
     FreeJson,
@@ -20,10 +23,16 @@ from boostyard.specs.base import (
     Seconds,
     Spec,
     Text,
+    expecting,
+    omitted_while,
     refuse,
 )
 from boostyard.specs.data import DataSpec
 from boostyard.spelling import suggest
+
+MIN_SCALE, MAX_SCALE = 1e-3, 1e6
+"""The bounds of a calibration's scale. A smaller one would round different margins to one value."""
+MAX_SHIFT = 1e8
 
 
 class EarlyStoppingSpec(Spec):
@@ -35,6 +44,14 @@ class EarlyStoppingSpec(Spec):
     """The eval set to watch. Required if there are several."""
     metric: str | None = None
     """The metric to watch. By default the last one in `params.eval_metric`."""
+
+
+class CalibrationSpec(Spec):
+    """A known calibration, which turns each margin into `scale * margin + shift`."""
+
+    scale: Annotated[float, Field(ge=MIN_SCALE, le=MAX_SCALE)]
+    shift: Annotated[float, Field(ge=-MAX_SHIFT, le=MAX_SHIFT)] = 0
+    """It must be 0 for a `multi:` objective, whose probabilities no common shift changes."""
 
 
 class CheckpointSpec(Spec):
@@ -80,6 +97,23 @@ class TrainSpec(JobSpec):
     Give a job's id, `job_…@<round>` for a checkpoint, or the URI of an XGBoost model file.
     """
     early_stopping: EarlyStoppingSpec | None = None
+    calibrate: Annotated[
+        bool | CalibrationSpec,
+        expecting(
+            f'true, false or {{"scale": a, "shift": b}}, with a from {MIN_SCALE} to '
+            f"{MAX_SCALE:,.0f} and b within {MAX_SHIFT:,.0f} of 0"
+        ),
+    ] = omitted_while(False)
+    """Whether to calibrate a classifier's probabilities on held-out rows, or a known calibration.
+
+    The calibration is folded into the model, so stock XGBoost gives the calibrated probabilities.
+    """
+    threshold: Annotated[float, Field(gt=0, lt=1)] | str | None = omitted_while(None)
+    """For two classes, the probability above which a row is positive, in place of 0.5.
+
+    Give a number, or a metric to maximise on held-out rows: `f1_binary`, `f1_macro`, `f1` or
+    `accuracy`.
+    """
     eval_train: bool = True
     """Whether to report metrics on the training set, under the name `train`."""
     checkpoint: CheckpointSpec = CheckpointSpec()
@@ -94,6 +128,24 @@ class TrainSpec(JobSpec):
         except xgboost_params.BadParams as error:
             refuse(error.problems)
         return params
+
+    @field_validator("threshold", mode="wrap")
+    @classmethod
+    def _check_threshold(cls, threshold: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+        metrics = xgboost_params.THRESHOLD_METRICS
+        if threshold in ("precision", "recall"):
+            extreme = "almost no row" if threshold == "precision" else "every row"
+            raise ValueError(
+                f"{threshold!r} alone is highest when {extreme} is called positive. Use "
+                "'f1_binary', which balances precision and recall, or give a number."
+            )
+        if isinstance(threshold, str) and threshold not in metrics:
+            hint = suggest(threshold, metrics)
+            raise ValueError(f"{threshold!r} is no number, and no metric to maximise. {hint}")
+        try:
+            return handler(threshold)
+        except ValidationError:
+            raise ValueError("Input should be a number above 0 and below 1, or a metric") from None
 
     @model_validator(mode="after")
     def _check_resources(self) -> Self:
@@ -134,17 +186,40 @@ class TrainSpec(JobSpec):
             problem = "A dart or linear model cannot be cut back to its best round. Use 'gbtree'."
             refuse({"early_stopping": problem})
 
-        self.check_watched_set()
         metric, metrics = self.early_stopping.metric, params.get("eval_metric")
         if metric not in (None, self.plugins.metric) and metrics and metric not in metrics:
             hint = suggest(str(metric), metrics)
             refuse({"early_stopping.metric": f"{metric!r} is not in params.eval_metric. {hint}"})
         return self
 
+    @model_validator(mode="after")
+    def _check_calibration(self) -> Self:
+        if self.calibrate and self.data.base_margin:
+            problem = (
+                "A calibration is folded into the model, and so could not scale data.base_margin. "
+                "Drop one, or make that column a feature."
+            )
+            refuse({"calibrate": problem})
+        return self
+
+    @model_validator(mode="after")
+    def _check_sets(self) -> Self:
+        self.check_watched_set()
+        return self
+
     def check_watched_set(self) -> None:
-        """Raise a validation error unless early stopping has exactly one scored set to watch."""
-        assert self.early_stopping is not None
+        """Raise a validation error unless each setting that needs a set of rows has exactly one."""
         evals = self.data.eval_names()
+        if (fitted := self.fitted_settings()) and self.held_out_set() is None:
+            problem = "It needs held-out rows. Give data.evals or data.validation_fraction."
+            if evals:
+                problem = (
+                    f"It needs one set of held-out rows, but there are {evals}. Name one of them "
+                    f"{HOLDOUT_SET!r}, or watch one with early_stopping.eval_set."
+                )
+            refuse(dict.fromkeys(fitted, problem))
+        if self.early_stopping is None:
+            return
         chosen = self.early_stopping.eval_set
         if chosen is None and not evals:
             problem = "There is no set to watch. Give data.evals or data.validation_fraction."
@@ -154,6 +229,31 @@ class TrainSpec(JobSpec):
         if chosen is not None and chosen not in self.scored_sets():
             hint = suggest(chosen, self.scored_sets())
             refuse({"early_stopping.eval_set": f"{chosen!r} is not a scored set. {hint}"})
+
+    def fitted_settings(self) -> list[str]:
+        """Return which of the fields `calibrate` and `threshold` ask for a fit to held-out rows."""
+        asks = {"calibrate": self.calibrate is True, "threshold": isinstance(self.threshold, str)}
+        return [field for field, is_fitted in asks.items() if is_fitted]
+
+    def held_out_set(self) -> str | None:
+        """Return the set to which a calibration or threshold is fitted, or None if none is clear.
+
+        It is the eval set that early stopping watches, or else `valid`, or else the only eval set.
+        """
+        evals = self.data.eval_names()
+        watched = self.early_stopping.eval_set if self.early_stopping else None
+        only = evals[0] if len(evals) == 1 else None
+        return next((name for name in (watched, HOLDOUT_SET, only) if name in evals), None)
+
+    def chosen_on(self) -> dict[str, list[str]]:
+        """Return what each set's rows choose: `rounds`, `calibration` or `threshold`."""
+        chosen: dict[str, list[str]] = {}
+        if self.early_stopping:
+            chosen[self.early_stopping.eval_set or self.data.eval_names()[0]] = ["rounds"]
+        for field in self.fitted_settings():
+            choice = "calibration" if field == "calibrate" else field
+            chosen.setdefault(str(self.held_out_set()), []).append(choice)
+        return chosen
 
     def submission_problems(self) -> dict[str, str]:
         problem = xgboost_params.gpu_problem(self.params) if self.resources.gpus_per_rank else None

@@ -1,5 +1,6 @@
 """Computing a model's output columns and metrics for encoded rows."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -32,11 +33,19 @@ class Predictor:
     """Computes one kind of output from a model.
 
     `output` is the spec's field of that name: "prediction", "margin", "leaf" or "contributions".
+    With `sort_quantiles`, a model that does not predict several quantiles raises `invalid_params`.
     """
 
     def __init__(
-        self, model: InputModel, schema: Schema, output: str, threads: int, on_gpu: bool
+        self,
+        model: InputModel,
+        schema: Schema,
+        output: str,
+        threads: int,
+        on_gpu: bool,
+        sort_quantiles: bool = False,
     ) -> None:
+        self._quantile_ranks = _quantile_ranks(model) if sort_quantiles else None
         self._model = model
         self._schema = schema
         self._output = output
@@ -126,7 +135,10 @@ class Predictor:
         else:
             values = self.booster.predict(self._matrix(rows), output_margin=as_margin)
         # Copy the values, because XGBoost reuses their buffer in its next call.
-        return np.array(values).reshape(len(rows), -1)
+        values = np.array(values).reshape(len(rows), -1)
+        if self._quantile_ranks is not None:
+            return np.sort(values, axis=1)[:, self._quantile_ranks]
+        return np.asarray(values)
 
     def _matrix(self, rows: Rows) -> xgboost.DMatrix:
         matrix = self._matrix_builder.from_array(rows.features)
@@ -134,6 +146,19 @@ class Predictor:
             matrix, {role: rows.roles[role] for role in rows.roles.keys() & {"base_margin"}}, None
         )
         return matrix
+
+
+def _quantile_ranks(model: InputModel) -> Array:
+    """Return each output's place among the model's quantiles, counting from the lowest."""
+    objective = model.params["objective"]
+    alphas = np.ravel(json.loads(model.params.get("quantile_alpha", "[]")))
+    if objective != "reg:quantileerror" or len(alphas) < 2:
+        has = "one quantile" if objective == "reg:quantileerror" else f"the objective {objective!r}"
+        raise BoostyardError(
+            "invalid_params",
+            f"sort_quantiles needs a model of several quantiles, but this one has {has}. Drop it.",
+        )
+    return np.argsort(np.argsort(alphas, kind="stable"))
 
 
 def is_labelled(inputs: Mapping[str, Array]) -> Array:
