@@ -7,12 +7,15 @@ if TYPE_CHECKING:
     from boostyard.async_client import AsyncClient
     from boostyard.client import Client
     from boostyard.errors import ApiError, BoostyardError, JobFailed, Unreachable, WaitTimeout
+    from boostyard.reports import Report
     from boostyard.specs import (
         CheckpointSpec,
         CsvSpec,
         DataSpec,
         DimensionSpec,
         EarlyStoppingSpec,
+        EvaluateDataSpec,
+        EvaluateSpec,
         FoldSpec,
         KeySpec,
         PluginsSpec,
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
     )
     from boostyard.views import (
         Dataset,
+        EvaluateResult,
         Job,
         JobState,
         Key,
@@ -42,7 +46,7 @@ else:
     def __getattr__(name: str) -> object:
         """Import a public name on first use, so `boostyard --help` loads no httpx or pydantic."""
         if name in __all__:
-            for module in ("errors", "views", "specs", "client", "async_client"):
+            for module in ("errors", "views", "reports", "specs", "client", "async_client"):
                 if found := getattr(importlib.import_module(f"boostyard.{module}"), name, None):
                     return found
         raise AttributeError(f"module 'boostyard' has no attribute {name!r}")
@@ -63,6 +67,9 @@ __all__ = [
     "Dataset",
     "DimensionSpec",
     "EarlyStoppingSpec",
+    "EvaluateDataSpec",
+    "EvaluateResult",
+    "EvaluateSpec",
     "FoldSpec",
     "Job",
     "JobFailed",
@@ -76,6 +83,7 @@ __all__ = [
     "Project",
     "ProjectSpec",
     "QuotasSpec",
+    "Report",
     "ResourcesSpec",
     "Role",
     "SourceSpec",

@@ -84,6 +84,7 @@ class AsyncClient:
     resume = _call_method(routes.resume)
     delete = _call_method(routes.delete)
     metrics = _call_method(routes.metrics)
+    report = _call_method(routes.report)
     drain = _call_method(routes.drain)
     undrain = _call_method(routes.undrain)
     project = _call_method(routes.project)
@@ -188,6 +189,22 @@ class AsyncClient:
         """
         target = Path(path)
         await self._send(routes.predictions(job_id, target, format), target=target)
+        return target
+
+    async def download_report(
+        self,
+        job_id: str,
+        path: str | os.PathLike[str],
+        *,
+        format: Literal["json", "html"] | None = None,
+    ) -> Path:
+        """Save an evaluate job's report, and return the path.
+
+        By default the `format` is one self-contained HTML page if the path ends in `.html`, and
+        otherwise JSON. The file appears only after its checksum has been verified.
+        """
+        target = Path(path)
+        await self._send(routes.report_file(job_id, target, format), target=target)
         return target
 
     async def predict(

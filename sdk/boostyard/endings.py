@@ -5,6 +5,7 @@ from pathlib import Path
 from boostyard.errors import BoostyardError
 
 OTHER_MODEL_FORMATS = (".pkl", ".pickle", ".joblib", ".onnx", ".pmml", ".csv", ".parquet")
+OTHER_REPORT_FORMATS = (".pdf", ".csv", ".parquet", ".xlsx", ".md", ".png")
 PREDICTION_FORMATS = {".csv": "csv", ".parquet": "parquet", ".pq": "parquet", "": "parquet"}
 
 
@@ -21,6 +22,13 @@ def predictions_format(path: Path) -> str:
     if path.suffix.lower() not in PREDICTION_FORMATS:
         raise _wrong_extension(path, "Predictions are saved as .csv or .parquet")
     return PREDICTION_FORMATS[path.suffix.lower()]
+
+
+def report_format(path: Path) -> str:
+    """Return the report format for `path`, or raise if its extension names another format."""
+    if path.suffix.lower() in OTHER_REPORT_FORMATS:
+        raise _wrong_extension(path, "A report is saved as .html or .json")
+    return "html" if path.suffix.lower() in (".html", ".htm") else "json"
 
 
 def _wrong_extension(path: Path, rule: str) -> BoostyardError:

@@ -12,6 +12,7 @@ from urllib.parse import quote
 
 from boostyard import endings
 from boostyard.calls import Call, Listing
+from boostyard.reports import Report
 from boostyard.specs.python_values import plain
 from boostyard.transfers import CHECKSUMMED_MEDIA_TYPE
 from boostyard.views import (
@@ -152,6 +153,16 @@ def predictions(job_id: str, target: Path, format: str | None) -> Call[None]:
     # refuses an unknown query parameter.
     headers = {"Accept": f"{CHECKSUMMED_MEDIA_TYPE}, */*;q=0.5"}
     return Call("GET", _path("jobs", job_id, "predictions"), _ignore_body, query, headers=headers)
+
+
+def report(job_id: str) -> Call[Report]:
+    """Return the report of an evaluate job that has succeeded."""
+    return Call("GET", _path("jobs", job_id, "report"), Report.model_validate_json)
+
+
+def report_file(job_id: str, target: Path, format: str | None) -> Call[None]:
+    query = {"format": format or endings.report_format(target)}
+    return Call("GET", _path("jobs", job_id, "report"), _ignore_body, query)
 
 
 def workers() -> Listing[Worker]:

@@ -14,6 +14,8 @@ from boostyard.specs import JOB_REFERENCE, AnySpec
 from boostyard.specs.python_values import MAX_DEPTH, LocalData, Place, invalid, not_finite, plain
 from boostyard.transfers import Upload
 
+MODEL_FIELDS = ("model", "init_model", "compare_to")
+
 Slot = tuple[Any, str | int]
 """A dict or list within a spec, with the key or position of one of its values."""
 
@@ -83,7 +85,7 @@ def _with_local_models(spec: Any) -> Any:
     if not isinstance(spec, Mapping):
         return spec
     marked = dict(spec)
-    for field in ("model", "init_model"):
+    for field in MODEL_FIELDS:
         if isinstance(marked.get(field), os.PathLike):
             marked[field] = LocalData(marked[field])
     if "train" in marked:
@@ -110,7 +112,7 @@ def _uri_slots(spec: dict[str, Any]) -> Iterator[Slot]:
     """Yield each place that takes a URI. A malformed part is left for the service to refuse."""
     if isinstance(spec.get("train"), dict):
         spec = spec["train"]
-    for field in ("model", "init_model"):
+    for field in MODEL_FIELDS:
         if spec.get(field) is not None and not JOB_REFERENCE.fullmatch(str(spec[field])):
             yield spec, field
     data = spec.get("data")

@@ -344,17 +344,44 @@ class TuneResult(View):
     """The threshold of the sweep's model, if the spec sets one."""
 
 
+class StoredReport(View):
+    """The location, size and checksum of a report's JSON file."""
+
+    uri: str
+    bytes: int
+    sha256: str
+
+
+class EvaluateResult(View):
+    """The headline figures of an evaluate job. `GET /v1/jobs/{id}/report` gives the rest."""
+
+    # A field `uri` would make an older SDK take this for a `PredictResult`.
+    rows: int
+    """How many rows have a label, and so were scored."""
+    main_metric: str
+    metrics: dict[str, float | None]
+    """The value of each of the report's metrics."""
+    report: StoredReport
+    sources: dict[str, list[SourceVersion]] = {}
+    """The sources under the key `input`, with the version of each table."""
+    left_out: dict[str, LeftOut] = {}
+    """What `where` left out, under the key `input`. Empty if there are no conditions."""
+    timings: dict[str, float]
+    versions: dict[str, str]
+
+
 class OtherResult(View):
     """The result of a kind of job that a later version of Boostyard adds."""
 
 
 AnyResult = Annotated[
-    TrainResult | PredictResult | TuneResult | OtherResult, Field(union_mode="left_to_right")
+    TrainResult | PredictResult | TuneResult | EvaluateResult | OtherResult,
+    Field(union_mode="left_to_right"),
 ]
 
 
 class Job(View):
-    """A train, predict or tune job, with its current state."""
+    """A train, predict, tune or evaluate job, with its current state."""
 
     id: str
     kind: str

@@ -17,6 +17,7 @@ from boostyard.specs.base import (
     ResourcesSpec,
 )
 from boostyard.specs.data import CsvSpec, DataSpec, FoldSpec
+from boostyard.specs.evaluate import EvaluateDataSpec, EvaluateSpec
 from boostyard.specs.predict import PredictDataSpec, PredictSpec
 from boostyard.specs.sources import SourceSpec
 from boostyard.specs.train import (
@@ -44,6 +45,8 @@ __all__ = [
     "DataSpec",
     "DimensionSpec",
     "EarlyStoppingSpec",
+    "EvaluateDataSpec",
+    "EvaluateSpec",
     "FoldSpec",
     "KeySpec",
     "KindName",
@@ -58,7 +61,7 @@ __all__ = [
     "TuneSpec",
 ]
 
-KindName = Literal["train", "predict", "tune"]
+KindName = Literal["train", "predict", "tune", "evaluate"]
 KINDS: tuple[KindName, ...] = get_args(KindName)
 
 
@@ -71,11 +74,12 @@ def _kind_of(spec: Any) -> str:
 AnySpec = Annotated[
     Annotated[TrainSpec, Tag("train")]
     | Annotated[PredictSpec, Tag("predict")]
-    | Annotated[TuneSpec, Tag("tune")],
+    | Annotated[TuneSpec, Tag("tune")]
+    | Annotated[EvaluateSpec, Tag("evaluate")],
     Discriminator(
         _kind_of,
         custom_error_type="kind",
-        custom_error_message="kind is 'train', 'predict' or 'tune'",
+        custom_error_message="kind is 'train', 'predict', 'tune' or 'evaluate'",
     ),
 ]
 ANY_SPEC: TypeAdapter[AnySpec] = TypeAdapter(AnySpec)

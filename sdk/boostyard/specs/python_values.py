@@ -25,7 +25,7 @@ JSON_SCALARS = frozenset({str, int, float, bool, type(None)})
 FIELDS_WITH_MAPPINGS = frozenset({"params", "labels", "metadata", "config"})
 """Within these fields, a pandas Series that is indexed by names stands for a dict."""
 COLUMN_LISTS = ("label", "base_margin", "features", "exclude", "categorical", "keep")
-MODEL_PLACES = (("model",), ("init_model",), ("train", "init_model"))
+MODEL_PLACES = (("model",), ("compare_to",), ("init_model",), ("train", "init_model"))
 MAX_DEPTH = 50
 """Values nested more deeply are left to validation, so that no request can exhaust the stack."""
 
