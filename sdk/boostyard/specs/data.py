@@ -26,6 +26,7 @@ from boostyard.specs.base import (
     refuse,
 )
 from boostyard.specs.sources import Sources, SourceSpec
+from boostyard.specs.times import Duration, Moment
 
 MAX_FOLDS = 100
 MAX_EVAL_SETS = 100
@@ -155,7 +156,26 @@ class DataSpec(Spec):
     categorical: ColumnList = []
     """Columns to treat as categories, although they hold numbers."""
     validation_fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
-    """Hold out this share of the training rows as an eval set named `valid`."""
+    """Hold out this share of the training rows as an eval set named `valid`.
+
+    They are the latest rows if `time` is set, and otherwise a random choice.
+    """
+    validation_from: Moment | None = omitted_while(None)
+    """Hold out the rows from this `time` on as `valid`: ISO 8601 text, or a number."""
+    validation_by: Column | None = omitted_while(None)
+    """A grouping column: no value of it occurs both in the training rows and in `valid`.
+
+    The column is not used as a feature unless `features` lists it.
+    """
+    time: Column | None = omitted_while(None)
+    """A column of dates, timestamps or numbers. Held-out rows are then later than training rows.
+
+    The column is not used as a feature unless `features` lists it.
+    """
+    gap: Duration | None = omitted_while(None)
+    """Drop and count the rows in this length of `time` before `valid`, such as `7d` or `12h`."""
+    window: Duration | None = omitted_while(None)
+    """Train only on the last stretch of `time` of this length, such as `90d`."""
     fold: FoldSpec | None = None
     """Hold out one cross-validation fold, instead of a `validation_fraction`.
 
@@ -202,10 +222,40 @@ class DataSpec(Spec):
                 refuse({field: "Name each column once."})
         return self
 
+    @model_validator(mode="after")
+    def _check_split(self) -> Self:
+        for field in ("validation_from", "gap", "window"):
+            if getattr(self, field) is not None and not self.time:
+                refuse({field: "It needs data.time, the column with each row's time."})
+        if self.validation_from is not None and (self.validation_fraction or self.fold):
+            refuse({"validation_from": "Give only one of it, validation_fraction and a fold."})
+        if self.validation_by and self.fold and self.fold.by not in (None, self.validation_by):
+            refuse({"validation_by": "The folds go by another column. Name only one."})
+        if self.time and self.time == self.group_column:
+            refuse({"time": "Equal times stay on one side already, so do not group by them too."})
+        if self.time in self.roles().get("label", []):
+            refuse({"time": f"{self.time!r} is data.label already."})
+        return self
+
+    def unused_split_fields(self) -> dict[str, str]:
+        """Return a message for each field that has no effect, because no rows are held out."""
+        advice = "It needs rows to hold out: set validation_fraction, or a sweep's folds."
+        given = [field for field in ("gap", "validation_by") if getattr(self, field)]
+        return {} if self.holds_out else dict.fromkeys(given, advice)
+
+    @property
+    def group_column(self) -> str | None:
+        """The column whose equal values stay on one side of the split, if there is one."""
+        return self.validation_by or (self.fold.by if self.fold else None)
+
+    def split_columns(self) -> list[str]:
+        """Return the columns that decide which rows are held out: the time and the group."""
+        return [column for column in (self.time, self.group_column) if column]
+
     @property
     def holds_out(self) -> bool:
         """Whether some training rows are held out as the eval set `valid`."""
-        return bool(self.validation_fraction or self.fold)
+        return bool(self.validation_fraction or self.fold) or self.validation_from is not None
 
     def names(self, column: str) -> bool:
         """Return whether the spec gives `column` a role, or lists it in `features` or `exclude`."""

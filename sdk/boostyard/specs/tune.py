@@ -20,6 +20,7 @@ from boostyard.specs.base import (
 )
 from boostyard.specs.data import CsvSpec, DataSpec, FoldCount
 from boostyard.specs.sources import Sources
+from boostyard.specs.times import Duration
 from boostyard.specs.train import TrainSpec
 from boostyard.spelling import suggest
 
@@ -121,7 +122,12 @@ class TuneSpec(JobSpec):
     eval_set: str | None = None
     """The eval set on which trials are scored. Required if there are several."""
     folds: FoldCount | None = None
-    """How many cross-validation folds to score each trial on."""
+    """How many cross-validation folds to score each trial on.
+
+    With `train.data.time` they form a rolling backtest: each fold trains only on its past.
+    """
+    window: Duration | None = omitted_while(None)
+    """Train each fold, and the refit, only on this length of its latest time, such as `90d`."""
     fold_by: Column | None = None
     """A grouping column: rows with the same value stay in the same fold."""
     refit: bool | None = None
@@ -161,6 +167,14 @@ class TuneSpec(JobSpec):
             refuse({"train.data.fold": "Set folds, beside train, instead."})
         if self.fold_by and not self.folds:
             refuse({"fold_by": "It needs folds."})
+        if self.fold_by and data.validation_by not in (None, self.fold_by):
+            refuse({"fold_by": "train.data.validation_by is another column. Name only one."})
+        if self.window and not data.time:
+            refuse({"window": "It needs train.data.time, the column with each row's time."})
+        if self.window and data.window not in (None, self.window):
+            refuse({"window": "It is in train.data too. Drop one."})
+        if self.folds and data.validation_from is not None:
+            refuse({"folds": "They make the set 'valid'. Drop validation_from, or folds."})
         if self.folds and (data.validation_fraction or HOLDOUT_SET in data.evals):
             refuse({"folds": "They make the set 'valid'. Drop validation_fraction, or that set."})
         sets = [HOLDOUT_SET] if self.folds else data.eval_names()
@@ -299,8 +313,11 @@ class TuneSpec(JobSpec):
         """Return the spec that retrains on all rows with these values, without early stopping."""
         spec = self._spec_dict_with({**values, ROUNDS: rounds})
         spec["early_stopping"] = spec["data"]["validation_fraction"] = None
-        if self.fold_by and not self.train.data.names(self.fold_by):
-            spec["data"]["exclude"].append(self.fold_by)
+        for field in ("validation_from", "validation_by", "gap"):
+            spec["data"].pop(field, None)
+        group = self.fold_by or self.train.data.validation_by
+        if group and not self.train.data.names(group):
+            spec["data"]["exclude"].append(group)
         return TrainSpec.model_validate(spec)
 
     def stops_on_usual_metric(self) -> bool:
@@ -329,6 +346,7 @@ class TuneSpec(JobSpec):
         """
         spec = self.train.model_dump(mode="json")
         spec["params"] |= values
+        spec["data"] |= {"window": self.window} if self.window else {}
         spec[ROUNDS] = spec["params"].pop(ROUNDS, spec[ROUNDS])
         metrics = xgboost_params.canonical(self.train.params).get("eval_metric", [])
         if self.metric not in (None, self.train.plugins.metric, *metrics):

@@ -250,6 +250,8 @@ class Provenance(BaseModel):
 
     sources: dict[str, list[SourceVersion]] = {}
     left_out: dict[str, LeftOut] = {}
+    fingerprints: dict[str, str] = {}
+    """A hash of each set's files, which changes when a file is added, removed or rewritten."""
 
 
 class DataPlan(BaseModel):

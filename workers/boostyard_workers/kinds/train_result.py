@@ -28,6 +28,7 @@ def train_result(
         },
         sources=data.provenance.sources,
         left_out=data.provenance.left_out,
+        fingerprints=data.provenance.fingerprints,
         features=[views.Feature(name=name, type=column.feature_type) for name, column in features],
         classes=data.columns.classes and list(data.columns.classes),
         importance=importance,

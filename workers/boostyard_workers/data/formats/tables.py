@@ -1,12 +1,13 @@
 """Reads one input file, as Parquet, in batches of bounded size."""
 
+import copy
 import functools
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -146,6 +147,12 @@ class Table:
             stored_mask = self.stored_mask()
             stored_mask[stored_mask.copy()] = mask
             self._select(Selection.of(stored_mask))
+
+    def copy(self) -> Self:
+        """Return a table of the same rows, whose later changes do not affect this one."""
+        table = copy.copy(self)
+        table.file, table.cell_formats = self.file.model_copy(), dict(self.cell_formats)
+        return table
 
     def stored_mask(self) -> Array:
         """Return a mask of the file's rows that the table has."""
@@ -305,6 +312,20 @@ class Table:
                 pre_buffer=not is_local,
                 buffer_size=LOCAL_BUFFER_BYTES * is_local,
             )
+
+
+def narrowed(tables: Sequence[Table], mask: Array) -> list[Table]:
+    """Return copies of `tables` with only the rows in `mask`, omitting those that have none.
+
+    `mask` has a value for each row of the tables, in order.
+    """
+    kept = []
+    ends = np.cumsum([table.rows for table in tables])
+    for table, table_mask in zip(tables, np.split(mask, ends[:-1]), strict=True):
+        if table_mask.any():
+            kept.append(table.copy())
+            kept[-1].keep(table_mask)
+    return kept
 
 
 @contextmanager

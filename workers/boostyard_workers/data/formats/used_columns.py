@@ -21,11 +21,9 @@ class UsedColumns:
         """The columns that every file must have."""
         self.verbatim = set(kept_columns) - set(encoded)
         """The columns that are only copied to the output, and so stay as they are written."""
-        self._required = {*self.wanted, *data.filtered_columns()}
+        self._required = {*self.wanted, *data.filtered_columns(), *data.split_columns()}
         self.named = {*self._required, *data.exclude, *data.categorical}
         """The columns that the spec or the model names, even to exclude or filter them."""
-        if data.fold and data.fold.by:
-            self._required.add(data.fold.by)
         self._excluded = set(data.exclude)
         self._default_features: set[str] | None = set() if data.features or model_features else None
         """The columns that are features without being named. None stands for every column."""

@@ -1,5 +1,6 @@
 """Opening each set's sources as tables that have only the rows to use."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -49,6 +50,7 @@ def open_tables(
         # A predict job's input is opened as a training set, but the spec calls it `input`.
         title = name if kept_columns is None else "input"
         provenance.sources[title] = [source.version for source in sources]
+        provenance.fingerprints[title] = _fingerprint(sources)
         if any(source.spec.where for source in sources):
             provenance.left_out[title] = _left_out(sources)
             print(f"{title}: where left out {_describe(provenance.left_out[title])}")
@@ -218,6 +220,13 @@ class _Opener:
 def _key(file: SourceFile) -> tuple[str, ...]:
     """Return a file's URI, followed by what else decides how the file is read."""
     return file.uri, file.sheet or "", file.table_schema.sha256 if file.table_schema else ""
+
+
+def _fingerprint(sources: Sequence[_Source]) -> str:
+    """Return a hash of a set's files. Row counts reveal the rows that a table has since deleted."""
+    tables = (table for source in sources for table in source.tables if table.rows)
+    versions = "\n".join(f"{table.file.version} {table.rows}" for table in tables)
+    return hashlib.sha256(versions.encode(errors="surrogatepass")).hexdigest()[:32]
 
 
 def _left_out(sources: Sequence[_Source]) -> LeftOut:

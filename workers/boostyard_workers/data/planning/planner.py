@@ -11,7 +11,8 @@ from typing import Any
 from boostyard.specs import HOLDOUT_SET, TRAIN_SET, DataSpec
 from boostyard_workers.data.errors import DataError, Warn
 from boostyard_workers.data.formats.staging import label_needed
-from boostyard_workers.data.plan import DataPlan, Membership, Schema
+from boostyard_workers.data.formats.tables import Table, narrowed
+from boostyard_workers.data.plan import DataPlan, Membership, Provenance, Schema
 from boostyard_workers.data.planning.context import PrepareContext
 from boostyard_workers.data.planning.encoding_pass import EncodingPass
 from boostyard_workers.data.planning.opening import open_tables
@@ -29,7 +30,7 @@ from boostyard_workers.data.schema.model_schemas import (
     check_choices,
     schema_for_model,
 )
-from boostyard_workers.data.splits.fold_assignment import split_for
+from boostyard_workers.data.splits.fold_assignment import is_held_out, split_for
 from boostyard_workers.data.splits.queries import Queries
 from boostyard_workers.data.splits.sampling import Sampler
 
@@ -47,9 +48,7 @@ def plan_data(
     columns of `init_model`, if the job has one. `deciding_metrics` are the metrics that stop
     training or rank a sweep's trials, and so must not be undefined.
     """
-    # The column that groups the folds is not a feature, unless the spec lists it as one.
-    if data.fold and data.fold.by and not data.names(data.fold.by):
-        data = data.model_copy(update={"exclude": [*data.exclude, data.fold.by]})
+    data = _without_split_columns(data)
     tables, provenance = open_tables(data, context, known)
     train = tables[TRAIN_SET]
     evals = [table for name in tables if name != TRAIN_SET for table in tables[name]]
@@ -101,6 +100,31 @@ def plan_data(
 
     plan = DataPlan(columns=schema, objective=objective, sources=sources, provenance=provenance)
     return plan.with_sets(data), sampler.finish(context.warn)
+
+
+def held_out_tables(
+    data: DataSpec, context: PrepareContext, known: KnownColumns
+) -> tuple[list[Table], Provenance]:
+    """Open a train job's data again, and return tables of only the rows that it held out.
+
+    `data` is that job's spec, which must hold rows out, and `known` describes its model. The rows
+    are those of its set `valid` if the provenance has the job's fingerprint for `train`. The
+    tables' selections are stored under `context.prefix`, so ranks can open the same rows.
+    """
+    data = _without_split_columns(data).model_copy(update={"evals": {}})
+    tables, provenance = open_tables(data, context, known)
+    train = tables[TRAIN_SET]
+    schema = schema_for_model(data, known, train, [], lambda code, message: None)
+    held_out = narrowed(train, is_held_out(data, train, schema))
+    for number, table in enumerate(held_out):
+        table.store_selection(f"{context.prefix}/held-out-{number}")
+    return held_out, provenance
+
+
+def _without_split_columns(data: DataSpec) -> DataSpec:
+    """Exclude the time and group columns from the features, unless the spec lists them."""
+    unnamed = [column for column in data.split_columns() if not data.names(column)]
+    return data.model_copy(update={"exclude": [*data.exclude, *unnamed]})
 
 
 def _required_sets(source: str, data: DataSpec) -> dict[str, int]:

@@ -59,7 +59,7 @@ class Encoder:
     def encode(self, batch: Batch) -> Rows:
         roles: dict[str, Array] = {}
         for role, columns in self._roles.items():
-            roles[role] = np.column_stack([self._encode_role(batch, column) for column in columns])
+            roles[role] = np.column_stack([self.encode_role(batch, column) for column in columns])
         return Rows(self._encode_features(batch), roles)
 
     def take_counts(self) -> dict[str, dict[str, int]]:
@@ -135,7 +135,7 @@ class Encoder:
         self.unseen[column.name] += int((indices >= column.width).sum())
         return matrix[:, : column.width] if shape[1] > column.width else matrix
 
-    def _encode_role(self, batch: Batch, column: Column) -> Array:
+    def encode_role(self, batch: Batch, column: Column) -> Array:
         """Return a label, weight or other role column as numbers. An unseen class is an error."""
         array = batch.arrays[column.name]
         with batch.locating_errors(column.name):

@@ -15,8 +15,9 @@ import pyarrow.compute as pc
 from boostyard.specs import DataSpec
 from boostyard_workers.data.errors import DataError, raise_first_bad_cell
 from boostyard_workers.data.formats.tables import Table
-from boostyard_workers.data.plan import Membership
+from boostyard_workers.data.plan import Membership, Schema
 from boostyard_workers.data.rows import Array
+from boostyard_workers.data.schema.encoding import Encoder
 from boostyard_workers.data.schema.inference import require_columns
 from boostyard_workers.data.splits.queries import Queries
 from boostyard_workers.data.splits.row_hashes import hash_numbers, is_picked
@@ -52,9 +53,38 @@ def split_for(
         return _PrecomputedSplit(_assign_groups_to_folds(queries.of_row, data.fold.of, data.seed))
     if data.validation_fraction and queries:
         holdout_size = _holdout_size(queries.count, data.validation_fraction)
-        is_held_out = is_picked(np.arange(queries.count), queries.count, holdout_size, data.seed)
-        return _PrecomputedSplit(_holdout_membership(is_held_out)[queries.of_row])
+        is_chosen = is_picked(np.arange(queries.count), queries.count, holdout_size, data.seed)
+        return _PrecomputedSplit(_holdout_membership(is_chosen)[queries.of_row])
     return _StratifiedSplit(data, class_sizes) if data.fold or data.validation_fraction else None
+
+
+def is_held_out(data: DataSpec, tables: Sequence[Table], schema: Schema) -> Array:
+    """Return a mask of the rows that a train job with this spec and schema has in `valid`."""
+    labels = encoded_labels(tables, schema)
+    is_labelled = ~np.isnan(labels)
+    classes = labels[is_labelled] if schema.classes else np.zeros(int(is_labelled.sum()))
+    class_sizes = np.bincount(classes.astype(int)).tolist()
+    queries = Queries(tables, schema.roles["qid"][0]) if "qid" in schema.roles else None
+    split = split_for(data, tables, class_sizes, queries)
+    assert split is not None
+    members = np.zeros(len(labels), np.uint8)
+    members[is_labelled] = split.members(np.flatnonzero(is_labelled), classes)
+    mask: Array = members == Membership.FIRST_FOLD + (data.fold.number - 1 if data.fold else 0)
+    return mask
+
+
+def encoded_labels(tables: Sequence[Table], schema: Schema) -> Array:
+    """Return each row's first label, or NaN if the row lacks any of its labels."""
+    encoder = Encoder(schema)
+    columns = [
+        each for role in schema.roles if role.startswith("label") for each in schema.roles[role]
+    ]
+    chunks = []
+    for table in tables:
+        for batch in table.batches(columns):
+            values = np.column_stack([encoder.encode_role(batch, column) for column in columns])
+            chunks.append(np.where(np.isnan(values).any(axis=1), np.float32("nan"), values[:, 0]))
+    return np.concatenate(chunks)
 
 
 class _PrecomputedSplit:
