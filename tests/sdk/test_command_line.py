@@ -58,7 +58,7 @@ def test_options_reach_the_job(train, embedded, tmp_path):
     [
         (["churn.csv", "--label", "churn"], "Did you mean 'Churn'?"),
         (["churn.csv", "--label", "Churn", "-p", "etta=1"], "Did you mean 'eta'?"),
-        (["churn.csv"], "Set data.label"),
+        (["churn.csv"], "Set --label to the column"),
         (["absent.csv", "--label", "Churn"], "absent.csv"),
     ],
 )

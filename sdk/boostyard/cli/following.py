@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from rich.console import Group, RenderableType
@@ -51,8 +51,13 @@ def follow(client: Client, job: Job, *, as_json: bool, timeout: float | None = N
     return job
 
 
-def follow_submitted(client: Client, job: Job, *, as_json: bool) -> Job:
-    """Follow a job that this command submitted, then print its warnings. Ctrl-C cancels the job."""
+def follow_submitted(
+    client: Client, job: Job, *, as_json: bool, reword: Callable[[str], str] = str
+) -> Job:
+    """Follow a job that this command submitted, then print its warnings. Ctrl-C cancels the job.
+
+    Each warning passes through `reword`, which is usually `flags.Wording.reword`.
+    """
     console = progress_bar.console()
     console.print(f"Submitted {job.id}")
     try:
@@ -62,7 +67,8 @@ def follow_submitted(client: Client, job: Job, *, as_json: bool) -> Job:
         console.print(f"Cancelled {job.id}")
         raise
     for warning in job.warnings:
-        console.print(printable(f"Warning: {warning.message}"), style="yellow")
+        line = printable(f"Warning: {reword(warning.message)}")
+        console.print(line, style="yellow", soft_wrap=True)
     return job
 
 

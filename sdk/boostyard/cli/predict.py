@@ -7,7 +7,22 @@ import typer
 
 import boostyard
 from boostyard import endings
-from boostyard.cli import common, following, sources
+from boostyard.cli import common, flags, following, sources
+
+FLAGS = {
+    "model": "MODEL",
+    "data.input": "DATA",
+    "data.input.where": "--where",
+    "data.input.sheet": "--sheet",
+    "data.input.version": "--table-version",
+    "data.keep": "--keep",
+    "data.label": "--label",
+    "data.missing": "--missing",
+    "output": "--what",
+    "sort_quantiles": "--sort-quantiles",
+    "resources.ranks": "--ranks",
+}
+"""The flag or argument that gives each field, by which messages name the field."""
 
 
 def predict(
@@ -29,6 +44,10 @@ def predict(
     what: Annotated[
         str, typer.Option(help="prediction, margin, contributions or leaf.")
     ] = "prediction",
+    sort_quantiles: Annotated[
+        bool,
+        typer.Option("--sort-quantiles", help="Sort each row's quantiles, so that none cross."),
+    ] = False,
     ranks: common.Ranks = None,
     set_: common.Fields = None,
     as_json: common.AsJson = False,
@@ -48,12 +67,15 @@ def predict(
     sources.add_source(request, "data.input", data, where, sheet, table_version)
     if missing:
         sources.add_field(request, "data.missing", missing)
+    if sort_quantiles:
+        sources.add_field(request, "sort_quantiles", True)
     sources.add_field(request, "model", sources.model_from(model))
-    sources.check(boostyard.PredictSpec, request, "model")
 
-    with boostyard.Client(url) as client:
+    wording = flags.Wording(boostyard.PredictSpec, FLAGS, request)
+    with wording.in_errors(), boostyard.Client(url) as client:
+        sources.check(boostyard.PredictSpec, request, "model")
         job = client.submit(sources.with_local_files(request))
-        job = following.follow_submitted(client, job, as_json=as_json)
+        job = following.follow_submitted(client, job, as_json=as_json, reword=wording.reword)
         client.download_predictions(job.id, output)
 
     if as_json:

@@ -1,5 +1,6 @@
 """`boostyard train`: trains on a file, and saves the model."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,7 +8,32 @@ import typer
 
 import boostyard
 from boostyard import endings
-from boostyard.cli import common, following, sources
+from boostyard.cli import common, flags, following, scores, sources
+
+FLAGS = {
+    "data.train": "DATA",
+    "data.train.where": "--where",
+    "data.train.sheet": "--sheet",
+    "data.train.version": "--table-version",
+    "data.evals": "--valid",
+    "data.evals.valid": "--valid",
+    "data.label": "--label",
+    "data.exclude": "--exclude",
+    "data.missing": "--missing",
+    "data.validation_fraction": "--validation-fraction",
+    "data.time": "--time",
+    "data.validation_from": "--validation-from",
+    "data.gap": "--gap",
+    "data.validation_by": "--validation-by",
+    "calibrate": "--calibrate",
+    "threshold": "--threshold",
+    "num_boost_round": "--rounds",
+    "early_stopping": "--early-stopping",
+    "early_stopping.rounds": "--early-stopping",
+    "init_model": "--init-model",
+    "resources.ranks": "--ranks",
+}
+"""The flag or argument that gives each field, by which messages name the field."""
 
 
 def train(
@@ -21,6 +47,29 @@ def train(
     valid: Annotated[str | None, typer.Option(help="A file or URI to score on.")] = None,
     validation_fraction: Annotated[
         float | None, typer.Option(help="Hold out this share of the rows to score on.")
+    ] = None,
+    time: Annotated[
+        str | None, typer.Option(help="A column of times. The latest rows are then held out.")
+    ] = None,
+    validation_from: Annotated[
+        str | None, typer.Option(help="With --time, hold out the rows from this time on.")
+    ] = None,
+    gap: Annotated[
+        str | None,
+        typer.Option(help="With --time, drop this span before the held-out rows, such as 7d."),
+    ] = None,
+    validation_by: Annotated[
+        str | None,
+        typer.Option(help="A column, such as a customer's id, whose equal values stay together."),
+    ] = None,
+    calibrate: Annotated[
+        bool, typer.Option("--calibrate", help="Calibrate the probabilities on held-out rows.")
+    ] = False,
+    threshold: Annotated[
+        str | None,
+        typer.Option(
+            help="The probability above which a row is positive, or a metric to choose it by."
+        ),
     ] = None,
     where: sources.Where = None,
     sheet: sources.Sheet = None,
@@ -66,13 +115,26 @@ def train(
         sources.add_source(request, "data.evals.valid", valid)
     if missing:
         sources.add_field(request, "data.missing", missing)
+    optional = {
+        "data.time": time,
+        "data.validation_from": _number_or_text(validation_from),
+        "data.gap": _number_or_text(gap),
+        "data.validation_by": validation_by,
+        "calibrate": calibrate or None,
+        "threshold": _number_or_text(threshold),
+    }
+    # A field is sent only if its flag is given, because version 0.1.0 of the service has none.
+    for field, value in optional.items():
+        if value is not None:
+            sources.add_field(request, field, value)
     if init_model:
         sources.add_field(request, "init_model", sources.model_from(init_model))
-    sources.check(boostyard.TrainSpec, request, "init_model")
 
-    with boostyard.Client(url) as client:
+    wording = flags.Wording(boostyard.TrainSpec, FLAGS, request)
+    with wording.in_errors(), boostyard.Client(url) as client:
+        sources.check(boostyard.TrainSpec, request, "init_model")
         job = client.submit(sources.with_local_files(request))
-        job = following.follow_submitted(client, job, as_json=as_json)
+        job = following.follow_submitted(client, job, as_json=as_json, reword=wording.reword)
         client.download_model(job.id, output)
 
     if as_json:
@@ -80,4 +142,13 @@ def train(
     assert isinstance(job.result, boostyard.TrainResult)
     common.say(*sources.describe(job.result))
     print(f"Trained {job.result.rounds} rounds: {common.describe(job.result.metrics)}")
+    common.say(*scores.describe(job.result))
     print(f"Saved the model to {output}")
+
+
+def _number_or_text(text: str | None) -> int | float | str | None:
+    """Return an option's value as a number if it is one. A whole number keeps every digit."""
+    for number in (int, float):
+        with suppress(ValueError):
+            return None if text is None else number(text)
+    return text
