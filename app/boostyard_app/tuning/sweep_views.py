@@ -52,10 +52,16 @@ def _trial_view(
     return trial
 
 
-def result_of(sweep: sweeps.Snapshot, winner_id: str, winner: views.TrainResult) -> dict[str, Any]:
+def result_of(
+    sweep: sweeps.Snapshot,
+    winner_id: str,
+    winner: views.TrainResult,
+    periods: list[dict[str, views.Period]],
+) -> dict[str, Any]:
     """Return the JSON result of a sweep whose model is that of the job `winner_id`.
 
-    `seconds` is left at 0, for the transaction that ends the sweep to fill in.
+    `periods` are those of the best trial's jobs. `seconds` is left at 0, for the transaction that
+    ends the sweep to fill in.
     """
     best = sweeps.best_of(sweep.trials, sweep.goal)
     assert best is not None
@@ -70,5 +76,7 @@ def result_of(sweep: sweeps.Snapshot, winner_id: str, winner: views.TrainResult)
         left_out=winner.left_out,
         model=winner.model,
         seconds=0,
+        periods=periods,
+        threshold=winner.threshold,
     )
     return result.model_dump(mode="json")

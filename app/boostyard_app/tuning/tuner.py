@@ -28,9 +28,8 @@ from boostyard_app.db.tables import Job, Sweep, Trial
 from boostyard_app.execution import transitions
 from boostyard_app.jobs import job_actions, submission
 from boostyard_app.storage import folders
-from boostyard_app.tuning import newer_sweeps, snapshots, sweep_views, sweeps
+from boostyard_app.tuning import newer_sweeps, snapshots, sweep_views, sweep_warnings, sweeps
 
-MAX_WARNINGS = 100
 STARTED = Notice(code="placed", message="Its first trials were launched.")
 TRIAL_ENDED = Notice(code="cancelled", message="Its trial has ended.")
 
@@ -42,10 +41,11 @@ _database_error_at: dict[str, float] = {}
 
 @dataclass(frozen=True)
 class _Success:
-    """The model and the result of a sweep whose step names a winner."""
+    """The model, result and last warnings of a sweep whose step names a winner."""
 
     booster: StoredBooster
     result: dict[str, Any]
+    warnings: list[Notice]
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,9 @@ def _decide(db: Database, job_id: str) -> _Decision | None:
     make_search = functools.partial(search_class, snapshot.spec, snapshot.goal.maximize)
     step = sweeps.next_step(snapshot, make_search, lambda: folders.new_id("job"))
 
-    reason, warnings = _waiting_reason(sweep.children), _merged_warnings(sweep)
+    reason = _waiting_reason(sweep.children)
+    of_children = (warning for child in sweep.children for warning in child.warnings)
+    warnings = sweep_warnings.merged(sweep.warnings, of_children)
     if (step, reason, warnings) == (sweeps.Step(), sweep.reason, sweep.warnings):
         return None
     success = _success(db, snapshot, step.winner_id) if step.winner_id else None
@@ -121,22 +123,26 @@ def _waiting_reason(children: Sequence[AnyRow]) -> Notice | None:
     return next((child.reason for child in children if child.reason), None)
 
 
-def _merged_warnings(sweep: snapshots.StoredSweep) -> list[Notice]:
-    """Return the sweep's warnings and its children's, without repeats and limited in number."""
-    of_children = (warning for child in sweep.children for warning in child.warnings)
-    distinct = {warning.message: warning for warning in (*sweep.warnings, *of_children)}
-    return list(distinct.values())[: max(MAX_WARNINGS, len(sweep.warnings))]
-
-
 def _success(db: Database, snapshot: sweeps.Snapshot, winner_id: str) -> _Success:
     """Build the sweep's result, which lists every trial, before the transaction that stores it.
 
-    The winner has succeeded, so its row cannot change meanwhile.
+    The winner has succeeded, as have the best trial's jobs, so their rows cannot change meanwhile.
     """
     query = select(Job.booster, cast(Job.result, Text).label("result")).where(Job.id == winner_id)
     (winner,) = db.fetch_all(query)
     result = TrainResult.model_validate_json(winner.result)
-    return _Success(winner.booster, sweep_views.result_of(snapshot, winner_id, result))
+    best = sweeps.best_of(snapshot.trials, snapshot.goal)
+    assert best is not None
+    query = select(Job.id, Job.warnings, cast(Job.result, Text).label("result"))
+    by_id = {job.id: job for job in db.fetch_all(query.where(Job.id.in_(best.job_ids)))}
+    jobs = [by_id[job_id] for job_id in best.job_ids]
+    timed_jobs = jobs if snapshot.spec.train.data.time else []
+    periods = [TrainResult.model_validate_json(job.result).periods for job in timed_jobs]
+    return _Success(
+        winner.booster,
+        sweep_views.result_of(snapshot, winner_id, result, periods),
+        sweep_warnings.on_success(snapshot, (each for job in jobs for each in job.warnings)),
+    )
 
 
 def _apply(db: Database, job_id: str, decision: _Decision) -> None:
@@ -173,20 +179,17 @@ def _apply(db: Database, job_id: str, decision: _Decision) -> None:
         if step.failure:
             job_actions.end(session, job, JobState.FAILED, step.failure, at)
         elif decision.success:
-            _succeed(session, job, decision.snapshot, decision.success, at)
+            _succeed(session, job, decision.success, at)
         elif step.trials:
             # Wake the tuner again, because there may be more jobs to launch than one step allows.
             notifications.send(session, notifications.TUNE)
 
 
-def _succeed(
-    session: Session, job: Job, snapshot: sweeps.Snapshot, success: _Success, at: datetime
-) -> None:
+def _succeed(session: Session, job: Job, success: _Success, at: datetime) -> None:
     """Mark the sweep as succeeded, with the winning job's model as its own."""
     result, job.booster = success.result, success.booster
     job.result = result | {"seconds": round(snapshots.seconds_run(job, at), 3)}
-    if failures := sweeps.failures_in(snapshot.trials):
-        job.warnings = [*job.warnings, Notice(code="trials_failed", message=failures)]
+    job.warnings = [*job.warnings, *success.warnings]
     notice = Notice(
         code=result["stop_reason"], message=f"Trial {result['best']['number']} was best."
     )

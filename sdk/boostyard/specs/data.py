@@ -248,6 +248,13 @@ class DataSpec(Spec):
         """The column whose equal values stay on one side of the split, if there is one."""
         return self.validation_by or (self.fold.by if self.fold else None)
 
+    def without_hold_out(self) -> Self:
+        """Return a copy that holds out no rows, and has the same features."""
+        group = self.group_column
+        exclude = [*self.exclude, *([group] if group and not self.names(group) else [])]
+        unset = ("validation_fraction", "validation_from", "validation_by", "fold", "gap")
+        return self.model_copy(update={**dict.fromkeys(unset), "exclude": exclude})
+
     def split_columns(self) -> list[str]:
         """Return the columns that decide which rows are held out: the time and the group."""
         return [column for column in (self.time, self.group_column) if column]

@@ -13,12 +13,15 @@ from pydantic import BaseModel
 
 from boostyard.errors import BoostyardError
 from boostyard.specs import HOLDOUT_SET, TRAIN_SET, DataSpec
-from boostyard.views import LeftOut, SourceVersion
+from boostyard.views import LeftOut, Period, SourceVersion
 from boostyard_app.common.locations import DATASET_SCHEME
 from boostyard_app.common.messages import StoredObject
 
-PLAN_FORMAT = 2
-"""Format 2 adds `Schema.missing`, `Schema.respells_text`, and a file's selection and schema."""
+PLAN_FORMAT = 3
+"""Format 2 adds `Schema.missing`, `Schema.respells_text`, and a file's selection and schema.
+
+Format 3 adds sets that are cut by `data.time`, and scoring with a model that has a threshold.
+"""
 
 AnyPlan = TypeVar("AnyPlan", bound="StoredPlan")
 Role = Literal["label", "weight", "qid", "base_margin", "label_lower_bound", "label_upper_bound"]
@@ -252,6 +255,9 @@ class Provenance(BaseModel):
     left_out: dict[str, LeftOut] = {}
     fingerprints: dict[str, str] = {}
     """A hash of each set's files, which changes when a file is added, removed or rewritten."""
+    periods: dict[str, Period] = {}
+    """The period of each set. It is empty unless the job has `data.time`."""
+    gap_rows: int = 0
 
 
 class DataPlan(BaseModel):
@@ -261,14 +267,17 @@ class DataPlan(BaseModel):
     objective: str
     """XGBoost's objective: the one in the spec or the input model, or else one for the label."""
     sources: dict[str, Source]
-    """The source for `data.train`, and one for each name in `data.evals`."""
+    """The source for `data.train`, and one for each name in `data.evals`.
+
+    With `data.time`, the first has only the training rows, and `valid` is a source too.
+    """
     sets: dict[str, RowSet] = {}
-    """The sets to train and evaluate on, by name. A held-out set shares the training source."""
+    """The sets to train and evaluate on, by name. A random hold-out shares the training source."""
     provenance: Provenance = Provenance()
 
     def oldest_format(self) -> int:
         files = (file for source in self.sources.values() for file in source.files)
-        return oldest_format_for(self.columns, files)
+        return 3 if self.provenance.periods else oldest_format_for(self.columns, files)
 
     def with_sets(self, data: DataSpec) -> "DataPlan":
         """Return a copy with the same sources, divided into the sets that `data` asks for.
@@ -281,7 +290,7 @@ class DataPlan(BaseModel):
             return RowSet(source=source, members=list(counts), rows=sum(counts.values()))
 
         sets = {name: row_set(name, source.member_rows) for name, source in self.sources.items()}
-        if data.holds_out:
+        if data.holds_out and not data.time:
             held_out = Membership.FIRST_FOLD + (data.fold.number - 1 if data.fold else 0)
             remaining = [member for member in sets[TRAIN_SET].members if member != held_out]
             sets |= {
@@ -341,6 +350,11 @@ class SweepPlan(StoredPlan):
     """The stored `Rows` sampled from every fold, for each job's bin edges and intercept."""
     init_model: StoredObject | None
     """The input model that every trial continues from, if there is one."""
+    cuts: list[StoredObject] = []
+    """With `data.time`, a `SweepPlan` for each fold, or for the one hold-out.
+
+    Each was made from its own past alone. The other fields then serve only the refit.
+    """
 
     def oldest_format(self) -> int:
         return self.data.oldest_format()

@@ -61,9 +61,20 @@ def read_inputs(
     model: InputModel | None,
     stored_model: StoredObject | None,
     context: PrepareContext,
-    sweep_metric: str | None = None,
 ) -> TrainingInputs:
-    """Read all of the job's data, to plan it and take the sample.
+    """Read all of the job's data, to plan it and take the sample."""
+    data, sample = open_data(spec, model, context).plan(spec.data, context)
+    warn_of_non_ascii(data.columns, context.warn)
+    return TrainingInputs(data, sample, model, stored_model)
+
+
+def open_data(
+    spec: TrainSpec,
+    model: InputModel | None,
+    context: PrepareContext,
+    sweep_metric: str | None = None,
+) -> planner.Planner:
+    """Open the job's data, and return its planner.
 
     `sweep_metric` is the metric that ranks the trials, if the job is a sweep.
     """
@@ -78,9 +89,7 @@ def read_inputs(
             params.setdefault("eval_metric", [stopping.metric])
         watched = stopping.metric or last_metric(spec)
     deciding = [metric for metric in (watched, sweep_metric) if metric]
-    data, sample = planner.plan_data(spec.data, params, context, known, deciding)
-    _warn_of_non_ascii(data.columns, context.warn)
-    return TrainingInputs(data, sample, model, stored_model)
+    return planner.Planner(spec.data, params, context, known, deciding)
 
 
 def last_metric(spec: TrainSpec) -> str | None:
@@ -91,6 +100,9 @@ def last_metric(spec: TrainSpec) -> str | None:
 
 def inputs_from_sweep(spec: TrainSpec, sweep_plan: SweepPlan, store: Store) -> TrainingInputs:
     """Return a trial's inputs from what its sweep prepared, without reading the data again."""
+    if sweep_plan.cuts and spec.data.holds_out:
+        cut = sweep_plan.cuts[spec.data.fold.number - 1 if spec.data.fold else 0]
+        sweep_plan = load_plan(SweepPlan, store.get(cut))
     model = None
     if sweep_plan.init_model:
         model = input_models.read(store.get(sweep_plan.init_model), "init_model")
@@ -153,7 +165,7 @@ def _user_params(spec: TrainSpec, model: InputModel | None) -> dict[str, Any]:
     return dry_run.params_for_continuing(user_params, model, spec) if model else user_params
 
 
-def _warn_of_non_ascii(schema: Schema, warn: Warn) -> None:
+def warn_of_non_ascii(schema: Schema, warn: Warn) -> None:
     if tuple(map(int, xgboost.__version__.split(".")[:2])) >= NON_ASCII_FIXED_IN:
         return
     for column in schema.features:

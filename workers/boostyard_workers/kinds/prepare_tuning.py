@@ -1,16 +1,29 @@
 """Prepares a tune job: reads the data once, and makes the plan that all its trials share."""
 
+import functools
 from dataclasses import replace
 
-from boostyard.specs import HOLDOUT_SET, TRAIN_SET, TrainSpec, TuneSpec
-from boostyard_app.common.messages import Assignment, Goal
-from boostyard_workers.data.plan import SweepPlan
+from boostyard.specs import HOLDOUT_SET, TRAIN_SET, DataSpec, TrainSpec, TuneSpec
+from boostyard_app.common.messages import Assignment, Goal, StoredObject
+from boostyard_workers.data.errors import DataError
+from boostyard_workers.data.plan import DataPlan, SweepPlan
 from boostyard_workers.data.planning.context import PrepareContext
+from boostyard_workers.data.planning.planner import Planner
+from boostyard_workers.data.rows import Rows
 from boostyard_workers.data.splits import sampling
 from boostyard_workers.engine.plugins import Plugins
 from boostyard_workers.engine.training import dry_run
 from boostyard_workers.kinds import common
-from boostyard_workers.kinds.prepare_training import last_metric, plan_training, read_inputs
+from boostyard_workers.kinds.prepare_training import (
+    TrainingInputs,
+    last_metric,
+    open_data,
+    plan_training,
+    warn_of_non_ascii,
+)
+
+WARNINGS_OF_EVERY_FOLD = ("known_groups_dropped", "one_class")
+"""The warnings that change what a fold's score means, and so are given for each fold."""
 
 
 def prepare(assignment: Assignment, context: PrepareContext) -> common.Preparation:
@@ -23,13 +36,16 @@ def prepare(assignment: Assignment, context: PrepareContext) -> common.Preparati
     assert spec.kind == "tune"
     model, stored_model = common.load_input_model(assignment, context)
     trial = spec.trial({"num_boost_round": spec.most_rounds})
-    inputs = read_inputs(
-        _with_class_weight(trial, spec),
-        model,
-        stored_model,
-        context,
-        spec.metric or last_metric(trial),
+    planner = open_data(
+        _with_class_weight(trial, spec), model, context, spec.metric or last_metric(trial)
     )
+    if trial.data.time and trial.data.holds_out:
+        sweep_plan, data, sample = _plan_cuts(spec, trial.data, planner, stored_model, context)
+    else:
+        data, sample = planner.plan(trial.data, context)
+        sweep_plan = _stored(data, sample, stored_model, context)
+    warn_of_non_ascii(data.columns, context.warn)
+    inputs = TrainingInputs(data, sample, model, stored_model)
     # Warnings are dropped, because a parameter that is unused here may be used once a trial adds
     # its values from the search space.
     plan, size = plan_training(trial, inputs, replace(context, warn=lambda code, message: None))
@@ -45,8 +61,70 @@ def prepare(assignment: Assignment, context: PrepareContext) -> common.Preparati
     if spec.stops_on_usual_metric():
         rows = sampling.training_rows(inputs.sample, plan.data.sets[TRAIN_SET])
         goal.usual_metric = dry_run.default_metric(plan.params, plan.data.columns, rows, model)
-    sample = context.sources.store.put(f"{context.prefix}/sample.npz", inputs.sample.dump())
-    return SweepPlan(data=inputs.data, sample=sample, init_model=stored_model), size, goal
+    return sweep_plan, size, goal
+
+
+def _stored(
+    data: DataPlan, sample: Rows, model: StoredObject | None, context: PrepareContext
+) -> SweepPlan:
+    stored = context.sources.store.put(f"{context.prefix}/sample.npz", sample.dump())
+    return SweepPlan(data=data, sample=stored, init_model=model)
+
+
+def _plan_cuts(
+    spec: TuneSpec,
+    data: DataSpec,
+    planner: Planner,
+    model: StoredObject | None,
+    context: PrepareContext,
+) -> tuple[SweepPlan, DataPlan, Rows]:
+    """Plan the refit, and each cut by time from its own past.
+
+    Return the sweep's plan, and the data and sample of the last cut, which has the most history.
+    """
+    splits = {"the refit": data.without_hold_out()} if spec.refit else {}
+    if data.fold:
+        for number in range(1, data.fold.of + 1):
+            fold = data.fold.model_copy(update={"number": number})
+            splits[f"fold {number} of {fold.of}"] = data.model_copy(update={"fold": fold})
+    else:
+        splits["the trials"] = data
+
+    titles_by_code: dict[str, str] = {}
+
+    def warn(title: str, code: str, message: str) -> None:
+        # Most warnings would recur in every fold with other numbers, so only the first is kept.
+        is_first = titles_by_code.setdefault(code, title) == title
+        if is_first or code in WARNINGS_OF_EVERY_FOLD:
+            context.warn(code, f"In {title}: {message}" if title.startswith("fold") else message)
+
+    first: SweepPlan | None = None
+    cuts = []
+    for number, (title, split) in enumerate(splits.items()):
+        folder = f"cut-{number}"
+        own = PrepareContext(
+            context.sources,
+            f"{context.prefix}/{folder}",
+            context.scratch / folder,
+            functools.partial(warn, title),
+        )
+        print(f"Preparing {title}")
+        try:
+            planned, sample = planner.plan(split, own)
+        except DataError as error:
+            raise DataError(error.code, f"In {title}: {error.message}") from None
+        plan = _stored(planned, sample, model, own)
+        first = first or plan
+        if planned.objective != first.data.objective:
+            raise DataError(
+                "bad_folds",
+                f"The labels ask for {first.data.objective!r} in {next(iter(splits))}, but for "
+                f"{planned.objective!r} in {title}. Set params.objective.",
+            )
+        if split.holds_out:
+            cuts.append(context.sources.store.put(f"{own.prefix}/plan.json", plan.dump()))
+    assert first is not None
+    return first.model_copy(update={"cuts": cuts}), planned, sample
 
 
 def _with_class_weight(trial: TrainSpec, spec: TuneSpec) -> TrainSpec:

@@ -29,6 +29,8 @@ def train_result(
         sources=data.provenance.sources,
         left_out=data.provenance.left_out,
         fingerprints=data.provenance.fingerprints,
+        periods=data.provenance.periods,
+        gap_rows=data.provenance.gap_rows,
         features=[views.Feature(name=name, type=column.feature_type) for name, column in features],
         classes=data.columns.classes and list(data.columns.classes),
         importance=importance,

@@ -20,6 +20,9 @@ SPLITS = [
     {"validation_fraction": 0.3, "seed": 5},
     {"fold": {"number": 2, "of": 4}},
     {"fold": {"number": 3, "of": 4, "by": "shop"}},
+    {"validation_fraction": 0.3, "validation_by": "shop"},
+    {"time": "day", "validation_from": 30, "gap": 3, "validation_by": "shop"},
+    {"time": "day", "fold": {"number": 2, "of": 3}},
 ]
 
 

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 
 from boostyard.specs.data import FileFormat
 from boostyard_workers.data.cells import cell_values
+from boostyard_workers.data.cells.arrays import is_text
 from boostyard_workers.data.cells.cell_values import CellFormat
 from boostyard_workers.data.errors import BadCell, DataError
 from boostyard_workers.data.formats.column_mapping import ColumnMapping
@@ -148,9 +149,14 @@ class Table:
             stored_mask[stored_mask.copy()] = mask
             self._select(Selection.of(stored_mask))
 
-    def copy(self) -> Self:
-        """Return a table of the same rows, whose later changes do not affect this one."""
+    def copy(self, text_columns: Collection[str] = ()) -> Self:
+        """Return a table of the same rows, whose later changes do not affect this one.
+
+        The copy treats those of `text_columns` that the file stores as text as untyped.
+        """
         table = copy.copy(self)
+        stored = (name for name in text_columns if name in self._file_columns)
+        table._text_columns |= {name for name in stored if is_text(self.arrow_type(name))}
         table.file, table.cell_formats = self.file.model_copy(), dict(self.cell_formats)
         return table
 
@@ -287,7 +293,8 @@ class Table:
         raise DataError("unreadable_file", f"{self.file.name} has fewer rows than its footer says.")
 
     def _column(self, batch: Any, name: str) -> Any:
-        return self._mapping.column(name, batch) if self._mapping else batch.column(name)
+        array = self._mapping.column(name, batch) if self._mapping else batch.column(name)
+        return array.cast(pa.string()) if name in self._text_columns else array
 
     def _read_footer(self) -> tuple[Any, Any]:
         """Return the file's Arrow schema and its Parquet metadata."""

@@ -17,7 +17,7 @@ from boostyard_workers.data.formats.tables import Batch, Table
 from boostyard_workers.data.plan import Membership, Part, Schema, Source
 from boostyard_workers.data.planning.blocks import BlockWriter, Sorter
 from boostyard_workers.data.planning.precision import PrecisionCheck
-from boostyard_workers.data.rows import Rows, dump_arrays
+from boostyard_workers.data.rows import Array, Rows, dump_arrays
 from boostyard_workers.data.schema.encoding import Encoder
 from boostyard_workers.data.schema.labels import RoleChecks
 from boostyard_workers.data.sources.store import Store
@@ -76,7 +76,6 @@ class EncodingPass:
             if not needs_blocks:
                 group_rows = table.largest_stored_group
                 parts.append(Part(rows=table.rows, file=table.file, group_rows=group_rows))
-        self._schema.respells_text |= self._encoder.has_respelt
         if sorter:
             parts = sorter.finish(writer)
             self._members[destinations] = self._members.copy()
@@ -93,6 +92,17 @@ class EncodingPass:
         }
         files = [table.file for table in self._tables]
         return Source(files=files, parts=parts, layout=layout, member_rows=member_rows)
+
+    @property
+    def has_respelt(self) -> bool:
+        return self._encoder.has_respelt
+
+    def is_labelled(self) -> Array:
+        """Return a mask of the rows that were not dropped, in the order of the tables."""
+        destinations = self._queries.destinations() if self._queries else None
+        members = self._members if destinations is None else self._members[destinations]
+        mask: Array = members != Membership.DROPPED
+        return mask
 
     def warn_of_changes(self, name: str, warn: Warn) -> None:
         """Warn of the rows dropped, and the values merged or taken for missing, in `name`."""

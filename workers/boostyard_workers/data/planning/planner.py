@@ -2,20 +2,24 @@
 
 `open_tables` opens the files, converting CSV and other formats to Parquet, and `find_schema` infers
 the column types. `column_stats` then collects the categories and labels, which decide the
-objective. Finally an `EncodingPass` validates every row of each source.
+objective. Finally an `EncodingPass` validates every row of each source. With `data.time`,
+the rows are cut into past and future right after they are opened.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from boostyard.specs import HOLDOUT_SET, TRAIN_SET, DataSpec
 from boostyard_workers.data.errors import DataError, Warn
 from boostyard_workers.data.formats.staging import label_needed
 from boostyard_workers.data.formats.tables import Table, narrowed
-from boostyard_workers.data.plan import DataPlan, Membership, Provenance, Schema
+from boostyard_workers.data.plan import CsvConventions, DataPlan, Membership, Provenance, Schema
 from boostyard_workers.data.planning.context import PrepareContext
 from boostyard_workers.data.planning.encoding_pass import EncodingPass
 from boostyard_workers.data.planning.opening import open_tables
+from boostyard_workers.data.planning.time_sets import TimeSets
 from boostyard_workers.data.rows import Rows
 from boostyard_workers.data.schema import (
     column_stats,
@@ -24,15 +28,17 @@ from boostyard_workers.data.schema import (
     metric_checks,
     objectives,
 )
+from boostyard_workers.data.schema.column_stats import LabelStats
 from boostyard_workers.data.schema.inference import find_schema
 from boostyard_workers.data.schema.model_schemas import (
     KnownColumns,
     check_choices,
     schema_for_model,
 )
-from boostyard_workers.data.splits.fold_assignment import is_held_out, split_for
+from boostyard_workers.data.splits.fold_assignment import encoded_labels, is_held_out, split_for
 from boostyard_workers.data.splits.queries import Queries
 from boostyard_workers.data.splits.sampling import Sampler
+from boostyard_workers.data.splits.time_cuts import Timeline
 
 
 def plan_data(
@@ -42,64 +48,126 @@ def plan_data(
     known: KnownColumns | None = None,
     deciding_metrics: Collection[str] = (),
 ) -> tuple[DataPlan, Rows]:
-    """Read all of a job's data, and return its plan and a sample of the training source.
+    """Read all of a job's data, and return what `Planner.plan` does."""
+    return Planner(data, params, context, known, deciding_metrics).plan(data, context)
 
-    The sample includes held-out rows, which `sampling.training_rows` removes. `known` describes the
-    columns of `init_model`, if the job has one. `deciding_metrics` are the metrics that stop
-    training or rank a sweep's trials, and so must not be undefined.
+
+class Planner:
+    """Opens a job's data once, and plans it for one or more splits.
+
+    `known` describes the columns of `init_model`, if the job has one. `deciding_metrics` are the
+    metrics that stop training or rank a sweep's trials, and so must not be undefined.
     """
-    data = _without_split_columns(data)
-    tables, provenance = open_tables(data, context, known)
-    train = tables[TRAIN_SET]
-    evals = [table for name in tables if name != TRAIN_SET for table in tables[name]]
-    if known is None:
-        schema = find_schema(data, train, evals, objectives.may_be_classes(params), context.warn)
-    else:
-        schema = schema_for_model(data, known, [*train, *evals], [], context.warn)
-        if not schema.roles.keys() & {"label", "label_lower_bound"}:
-            raise label_needed()
-        check_choices(data, schema, train[0], context.warn)
-    label_stats = column_stats.collect(schema, train, data.categorical, context.warn)
-    objective = (
-        params["objective"]
-        if known
-        else objectives.resolve_objective(schema, label_stats, data, params)
-    )
-    objectives.require_roles(schema, objective)
-    metric_checks.check(schema, objective, params.get("eval_metric", []), context.warn)
-    label_warnings.warn_of_doubtful_classes(schema, context.warn)
-    if known is None:
-        label_warnings.warn_of_doubtful_label(schema, label_stats, train, params, context.warn)
 
-    class_sizes = [label_stats.values[label] for label in schema.classes or []]
-    sampler = Sampler(schema, sum(table.rows for table in train))
+    def __init__(
+        self,
+        data: DataSpec,
+        params: Mapping[str, Any],
+        context: PrepareContext,
+        known: KnownColumns | None = None,
+        deciding_metrics: Collection[str] = (),
+    ) -> None:
+        for field, problem in data.unused_split_fields().items():
+            raise DataError("bad_split", f"data.{field} would have no effect. {problem}")
+        self._params, self._known, self._deciding_metrics = params, known, deciding_metrics
+        self._data = data = _without_split_columns(data, known)
+        self._tables, self._provenance = open_tables(data, context, known)
+        self._conventions = known.csv if known else CsvConventions()
+        self._timeline = None
+        if data.time:
+            self._timeline = Timeline(data, self._tables[TRAIN_SET], self._conventions)
 
-    sources = {}
-    for number, name in enumerate(tables):
-        queries = Queries(tables[name], schema.roles["qid"][0]) if "qid" in schema.roles else None
-        has_eval_rows = name != TRAIN_SET or data.holds_out
-        checks = labels.RoleChecks(
-            schema, objective, data, params, deciding_metrics if has_eval_rows else ()
+    def plan(self, split: DataSpec, context: PrepareContext) -> tuple[DataPlan, Rows]:
+        """Return the plan, and a sample of the training source.
+
+        With `data.time`, `split` may hold out other rows than the spec that was opened. The
+        training source is then only the rows before the cut, and `valid` is a source of its own, so
+        nothing is learnt from later rows. Otherwise the sample includes held-out rows, which
+        `sampling.training_rows` removes.
+        """
+        if self._timeline is None:
+            return self._plan(self._data, self._tables, context)
+        sets = TimeSets(split, self._tables, self._timeline, self._conventions, context)
+        with sets.explaining_errors():
+            plan, sample = self._plan(self._data.without_hold_out(), sets.tables, context, sets)
+        sets.warn_of_early_evals(context.warn)
+        found = {"periods": sets.periods(), "gap_rows": sets.gap_rows}
+        plan.provenance = plan.provenance.model_copy(update=found)
+        return plan, sample
+
+    def _plan(
+        self,
+        data: DataSpec,
+        tables: Mapping[str, Sequence[Table]],
+        context: PrepareContext,
+        time_sets: TimeSets | None = None,
+    ) -> tuple[DataPlan, Rows]:
+        params, train = self._params, tables[TRAIN_SET]
+        later = time_sets.held_out if time_sets else []
+        schema, label_stats, objective = self._describe(data, tables, later, context.warn)
+        class_sizes = [label_stats.values[label] for label in schema.classes or []]
+        sampler = Sampler(schema, sum(table.rows for table in train))
+
+        sources = {}
+        for number, (name, of_set) in enumerate(tables.items()):
+            queries = Queries(of_set, schema.roles["qid"][0]) if "qid" in schema.roles else None
+            deciding = self._deciding_metrics if name != TRAIN_SET or data.holds_out else ()
+            checks = labels.RoleChecks(schema, objective, data, params, deciding)
+            if name == TRAIN_SET:
+                split = split_for(data, train, class_sizes or [label_stats.labelled_rows], queries)
+                encoding_pass = EncodingPass(train, schema, checks, queries, split, sampler)
+            else:
+                encoding_pass = EncodingPass(of_set, schema, checks, queries)
+            # The folder is numbered because a set's name is user input, and so stays out of keys.
+            folder = f"source-{number}"
+            sources[name] = encoding_pass.run(
+                context.sources.store, f"{context.prefix}/{folder}", context.scratch / folder
+            )
+            # The model records this flag, and rows after a cut must leave no trace in the model.
+            schema.respells_text |= encoding_pass.has_respelt and of_set is not later
+            encoding_pass.warn_of_changes(name, context.warn)
+            checks.warn_of_undefined_metrics(name, context.warn)
+            if name == TRAIN_SET:
+                checks.warn_of_constant_labels(context.warn)
+            for title, member in _required_sets(name, data).items():
+                _check_set(title, member, encoding_pass, schema, context.warn)
+            if time_sets:
+                time_sets.keep_labelled(name, encoding_pass.is_labelled())
+
+        plan = DataPlan(
+            columns=schema, objective=objective, sources=sources, provenance=self._provenance
         )
-        if name == TRAIN_SET:
-            split = split_for(data, train, class_sizes or [label_stats.labelled_rows], queries)
-            encoding_pass = EncodingPass(train, schema, checks, queries, split, sampler)
+        return plan.with_sets(data), sampler.finish(context.warn)
+
+    def _describe(
+        self,
+        data: DataSpec,
+        tables: Mapping[str, Sequence[Table]],
+        later: Sequence[Table],
+        warn: Warn,
+    ) -> tuple[Schema, LabelStats, str]:
+        """Return the schema, label counts and objective. `later` are the tables after a cut."""
+        params, known, train = self._params, self._known, tables[TRAIN_SET]
+        evals = [table for name in tables if name != TRAIN_SET for table in tables[name]]
+        if known is None:
+            schema = find_schema(data, train, evals, objectives.may_be_classes(params), warn, later)
         else:
-            encoding_pass = EncodingPass(tables[name], schema, checks, queries)
-        # The folder is numbered because a set's name is user input, which must stay out of keys.
-        folder = f"source-{number}"
-        sources[name] = encoding_pass.run(
-            context.sources.store, f"{context.prefix}/{folder}", context.scratch / folder
+            schema = schema_for_model(data, known, [*train, *evals], [], warn, later)
+            if not schema.roles.keys() & {"label", "label_lower_bound"}:
+                raise label_needed()
+            check_choices(data, schema, train[0], warn)
+        label_stats = column_stats.collect(schema, train, data.categorical, warn)
+        objective = (
+            params["objective"]
+            if known
+            else objectives.resolve_objective(schema, label_stats, data, params)
         )
-        encoding_pass.warn_of_changes(name, context.warn)
-        checks.warn_of_undefined_metrics(name, context.warn)
-        if name == TRAIN_SET:
-            checks.warn_of_constant_labels(context.warn)
-        for title, member in _required_sets(name, data).items():
-            _check_set(title, member, encoding_pass, schema, context.warn)
-
-    plan = DataPlan(columns=schema, objective=objective, sources=sources, provenance=provenance)
-    return plan.with_sets(data), sampler.finish(context.warn)
+        objectives.require_roles(schema, objective)
+        metric_checks.check(schema, objective, params.get("eval_metric", []), warn)
+        label_warnings.warn_of_doubtful_classes(schema, warn)
+        if known is None:
+            label_warnings.warn_of_doubtful_label(schema, label_stats, train, params, warn)
+        return schema, label_stats, objective
 
 
 def held_out_tables(
@@ -111,19 +179,25 @@ def held_out_tables(
     are those of its set `valid` if the provenance has the job's fingerprint for `train`. The
     tables' selections are stored under `context.prefix`, so ranks can open the same rows.
     """
-    data = _without_split_columns(data).model_copy(update={"evals": {}})
+    data = _without_split_columns(data, known).model_copy(update={"evals": {}})
     tables, provenance = open_tables(data, context, known)
-    train = tables[TRAIN_SET]
-    schema = schema_for_model(data, known, train, [], lambda code, message: None)
-    held_out = narrowed(train, is_held_out(data, train, schema))
+    rows = tables[TRAIN_SET]
+    if data.time:
+        cut = Timeline(data, rows, known.csv).cut(data, context.warn)
+        assert cut.valid is not None
+        rows = narrowed(rows, cut.valid)
+    schema = schema_for_model(data, known, rows, [], lambda code, message: None)
+    mask = ~np.isnan(encoded_labels(rows, schema)) if data.time else is_held_out(data, rows, schema)
+    held_out = narrowed(rows, mask)
     for number, table in enumerate(held_out):
         table.store_selection(f"{context.prefix}/held-out-{number}")
     return held_out, provenance
 
 
-def _without_split_columns(data: DataSpec) -> DataSpec:
-    """Exclude the time and group columns from the features, unless the spec lists them."""
-    unnamed = [column for column in data.split_columns() if not data.names(column)]
+def _without_split_columns(data: DataSpec, known: KnownColumns | None) -> DataSpec:
+    """Exclude the time and group columns, unless the spec or the model has them as features."""
+    features = known.names() if known else []
+    unnamed = [name for name in data.split_columns() if not (data.names(name) or name in features)]
     return data.model_copy(update={"exclude": [*data.exclude, *unnamed]})
 
 

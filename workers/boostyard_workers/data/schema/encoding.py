@@ -104,7 +104,7 @@ class Encoder:
             matrix = self._without_missing(as_matrix(array, column.width), array.type)
             return self._finite_float32(matrix, column)
         if column.kind is ColumnType.DATETIME:
-            return _checked_dates(as_numbers(array))
+            return checked_dates(as_numbers(array))
         if column.categories is None:
             if column.kind not in TIME_UNITS:
                 array = missing_numbers.without(array, self._schema.missing)
@@ -180,7 +180,7 @@ def _is_all_missing(values: Array) -> bool:
     return bool(np.isnan(first_row).all() and np.isnan(values).all())
 
 
-def _checked_dates(days: Array) -> Array:
+def checked_dates(days: Array) -> Array:
     """Return `days` unchanged, or raise `BadCell` for a date outside the years 1 to 9999."""
     raise_first_bad_cell(
         (days < FIRST_DAY) | (days > LAST_DAY),

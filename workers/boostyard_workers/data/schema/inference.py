@@ -26,6 +26,7 @@ from boostyard_workers.data.schema.libsvm_schemas import is_libsvm, libsvm_schem
 
 CATEGORY_TYPES = (ColumnType.TEXT, ColumnType.INTEGER, ColumnType.NUMBER)
 """The column types that can be encoded as categories."""
+DECIMAL_MARKS = frozenset([CellPattern.POINT, CellPattern.COMMA])
 EXCLUDE_ADVICE = "To train without a feature, name it in data.exclude."
 CONVERSION_ADVICE = {
     ColumnType.DATETIME: "Convert it, as pandas.to_datetime does.",
@@ -43,8 +44,11 @@ def find_schema(
     evals: Sequence[Table],
     label_may_be_class: bool,
     warn: Warn,
+    later: Collection[Table] = (),
 ) -> Schema:
     """Return the schema of a job that has no input model.
+
+    `later` are those of `evals` that follow a cut by time, of which the schema must record nothing.
 
     The schema is incomplete: categorical columns have an empty `categories` list, and vector and
     sparse columns have width 0. `column_stats.collect` fills those in.
@@ -53,7 +57,7 @@ def find_schema(
     if any(map(is_libsvm, tables)):
         schema = libsvm_schema(data, tables)
     else:
-        schema = _named_schema(data, train, tables, label_may_be_class, warn)
+        schema = _named_schema(data, train, tables, label_may_be_class, warn, later)
     missing_values.apply(schema, data, [], tables, warn)
     return schema
 
@@ -64,6 +68,7 @@ def _named_schema(
     tables: Sequence[Table],
     label_may_be_class: bool,
     warn: Warn,
+    later: Collection[Table],
 ) -> Schema:
     """Return the schema for files with named columns. `tables` are `train` and the eval sets."""
     roles: Mapping[Role, list[str]] = data.roles()  # type: ignore[assignment]
@@ -100,7 +105,10 @@ def _named_schema(
         elif column_types[name] is ColumnType.NUMBER and inferrer.holds_codes(name, train, warn):
             column_types[name] = ColumnType.TEXT
     conventions = inferrer.resolve_formats(
-        column_types, CsvConventions(normalizes_text=True), may_be_categorical=set(features)
+        column_types,
+        CsvConventions(normalizes_text=True),
+        may_be_categorical=set(features),
+        later=later,
     )
     return Schema(
         features=[
@@ -229,6 +237,7 @@ class TypeInferrer:
         *,
         may_be_categorical: Collection[str] = (),
         is_convertible: Callable[[Table, str], bool] = lambda table, name: False,
+        later: Collection[Table] = (),
     ) -> CsvConventions:
         """Check every file against `column_types`, and decide how to parse its untyped cells.
 
@@ -238,6 +247,7 @@ class TypeInferrer:
 
         `may_be_categorical` are the columns that `data.categorical` could name. `is_convertible`
         says whether a column that a file stores with the wrong type can be used all the same.
+        The tables in `later` are checked too, but add nothing to the conventions.
         """
         given = [text for text in self._options.null_values if text not in inherited.null_values]
         numbers = missing_numbers.numbers_among(given, self._options.decimal)
@@ -253,6 +263,12 @@ class TypeInferrer:
             for name in self._names
             if column_types[name] in NUMERIC
         }
+        later = set(later)
+        earlier_csv = [table for table in csv_tables if table not in later]
+        is_mark_from_later = not self._options.decimal and not any(
+            self._merged_profile(name, earlier_csv).examples.keys() & DECIMAL_MARKS
+            for name in number_profiles
+        )
         for table, profiles in self._profiles.items():
             for name in self._names:
                 if not is_convertible(table, name):
@@ -270,7 +286,8 @@ class TypeInferrer:
                     self._options,
                     inherited.decimals.get(delimiter),
                 )
-                decimals[delimiter].update(decimal or "")
+                if table not in later and not (later and is_mark_from_later):
+                    decimals[delimiter].update(decimal or "")
             for name, profile in profiles.items():
                 day_first = None
                 if name in date_profiles:
@@ -278,7 +295,7 @@ class TypeInferrer:
                     day_first = ambiguous_formats.day_first_of(
                         name, profile, merged, table.file.name, inherited.day_first.get(name)
                     )
-                if day_first is not None:
+                if day_first is not None and table not in later:
                     orders[name].add(day_first)
                 # A value from a `key=value` folder always uses a point, whatever the file uses.
                 mark = "." if name in table.file.partition else decimal or "."

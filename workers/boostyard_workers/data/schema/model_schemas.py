@@ -60,11 +60,13 @@ def schema_for_model(
     tables: Sequence[Table],
     non_features: Collection[str],
     warn: Warn,
+    later: Collection[Table] = (),
 ) -> Schema:
     """Return the schema that encodes `tables` as the model expects, or raise on a mismatch.
 
     If the model's features have no names, the data's columns are matched to them by position, and
-    the columns in `non_features` are skipped.
+    the columns in `non_features` are skipped. `later` are those of `tables` that follow a cut by
+    time, of which the schema must record nothing.
     """
     if any(map(is_libsvm, tables)):
         schema = libsvm_schema(data, tables)
@@ -75,7 +77,7 @@ def schema_for_model(
             )
         schema.features[0].width = known.width
     else:
-        schema = _named_schema(data, known, tables, non_features, warn)
+        schema = _named_schema(data, known, tables, non_features, warn, later)
     if known.classes and "label" in schema.roles:
         schema.roles["label"][0].categories = known.classes
     missing_values.apply(schema, data, known.missing, tables, warn)
@@ -90,6 +92,7 @@ def _named_schema(
     tables: Sequence[Table],
     non_features: Collection[str],
     warn: Warn,
+    later: Collection[Table],
 ) -> Schema:
     """Return the schema for files that have named columns, which is every format except LIBSVM."""
     roles: dict[Role, list[str]] = data.roles()  # type: ignore[assignment]
@@ -116,7 +119,8 @@ def _named_schema(
     inferrer = inference.TypeInferrer(
         known.csv.applied_to(data), tables, needed, remedy, known.missing
     )
-    inferred = inferrer.infer_types(tables, roles.get("qid", []), [])
+    earlier = [table for table in tables if table not in later]
+    inferred = inferrer.infer_types(earlier, roles.get("qid", []), [])
     for column in features:
         if column.categories is None and column.kind in (*NUMERIC, ColumnType.EMPTY):
             allowed_types = (*NUMERIC, *([ColumnType.VECTOR] if known.features is None else []))
@@ -136,11 +140,12 @@ def _named_schema(
     convertible = {
         (table, column.name) for column in features for table in _convertible_tables(column, tables)
     }
-    schema.respells_text = bool(convertible)
+    schema.respells_text = any(table not in later for table, _ in convertible)
     schema.csv = inferrer.resolve_formats(
         {column.name: column.kind for column in schema.columns()},
         known.csv,
         is_convertible=lambda table, name: (table, name) in convertible,
+        later=later,
     )
 
     if known.features is None:

@@ -1,7 +1,8 @@
 """Assigning training rows to cross-validation folds, or to the validation holdout.
 
 With `data.validation_fraction`, the held-out rows form the first fold and the other rows are in no
-fold. Assignments depend only on the data and the spec, which includes `data.seed`.
+fold. Assignments depend only on the data and the spec, which includes `data.seed`. A job with
+`data.time` is split by `time_cuts.py` instead.
 """
 
 import heapq
@@ -38,15 +39,20 @@ def split_for(
 ) -> Split | None:
     """Return the split that `data` asks for, or None if it holds out no rows.
 
-    Groups (`data.fold.by`) and ranking queries are kept whole. Otherwise the split is stratified by
-    class. `class_sizes` is the number of rows in each class. For a label without classes, it has
+    Groups (`group_column`) and ranking queries are kept whole. Otherwise the split is stratified
+    by class. `class_sizes` is the number of rows in each class. For a label without classes, it has
     one element: the number of labelled rows.
     """
-    if data.fold and data.fold.by:
-        groups = _group_of_each_row(tables, data.fold.by)
-        members = _assign_groups_to_folds(groups, data.fold.of, data.seed)
+    if not data.holds_out:
+        return None
+    if name := data.group_column:
+        groups = group_of_each_row(tables, name)
+        if data.fold:
+            members = _assign_groups_to_folds(groups, data.fold.of, data.seed)
+        else:
+            members = _hold_out_groups(groups, data.validation_fraction or 0, data.seed)
         if queries and (members != members[queries.first_rows][queries.of_row]).any():
-            message = f"A query has rows with different {data.fold.by!r}, so folds would split it."
+            message = f"A query has rows with different {name!r}, so the hold-out would split it."
             raise DataError("bad_folds", message)
         return _PrecomputedSplit(members)
     if data.fold and queries:
@@ -55,7 +61,7 @@ def split_for(
         holdout_size = _holdout_size(queries.count, data.validation_fraction)
         is_chosen = is_picked(np.arange(queries.count), queries.count, holdout_size, data.seed)
         return _PrecomputedSplit(_holdout_membership(is_chosen)[queries.of_row])
-    return _StratifiedSplit(data, class_sizes) if data.fold or data.validation_fraction else None
+    return _StratifiedSplit(data, class_sizes)
 
 
 def is_held_out(data: DataSpec, tables: Sequence[Table], schema: Schema) -> Array:
@@ -147,23 +153,46 @@ def _holdout_membership(is_held_out: Array) -> Array:
     return np.where(is_held_out, Membership.FIRST_FOLD, Membership.MAIN).astype(np.uint8)
 
 
-def _group_of_each_row(tables: Sequence[Table], name: str) -> Array:
+def group_of_each_row(tables: Sequence[Table], name: str) -> Array:
     """Return each row's group number. Rows with the same value in column `name` form a group."""
     chunks = []
     for table in tables:
-        require_columns(table, [name], remedy="It is what the folds go by.")
+        require_columns(table, [name], remedy="It is what the split goes by.")
         for batch in table.raw([name]):
             cells = batch.arrays[name]
             if pa.types.is_nested(cells.type):
-                raise DataError("unusable_column", f"Folds cannot go by {name!r}: {cells.type}.")
+                raise DataError("unusable_column", f"A split cannot go by {name!r}: {cells.type}.")
             with batch.locating_errors(name):
                 is_absent = cells.is_null(nan_is_null=True)
                 raise_first_bad_cell(
-                    is_absent, "bad_folds", lambda _: "has no value to choose a fold by."
+                    is_absent,
+                    "bad_folds",
+                    lambda _: (
+                        "has no value to choose a fold or a set by. Leave such rows out with where."
+                    ),
                 )
             chunks.append(pc.cast(cells, pa.string()))
     encoded = pc.dictionary_encode(pa.chunked_array(chunks))
     return np.concatenate([chunk.indices.to_numpy() for chunk in encoded.chunks])
+
+
+def _hold_out_groups(group_of_row: Array, fraction: float, seed: int) -> Array:
+    """Return each row's `Membership`, with whole groups held out that have `fraction` of the rows.
+
+    Groups are taken in a seeded order, and one is passed over if it would overshoot by more than
+    is still wanted. With two or more groups, each side gets at least one.
+    """
+    sizes = np.bincount(group_of_row)
+    order = hash_numbers(np.arange(len(sizes)), seed).argsort()
+    wanted = fraction * len(group_of_row)
+    is_chosen = np.zeros(len(sizes), bool)
+    for group, size in zip(order.tolist(), sizes[order].tolist(), strict=True):
+        if size < 2 * wanted:
+            is_chosen[group], wanted = True, wanted - size
+    if len(sizes) > 1 and is_chosen.all() == is_chosen.any():
+        is_chosen[sizes.argmin()] ^= True
+    members: Array = _holdout_membership(is_chosen)[group_of_row]
+    return members
 
 
 def _assign_groups_to_folds(group_of_row: Array, fold_count: int, seed: int) -> Array:
