@@ -59,8 +59,10 @@ METRICS = (
     "quantile",
     "expectile",
 )
-CLASS_METRICS = ("f1", "accuracy")
+CLASS_METRICS = ("f1", "accuracy", "precision", "recall", "f1_binary", "f1_macro")
 """Classification metrics that Boostyard computes itself, because XGBoost lacks them."""
+ERROR_METRICS = ("error", "merror")
+"""XGBoost's names for the share of rows whose predicted class is wrong."""
 THRESHOLD_METRICS = ("f1_binary", "f1_macro", "f1", "accuracy")
 """The metrics by which a train job can choose its threshold."""
 BINARY_METRICS = ("logloss", "error", "ams")

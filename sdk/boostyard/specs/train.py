@@ -30,9 +30,9 @@ from boostyard.specs.base import (
 from boostyard.specs.data import DataSpec
 from boostyard.spelling import suggest
 
-MIN_SCALE, MAX_SCALE = 1e-3, 1e6
+MIN_SCALE, MAX_SCALE = 1e-3, 1e4
 """The bounds of a calibration's scale. A smaller one would round different margins to one value."""
-MAX_SHIFT = 1e8
+MAX_SHIFT = 1e6
 
 
 class EarlyStoppingSpec(Spec):
@@ -50,8 +50,8 @@ class CalibrationSpec(Spec):
     """A known calibration, which turns each margin into `scale * margin + shift`."""
 
     scale: Annotated[float, Field(ge=MIN_SCALE, le=MAX_SCALE)]
-    shift: Annotated[float, Field(ge=-MAX_SHIFT, le=MAX_SHIFT)] = 0
-    """It must be 0 for a `multi:` objective, whose probabilities no common shift changes."""
+    shift: Annotated[float, Field(ge=-MAX_SHIFT, le=MAX_SHIFT)] = 0.0
+    """It must be 0 for three or more classes, whose probabilities a shift does not change."""
 
 
 class CheckpointSpec(Spec):
@@ -229,6 +229,10 @@ class TrainSpec(JobSpec):
         if chosen is not None and chosen not in self.scored_sets():
             hint = suggest(chosen, self.scored_sets())
             refuse({"early_stopping.eval_set": f"{chosen!r} is not a scored set. {hint}"})
+
+    def makes_decisions(self) -> bool:
+        """Return whether the trained model is calibrated or given a threshold."""
+        return bool(self.calibrate or self.threshold)
 
     def fitted_settings(self) -> list[str]:
         """Return which of the fields `calibrate` and `threshold` ask for a fit to held-out rows."""

@@ -11,7 +11,6 @@ import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
-from enum import IntEnum
 
 import numpy as np
 import pyarrow
@@ -32,44 +31,20 @@ from boostyard_workers.engine.metrics.pooling import ChunkVote
 from boostyard_workers.engine.metrics.scoring import rounded
 from boostyard_workers.engine.models import input_models
 from boostyard_workers.engine.plugins import Context, Plugins
-from boostyard_workers.engine.training import checkpoints, reproducibility
+from boostyard_workers.engine.training import checkpoints, decision_checks, reproducibility
 from boostyard_workers.engine.training.boosting import (
     Boosting,
     ReferenceMatrix,
     reference_matrix_of,
 )
+from boostyard_workers.engine.training.decisions import Decider, FinalModel
 from boostyard_workers.engine.training.history import EarlyStopping, History
+from boostyard_workers.engine.training.round_decisions import RoundDecision, TrainingEnded
 from boostyard_workers.ipc.child_config import ChildConfig
 from boostyard_workers.ipc.failures import GroupError
 from boostyard_workers.ipc.worker_channel import WorkerChannel
 from boostyard_workers.kinds import common
 from boostyard_workers.kinds.train_result import train_result
-
-
-class RoundDecision(IntEnum):
-    """What to do after a round. The group follows the highest value that any rank proposes.
-
-    The last three finish the job, and their names in lower case are its `stop_reason`.
-    """
-
-    CONTINUE = 0
-    EVICT = 1
-    """Write a checkpoint and end the attempt, so that the job can resume later."""
-    STOPPED = 2
-    """The user or a callback plugin asked to stop."""
-    COMPLETED = 3
-    EARLY_STOPPING = 4
-
-
-class _TrainingEnded(BaseException):
-    """Raised on every rank to leave the training loop.
-
-    This is not an `Exception`, so that `except Exception` in a plugin's loop does not catch it.
-    """
-
-    def __init__(self, booster: xgboost.Booster, decision: RoundDecision) -> None:
-        self.booster = booster
-        self.decision = decision
 
 
 def run(config: ChildConfig, channel: WorkerChannel, store: Store) -> None:
@@ -183,8 +158,10 @@ class _Training:
         if self._group.is_leader and decision is RoundDecision.EVICT:
             self._writer.flush()
             self._report(messages.Evicted())
-        elif self._group.is_leader:
-            self._finish_job(booster, decision)
+        elif decision is not RoundDecision.EVICT:
+            final = self._final_model(booster)
+            if self._group.is_leader:
+                self._finish_job(final, decision)
         # Wait here instead of returning, which would spend time on freeing the matrices.
         self._channel.wait_until_killed()
 
@@ -218,6 +195,7 @@ class _Training:
         boosting.load(
             scored, edges, self._sources, self._config.scratch, assignment.external_memory, vote
         )
+        decision_checks.check_held_out_rows(self._spec, boosting.matrices, self._group)
         return boosting
 
     def _report_loaded(self, rows: int, device: str) -> None:
@@ -244,7 +222,7 @@ class _Training:
     ) -> tuple[xgboost.Booster, RoundDecision]:
         """Run the built-in loop or the plugin's loop, and return the booster and why it ended.
 
-        `_end_round` ends either loop by raising `_TrainingEnded` on every rank in the same round. A
+        `_end_round` ends either loop by raising `TrainingEnded` on every rank in the same round. A
         plugin's loop may also return by itself.
         """
         evals = boosting.matrices
@@ -271,7 +249,7 @@ class _Training:
                 )
                 boosting.update(booster, self._history.rounds)
                 self._end_round(boosting, booster)
-        except _TrainingEnded as ended:
+        except TrainingEnded as ended:
             if ended.decision is not RoundDecision.EVICT:
                 self._plugins.finish_callbacks(ended.booster)
             return ended.booster, ended.decision
@@ -297,7 +275,7 @@ class _Training:
         metrics: Mapping[str, Mapping[str, float]] | None = None,
         checkpoint: bool = False,
     ) -> None:
-        """Score and report a round, checkpoint if due, and raise `_TrainingEnded` to stop.
+        """Score and report a round, checkpoint if due, and raise `TrainingEnded` to stop.
 
         A plugin's loop calls this as `context.report`.
         """
@@ -324,7 +302,7 @@ class _Training:
             if checkpoint or is_due or decision is not RoundDecision.CONTINUE:
                 self._checkpoint(booster)
         if decision is not RoundDecision.CONTINUE:
-            raise _TrainingEnded(booster, decision)
+            raise TrainingEnded(booster, decision)
 
     def _checkpoint(self, booster: xgboost.Booster) -> None:
         """Queue a checkpoint, unless this attempt has already queued one for the current round."""
@@ -351,7 +329,33 @@ class _Training:
         )
         return RoundDecision(self._group.allreduce_max(proposal))
 
-    def _finish_job(self, booster: xgboost.Booster, decision: RoundDecision) -> None:
+    def _final_model(self, booster: xgboost.Booster) -> FinalModel:
+        """Apply the spec's `calibrate` and `threshold`, if any. Every rank must call this."""
+        if not self._spec.makes_decisions():
+            return FinalModel(booster)
+        # The last checkpoint is stored first, so that a fault in this step loses no round.
+        self._writer.flush()
+        # Only rank 0 has the scores that show the best round.
+        rounds = self._group.allreduce_max(self._history.kept_rounds * self._group.is_leader)
+        decider = Decider(
+            self._spec,
+            self._plan,
+            self._group,
+            self._sources,
+            self._plugins,
+            self._config.threads,
+            self._warn,
+            self._report_progress,
+        )
+        with self._timed("decide"):
+            return decider.decide(booster, rounds)
+
+    def _report_progress(self) -> None:
+        """Keep a long step after training on GPUs from being taken for a round that has hung."""
+        if self._conditions.on_gpu and "train" in self.timings:
+            self._report(messages.Loaded(ranks=[]))
+
+    def _finish_job(self, final: FinalModel, decision: RoundDecision) -> None:
         """Store the final model, cut at the best round if any, and report the job's result."""
         history = self._history
         if self._early_stopping and history.best_round is None:
@@ -361,7 +365,8 @@ class _Training:
                 "undefined in every round, so there is no best one. Watch another metric or set.",
             )
         rounds = history.kept_rounds
-        for name, scores in history.scores_at(rounds).items():
+        metrics = final.scores or history.scores_at(rounds)
+        for name, scores in metrics.items():
             if undefined := [metric for metric, value in scores.items() if value is None]:
                 self._warn(
                     "metric_undefined",
@@ -372,7 +377,7 @@ class _Training:
             profile = self._plan.profile
             attributes = {drift.ATTRIBUTE: self._store.get(profile).decode()} if profile else {}
             stored, importance = self._writer.write_final_model(
-                booster, rounds, self._plan.params, attributes
+                final, rounds, self._plan.params, attributes
             )
         is_in_sweep = self._assignment.inputs.sweep_plan is not None
         training_warnings.warn_of_result(
@@ -386,6 +391,8 @@ class _Training:
         result = train_result(
             self._plan.data, history, decision.name.lower(), model, importance, self.timings
         )
+        result.metrics, result.chosen_on = metrics, self._spec.chosen_on()
+        result.calibration, result.threshold = final.calibration, final.threshold
         self._report(messages.Finished(booster=stored, result=result.model_dump(mode="json")))
 
     def _report(self, report: messages.Report) -> None:

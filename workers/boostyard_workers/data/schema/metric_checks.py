@@ -5,6 +5,7 @@ regressor is 0, and `logloss` of raw margins looks like a poor fit.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 from boostyard import params as xgboost_params
 from boostyard.params import (
@@ -16,7 +17,7 @@ from boostyard.params import (
     RANKING_METRICS,
 )
 from boostyard.spelling import listing
-from boostyard_workers.data.errors import DataError, Warn
+from boostyard_workers.data.errors import DataError, Warn, for_message
 from boostyard_workers.data.plan import Schema
 
 AFT_METRICS = ("aft-nloglik", "interval-regression-accuracy")
@@ -51,6 +52,18 @@ def check(schema: Schema, objective: str, metrics: Sequence[str], warn: Warn) ->
     for metric in metrics or (["logloss"] if objective == "binary:logitraw" else []):
         if doubt := _doubt(metric, objective, schema):
             warn("doubtful_metric", f"The metric {metric!r} may mislead: {doubt}")
+    warn_of_weighted_f1(metrics, schema.classes, warn)
+
+
+def warn_of_weighted_f1(metrics: Sequence[str], classes: Sequence[Any] | None, warn: Warn) -> None:
+    """Warn that with two classes, `f1` is not what scikit-learn and most people mean by F1."""
+    if "f1" in metrics and classes and len(classes) == 2:
+        warn(
+            "weighted_f1",
+            "The metric 'f1' is the mean of both classes' F1, weighted by class size, so it can be "
+            "high for a model that never finds the rarer class. For the F1 of the positive class, "
+            f"{for_message(classes[1])}, use 'f1_binary'.",
+        )
 
 
 def _mismatch(family: str, objective: str, schema: Schema) -> str | None:
@@ -68,9 +81,11 @@ def _mismatch(family: str, objective: str, schema: Schema) -> str | None:
         return f"{advice}. To predict a number, give a numeric label and another params.objective."
     if family in CLASS_METRICS and not schema.classes:
         return (
-            "The metrics f1 and accuracy need a classifier with one label of text or whole "
-            "numbers. Set params.objective to 'binary:logistic' or 'multi:softprob'."
+            "It needs a classifier with one label of text or whole numbers. Set params.objective "
+            "to 'binary:logistic' or 'multi:softprob'."
         )
+    if family == "f1_binary" and schema.classes and len(schema.classes) > 2:
+        return f"It needs two classes, and there are {len(schema.classes):,}. Choose 'f1_macro'."
     return None
 
 

@@ -25,12 +25,18 @@ def is_pooled(metric: str, has_queries: bool) -> bool:
 
 
 def pooled_rows(spec: TrainSpec, plan: Plan) -> int:
-    """Return how many rows rank 0 of a group gathers in each round, over all the scored sets."""
+    """Return the most rows that rank 0 of a group holds at once, over all the scored sets.
+
+    A pooled metric gathers every set in each round. A calibration or a threshold gathers the sets
+    once more after training, one at a time.
+    """
     has_queries = "qid" in plan.data.columns.roles
     pools = any(is_pooled(metric, has_queries) for metric in plan.params["eval_metric"])
-    if not pools and not spec.plugins.metric:
-        return 0
-    return sum(plan.data.sets[name].rows for name in spec.scored_sets())
+    rows = [plan.data.sets[name].rows for name in spec.scored_sets()]
+    each_round = sum(rows) if pools or spec.plugins.metric else 0
+    # Fitting needs about twice the memory that a metric does.
+    fitted = plan.data.sets[str(spec.held_out_set())].rows if spec.fitted_settings() else 0
+    return each_round + (max([2 * fitted, *rows]) if spec.makes_decisions() else 0)
 
 
 class ChunkVote:

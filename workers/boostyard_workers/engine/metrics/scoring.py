@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xgboost
 
-from boostyard.params import CLASS_METRICS
+from boostyard.params import CLASS_METRICS, ERROR_METRICS
 from boostyard.views import Scores
 from boostyard_workers.data.rows import Array
 from boostyard_workers.engine.group import Group
@@ -154,12 +154,7 @@ class Scorer:
         """
         if not self._group.is_leader:
             return None
-        arrays = margins, self._roles[name].get("label"), self._roles[name].get("weight")
-        flat = [
-            array[:, 0] if array is not None and array.shape[1] == 1 else array for array in arrays
-        ]
-        with plugin.wrapping_errors():
-            return rounded(float(plugin(*flat, self._plugins.config)))
+        return plugin_metric(plugin, margins, self._roles[name], self._plugins.config)
 
     def _gather(self, name: str, local_values: Array) -> Array:
         """Give rank 0 every rank's per-row values for the set `name`. Every rank must call this."""
@@ -174,6 +169,16 @@ class Scorer:
         ).result()
 
 
+def plugin_metric(
+    plugin: Plugin, margins: Array, roles: Mapping[str, Array], config: Any
+) -> float | None:
+    """Call a metric plugin on a whole set. An array of one column is passed as a flat array."""
+    arrays = margins, roles.get("label"), roles.get("weight")
+    flat = [array[:, 0] if array is not None and array.shape[1] == 1 else array for array in arrays]
+    with plugin.wrapping_errors():
+        return rounded(float(plugin(*flat, config)))
+
+
 def labels_only_matrix(roles: Mapping[str, Array], query_sizes: Array | None) -> xgboost.DMatrix:
     """Return a matrix of labels, weights and queries, with one all-missing placeholder feature."""
     rows = len(next(iter(roles.values())))
@@ -183,11 +188,15 @@ def labels_only_matrix(roles: Mapping[str, Array], query_sizes: Array | None) ->
 
 
 def evaluate_margins(
-    labels: xgboost.DMatrix, margins: Array, params: Mapping[str, Any]
+    labels: xgboost.DMatrix,
+    margins: Array,
+    params: Mapping[str, Any],
+    threshold: float | None = None,
 ) -> dict[str, float | None]:
     """Compute the metrics in `params` from `margins` and a `labels_only_matrix`.
 
-    If `eval_metric` is empty, the objective's default metric is computed.
+    If `eval_metric` is empty, the objective's default metric is computed. A two-class model's
+    `threshold` decides the predicted classes, except for a metric with its own, as `error@0.7` has.
     """
     metrics, scores = params["eval_metric"], {}
     if builtin_metrics(metrics) or not metrics:
@@ -200,8 +209,12 @@ def evaluate_margins(
         }
         booster_params |= {"eval_metric": builtin_metrics(metrics), "validate_parameters": False}
         scores = evaluate(xgboost.Booster(booster_params, [labels]), labels)
-    if custom := [metric for metric in metrics if metric in CLASS_METRICS]:
+    own_metrics = CLASS_METRICS if threshold is None else (*CLASS_METRICS, *ERROR_METRICS)
+    if custom := [metric for metric in metrics if metric in own_metrics]:
         weights = labels.get_weight()
-        values = class_metrics(margins, labels.get_label(), weights if weights.size else None)
+        values = class_metrics(
+            margins, labels.get_label(), weights if weights.size else None, threshold
+        )
+        values |= dict.fromkeys(ERROR_METRICS, 1 - values["accuracy"])
         scores |= {name: rounded(values[name]) for name in custom}
     return scores

@@ -9,15 +9,16 @@ import signal
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import xgboost
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 from xgboost.core import XGBoostError
 
 from boostyard import params as xgboost_params
 from boostyard.errors import BoostyardError
+from boostyard.views import Calibration
 from boostyard_workers.data.plan import Column, ColumnType, CsvConventions, check_format
 from boostyard_workers.data.schema.model_schemas import KnownColumns
 from boostyard_workers.engine.models import file_kinds, model_files, stock_attributes
@@ -64,6 +65,8 @@ class InputModel:
     """The attributes in the model's file."""
     threshold: float | None
     """For two classes, the stored probability above which a row is positive, if there is one."""
+    is_calibrated: bool
+    """Whether a train job folded a calibration into the model."""
     problems: list[str]
     """A warning's text for each thing that the file records, but that could not be used."""
 
@@ -91,6 +94,8 @@ class _Description(BaseModel):
     classes: list[Any] | None
     csv: CsvConventions
     missing: tuple[float, ...] = ()
+    calibration: Calibration | None = None
+    threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
 
     def features(self) -> list[Column]:
         return [
@@ -191,7 +196,8 @@ def read(content: bytes, name: str, *, ignore_estimator: bool = False) -> InputM
         is_estimator=recorded.is_estimator,
         classes=classes,
         attributes=stock.attributes(),
-        threshold=None,
+        threshold=description.threshold if description else None,
+        is_calibrated=bool(description and description.calibration),
         problems=problems,
     )
 
@@ -208,7 +214,8 @@ def _description(stock: xgboost.Booster, name: str) -> _Description | None:
         check_format(attribute, model_files.MODEL_FORMAT, "model")
         description = _Description.model_validate_json(attribute)
         names = [feature for column in description.features() for feature in column.feature_names()]
-        if stock.feature_names in (None, names):
+        suits_classes = description.threshold is None or len(description.classes or []) == 2
+        if stock.feature_names in (None, names) and suits_classes:
             return description
     raise BoostyardError(
         "bad_model",

@@ -14,15 +14,17 @@ from typing import Any
 import numpy as np
 import xgboost
 
+from boostyard.views import Calibration
 from boostyard_app.common.messages import ModelFormat
 from boostyard_workers.data.plan import TIME_UNITS, Column, ColumnType, Schema
 from boostyard_workers.engine.matrices import feature_types
 
-MODEL_FORMAT = 2
+MODEL_FORMAT = 3
 """The newest version of the JSON in the `boostyard` attribute.
 
 Format 2 adds `missing`, `csv.null_numbers` and `csv.normalizes_text`. A model is written as format
 1 unless a reader that ignores those would score the model's own training data differently.
+Format 3 adds `threshold`, and only a model that has one is written so.
 """
 ATTRIBUTE = "boostyard"
 """The name of the booster attribute that describes the model's columns and classes."""
@@ -42,9 +44,16 @@ def load(content: bytes | bytearray) -> xgboost.Booster:
 
 
 def to_exported(
-    trained: xgboost.Booster, schema: Schema, metadata: Any, attributes: Mapping[str, str]
+    trained: xgboost.Booster,
+    schema: Schema,
+    metadata: Any,
+    attributes: Mapping[str, str],
+    calibration: Calibration | None = None,
+    threshold: float | None = None,
 ) -> dict[ModelFormat, bytes]:
     """Return the model's file in each format, with its names, its description and `attributes`.
+
+    `calibration` is only recorded: it must already be folded into `trained`.
 
     This function may modify `trained`, so pass a copy of a booster that is still in use.
     """
@@ -56,7 +65,12 @@ def to_exported(
     if not schema.is_sparse:
         booster.feature_names = schema.feature_names()
         booster.feature_types = feature_types(schema)
-    booster.set_attr(**{ATTRIBUTE: json.dumps(_description(schema, metadata))}, **attributes)
+    description = _description(schema, metadata)
+    if calibration:
+        description["calibration"] = calibration.model_dump()
+    if threshold is not None:
+        description |= {"format": 3, "threshold": threshold}
+    booster.set_attr(**{ATTRIBUTE: json.dumps(description)}, **attributes)
     return {format: bytes(booster.save_raw(format)) for format in FORMATS}
 
 

@@ -14,7 +14,7 @@ from boostyard.spelling import listing
 from boostyard_workers.data.plan import Schema
 from boostyard_workers.data.rows import Array, Rows
 from boostyard_workers.engine.matrices import MatrixBuilder, set_row_info
-from boostyard_workers.engine.metrics import scoring
+from boostyard_workers.engine.metrics import class_metrics, scoring
 from boostyard_workers.engine.models.input_models import InputModel
 
 AFT = "survival:aft"
@@ -102,6 +102,17 @@ class Predictor:
         classes, objective = self._model.classes, self._model.params["objective"]
         if not classes:
             return self._column_per_output("prediction", self._predict(rows, as_margin=False))
+        threshold = self._model.threshold
+        if threshold is not None:
+            # The probabilities come from the margins, as they do for the metrics, so that both
+            # put a row that is on the threshold in the same class.
+            margins = self.margins(rows)
+            positive = class_metrics.positive_probabilities(margins)
+            return self._class_columns(
+                classes,
+                np.column_stack([1 - positive, positive]),
+                class_metrics.predicted_classes(margins, threshold),
+            )
         if objective == "multi:softmax":
             probabilities = special.softmax(self.margins(rows), axis=1)
         else:
@@ -111,10 +122,14 @@ class Predictor:
                 special.expit(probabilities) if objective == "binary:logitraw" else probabilities
             )
             probabilities = np.hstack([1 - positive, positive])
+        return self._class_columns(classes, probabilities, probabilities.argmax(axis=1))
+
+    @staticmethod
+    def _class_columns(classes: list[Any], probabilities: Array, codes: Array) -> dict[str, Any]:
         columns = {
             f"probability_{name}": probabilities[:, code] for code, name in enumerate(classes)
         }
-        return {"prediction": pa.array(classes).take(probabilities.argmax(axis=1)), **columns}
+        return {"prediction": pa.array(classes).take(codes), **columns}
 
     def _column_per_output(self, name: str, values: Array) -> dict[str, Any]:
         """Return a column for each model output, with its name as a suffix if there are several."""
@@ -209,5 +224,8 @@ def compute_metrics(
         defaults = defaults[:1]
     params = model.params | {"eval_metric": metrics or defaults}
     return scoring.evaluate_margins(
-        scoring.labels_only_matrix(roles, query_sizes), inputs["margin"][order], params
+        scoring.labels_only_matrix(roles, query_sizes),
+        inputs["margin"][order],
+        params,
+        model.threshold,
     )

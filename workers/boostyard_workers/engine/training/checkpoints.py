@@ -13,13 +13,14 @@ from typing import Any
 import xgboost
 from pydantic import BaseModel
 
-from boostyard_app.common.messages import SavedCheckpoint, StoredBooster
+from boostyard_app.common.messages import ModelFormat, SavedCheckpoint, StoredBooster
 from boostyard_app.storage.objects import DamagedObject
 from boostyard_workers.data.errors import Warn
 from boostyard_workers.data.plan import Schema, check_format
 from boostyard_workers.data.sources.store import Store
 from boostyard_workers.engine.group import Group
 from boostyard_workers.engine.models import model_files
+from boostyard_workers.engine.training.decisions import FinalModel
 from boostyard_workers.engine.training.history import History
 from boostyard_workers.engine.training.reproducibility import RunConditions
 
@@ -101,14 +102,17 @@ class CheckpointWriter:
         raw, round, state_json = booster.save_raw(), state.history.rounds, state.model_dump_json()
 
         def write() -> None:
-            stored = self._write(model_files.load(raw), f"round-{round}", {ATTRIBUTE: state_json})
+            files = model_files.to_exported(
+                model_files.load(raw), self._schema, self._metadata, {ATTRIBUTE: state_json}
+            )
+            stored = self._put(files, f"round-{round}")
             self._on_saved(SavedCheckpoint(round=round, booster=stored))
 
         self._pending.append(self._writer.submit(write))
 
     def write_final_model(
         self,
-        booster: xgboost.Booster,
+        final: FinalModel,
         rounds: int,
         params: Mapping[str, Any],
         attributes: Mapping[str, str],
@@ -117,14 +121,17 @@ class CheckpointWriter:
 
         Returns the stored files and the importance of each feature.
         """
-        raw = booster.save_raw()
+        raw = final.booster.save_raw()
 
         def write() -> tuple[StoredBooster, dict[str, float]]:
             model = model_files.load(raw)
             if rounds < model.num_boosted_rounds():
                 model = model[:rounds]
             importance = model_files.importance(model, self._schema, params)
-            return self._write(model, "final", attributes), importance
+            files = model_files.to_exported(
+                model, self._schema, self._metadata, attributes, final.calibration, final.threshold
+            )
+            return self._put(files, "final"), importance
 
         final_write = self._writer.submit(write)
         self.flush()
@@ -135,10 +142,7 @@ class CheckpointWriter:
         while self._pending and (len(self._pending) > at_most or self._pending[0].done()):
             self._pending.popleft().result()
 
-    def _write(
-        self, booster: xgboost.Booster, folder: str, attributes: Mapping[str, str]
-    ) -> StoredBooster:
-        files = model_files.to_exported(booster, self._schema, self._metadata, attributes)
+    def _put(self, files: Mapping[ModelFormat, bytes], folder: str) -> StoredBooster:
         return {
             format: self._store.put(f"{self._prefix}/{folder}/model.{format}", content)
             for format, content in files.items()

@@ -134,9 +134,10 @@ def default_metric(
 
 
 def require_classes(metrics: list[str], classes: list[Any] | None) -> None:
-    """Raise if `metrics` includes f1 or accuracy, but the model is not a classifier."""
-    if not classes and builtin_metrics(metrics) != metrics:
-        raise BoostyardError("invalid_params", "The metrics f1 and accuracy need a classifier.")
+    """Raise if `metrics` includes one such as f1, but the model is not a classifier."""
+    for metric in metrics:
+        if metric in xgboost_params.CLASS_METRICS and not classes:
+            raise BoostyardError("invalid_params", f"The metric {metric!r} needs a classifier.")
 
 
 def reported_metric_name(metric: str | None, spec: TrainSpec, resolved: Mapping[str, Any]) -> str:
