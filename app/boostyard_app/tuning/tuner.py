@@ -133,8 +133,8 @@ def _success(db: Database, snapshot: sweeps.Snapshot, winner_id: str) -> _Succes
     result = TrainResult.model_validate_json(winner.result)
     best = sweeps.best_of(snapshot.trials, snapshot.goal)
     assert best is not None
-    query = select(Job.id, Job.warnings, cast(Job.result, Text).label("result"))
-    by_id = {job.id: job for job in db.fetch_all(query.where(Job.id.in_(best.job_ids)))}
+    outcomes = select(Job.id, Job.warnings, cast(Job.result, Text).label("result"))
+    by_id = {job.id: job for job in db.fetch_all(outcomes.where(Job.id.in_(best.job_ids)))}
     jobs = [by_id[job_id] for job_id in best.job_ids]
     timed_jobs = jobs if snapshot.spec.train.data.time else []
     periods = [TrainResult.model_validate_json(job.result).periods for job in timed_jobs]

@@ -23,7 +23,7 @@ from boostyard_workers.engine.metrics import pooling
 from boostyard_workers.engine.models import input_models
 from boostyard_workers.engine.models.input_models import InputModel
 from boostyard_workers.engine.plugins import Plugins
-from boostyard_workers.engine.training import dry_run, gpu_settings, unused_params
+from boostyard_workers.engine.training import decision_checks, dry_run, gpu_settings, unused_params
 from boostyard_workers.kinds import common
 
 NON_ASCII_FIXED_IN = (3, 3)
@@ -125,6 +125,7 @@ def plan_training(
     if spec.plugins.objective:
         unused_params.warn_of_replaced_objective(params, context.warn)
     gpu_settings.check(spec.resources, params, data.columns, outputs, context.warn)
+    decision_checks.check(spec, data, model, context.warn)
     if spec.plugins.metric in params["eval_metric"]:
         raise BoostyardError("invalid_params", f"Two metrics are named {spec.plugins.metric!r}.")
     bin_edges, edge_rows = None, sample

@@ -153,7 +153,7 @@ def _microseconds(cells: Any, days: Array) -> Array:
             np.asarray(cells.view(pa.int64())),
             arrays.TICKS_PER_SECOND[cells.type.unit],
         )
-        return ticks // 1000 if cells.type.unit == "ns" else ticks * (10**6 // per_second)
+        return np.asarray(ticks // 1000 if per_second == 10**9 else ticks * (10**6 // per_second))
     step = np.where(np.abs(days) < PRECISE_DAYS, 1, 1000)
     microseconds: Array = np.rint(days * (DAY_MICROSECONDS // step)).astype(np.int64) * step
     return microseconds
