@@ -77,9 +77,14 @@ def all_cpus_reserved(cluster):
 
 
 def warnings_of(job):
-    """Return the job's warning messages by code. Messages with the same code are joined."""
+    """Return the job's warning messages by code. Messages with the same code are joined.
+
+    `no_validation` is left out, because most tests hold out no rows and so all get it.
+    """
     by_code = {}
     for warning in job.warnings:
+        if warning.code == "no_validation":
+            continue
         by_code[warning.code] = f"{by_code.get(warning.code, '')} {warning.message}".strip()
     return by_code
 
