@@ -9,6 +9,7 @@ from tests.support.jobs import (
     rounds_trained_when_requeued,
     wait_for_reason,
     wait_for_round,
+    warnings_of,
 )
 
 pytestmark = pytest.mark.slow
@@ -45,7 +46,7 @@ def test_an_elastic_job_restarts_with_fewer_ranks_after_losing_a_worker(
         [533, 533, 534],
         [800, 800],
     ]
-    assert job.warnings == []
+    assert not warnings_of(job)
 
 
 def test_a_small_job_backfills_but_cannot_starve_a_big_one(cluster, spec):

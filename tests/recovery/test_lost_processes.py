@@ -4,7 +4,14 @@ import psutil
 import pytest
 
 from tests.support.faults import assert_matches_reference, frozen, kill
-from tests.support.jobs import ENDLESS, outcomes, wait_for, wait_for_reason, wait_for_round
+from tests.support.jobs import (
+    ENDLESS,
+    outcomes,
+    wait_for,
+    wait_for_reason,
+    wait_for_round,
+    warnings_of,
+)
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.slow
@@ -22,7 +29,7 @@ def test_a_killed_rank_restarts_from_the_last_checkpoint(cluster, start_job, ref
 
     job = assert_matches_reference(cluster, job, reference, ["rank_lost", "succeeded"])
     assert job.attempts[1].start_round >= 20
-    assert job.warnings == []
+    assert not warnings_of(job)
     (restart,) = [each for each in cluster.client.events(job.id) if each.code == "rank_lost"]
     assert f"rank {rank} on worker" in restart.message
     assert "signal 9" in restart.message

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from boostyard import ApiError, DataSpec, JobFailed, TrainSpec, WaitTimeout
-from tests.support.jobs import ENDLESS, outcomes, wait_for_reason, wait_for_round
+from tests.support.jobs import ENDLESS, outcomes, wait_for_reason, wait_for_round, warnings_of
 from tests.support.tables import booster_of, numbers, predict, put_frame, spec_for
 from tests.support.waiting import until
 
@@ -36,7 +36,8 @@ def test_a_job_goes_from_accepted_to_a_model(service, uri):
 
     assert service.http.get(response.headers["location"], params={"wait": 60}).json()["result"]
     job = service.client.job(response.json()["id"])
-    assert (job.state, job.name, job.error, job.warnings) == ("succeeded", "first", None, [])
+    assert (job.state, job.name, job.error) == ("succeeded", "first", None)
+    assert not warnings_of(job)
     assert (job.progress.done, job.progress.total) == (10, 10)
     assert (job.resources.ranks, job.resources.cpus_per_rank) == (2, 1)
     assert job.created_at <= job.started_at <= job.finished_at

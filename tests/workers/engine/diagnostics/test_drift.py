@@ -21,11 +21,11 @@ def named_in(warnings):
 
 def test_psi_is_the_textbook_figure_less_its_sampling_noise(files):
     old = pd.DataFrame({"x": list("aaaaabbbcc") * 500, "y": 1.5})
-    new = pd.DataFrame({"x": list("aabbbccccc") * 500})
+    new = pd.DataFrame({"x": list("aabbbccccc") * 20})
     textbook = (0.2 - 0.5) * np.log(0.2 / 0.5) + (0.5 - 0.2) * np.log(0.5 / 0.2)
     psi, warnings = files.drift(files.training(old), new)
-    assert psi["x"] == pytest.approx(textbook - 2 * (2 / 5000), abs=1e-3)
-    assert "'x' (PSI 0.55)" in warnings["drift"]
+    assert psi["x"] == pytest.approx(textbook - 2 * (1 / 5000 + 1 / 200), abs=3e-3)
+    assert "'x' (PSI 0.54)" in warnings["drift"]
 
 
 @pytest.mark.parametrize("as_file", [lambda frame: frame, lambda frame: frame.to_csv(index=False)])

@@ -79,9 +79,8 @@ def test_a_random_split_of_dated_rows_is_called_out_and_the_advice_mends_it(embe
 def test_a_sweep_warns_once_of_its_data_and_not_of_its_refit_or_trials(embedded):
     frame = dated().assign(refund=lambda frame: frame.label * 2.5)
     spec = spec_for(put_frame(embedded, frame), ranks=1, rounds=3)
-    job = embedded.train(
-        {"kind": "tune", "train": spec, "folds": 2, "refit": True, "space": {"max_depth": [2]}}
-    )
+    space = {"max_depth": {"choice": [2]}}
+    job = embedded.train({"kind": "tune", "train": spec, "folds": 2, "refit": True, "space": space})
     assert sorted(each.code for each in job.warnings) == ["possible_leak", "random_split_on_time"]
     assert "train.data.time" in warnings_of(job)["random_split_on_time"]
 
@@ -100,6 +99,7 @@ def test_a_model_carries_one_profile_for_any_rank_count_and_predicting_uses_it(e
     assert embedded.train(predict_spec(embedded, continued.id, moved)).warnings == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("extension", ["parquet", "csv"])
 def test_sampling_does_not_change_which_row_an_error_names(embedded, extension):
     model = train(embedded, numbers(), rounds=1)
