@@ -123,3 +123,45 @@ def test_an_unsupported_output_extension_is_refused_before_any_request(train):
 
     assert "saved as .ubj or .json" in model.stderr
     assert "saved as .csv or .parquet" in scores.stderr
+
+
+def test_warnings_and_errors_name_flags_but_submit_names_fields(train, tmp_path):
+    frame = mixed().drop(columns="y").assign(**{"data.label": lambda rows: rows.label == "Yes"})
+    frame.to_csv(tmp_path / "leak.csv", index=False)
+    done = train("leak.csv", "--label", "label", "--rounds", "2")
+    assert "use --validation-fraction 0.2, or give --valid." in done.stderr
+    assert re.search(r"Column 'data.label' predicts .* with --exclude\.", done.stderr)
+    assert "train is a training score" in done.stdout
+
+    failed = train("leak.csv", "--label", "label", "--early-stopping", "3")
+    assert "--early-stopping: There is no set to watch. Give --valid or" in failed.stderr
+    (tmp_path / "job.yaml").write_text("data: {train: leak.csv}\nearly_stopping: {rounds: 3}")
+    assert "Give data.evals or" in train("job.yaml", command="submit").stderr
+
+
+def test_the_flags_for_times_and_decisions_reach_the_job(train, embedded, tmp_path):
+    days = pd.date_range("2024-01-01", periods=200).repeat(10)
+    mixed().drop(columns="y").assign(day=days).to_csv(tmp_path / "days.csv", index=False)
+    options = "--time day --validation-from 2024-06-01 --gap 7d --calibrate --threshold f1_binary"
+    done = train("days.csv", "--label", "label", "--rounds", "5", *options.split())
+
+    assert "valid: from 2024-06-01" in done.stdout, done.stderr
+    assert "The gap left out 70 rows.\nCalibrated: " in done.stdout
+    assert "Threshold: 'Yes' above a probability of 0." in done.stdout
+    assert "valid chose the calibration and the threshold" in done.stdout
+
+    options = "--validation-by region --validation-fraction 0.3 --threshold 0.25 --rounds 2"
+    mixed().drop(columns="y").dropna().to_csv(tmp_path / "regions.csv", index=False)
+    done = train("regions.csv", "--label", "label", *options.split())
+    assert "above a probability of 0.25." in done.stdout, done.stderr
+    assert next(embedded.client.jobs()).spec["data"]["validation_by"] == "region"
+
+
+def test_sort_quantiles_reaches_the_job(train, embedded, tmp_path):
+    mixed().drop(columns="label").to_csv(tmp_path / "rows.csv", index=False)
+    options = "-p objective=reg:quantileerror -p quantile_alpha=[0.49,0.51] --rounds 10"
+    train("rows.csv", "--label", "y", *options.split())
+    done = train("model.ubj", "rows.csv", "--sort-quantiles", command="predict")
+    assert done.returncode == 0, done.stderr
+    low, high = pd.read_csv(tmp_path / "predictions.csv").to_numpy().T
+    assert (low <= high).all()
