@@ -99,7 +99,8 @@ class Moments:
         skew = min(abs(self._cubes) / error**3 / 6, 0.9 / (6 * (Z + 0.1)))
         root = np.cbrt(1 - 6 * skew * (Z + skew))
         longer = max(t, 3 * (Z + skew) / (root**2 + root + 1))
-        below, above = (t, longer) if self._cubes > 0 else (longer, t)
+        shorter = special.stdtrit(self.rows - 1, LEVEL)
+        below, above = (shorter, longer) if self._cubes > 0 else (longer, shorter)
         return value - below * error, value + above * error
 
 
@@ -242,7 +243,10 @@ def bounded(
     """
     spread = value * (1 - value)
     if moments.variance > 1e-24 and spread > 1e-12:
-        low, high = wilson(value, spread / moments.variance, moments.critical_value())
+        # A few rows of a rare class often lack a badly ranked one, and then their variance is too
+        # small. So the lower bound adds half the variance of one such row with a random rank.
+        variances = moments.variance + np.array([1 / (24 * rows**2), 0])
+        (low, _), (_, high) = wilson(value, spread / variances, moments.critical_value())
     else:
         low, high = wilson(value, rows)
     if not rows > 1.5:

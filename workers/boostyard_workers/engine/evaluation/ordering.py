@@ -1,5 +1,6 @@
 """Exact sorting and quantiles of more rows than fit in memory."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -8,8 +9,10 @@ import numpy as np
 from boostyard_workers.data.rows import Array
 from boostyard_workers.engine.evaluation.spill import Column, Scratch, Table, distribute
 
-SORT_ROWS = 1 << 19
-"""The most rows that are sorted in memory at once."""
+SORT_ROWS = 1 << 17
+"""The most rows that are sorted in memory at once. Arrays this small stay in the cache."""
+WINDOW_ROWS = 1 << 20
+"""The most rows that are put back in their order at once."""
 MAX_PIVOTS = 64
 _SIGN = np.uint32(1 << 31)
 _HALF_KEYS = 1 << 16
@@ -55,7 +58,7 @@ def sort(table: Table) -> list[Table]:
     if lowest == highest:
         return [table]
     sample = np.sort(np.concatenate(samples)).astype(np.int64)
-    count = min(MAX_PIVOTS, 4 * table.rows // SORT_ROWS)
+    count = min(MAX_PIVOTS, 2 * table.rows // SORT_ROWS)
     pivots = sample[len(sample) * np.arange(1, count) // count]
     # A pivot that is also the previous one or the lowest key may be very common. It gets a part of
     # its own, so that every part is smaller than the table.
@@ -134,14 +137,14 @@ def in_row_order(scratch: Scratch, blocks: Iterable[tuple[Array, Array]]) -> Col
     for rows, values in blocks:
         table.append(row=rows, value=values)
     parts = [table]
-    if table.rows > SORT_ROWS:
-        codes = table.derive(lambda rows: (rows // SORT_ROWS).astype(np.uint16), "row")
-        parts = table.split(codes, -(-table.rows // SORT_ROWS))
+    if table.rows > WINDOW_ROWS:
+        codes = table.derive(lambda rows: (rows // WINDOW_ROWS).astype(np.uint16), "row")
+        parts = table.split(codes, -(-table.rows // WINDOW_ROWS))
     result = Column(scratch)
     for part in parts:
         ordered = np.empty(part.rows)
         for rows, values in part.blocks("row", "value"):
-            ordered[rows % SORT_ROWS] = values
+            ordered[rows % WINDOW_ROWS] = values
         result.append(ordered)
     return result
 
@@ -151,9 +154,12 @@ def quantiles(
 ) -> Array:
     """Return the least float32 value with each share in `levels` of the weight at or below it.
 
-    `blocks` yields values and weights, and is called twice. The first pass finds the upper half of
+    `blocks` yields values and weights, and is called for each pass. The first pass finds the upper half of
     each answer's key from a histogram, and the second pass finds the lower half.
     """
+    start = list(itertools.islice(blocks(), 2))
+    if len(start) == 1:
+        return _quantiles_of_block(*start[0], np.array(list(levels)))
     histogram = np.zeros(_HALF_KEYS)
     for values, weights in blocks():
         histogram += np.bincount(to_keys(values) >> 16, weights, _HALF_KEYS)
@@ -178,6 +184,16 @@ def quantiles(
         for upper, remainder in zip(uppers.tolist(), remainders, strict=True)
     ]
     return from_keys((uppers << 16 | np.array(lowers)).astype(np.uint32)).astype(np.float64)
+
+
+def _quantiles_of_block(values: Array, weights: Array, levels: Array) -> Array:
+    """Return what `quantiles` does by sorting, which for a few rows is faster than histograms."""
+    if not 0 < weights.sum() < np.inf:
+        return np.full(len(levels), np.nan)
+    order = stable_order(to_keys(values))
+    found = order[_first_reaching(weights[order], levels * weights.sum())]
+    result: Array = values[found].astype(np.float32).astype(np.float64)
+    return result
 
 
 def _first_reaching(histogram: Array, targets: Array) -> Array:

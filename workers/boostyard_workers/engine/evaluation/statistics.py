@@ -54,6 +54,9 @@ def compute(
     The result depends on the rows and the seed, and not on how the rows are cut into chunks.
     """
     scratch.mkdir(parents=True, exist_ok=True)
+    # Freeing a large array makes glibc keep that much freed memory. Otherwise it hands each block's
+    # temporary arrays back to the kernel, and mapping them again takes a third of the time.
+    np.empty(30 << 20, np.uint8)
     # An undefined value is NaN until it becomes null, so dividing by zero is no fault here.
     with tempfile.TemporaryDirectory(dir=scratch) as folder, np.errstate(all="ignore"):
         files = Scratch(Path(folder), on_progress)
