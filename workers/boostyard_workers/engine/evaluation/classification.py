@@ -14,6 +14,7 @@ from boostyard_workers.engine.evaluation.inputs import ScoredModel
 from boostyard_workers.engine.evaluation.intervals import Measure, Moments, Number, Share, Z, finite
 from boostyard_workers.engine.evaluation.regression import MIN_PROBABILITY, log_loss
 from boostyard_workers.engine.evaluation.spill import Column, Table, dot
+from boostyard_workers.engine.metrics import class_metrics
 
 THRESHOLDS = (0.001, 0.002, 0.005, 0.01, 0.02, *(step / 20 for step in range(1, 20)), 0.98, 0.99)
 MAX_CONFUSION_CLASSES = 1000
@@ -21,6 +22,8 @@ MAX_CONFUSION_CLASSES = 1000
 
 def probabilities(margins: Array, model: ScoredModel) -> Array:
     """Return the float32 probabilities that a predict job would write."""
+    if _has_threshold(margins, model):
+        return class_metrics.positive_probabilities(margins)[:, None]
     if str(model.params.get("objective")).startswith("multi:"):
         limit = np.finfo(np.float32).max / 4
         result: Array = special.softmax(np.clip(margins, -limit, limit), axis=1)
@@ -30,12 +33,18 @@ def probabilities(margins: Array, model: ScoredModel) -> Array:
     return regression.sigmoid(margins)
 
 
+def _has_threshold(margins: Array, model: ScoredModel) -> bool:
+    outputs = 2 if str(model.params.get("objective")).startswith("multi:") else 1
+    return model.threshold is not None and margins.shape[1] == outputs and not _is_hinge(model)
+
+
 def _is_hinge(model: ScoredModel) -> bool:
     return model.params.get("objective") == "binary:hinge"
 
 
 def _threshold(model: ScoredModel) -> float:
-    return 0.5 if model.threshold is None else model.threshold
+    """Return a Python float, which NumPy rounds to float32 to compare with probabilities."""
+    return 0.5 if model.threshold is None else float(model.threshold)
 
 
 class ClassCounts:
@@ -244,7 +253,7 @@ class Multiclass:
                 scores = np.hstack([1 - scores, scores])
             predicted = scores.argmax(axis=1).astype(np.int32)
             if len(classes) == 2 and model.threshold is not None:
-                predicted = (scores[:, 1] > model.threshold).astype(np.int32)
+                predicted = (scores[:, 1] > _threshold(model)).astype(np.int32)
             own = scores[np.arange(len(label)), label].astype(np.float64)
             rows.append(
                 probability=scores,

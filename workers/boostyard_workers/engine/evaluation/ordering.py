@@ -154,8 +154,8 @@ def quantiles(
 ) -> Array:
     """Return the least float32 value with each share in `levels` of the weight at or below it.
 
-    `blocks` yields values and weights, and is called for each pass. The first pass finds the upper half of
-    each answer's key from a histogram, and the second pass finds the lower half.
+    `blocks` yields values and weights, and is called for each pass. The first pass finds the upper
+    half of each answer's key from a histogram, and the second pass finds the lower half.
     """
     start = list(itertools.islice(blocks(), 2))
     if len(start) == 1:

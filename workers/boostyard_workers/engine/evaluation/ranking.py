@@ -60,6 +60,11 @@ class Ranking:
                 f"{self._empty_queries:,} of the queries have no relevant row. As in XGBoost, they "
                 "score 1 in ndcg and map."
             )
+        if self._empty_queries and "weight" in table.columns:
+            self.notes.append(
+                "Those queries count by their weights here. XGBoost's own ndcg leaves their "
+                "weights out of its sum, and so differs."
+            )
         if self._tied_queries:
             self.notes.append(
                 f"In {self._tied_queries:,} of the queries, rows with different labels have equal "
@@ -71,7 +76,7 @@ class Ranking:
         self, query: Array, labels: Array, margins: Array, weight: Array
     ) -> dict[str, Array]:
         """Return each query's weight, its metrics, and their expected values in a random order."""
-        _, first_rows, codes, sizes = np.unique(query, True, True, True)
+        _, codes, sizes = np.unique(query, return_inverse=True, return_counts=True)
         starts = np.cumsum(sizes) - sizes
         positions = np.arange(len(query)) - np.repeat(starts, sizes)
 
@@ -91,7 +96,8 @@ class Ranking:
         self._tied_queries += int(np.count_nonzero(total(np.append(is_tie, False))))
         self._is_graded |= bool((label > 1).any())
 
-        scores = {"weight": weight[first_rows]}
+        # A query has the weight of its last row, as it does in training.
+        scores = {"weight": weight[ordering.stable_order(codes)[starts + sizes - 1]]}
         discount, is_top = 1 / np.log2(positions + 2), positions < TOP
         for name, discounts in (("ndcg", discount), (f"ndcg@{TOP}", discount * is_top)):
             best, expected = total(ideal * discounts), total(ranked) / sizes * total(discounts)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import sys
 from collections.abc import Iterator
 from datetime import time
 from typing import Any
@@ -20,12 +21,14 @@ MAX_SLICES = 50
 MAX_NUMBERS = 32
 """A column with more distinct numbers than this is cut into deciles."""
 MAX_COUNTED_VALUES = 100_000
-"""How many distinct texts are counted to find the most common. Later ones are pooled."""
+MAX_COUNTED_BYTES = 32 << 20
+"""Limits on the distinct texts that are counted to find the most common. Later ones are pooled."""
 SAMPLE_ROWS = 200_000
 POOLED = "(all other values)"
 PERIODS = (("h", 1, "hour"), ("D", 1, "day"), ("D", 7, "week"), ("M", 1, "month"),
            ("M", 3, "quarter"), ("Y", 1, "year"), ("Y", 10, "decade"))  # fmt: skip
 """Each period's NumPy unit, its length in that unit, and its name, from shortest to longest."""
+TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _NULL, _UNCOUNTED = 0, 1
 
 
@@ -35,13 +38,14 @@ class SliceColumn:
     def __init__(self, name: str, scratch: Scratch, seed: int) -> None:
         self._name, self._seed = name, seed
         self._table = Table(scratch)
-        """Each row's `code`, which stands for its value or for null, and any `number`."""
+        """Each row's `code`, which stands for its value or for null."""
         self._kind: str | None = None
         self._codes: dict[Any, int] = {}
+        self._counted_bytes = 0
         self._is_complete = True
         """Whether every value so far has a code."""
         self._numbers = Column(scratch)
-        self._is_single = False
+        self._is_float32 = False
         self.notes: list[str] = []
 
     def add(self, values: pa.ChunkedArray) -> None:
@@ -56,7 +60,6 @@ class SliceColumn:
         self._kind = kind if self._kind in (None, kind) else "text"
         if kind == "text":
             self._table.append(code=self._encode(array, MAX_COUNTED_VALUES))
-            self._numbers.append(np.full(len(array), np.nan))
             return
         numbers = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         self._numbers.append(numbers)
@@ -67,25 +70,23 @@ class SliceColumn:
             self._table.append(code=np.where(np.isnan(numbers), _NULL, _UNCOUNTED).astype(np.int32))
 
     def _normalized(self, array: pa.Array) -> tuple[str, pa.Array]:
-        """Return the column's kind, and its values as text or numbers. Moments become seconds."""
+        """Return the column's kind, and its values as text or numbers. Dates become seconds."""
         types, kind = pa.types, array.type
         if types.is_timestamp(kind) or types.is_date(kind):
             if types.is_date(kind):
                 array = array.cast(pa.timestamp("ms"))
-            per_second = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}[array.type.unit]
             ticks = array.cast(pa.int64()).fill_null(0).to_numpy()
             is_null = array.is_null().to_numpy(zero_copy_only=False)
-            return "date", pa.array(ticks // per_second, mask=is_null)
+            return "date", pa.array(ticks // TICKS_PER_SECOND[array.type.unit], mask=is_null)
         if types.is_time(kind):
             return "time", pc.hour(array)
         if types.is_duration(kind):
-            per_second = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}[kind.unit]
             seconds = array.cast(pa.int64()).cast(pa.float64(), safe=False)
-            return "number", pc.divide(seconds, per_second)
+            return "number", pc.divide(seconds, TICKS_PER_SECOND[kind.unit])
         if types.is_integer(kind):
             return "number", array
         if types.is_floating(kind) or types.is_decimal(kind):
-            self._is_single = types.is_float32(kind)
+            self._is_float32 = types.is_float32(kind)
             return "number", array.cast(pa.float64(), safe=False)
         return "text", array.cast(pa.large_string()) if types.is_string_view(kind) else array
 
@@ -94,7 +95,9 @@ class SliceColumn:
         encoded = array.dictionary_encode()
         codes = np.full(len(encoded.dictionary) + 1, _NULL, np.int32)
         for index, value in enumerate(encoded.dictionary.to_pylist()):
-            if value not in self._codes and len(self._codes) < limit:
+            has_room = len(self._codes) < limit and self._counted_bytes < MAX_COUNTED_BYTES
+            if has_room and value not in self._codes:
+                self._counted_bytes += sys.getsizeof(value)
                 self._codes[value] = len(self._codes) + 2
             codes[index] = self._codes.get(value, _UNCOUNTED)
         self._is_complete &= _UNCOUNTED not in codes
@@ -143,7 +146,7 @@ class SliceColumn:
         if isinstance(value, float):
             if not math.isfinite(value):
                 return str(value)
-            return float(str(np.float32(value))) if self._is_single else value
+            return float(str(np.float32(value))) if self._is_float32 else value
         if isinstance(value, bytes):
             return value.decode(errors="backslashreplace")
         return value if isinstance(value, str | int) else str(value)
@@ -158,7 +161,8 @@ class SliceColumn:
 
         return Column(self._table.scratch, map(codes, self._numbers.blocks()))
 
-    def _decile_edges(self) -> Array:
+    def _decile_edges(self) -> tuple[Array, Array]:
+        """Return the deciles of a sample of the numbers, and the sorted sample."""
         present = Table(self._table.scratch)
         for block in self._numbers.blocks():
             present.append(number=block[~np.isnan(block)])
@@ -168,10 +172,11 @@ class SliceColumn:
         if edges[0] == numbers[0]:
             # The lowest value fills a tenth or more, so the next range starts just after it.
             edges = np.union1d(edges[1:], numbers[numbers > numbers[0]][:1])
-        return np.unique([_rounded(edge, numbers) for edge in edges] or numbers[:1])
+        return edges if len(edges) else numbers[:1], numbers
 
     def _by_decile(self) -> tuple[list[JsonValue], Column]:
-        edges = self._decile_edges()
+        edges, numbers = self._decile_edges()
+        edges = np.unique([_rounded(edge, numbers) for edge in edges])
         self.notes.append(
             f"The column {self._name!r} has more than {MAX_NUMBERS} values, so it is cut into "
             "ranges of about a tenth of the rows."
@@ -179,7 +184,7 @@ class SliceColumn:
         texts = [str(self._shown(edge)).removesuffix(".0") for edge in edges.tolist()]
         # The float32 that is written as 0.7 is a little less, yet belongs in the range from 0.7.
         return _range_names(texts), self._by_edges(
-            edges.astype(np.float32) if self._is_single else edges
+            edges.astype(np.float32) if self._is_float32 else edges
         )
 
     def _by_period(self) -> tuple[list[JsonValue], Column]:
@@ -199,7 +204,7 @@ class SliceColumn:
                 )
                 names = [_period_name(start, period) for start in starts]
                 return names, self._by_edges(starts[1:].astype("M8[s]").astype(np.float64))
-        edges = self._decile_edges()
+        edges, _ = self._decile_edges()
         self.notes.append(
             f"The column {self._name!r} spans centuries, so it is cut into ranges of about a tenth "
             "of the rows."
