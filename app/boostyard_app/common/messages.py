@@ -4,15 +4,20 @@ A rank receives one `Assignment` when it starts, and `RankControl` updates while
 other direction go the `Report` types, which `execution/reports.py` records in the database.
 """
 
+from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter
 
 from boostyard.specs import AnySpec
-from boostyard.views import Notice, Scores
+from boostyard.specs.base import omitted_while
+from boostyard.views import Notice, Period, Scores
 
 ModelFormat = Literal["ubj", "json"]
+
+REPORT_FILE = "report.json"
+"""The name of an evaluate job's report, in the folder of the attempt that succeeded."""
 
 
 class Phase(StrEnum):
@@ -46,6 +51,28 @@ class Upload(BaseModel):
     key: str
 
 
+class Training(BaseModel):
+    """What an evaluate job knows of the train job that made one of its models."""
+
+    job_id: str
+    data: dict[str, Any]
+    """The job's `DataSpec`, with each table's version pinned.
+
+    It stays JSON here, so that a replica can load a job whose spec has fields of a later release.
+    """
+    read_at: datetime
+    """When the job was submitted. Any older file within its sources is one that it read."""
+    rows: dict[str, int] = {}
+    fingerprints: dict[str, str] = {}
+    periods: dict[str, Period] = {}
+    chosen_on: dict[str, list[str]] = {}
+    """As in `TrainResult`, and also `parameters` for the set that ranked a sweep's trials."""
+    held_out: str | None = None
+    """The eval set to evaluate on, if the evaluate job has no data of its own."""
+    copies: dict[str, list[str]] = {}
+    """For each upload of the evaluate job, the train job's uploads that have the same content."""
+
+
 class Inputs(BaseModel):
     """What a job may read, fixed when it is submitted."""
 
@@ -59,6 +86,10 @@ class Inputs(BaseModel):
     """The uploaded datasets that the job's spec names, by `dataset://` URI."""
     model: StoredObject | None = None
     """If the spec names another job's model: this job's own copy of that model."""
+    compare_to: StoredObject | None = omitted_while(None)
+    """The same for the second model of an evaluate job."""
+    trainings: dict[str, Training] = omitted_while({})
+    """For an evaluate job: how each model from a job was trained, by the field that names it."""
     sweep_plan: StoredObject | None = None
     """For a job that a sweep launched: the sweep's plan, which describes the prepared data."""
 
@@ -71,7 +102,7 @@ class Gpu(BaseModel):
 
 
 class OutputPart(BaseModel):
-    """One finished piece of a predict job's output."""
+    """One finished piece of a predict job's output, or of an evaluate job's scored rows."""
 
     number: int
     rows: int
@@ -151,7 +182,7 @@ class Assignment(BaseModel):
     checkpoints: list[SavedCheckpoint]
     """The job's checkpoints, newest first."""
     parts_done: list[OutputPart]
-    """For a predict job: the output parts that earlier attempts finished."""
+    """For a predict or evaluate job: the output parts that earlier attempts finished."""
     is_restart: bool
     """Whether this is a later attempt or a resumed job, so that the data files may have changed."""
     stop_requested: bool
@@ -262,6 +293,12 @@ class PartDone(BaseModel):
     part: OutputPart
 
 
+class Progressed(BaseModel):
+    """The rank has finished a step that has no report of its own, so its deadlines start again."""
+
+    kind: Literal["progressed"] = "progressed"
+
+
 class Warned(BaseModel):
     """A warning to add to the job's warnings."""
 
@@ -333,6 +370,7 @@ Report = Annotated[
     | Scored
     | Checkpointed
     | PartDone
+    | Progressed
     | Warned
     | Logged
     | Prepared

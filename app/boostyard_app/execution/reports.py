@@ -91,6 +91,8 @@ class _Recorder:
                 self._checkpointed(report.checkpoint)
             case messages.PartDone():
                 output_parts.add_part(self.session, attempt, report.part, self.current_time)
+            case messages.Progressed():
+                attempt.progressed_at = self.current_time
             case messages.Warned():
                 if report.warning not in self.job.warnings:
                     self.job.warnings = [*self.job.warnings, report.warning]

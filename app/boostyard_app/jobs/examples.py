@@ -35,6 +35,16 @@ SPECS: dict[str, Example] = {
             "data": {"input": "s3://lake/churn/today/", "keep": ["customerID"]},
         },
     },
+    "evaluate": {
+        "summary": "Compare two models on labelled rows, region by region",
+        "value": {
+            "kind": "evaluate",
+            "model": "job_9d2e71c04ab85f36e1a7",
+            "compare_to": "s3://lake/models/champion.ubj",
+            "data": {"input": "s3://lake/churn/holdout/", "label": "Churn"},
+            "slices": ["region"],
+        },
+    },
     "tune": {
         "summary": "A cross-validated sweep that prunes weak trials",
         "value": {

@@ -1,18 +1,24 @@
 """Checking a job's inputs. A job may read only its project's uploads and data roots."""
 
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from boostyard.errors import BoostyardError
-from boostyard.specs import TRAIN_SET, AnySpec
+from boostyard.specs import JOB_REFERENCE, TRAIN_SET, AnySpec
 from boostyard_app.common import locations
-from boostyard_app.common.errors import Invalid
+from boostyard_app.common.errors import Conflict, Invalid, NotFound
 from boostyard_app.common.messages import Inputs, Upload
 from boostyard_app.common.settings import Settings
 from boostyard_app.db.tables import Dataset, Project
 from boostyard_app.kinds.handlers import handler_for
+
+HELD_OUT_FIELD = "data"
+"""The field to blame for the rows that an evaluate job reads because it has no `data`."""
 
 _DATASET = select(Dataset.name, Dataset.content).where(
     Dataset.id == bindparam("id"), Dataset.project == bindparam("project")
@@ -34,14 +40,32 @@ class Uris:
     files: dict[str, str]
     """The URIs of files and folders, which must be inside the data roots."""
 
+    def add(self, field: str, uris: Iterable[str]) -> None:
+        for uri in uris:
+            is_dataset = uri.startswith(locations.DATASET_SCHEME)
+            (self.datasets if is_dataset else self.files).setdefault(uri, field)
+
 
 def uris_in(spec: AnySpec) -> Uris:
     found = Uris(datasets={}, files={})
     for field, uris in _uris_by_field(spec).items():
-        for uri in uris:
-            is_dataset = uri.startswith(locations.DATASET_SCHEME)
-            (found.datasets if is_dataset else found.files).setdefault(uri, field)
+        found.add(field, uris)
     return found
+
+
+def job_references(spec: AnySpec) -> dict[str, re.Match[str]]:
+    """Return the spec's references to other jobs' models, by field. Submitting copies those."""
+    matches = {field: JOB_REFERENCE.fullmatch(model) for field, model in _models(spec).items()}
+    return {field: match for field, match in matches.items() if match}
+
+
+@contextmanager
+def blaming_field(field: str) -> Iterator[None]:
+    """Turn an error about a job that the spec's `field` refers to into an error about the field."""
+    try:
+        yield
+    except (NotFound, Conflict) as error:
+        raise Invalid.field(error.code, field, error.message) from None
 
 
 def check_files(uris: Uris, allowed: Inputs) -> None:
@@ -70,6 +94,8 @@ def find_uploads(
         dataset = session.execute(_DATASET_LOCKED if lock else _DATASET, values).first()
         if dataset is None:
             message = f"There is no dataset {uri!r}. Upload it with POST /v1/datasets."
+            if field == HELD_OUT_FIELD:
+                message = f"The held-out rows were in {uri}, which was deleted. Give data.input."
             raise Invalid.field("dataset_not_found", field, message)
         uploads[uri] = Upload(name=dataset.name, key=dataset.content.key)
     return uploads
@@ -81,12 +107,18 @@ def dataset_id_in(uri: str) -> str:
 
 def _uris_by_field(spec: AnySpec) -> dict[str, list[str]]:
     """Return the spec's URIs, keyed by the path of the field that names them."""
-    handler = handler_for(spec.kind)
-    data_field = handler.data_field
+    data, data_field = spec.data_spec, handler_for(spec.kind).data_field
     fields = {
         data_field if name == TRAIN_SET else f"{data_field.rpartition('.')[0]}.evals.{name}": uris
-        for name, uris in spec.data_spec.uris().items()
+        for name, uris in (data.uris() if data else {}).items()
     }
-    if spec.model_reference and "://" in spec.model_reference:
-        fields[handler.model_field] = [spec.model_reference]
-    return fields
+    return fields | {field: [model] for field, model in _models(spec).items() if "://" in model}
+
+
+def _models(spec: AnySpec) -> dict[str, str]:
+    """Return the models that the spec names, keyed by the path of the field that names each."""
+    models = {
+        handler_for(spec.kind).model_field: spec.model_reference,
+        "compare_to": spec.compare_to if spec.kind == "evaluate" else None,
+    }
+    return {field: model for field, model in models.items() if model}

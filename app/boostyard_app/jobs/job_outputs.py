@@ -1,4 +1,4 @@
-"""Reading what a job has produced: scores, events, logs, checkpoints and the model."""
+"""Reading what a job has produced: scores, events, logs, checkpoints, the model and a report."""
 
 import json
 
@@ -9,10 +9,11 @@ from boostyard import views
 from boostyard.spelling import listing
 from boostyard.views import Page
 from boostyard_app.common.errors import Conflict, NotFound, no_such_job
-from boostyard_app.common.messages import ModelFormat, Phase, StoredObject
+from boostyard_app.common.messages import REPORT_FILE, ModelFormat, Phase, StoredObject
 from boostyard_app.db.database import Database
 from boostyard_app.db.paging import PageRequest, page
 from boostyard_app.db.tables import Attempt, Checkpoint, Event, Job, LogLine, RoundScores
+from boostyard_app.storage import folders
 
 
 def metrics(db: Database, job_id: str, after: int) -> views.Metrics:
@@ -107,6 +108,9 @@ def model(db: Database, job_id: str, format: ModelFormat, round: int | None) -> 
         checkpoint_rounds = sorted(
             session.scalars(select(Checkpoint.round).where(Checkpoint.job_id == job_id))
         )
+    if job.kind == "evaluate":
+        message = f"An evaluate job has no model of its own. Get /v1/jobs/{job_id}/report."
+        raise Conflict("model_not_ready", message)
     hint = (
         f"?round= can pick {listing(checkpoint_rounds)}."
         if checkpoint_rounds
@@ -117,6 +121,24 @@ def model(db: Database, job_id: str, format: ModelFormat, round: int | None) -> 
             "model_not_ready", f"This {job.kind} job is {job.state}, so it has no model. {hint}"
         )
     raise NotFound("checkpoint_not_found", f"The job has no checkpoint of round {round}. {hint}")
+
+
+def report(db: Database, job_id: str) -> StoredObject:
+    """Return the stored object of a report. Raise `Conflict` unless an evaluate job succeeded."""
+    cluster_id = db.cluster_id
+    with db.read() as session:
+        job = require_job(session, job_id)
+        if job.kind != "evaluate":
+            message = f"A {job.kind} job has no report. Submit an evaluate job to get one."
+            raise Conflict("report_not_ready", message)
+        if job.state is not views.JobState.SUCCEEDED:
+            message = f"This evaluate job is {job.state}, so it has no report."
+            raise Conflict("report_not_ready", message)
+        query = select(Attempt).filter_by(job_id=job_id, phase=Phase.RUN, outcome="succeeded")
+        # The key is not taken from the result's URI, because storage may have moved since.
+        key = f"{folders.of_attempt(cluster_id, session.scalars(query).one())}/{REPORT_FILE}"
+        stored = views.EvaluateResult.model_validate(job.result).report
+    return StoredObject(key=key, bytes=stored.bytes, sha256=stored.sha256)
 
 
 def require_job(session: Session, job_id: str) -> Job:

@@ -1,21 +1,29 @@
-"""Routes that read a job's metrics, events, logs, checkpoints and model."""
+"""Routes that read a job's metrics, events, logs, checkpoints, model and report."""
 
+import hashlib
+import json
 from collections.abc import Generator
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query
 from fastapi.responses import StreamingResponse
 
+from boostyard.reports import REPORT_FORMAT, Report
 from boostyard.specs import MAX_RANKS, MAX_ROUNDS
 from boostyard.views import Checkpoint, Event, LogLine, Metrics, Page
 from boostyard_app.access.guard import GuardedRoute
+from boostyard_app.common.errors import ReplicaTooOld
 from boostyard_app.common.messages import ModelFormat
 from boostyard_app.jobs import examples, job_outputs
+from boostyard_app.report_page import page
 from boostyard_app.web.dependencies import PageRequestDep, PathText, ServiceDep
 from boostyard_app.web.problems import error_responses
 from boostyard_app.web.transfers import Download
 
 MEDIA_TYPES = {"ubj": "application/octet-stream", "json": "application/json"}
+REPORT_MEDIA_TYPES = {"json": "application/json", "html": "text/html"}
+REPORT_POLICY = f"{page.CONTENT_SECURITY_POLICY}; base-uri 'none'; frame-ancestors 'none'"
+"""The page shows users' column names and values, so it may run no script and load nothing."""
 
 router = APIRouter(
     prefix="/v1/jobs/{job_id}",
@@ -89,3 +97,37 @@ def download_model(
         yield from service.storage.stream(stored)
 
     return Download(service.transfers, chunks(), MEDIA_TYPES[format], headers)
+
+
+@router.get(
+    "/report",
+    response_model=Report,
+    responses={200: {"content": {"text/html": {}}}, **error_responses(409)},
+)
+def get_report(
+    job_id: PathText, service: ServiceDep, format: Literal["json", "html"] = "json"
+) -> StreamingResponse:
+    """Get an evaluate job's report, as JSON or as one self-contained HTML page.
+
+    The `Boostyard-Sha256` header holds the checksum of the response's body.
+    """
+    stored = job_outputs.report(service.db, job_id)
+
+    def chunks() -> Generator[bytes, None, None]:
+        content = service.storage.read(stored)
+        if format == "html":
+            if json.loads(content)["format"] > REPORT_FORMAT:
+                raise ReplicaTooOld("this report")
+            content = page.render(Report.model_validate_json(content)).encode()
+        # A download sends its headers only once it has its first chunk.
+        download.headers["Content-Length"] = str(len(content))
+        download.headers["Boostyard-Sha256"] = hashlib.sha256(content).hexdigest()
+        yield content
+
+    headers = {
+        "Content-Disposition": f'inline; filename="{job_id}.{format}"',
+        "Content-Security-Policy": REPORT_POLICY,
+        "X-Content-Type-Options": "nosniff",
+    }
+    download = Download(service.transfers, chunks(), REPORT_MEDIA_TYPES[format], headers)
+    return download

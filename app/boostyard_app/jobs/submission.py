@@ -7,21 +7,20 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from pydantic import ValidationError
 from sqlalchemy import bindparam, exc, insert, literal, select
 from sqlalchemy.orm import Session
 
 from boostyard import views
-from boostyard.specs import ANY_SPEC, JOB_REFERENCE, AnySpec
+from boostyard.specs import ANY_SPEC, AnySpec
 from boostyard.spelling import listing
 from boostyard.views import JobState, Notice
 from boostyard_app.access import projects
 from boostyard_app.access.callers import Caller
 from boostyard_app.common.errors import (
     Conflict,
-    Invalid,
-    NotFound,
     ReplicaTooOld,
     Unavailable,
     no_such_job,
@@ -32,7 +31,7 @@ from boostyard_app.db import database
 from boostyard_app.db.database import Database
 from boostyard_app.db.tables import Checkpoint, Job, JobDataset, JobLabel, RoundScores
 from boostyard_app.execution import transitions
-from boostyard_app.jobs import inputs, job_outputs, job_views
+from boostyard_app.jobs import inputs, job_outputs, job_views, trainings
 from boostyard_app.kinds import new_specs
 from boostyard_app.kinds.handlers import HANDLERS, handler_for
 from boostyard_app.storage import folders
@@ -68,21 +67,26 @@ class Submission:
         The commit wakes the scheduler, which runs in `server/control_loops.py`.
         """
         request = json.dumps(spec.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
-        job_id, model = folders.new_id("job"), None
-        uris, reference = inputs.uris_in(spec), model_to_copy(spec)
+        job_id, uris = folders.new_id("job"), inputs.uris_in(spec)
+        references, from_jobs = inputs.job_references(spec), dict[str, Any]()
         # Look for a repeated request before these checks, because the data roots may have changed,
         # or the job that owns the model been deleted, since the first request.
-        if uris.files or reference:
+        if uris.files or references:
             if existing := self._find_repeated(request):
                 return existing
+            if spec.kind == "evaluate":
+                from_jobs["trainings"] = trainings.of_models(self.db, self.caller.project, spec)
+                trainings.add_held_out_uris(uris, from_jobs["trainings"].get("model"))
             self._check_inputs(uris)
-        if reference:
-            model = self._copy_model(spec, reference, folders.of_plan(self.db.cluster_id, job_id))
+        for field, reference in references.items():
+            name = field if field == "compare_to" else "model"
+            key = f"{folders.of_plan(self.db.cluster_id, job_id)}/given-{name}.ubj"
+            from_jobs[name] = self._copy_model(field, reference, key)
 
         def create(session: Session, job: Job, current_time: datetime) -> None:
             new_specs.check(spec)
             job.plan_owner = job.id
-            job.inputs = self._admit(session, spec, uris).model_copy(update={"model": model})
+            job.inputs = self._admit(session, spec, uris).model_copy(update=from_jobs)
             accepted = Notice(code="submitted", message="The job was accepted.")
             _store(session, job, spec, JobState.PREPARING, accepted, current_time)
 
@@ -147,19 +151,16 @@ class Submission:
         projects.check_admission(session, project, spec.priority)
         return allowed.model_copy(update={"uploads": uploads})
 
-    def _copy_model(self, spec: AnySpec, reference: re.Match[str], folder: str) -> StoredObject:
-        """Copy the model or checkpoint of another job, which `reference` names, into `folder`.
+    def _copy_model(self, field: str, reference: re.Match[str], key: str) -> StoredObject:
+        """Copy the model or checkpoint of another job, which the spec's `field` names, to `key`.
 
         With its own copy, the new job is unaffected if the other job is deleted or discards that
         checkpoint.
         """
-        try:
+        with inputs.blaming_field(field):
             projects.check_owns_job(self.db, reference[1], self.caller.project)
             stored = job_outputs.model(self.db, reference[1], "ubj", int(reference[2] or 0) or None)
-        except (NotFound, Conflict) as error:
-            field = handler_for(spec.kind).model_field
-            raise Invalid.field(error.code, field, error.message) from None
-        copy = self.storage.write(f"{folder}/given-model.ubj", self.storage.stream(stored))
+        copy = self.storage.write(key, self.storage.stream(stored))
         if copy.sha256 != stored.sha256:
             raise DamagedObject(stored.key, "does not match its checksum")
         return copy
@@ -237,11 +238,6 @@ class Submission:
                 f"This Idempotency-Key made {original.id} from a different request. Use a new key.",
             )
         return job_views.read(session, original.id) if original else None
-
-
-def model_to_copy(spec: AnySpec) -> re.Match[str] | None:
-    """Return the spec's reference to another job's model, if any. Submitting copies that model."""
-    return JOB_REFERENCE.fullmatch(spec.model_reference or "")
 
 
 def create_child_job(

@@ -62,6 +62,8 @@ before them. Without these limits, such a job would fit on no worker.
 """
 MODEL_FILE_BYTES = 32
 """The cost of reading an input model, for each byte of its file."""
+STATISTICS_BYTES = 384 * MIB
+"""The cost of computing a report's statistics, which stream the rows through the scratch folder."""
 
 
 def predicting_footprint(size: DataSize, *, on_gpu: bool) -> Footprint:
@@ -74,6 +76,12 @@ def predicting_footprint(size: DataSize, *, on_gpu: bool) -> Footprint:
     own_bytes = RANK_BYTES + PAGING_BYTES + _reader_bytes(size) + CUDA_BYTES * on_gpu
     own_bytes += size.model_bytes * MODEL_FILE_BYTES
     return Footprint(own=own_bytes + metrics_bytes, shared=0)
+
+
+def evaluating_footprint(size: DataSize, *, on_gpu: bool) -> Footprint:
+    """Estimate the memory of an evaluate job, which does not grow with the row count."""
+    scoring = predicting_footprint(size.model_copy(update={"eval_rows": 0}), on_gpu=on_gpu)
+    return Footprint(own=scoring.own + STATISTICS_BYTES, shared=0)
 
 
 def training_footprint(spec: TrainSpec, size: DataSize, *, external_memory: bool) -> Footprint:

@@ -11,6 +11,7 @@ from boostyard_app.common.records import Demand
 from boostyard_app.db.database import AnyRow
 from boostyard_app.db.tables import Job
 from boostyard_app.kinds.base import JobKind
+from boostyard_app.kinds.evaluate import EvaluateKind
 from boostyard_app.kinds.predict import PredictKind
 from boostyard_app.kinds.train import TrainKind
 from boostyard_app.kinds.tune import TuneKind
@@ -19,6 +20,7 @@ HANDLERS: dict[str, JobKind[Any]] = {
     "train": TrainKind(),
     "predict": PredictKind(),
     "tune": TuneKind(),
+    "evaluate": EvaluateKind(),
 }
 
 

@@ -1,17 +1,16 @@
-"""The record of a predict job's finished output parts.
+"""The record of the finished parts of a predict or evaluate job.
 
 A part outlasts the attempt that wrote it, so a restarted job scores only the remaining parts.
 """
 
-from collections import Counter, defaultdict
 from collections.abc import Iterator
 from datetime import datetime
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from boostyard.spelling import counted, listing
 from boostyard.views import JobState, Notice
+from boostyard_app.common import value_counts
 from boostyard_app.common.errors import Conflict, no_such_job
 from boostyard_app.common.messages import OutputPart, StoredObject
 from boostyard_app.db import notifications
@@ -19,12 +18,6 @@ from boostyard_app.db.database import Database
 from boostyard_app.db.tables import Attempt, Job, PredictionPart
 
 PARTS_PER_QUERY = 200
-PHRASES = {
-    "unseen_category": "that the model has not seen counted as missing",
-    "infinite_as_missing": "of infinite size counted as missing",
-    "labels_dropped": "had no label, and did not count in the metrics",
-}
-"""For each warning code, the words that follow the count of values in the warning's message."""
 
 
 def add_part(session: Session, attempt: Attempt, part: OutputPart, current_time: datetime) -> None:
@@ -69,25 +62,7 @@ def _each_part(
 
 def warnings(session: Session, job: Job) -> list[Notice]:
     """Sum the per-column counts of all the job's parts into one warning for each code."""
-    totals: dict[str, Counter[str]] = defaultdict(Counter)
-    for part in _each_part(session, job.id):
-        for code, by_column in part.counts.items():
-            totals[code] += Counter(by_column)
-    empty_columns = [
-        name for name, rows in totals.pop("empty_column", {}).items() if rows == job.done
-    ]
-    notices = [
-        Notice(
-            code=code,
-            message=f"{counted(total.total(), 'value')} {PHRASES[code]}, in {listing(total)}.",
-        )
-        for code, total in totals.items()
-        if total
-    ]
-    if empty_columns:
-        message = f"Every value is missing in {listing(empty_columns)}."
-        notices.append(Notice(code="empty_column", message=message))
-    return notices
+    return value_counts.warnings((part.counts for part in _each_part(session, job.id)), job.done)
 
 
 def output_of(db: Database, job_id: str) -> list[StoredObject]:
@@ -98,5 +73,7 @@ def output_of(db: Database, job_id: str) -> list[StoredObject]:
             raise no_such_job(job_id)
         if job.kind != "predict" or job.state is not JobState.SUCCEEDED:
             message = f"This {job.kind} job is {job.state}, so it has no predictions."
+            if job.kind == "evaluate":
+                message = f"An evaluate job has no predictions. Get /v1/jobs/{job_id}/report."
             raise Conflict("predictions_not_ready", message)
         return [part.content for part in _each_part(session, job_id)]

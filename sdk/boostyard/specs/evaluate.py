@@ -15,7 +15,7 @@ from boostyard.specs.base import (
     Spec,
     refuse,
 )
-from boostyard.specs.data import CsvSpec, DataSpec, FileFormat, MissingNumbers
+from boostyard.specs.data import CsvSpec, DataSpec, FileFormat, MissingNumbers, SetName
 from boostyard.specs.sources import Sources
 
 MAX_SLICE_COLUMNS = 32
@@ -73,6 +73,8 @@ class EvaluateSpec(JobSpec):
     """A second model, given as `model` is, to score on the same rows."""
     data: EvaluateDataSpec | None = None
     """By default, the rows that the model's job held out."""
+    eval_set: SetName | None = None
+    """With no `data`, which eval set of the model's job to use. By default the rows it held out."""
     slices: Annotated[list[Column], Field(max_length=MAX_SLICE_COLUMNS)] = []
     """Columns, whether features or not, for each of whose values the metrics are also reported."""
     threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
@@ -90,6 +92,8 @@ class EvaluateSpec(JobSpec):
             refuse({"slices": "Name each column once."})
         if self.data is None and not JOB_REFERENCE.fullmatch(self.model):
             refuse({"data": "A model file has no held-out rows, so give data.input."})
+        if self.data and self.eval_set:
+            refuse({"eval_set": "Give data or an eval set of the model's job, not both."})
         if self.resources.external_memory is True:
             refuse({"resources.external_memory": "Evaluating always streams; leave it out."})
         return self

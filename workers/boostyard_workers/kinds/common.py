@@ -1,5 +1,6 @@
 """Helpers that the runners of several job kinds share."""
 
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 
 import xgboost
@@ -47,10 +48,17 @@ def load_input_model(
     copied here, so that every rank and attempt reads the same bytes. Returns (None, None) if the
     spec refers to no model.
     """
-    reference, store = assignment.spec.model_reference, context.sources.store
-    if reference is None:
+    if (reference := assignment.spec.model_reference) is None:
         return None, None
-    if copy := assignment.inputs.model:
+    return load_model(reference, assignment.inputs.model, assignment, context)
+
+
+def load_model(
+    reference: str, copy: StoredObject | None, assignment: Assignment, context: PrepareContext
+) -> tuple[InputModel, StoredObject]:
+    """Load a model from `copy`, if submitting made one, and otherwise from the file `reference`."""
+    store = context.sources.store
+    if copy:
         model = input_models.read(store.get(copy), reference)
         _check_use(model, reference, assignment, context.warn)
         return model, copy
@@ -59,14 +67,18 @@ def load_input_model(
         raise BoostyardError("bad_model", f"{reference} is several files. Name the model's own.")
     with naming_file_in_errors(file.name):
         content = context.sources.read_start(file, file.bytes)
-    model = input_models.read_untrusted(content, file.name)
+    # Reading forks, and the fork of a thread that has already used OpenMP hangs. That is the case
+    # once a job has read its first model, so each file is read in a new thread.
+    with ThreadPoolExecutor(1) as thread:
+        model = thread.submit(input_models.read_untrusted, content, file.name).result()
     _check_use(model, file.name, assignment, context.warn)
     return model, store.put(f"{context.prefix}/given-model", content)
 
 
 def _check_use(model: InputModel, name: str, assignment: Assignment, warn: Warn) -> None:
     """Warn of what the job ignores in the model's file, and raise if it cannot continue it."""
-    is_predicting = assignment.spec.kind == "predict"
+    spec = assignment.spec
+    is_predicting = spec.kind in ("predict", "evaluate")
     for problem in model.problems:
         warn("model_attribute_ignored", problem)
     if model.best_round and model.is_estimator and is_predicting:
@@ -79,7 +91,7 @@ def _check_use(model: InputModel, name: str, assignment: Assignment, warn: Warn)
             f"{name} was best at round {model.best_round}, but all its {rounds} rounds are "
             f"used, as by {stock}. To stop there, save booster[:{model.best_round}].",
         )
-    if is_predicting:
+    if is_predicting or spec.data_spec is None:
         return
     if model.classes and not model.known.classes:
         raise BoostyardError(
@@ -88,7 +100,7 @@ def _check_use(model: InputModel, name: str, assignment: Assignment, warn: Warn)
             "numbers. Save it after booster.set_attr(scikit_learn=None), and give each label as "
             "its place in that list, counting from 0.",
         )
-    for role, columns in assignment.spec.data_spec.roles().items():
+    for role, columns in spec.data_spec.roles().items():
         trained_on = model.roles.get(role, columns)
         if columns != trained_on and set(columns) == set(trained_on):
             message = f"List data.{role} in the order of init_model: {listing(trained_on)}."

@@ -4,7 +4,6 @@ The ranks do not form a rabit group. After its own pieces, rank 0 waits until th
 recorded every part, and then computes the metrics and finishes the job.
 """
 
-import os
 import time
 from pathlib import PurePosixPath
 from typing import Any
@@ -20,11 +19,10 @@ from boostyard_workers.data.plan import load_plan
 from boostyard_workers.data.planning import pieces
 from boostyard_workers.data.schema.encoding import Encoder
 from boostyard_workers.data.sources.store import Store
-from boostyard_workers.engine.devices import device_of, try_gpu
 from boostyard_workers.engine.models import input_models, predicting
 from boostyard_workers.ipc.child_config import ChildConfig
 from boostyard_workers.ipc.worker_channel import WorkerChannel
-from boostyard_workers.kinds import common
+from boostyard_workers.kinds import common, scoring_ranks
 
 
 def run(config: ChildConfig, channel: WorkerChannel, store: Store) -> None:
@@ -56,42 +54,26 @@ class _Predicting:
         ).for_predicting()
         self._encoder = Encoder(plan.columns)
         self._predictor = predicting.Predictor(
-            self._model, plan.columns, spec.output, config.threads, config.gpu is not None
+            self._model,
+            plan.columns,
+            spec.output,
+            config.threads,
+            config.gpu is not None,
+            spec.sort_quantiles,
         )
 
     def run(self) -> None:
-        """Predict this rank's share of the pieces that earlier attempts did not finish."""
-        assignment, gpu = self._assignment, self._config.gpu
-        if gpu:
-            common.require_gpu(try_gpu(), self._config)
-            common.require_gpu(device_of(self._predictor.booster), self._config)
-        if assignment.is_restart and assignment.rank == 0:
-            for file in self._plan.files:
-                self._sources.check_unchanged(file)
-
-        done = {part.number for part in assignment.parts_done}
-        pending = [number for number in range(len(self._plan.pieces)) if number not in done]
-        my_pieces = pending[assignment.rank :: assignment.ranks]
-        loaded = messages.LoadedRank(
-            number=assignment.rank,
-            pid=os.getpid(),
-            rows=sum(self._plan.pieces[number].rows for number in my_pieces),
-            device=f"cuda:{gpu.number}" if gpu else "cpu",
+        booster = self._predictor.booster
+        scoring_ranks.score_share(
+            self._config, self._channel, self._sources, self._plan, booster, self._predict_piece
         )
-        self._channel.send(messages.Loaded(ranks=[loaded]))
-        files = (self._plan.pieces[number].file for number in my_pieces)
-        self._sources.fetch_small(filter(None, files))
-        for number in my_pieces:
-            self._channel.send(messages.PartDone(part=self._predict_piece(number)))
-        if assignment.rank == 0:
-            self._channel.wait_for(lambda control: control.all_parts_done)
+        if self._assignment.rank == 0:
             self._finish()
 
     def _predict_piece(self, number: int) -> messages.OutputPart:
         """Predict one piece, and store the result as the Parquet part with the same number."""
         piece = self._plan.pieces[number]
         batches, copied = pieces.read(piece, self._encoder, self._copied_schema, self._sources)
-        self._config.scratch.mkdir(parents=True, exist_ok=True)
         path, writer, position = self._config.scratch / "part", None, 0
         metric_inputs, step = [], self._predictor.batch_rows
         for batch in batches:
@@ -112,9 +94,6 @@ class _Predicting:
                     metric_inputs.append(self._predictor.metric_inputs(rows))
         assert writer is not None
         writer.close()
-        # The input file may have been replaced while it was being read.
-        if piece.file:
-            self._sources.check_unchanged(piece.file)
 
         key = self._part_key(number)
         counts = piece.counts or self._encoder.take_counts()

@@ -1,4 +1,4 @@
-"""Checking a predict job's labels, bounds, weights, queries and base margins, as training does."""
+"""Checking the labels, weights, queries and base margins of rows to score, as training does."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 
 from boostyard import params as xgboost_params
 from boostyard.errors import BoostyardError
-from boostyard.specs import DataSpec, PredictSpec
+from boostyard.specs import DataSpec
 from boostyard.spelling import counted
 from boostyard_workers.data.errors import DataError, Warn, raise_first_bad_cell
 from boostyard_workers.data.formats.tables import Table
@@ -19,17 +19,18 @@ from boostyard_workers.engine.models.input_models import InputModel
 from boostyard_workers.engine.models.predicting import AFT
 
 FIXED_OBJECTIVE = (
-    "In a predict job the model fixes the objective, so change the data or eval_metric."
+    "The model fixes the objective, so change the data, or a predict job's eval_metric."
 )
 """Follows advice that is shared with training, and so may mention `params.objective`."""
 
 
-def fit_to_model(spec: PredictSpec, model: InputModel, schema: Schema, warn: Warn) -> None:
+def fit_to_model(model: InputModel, schema: Schema, warn: Warn, metrics: list[str] | None) -> None:
     """Keep the roles of `schema` that the job uses, in the model's order, and check that they suit.
 
-    Warn of a role that the model was trained with, but that the job lacks.
+    Warn of a role that the model was trained with, but that the job lacks. `metrics` is empty
+    for the default metrics, and None if the job computes none.
     """
-    if not spec.data.has_labels:
+    if metrics is None:
         schema.roles = {
             role: columns for role, columns in schema.roles.items() if role == "base_margin"
         }
@@ -40,11 +41,11 @@ def fit_to_model(spec: PredictSpec, model: InputModel, schema: Schema, warn: War
             schema.roles[role] = [by_name[name] for name in trained_on]
     if "base_margin" in model.roles and "base_margin" not in schema.roles:
         warn("no_base_margin", "The model was trained on a base margin. Set data.base_margin.")
-    if spec.data.has_labels:
-        _check_metric_roles(spec, model, schema, warn)
+    if metrics is not None:
+        _check_metric_roles(metrics, model, schema, warn)
 
 
-def _check_metric_roles(spec: PredictSpec, model: InputModel, schema: Schema, warn: Warn) -> None:
+def _check_metric_roles(metrics: list[str], model: InputModel, schema: Schema, warn: Warn) -> None:
     objective, roles = model.params["objective"], schema.roles
     if "weight" in model.roles and "weight" not in roles:
         remedy = "give weights as in training" if schema.is_sparse else "set data.weight"
@@ -71,7 +72,7 @@ def _check_metric_roles(spec: PredictSpec, model: InputModel, schema: Schema, wa
         raise DataError("label_mismatch", f"{message} Drop data.label, or give CSV or Parquet.")
     if {"qid", "weight"} <= roles.keys():
         by_query = (*xgboost_params.RANKING_OBJECTIVES, *NON_ADDITIVE)
-        for name in spec.eval_metric or [objective]:
+        for name in metrics or [objective]:
             # XGBoost would abort the process on such a mismatch, rather than raise.
             if xgboost_params.family_of(name) not in by_query:
                 raise BoostyardError(
@@ -86,7 +87,7 @@ def _check_metric_roles(spec: PredictSpec, model: InputModel, schema: Schema, wa
         metric_checks.check(
             schema,
             objective,
-            spec.eval_metric or [],
+            metrics,
             lambda code, message: warn(code, f"{message} {FIXED_OBJECTIVE}"),
         )
     except DataError as error:
@@ -94,26 +95,32 @@ def _check_metric_roles(spec: PredictSpec, model: InputModel, schema: Schema, wa
 
 
 def check_values(
-    spec: PredictSpec, model: InputModel, schema: Schema, tables: Sequence[Table], warn: Warn
-) -> None:
+    data: DataSpec,
+    model: InputModel,
+    schema: Schema,
+    tables: Sequence[Table],
+    warn: Warn,
+    metrics: list[str],
+) -> int:
     """Read the columns that have roles, and raise for a value that training would refuse.
 
     A label outside the objective's range gives only a warning, because it does not affect the
-    predictions, and may suit the metrics that the spec names.
+    predictions, and may suit the metrics that the spec names. Return how many rows have a label.
     """
     if not schema.roles:
-        return
+        return 0
     columns = [column for each in schema.roles.values() for column in each]
     # An encoder needs a feature. An empty one is never parsed, so any column can stand for it.
     placeholder = Column(name=columns[0].name, kind=ColumnType.EMPTY)
     encoder = Encoder(schema.model_copy(update={"features": [placeholder]}))
-    data = DataSpec(train=spec.data.input, drop_missing_labels=True)
+    data = DataSpec(train=data.train, drop_missing_labels=True)
     params: dict[str, Any] = {"ndcg_exp_gain": model.params.get("ndcg_exp_gain") != "0"}
-    if spec.eval_metric:
-        params["eval_metric"] = spec.eval_metric
+    if metrics:
+        params["eval_metric"] = metrics
     # A classifier's labels are checked against its classes when they are encoded.
     objective = model.params["objective"]
-    range_checks = None if model.classes else labels.RoleChecks(schema, objective, data, params)
+    has_range = not model.classes and set(schema.roles) != {"base_margin"}
+    range_checks = labels.RoleChecks(schema, objective, data, params) if has_range else None
     role_checks = labels.RoleChecks(schema, "", data, {})
     # Rows with no label are predicted too, so their base margins are checked apart from the labels.
     margins: dict[Role, list[Column]] = {"base_margin": schema.roles.get("base_margin", [])}
@@ -145,3 +152,4 @@ def check_values(
     if "weight" in schema.roles and labelled and not weighted:
         message = f"Each of the {counted(labelled, 'labelled row')} has weight 0."
         raise DataError("bad_weight", message)
+    return labelled

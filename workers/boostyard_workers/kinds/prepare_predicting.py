@@ -35,6 +35,19 @@ class _EstimatorPlan(pieces.PredictPlan):
         return max(2, super().oldest_format())
 
 
+class _ThresholdPlan(pieces.PredictPlan):
+    """The plan for a model with a threshold, which a rank that knows only format 2 would ignore."""
+
+    def oldest_format(self) -> int:
+        return 3
+
+
+def _plan_type(model: InputModel) -> type[pieces.PredictPlan]:
+    if model.threshold is not None:
+        return _ThresholdPlan
+    return _EstimatorPlan if model.is_estimator else pieces.PredictPlan
+
+
 def prepare(assignment: Assignment, context: PrepareContext) -> common.Preparation:
     spec = assignment.spec
     model, stored_model = common.load_input_model(assignment, context)
@@ -47,14 +60,15 @@ def prepare(assignment: Assignment, context: PrepareContext) -> common.Preparati
     if is_libsvm(tables[0]):
         data = data.model_copy(update={"label": None, "qid": None})
     schema = schema_for_model(data, model.known, tables, keep, context.warn)
-    predict_roles.fit_to_model(spec, model, schema, context.warn)
+    metrics = (spec.eval_metric or []) if spec.data.has_labels else None
+    predict_roles.fit_to_model(model, schema, context.warn, metrics)
     _try_predicting(spec, model, schema)
-    predict_roles.check_values(spec, model, schema, tables, context.warn)
+    predict_roles.check_values(data, model, schema, tables, context.warn, metrics or [])
     drift.measure(model, schema, tables, context.warn)
 
     query_columns = [column.name for column in schema.roles.get("qid", [])]
     copied = pieces.copied_schema(tables, list(dict.fromkeys([*keep, *query_columns])))
-    plan = (_EstimatorPlan if model.is_estimator else pieces.PredictPlan)(
+    plan = _plan_type(model)(
         model=stored_model,
         columns=schema,
         copied_schema=store.put(f"{context.prefix}/copied.arrow", copied.serialize().to_pybytes()),
@@ -86,7 +100,9 @@ def _try_predicting(spec: PredictSpec, model: InputModel, schema: Schema) -> Non
     if "label" in roles and model.classes and not model.known.classes:
         roles["label"] *= model.classes[0]
     rows = Rows(np.zeros((2, schema.width), np.float32), roles)
-    predictor = predicting.Predictor(model, schema, spec.output, threads=1, on_gpu=False)
+    predictor = predicting.Predictor(
+        model, schema, spec.output, threads=1, on_gpu=False, sort_quantiles=spec.sort_quantiles
+    )
     try:
         names = list(predictor.columns(rows))
         if spec.data.has_labels:

@@ -20,6 +20,8 @@ from boostyard_workers.kinds import (
     train,
 )
 from boostyard_workers.kinds.common import Preparation
+from boostyard_workers.kinds.evaluate import prepare as prepare_evaluating
+from boostyard_workers.kinds.evaluate import rank as evaluate
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ RUNNERS: dict[str, KindRunner] = {
     "train": KindRunner(prepare_training.prepare, train.run),
     "predict": KindRunner(prepare_predicting.prepare, predict.run),
     "tune": KindRunner(prepare_tuning.prepare, run_rank=None, caches_inputs=True),
+    "evaluate": KindRunner(prepare_evaluating.prepare, evaluate.run),
 }
 
 

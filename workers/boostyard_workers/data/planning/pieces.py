@@ -1,6 +1,6 @@
-"""Cutting a predict job's input into pieces that ranks score independently and in any order."""
+"""Cutting the rows to score into pieces that ranks score independently and in any order."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -8,10 +8,13 @@ import pyarrow.compute as pc
 from pydantic import BaseModel
 
 from boostyard_app.common.messages import StoredObject
+from boostyard_workers.data.cells import arrays, cell_values
 from boostyard_workers.data.cells.cell_patterns import matches
+from boostyard_workers.data.cells.cell_values import CellFormat
 from boostyard_workers.data.errors import DataError
-from boostyard_workers.data.formats.tables import Table
+from boostyard_workers.data.formats.tables import Batch, Table
 from boostyard_workers.data.plan import (
+    ColumnType,
     Provenance,
     Schema,
     SourceFile,
@@ -38,6 +41,17 @@ LOSSLESS_NUMBER_PATTERNS = {
     pa.float64(): r"-?(0|[1-9]\d{0,14})(\.(0|\d{0,19}[1-9]))?",
 }
 """For each Arrow type, in order of preference, the text that may be converted to that type."""
+
+PARSED_TYPES = {
+    ColumnType.BOOLEAN: pa.bool_(),
+    ColumnType.INTEGER: pa.int64(),
+    ColumnType.NUMBER: pa.float64(),
+    ColumnType.DATETIME: pa.timestamp("ms"),
+}
+"""The Arrow type of a copied column whose text is parsed. Any other kind of column stays text."""
+PARSED_AS = b"parsed_as"
+"""The key, in the metadata of a copied column, of the `ColumnType` that its text is parsed as."""
+DAY_MILLISECONDS = 86_400_000
 
 Counts = dict[str, dict[str, int]]
 """Counts for the job's warnings, keyed by warning code and then by column name."""
@@ -77,12 +91,22 @@ class PredictPlan(StoredPlan):
         return oldest_format_for(self.columns, self.files)
 
 
-def copied_schema(tables: Sequence[Table], names: Sequence[str]) -> Any:
-    """Return an Arrow schema for the copied columns `names`, with types that suit every file."""
+def copied_schema(
+    tables: Sequence[Table], names: Sequence[str], parsed: Mapping[str, ColumnType] = {}
+) -> Any:
+    """Return an Arrow schema for the copied columns `names`, with types that suit every file.
+
+    The text of the columns in `parsed` is read as a feature's would be, and not kept as written.
+    """
     for table in tables:
         require_columns(table, names, remedy="Check data.keep.")
     fields = []
     for name in names:
+        if name in parsed:
+            kind = parsed[name] if parsed[name] in PARSED_TYPES else ColumnType.TEXT
+            arrow_type = PARSED_TYPES.get(kind, pa.string())
+            fields.append(pa.field(name, arrow_type, metadata={PARSED_AS: kind.value}))
+            continue
         types = [
             _normalized_type(table.arrow_type(name))
             for table in tables
@@ -129,7 +153,12 @@ def _type_of_text(tables: Sequence[Table], name: str) -> Any:
 
 
 def cut(
-    tables: Sequence[Table], schema: Schema, copied: Any, store: Store, prefix: str
+    tables: Sequence[Table],
+    schema: Schema,
+    copied: Any,
+    store: Store,
+    prefix: str,
+    max_rows: int = MAX_PIECE_ROWS,
 ) -> list[Piece]:
     """Divide `tables` into pieces, in row order. `copied` is the schema from `copied_schema`.
 
@@ -139,10 +168,10 @@ def cut(
     pieces: list[Piece] = []
     for table in tables:
         if table.staged is None and not table.has_resolved_formats:
-            pieces += _pieces_by_row_group(table)
+            pieces += _pieces_by_row_group(table, min(max_rows, MAX_PIECE_ROWS))
             continue
         encoder = Encoder(schema)
-        for batch in table.batches(encoder.columns):
+        for batch in _limited(table.batches(encoder.columns), max_rows):
             rows, key = encoder.encode(batch), f"{prefix}/piece-{len(pieces)}"
             sink = pa.BufferOutputStream()
             with pa.ipc.new_stream(sink, copied) as writer:
@@ -158,12 +187,20 @@ def cut(
     return pieces
 
 
-def _pieces_by_row_group(table: Table) -> Iterator[Piece]:
+def _limited(batches: Iterator[Batch], max_rows: int) -> Iterator[Batch]:
+    for batch in batches:
+        for start in range(0, batch.rows, max_rows):
+            rows = min(max_rows, batch.rows - start)
+            columns = {name: array.slice(start, rows) for name, array in batch.arrays.items()}
+            yield Batch(batch.table, batch.first_row + start, rows, columns)
+
+
+def _pieces_by_row_group(table: Table, max_rows: int) -> Iterator[Piece]:
     start = end = 0
     for rows in table.row_group_sizes:
         end += rows
         while start < end and (end - start >= PIECE_ROWS or end == table.rows):
-            length = min(end - start, MAX_PIECE_ROWS)
+            length = min(end - start, max_rows)
             yield Piece(rows=length, file=table.file, start=start)
             start += length
 
@@ -174,9 +211,25 @@ def _read_copied_columns(table: Table, copied: Any, start: int, rows: int) -> An
         return pa.table({})
     batches = table.raw(copied.names, start, start + rows)
     return pa.Table.from_batches(
-        pa.record_batch([pc.cast(batch.arrays[field.name], field.type) for field in copied], copied)
+        pa.record_batch([_copied_column(batch, field) for field in copied], copied)
         for batch in batches
     )
+
+
+def _copied_column(batch: Batch, field: Any) -> Any:
+    array, table = batch.arrays[field.name], batch.table
+    if PARSED_AS not in (field.metadata or {}):
+        return pc.cast(array, field.type)
+    kind = ColumnType(field.metadata[PARSED_AS].decode())
+    with batch.locating_errors(field.name):
+        if table.is_untyped(field.name):
+            array = cell_values.read(array, kind, table.cell_formats.get(field.name, CellFormat()))
+        if kind is ColumnType.DATETIME:
+            milliseconds = (arrays.as_numbers(array) * DAY_MILLISECONDS).round()
+            return pa.array(milliseconds, from_pandas=True).cast(pa.int64()).cast(field.type)
+        if kind is ColumnType.NUMBER:
+            return pa.array(arrays.as_numbers(array), from_pandas=True).cast(field.type)
+        return arrays.as_values(array, kind)
 
 
 def read(
@@ -192,3 +245,13 @@ def read(
         columns = _read_copied_columns(table, copied, piece.start, piece.rows)
     batches = table.batches(encoder.columns, piece.start, piece.start + piece.rows)
     return map(encoder.encode, batches), columns
+
+
+def read_rows(
+    piece: Piece, encoder: Encoder, sources: InputFiles, start: int, stop: int
+) -> Iterator[Rows]:
+    """Return a piece's encoded rows from `start` up to `stop`, in batches."""
+    if piece.block:
+        return iter([Rows.load(sources.store.get(piece.block))[start:stop]])
+    within = piece.model_copy(update={"start": piece.start + start, "rows": stop - start})
+    return read(within, encoder, pa.schema([]), sources)[0]

@@ -1,0 +1,1 @@
+"""The runner of evaluate jobs: `prepare` checks the models and rows, and `rank` scores them."""
