@@ -55,6 +55,7 @@ def test_only_the_files_that_a_folder_had_at_training_count_as_seen(embedded):
     assert failure_of(embedded, evaluate_spec(model)).error.code == "data_changed"
 
 
+@pytest.mark.slow
 def test_a_job_of_version_0_1_0_has_its_files_checked_by_their_times(embedded):
     numbers().to_csv(path := embedded.data_root / "old.csv", index=False)
     model = embedded.train(spec_for(path.as_uri(), ranks=1, data={"validation_fraction": 0.2}))

@@ -33,6 +33,7 @@ def test_data_that_does_not_suit_the_job_fails_with_what_to_change(embedded, chu
     report = report_of(embedded, churn.job, no_weights, data={"unweighted": True})
     assert (report.weight, report.warnings) == (None, [])
     assert error_of(put_frame(embedded, churn.new.assign(label=None))).code == "empty_set"
+    assert error_of(data={"exclude": ["x1"]}).code == "model_mismatch"
     assert error_of(data={"qid": "y"}).code == "invalid_params"
 
 
@@ -49,6 +50,7 @@ def test_a_second_model_must_predict_the_same(embedded, churn):
             assert error.code == "invalid_params"
 
 
+@pytest.mark.slow
 def test_both_models_and_the_held_out_rows_must_be_the_project_s_to_read(closed):
     owner, stranger = new_member(closed), new_member(closed)
     spec = spec_for(put_frame(closed, numbers()), ranks=1, data={"validation_fraction": 0.2})

@@ -1,5 +1,8 @@
 """The figures of an evaluate job's report, against scikit-learn and stock XGBoost."""
 
+from datetime import date, time
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +11,7 @@ from scipy import special
 from sklearn import metrics
 
 from tests.support import faults
-from tests.support.jobs import outcomes, wait_for, warnings_of
+from tests.support.jobs import failure_of, outcomes, wait_for, warnings_of
 from tests.support.tables import booster_of, mixed, numbers, predict, put_frame, put_model, spec_for
 from tests.workers.kinds.evaluate.conftest import (
     evaluate_spec,
@@ -108,6 +111,46 @@ def test_csv_gives_typed_slices_and_counts_the_rows_with_no_label(embedded, chur
     values = {name: {each.value for each in found} for name, found in report.slices.items()}
     assert (values["zip"], values["price"]) == ({"00501", "10001"}, {1.5, None})
     assert {day[:10] for day in values["day"]} == {"2024-01-13", "2024-03-02"}
+
+
+@pytest.mark.slow
+def test_any_plain_type_of_column_can_be_sliced_by(embedded, churn):
+    pairs = {
+        "flag": [True, False],
+        "day": [date(2024, 1, 1), date(2024, 1, 2)],
+        "hour": [time(9), time(17)],
+        "moment": pd.to_datetime(["2024-01-01 10:00", "2024-06-01 10:00"]).tz_localize("CET"),
+        "wait": pd.to_timedelta([1, 2], "h"),
+        "price": [Decimal("1.50"), Decimal("-999.00")],
+        "grade": pd.Categorical(["a", "b"]),
+        "code": [7, -999],
+        "nothing": [None, None],
+        "vector": [[1.0], [2.0]],
+    }
+    extra = pd.concat([pd.DataFrame(pairs)] * 750, ignore_index=True)
+    uri, names = put_frame(embedded, churn.new.join(extra)), [*pairs][:-1]
+    report = report_of(embedded, churn.job, uri, slices=[*names, "label"], data={"missing": [-999]})
+    sizes = {name: [each.rows for each in report.slices[name]] for name in names}
+    assert sizes == dict.fromkeys(names, [750, 750]) | {"nothing": [1500]}  # noqa: RUF024
+    assert {each.value for each in report.slices["code"]} == {7, None}
+    failed = failure_of(embedded, evaluate_spec(churn.job, uri, slices=["vector"]))
+    assert failed.error.code == "unusable_column"
+
+
+@pytest.mark.slow
+def test_each_model_calls_rows_positive_by_its_own_threshold(embedded, churn):
+    def trained(threshold):
+        data = {"weight": "w"}
+        return embedded.train(spec_for(churn.uri, ranks=1, data=data, threshold=threshold))
+
+    low, high = trained(0.3), trained(0.8)
+    report = report_of(embedded, low, churn.files, compare_to=high.id)
+    recalls = [
+        binary_metrics(booster_of(embedded, job), churn.new, threshold)["recall"]
+        for job, threshold in [(low, 0.3), (high, 0.8)]
+    ]
+    assert report.threshold == pytest.approx(0.3)
+    assert report.comparison["recall"].difference == pytest.approx(recalls[0] - recalls[1])
 
 
 def test_a_second_model_may_differ_in_features_categories_and_class_order(embedded, churn):

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from boostyard.errors import BoostyardError
 from boostyard.specs import TRAIN_SET, DataSpec, EvaluateDataSpec, EvaluateSpec
-from boostyard.spelling import counted
+from boostyard.spelling import counted, listing
 from boostyard_app.common.messages import Training
 from boostyard_workers.data.errors import DataError, Warn
 from boostyard_workers.data.formats.tables import Table
@@ -53,6 +53,7 @@ def open_rows(
     spec: EvaluateSpec, model: InputModel, training: Training | None, context: PrepareContext
 ) -> Opened:
     if spec.data:
+        _check_settings(spec.data, model)
         data = _with_recorded_roles(spec.data, model)
         tables, provenance = _open(data, model, spec.slices, context)
         _require_recorded_columns(spec.data, data, tables)
@@ -65,11 +66,6 @@ def open_rows(
     if not schema.roles.keys() & {"label", "label_lower_bound"}:
         message = "The model does not record which column it predicts. Set data.label."
         raise DataError("label_needed", message)
-    if models.task_of(model) != "ranking":
-        if spec.data and spec.data.qid:
-            message = f"data.qid is for ranking models, and this is {model.params['objective']!r}."
-            raise BoostyardError("invalid_params", f"{message} Drop it.")
-        schema.roles.pop("qid", None)
     return Opened(data, tables, schema, provenance)
 
 
@@ -110,6 +106,15 @@ def slice_types(opened: Opened, model: InputModel, names: Sequence[str]) -> dict
         types |= inferrer.infer_types(tables, [], class_columns=unknown)
         inferrer.resolve_formats(types, model.known.csv)
     return {name: types[name] for name in untyped}
+
+
+def _check_settings(given: EvaluateDataSpec, model: InputModel) -> None:
+    if given.qid and models.task_of(model) != "ranking":
+        message = f"data.qid is for ranking models, and this one is {model.params['objective']!r}."
+        raise BoostyardError("invalid_params", f"{message} Drop it.")
+    if features := sorted(set(given.exclude) & set(model.known.names())):
+        message = f"The model needs {listing(features)}, so take that out of data.exclude."
+        raise BoostyardError("model_mismatch", message)
 
 
 def _with_recorded_roles(given: EvaluateDataSpec, model: InputModel) -> DataSpec:

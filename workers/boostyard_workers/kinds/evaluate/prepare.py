@@ -12,6 +12,7 @@ from boostyard_app.common.messages import Assignment, DataSize
 from boostyard_workers.data.errors import DataError
 from boostyard_workers.data.planning import pieces
 from boostyard_workers.data.planning.context import PrepareContext
+from boostyard_workers.data.schema.column_types import column_type_of
 from boostyard_workers.engine.diagnostics import drift
 from boostyard_workers.engine.models.input_models import InputModel
 from boostyard_workers.kinds import common, predict_roles
@@ -34,12 +35,12 @@ def prepare(assignment: Assignment, context: PrepareContext) -> common.Preparati
 
     opened = opening.open_rows(spec, model, assignment.inputs.trainings.get("model"), context)
     tables, schema = opened.tables, opened.schema
-    is_unweighted = bool(spec.data and spec.data.unweighted)
-    if is_unweighted:
-        schema.roles.pop("weight", None)
-        model = replace(
-            model, roles={role: model.roles[role] for role in model.roles if role != "weight"}
-        )
+    unused_roles = {"qid"} if task != "ranking" else set()
+    unused_roles |= {"weight"} if spec.data and spec.data.unweighted else set()
+    schema.roles = {role: each for role, each in schema.roles.items() if role not in unused_roles}
+    # The model forgets those roles too, or there would be a warning that the data lacks them.
+    roles = {role: names for role, names in model.roles.items() if role not in unused_roles}
+    model = replace(model, roles=roles)
     predict_roles.fit_to_model(model, schema, context.warn, metrics=[])
     if not predict_roles.check_values(opened.data, model, schema, tables, context.warn, metrics=[]):
         raise DataError("empty_set", f"No row of {tables[0].file.name} has a label to evaluate on.")
@@ -140,7 +141,7 @@ def _copied_schema(spec: EvaluateSpec, model: InputModel, opened: opening.Opened
         opened.tables, list(dict.fromkeys([*spec.slices, *queries])), parsed
     )
     for field in copied:
-        if pa.types.is_nested(field.type) or pa.types.is_binary(field.type):
+        if pa.types.is_nested(field.type) or column_type_of(field.type) is None:
             message = f"The column {field.name!r} is of type {field.type}, so it has no slices."
             raise DataError("unusable_column", f"{message} {opening.SLICES_ADVICE}")
     return copied

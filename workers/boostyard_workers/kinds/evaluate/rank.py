@@ -19,9 +19,10 @@ from boostyard.reports import Report
 from boostyard.specs import EvaluateSpec
 from boostyard_app.common import messages, value_counts
 from boostyard_workers.data.cells import missing_numbers
-from boostyard_workers.data.plan import Schema, load_plan
+from boostyard_workers.data.plan import ColumnType, Schema, load_plan
 from boostyard_workers.data.planning import pieces
 from boostyard_workers.data.rows import Array
+from boostyard_workers.data.schema.column_types import NUMERIC, column_type_of
 from boostyard_workers.data.schema.encoding import Encoder
 from boostyard_workers.data.sources.source_files import InputFiles
 from boostyard_workers.data.sources.store import Store
@@ -152,7 +153,8 @@ class _Evaluating:
         """Return the copied columns with null in each slice for the numbers that mean missing."""
         missing, roles = self._plan.columns.missing, set(itertools.chain(*self._roles.values()))
         for index, field in enumerate(copied.schema):
-            if missing and field.name not in roles and not pa.types.is_temporal(field.type):
+            kind = column_type_of(field.type)
+            if missing and field.name not in roles and kind in (*NUMERIC, ColumnType.TEXT):
                 column = missing_numbers.without(copied[index].combine_chunks(), missing)
                 copied = copied.set_column(index, field, column)
         return copied
