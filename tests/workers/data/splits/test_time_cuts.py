@@ -131,6 +131,20 @@ def test_every_fold_has_rows_although_most_share_one_time(lake):
     assert [days(fold, "valid") for fold in folds] == [[2], [3], [4]]
 
 
+@pytest.mark.parametrize("writer", ["timestamps", "CSV", "JSON Lines", "Excel"])
+def test_the_schema_and_the_training_rows_owe_nothing_to_later_rows(lake, writer):
+    def learnt(later_shop, later_price):
+        frame = sales()
+        is_past = frame.n < 11
+        frame["shop"] = np.where(is_past, np.where(frame.n % 2, "north", "south"), later_shop)
+        frame["price"] = np.where(is_past, frame.n / 2, later_price)
+        uri = lake.write("a", WRITERS[writer](frame))
+        prepared = lake.prepare(uri, time="day", validation_from="2024-01-11")
+        return prepared.plan.columns, prepared.columns()
+
+    assert learnt("north", 1.5) == learnt("east", -1e9) == learnt(" south ", np.nan)
+
+
 def test_a_delta_table_is_cut_by_its_partition_column(lake):
     deltalake = pytest.importorskip("deltalake")
     frame = sales().assign(day=sales().day.dt.date)

@@ -93,21 +93,31 @@ class Timeline:
 
     def _cuts(self, shares: Sequence[float]) -> list[Fraction]:
         """Return increasing times, each with about that share of the rows before it."""
-        distinct, counts = np.unique(self._times.values, return_counts=True)
-        if len(distinct) <= len(shares):
-            raise DataError(
-                "empty_set",
-                f"data.time, {self._times.column.name!r}, has "
-                f"{counted(len(distinct), 'different time')}, and this split needs "
-                f"{len(shares) + 1}. Use fewer folds, or a finer time.",
-            )
-        rows_before = np.cumsum(counts) - counts
-        cuts, index = [], 0
-        for number, share in enumerate(shares):
-            nearest = int(np.abs(rows_before - share * len(self._times.values)).argmin())
-            # Every period keeps at least one time, however many rows share another.
-            index = min(max(nearest, index + 1), len(distinct) - len(shares) + number)
-            cuts.append(exact(distinct[index].item()))
+        # The sorted times are searched, because counting each would take far more memory.
+        ordered = np.sort(self._times.values)
+
+        def rows_with_time_of(row: int) -> tuple[int, int]:
+            time = ordered[row]
+            return int(ordered.searchsorted(time)), int(ordered.searchsorted(time, "right"))
+
+        # Every period keeps at least one time, so each cut has a last row at which it can fall.
+        limits = [len(ordered)]
+        for found in range(1, len(shares) + 1):
+            limits.append(rows_with_time_of(limits[-1] - 1)[0])
+            if not limits[-1]:
+                raise DataError(
+                    "empty_set",
+                    f"data.time, {self._times.column.name!r}, has "
+                    f"{counted(found, 'different time')}, and this split needs "
+                    f"{len(shares) + 1}. Use fewer folds, or a finer time.",
+                )
+        cuts, row = [], 0
+        for share in shares:
+            target = share * len(ordered)
+            first, stop = rows_with_time_of(min(int(target), len(ordered) - 1))
+            nearest = first if target - first <= stop - target else stop
+            row = min(max(nearest, rows_with_time_of(row)[1]), limits.pop())
+            cuts.append(exact(ordered[row].item()))
         return cuts
 
     def _without_known_groups(self, name: str, train: Array, valid: Array, warn: Warn) -> Array:
