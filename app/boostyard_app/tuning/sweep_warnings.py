@@ -7,10 +7,11 @@ from boostyard.views import Notice
 from boostyard_app.tuning import sweeps
 
 MAX_WARNINGS = 100
-ONCE_PER_SWEEP = frozenset(
-    ["no_validation", "possible_leak", "random_split_on_time", "weighted_f1"]
-)
-"""The codes that every child would repeat, each with numbers of its own."""
+ONCE_PER_SWEEP = frozenset(["no_validation", "random_split_on_time", "weighted_f1"])
+"""The codes that every child would repeat, each with numbers of its own.
+
+`possible_leak` has no numbers, so its repeats merge by their text and each column is named once.
+"""
 OF_THE_BEST_TRIAL = frozenset(["overfitting", "optimistic_score"])
 """The codes that describe one trial, and so concern the sweep only if that trial wins."""
 

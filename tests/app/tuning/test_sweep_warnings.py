@@ -11,7 +11,7 @@ def warnings_after(stepped, scores, **options):
     for number, score in enumerate(scores):
         stepped.step()
         (job_id,) = stepped.trials(sweep_id)[number].job_ids
-        codes = ("overfitting", "possible_leak", "unused_params")
+        codes = ("overfitting", "weighted_f1", "unused_params")
         notices = [Notice(code=code, message=f"{code} {number}") for code in codes]
         stepped.change(job_id, warnings=notices)
         stepped.finish(job_id, score=score)
@@ -24,7 +24,7 @@ def warnings_after(stepped, scores, **options):
 def test_repeats_and_the_overfitting_of_losers_are_left_out(stepped):
     *inherited, own = warnings_after(stepped, [3.0, 1.0, 2.0], early_stopping={"rounds": 3})
     assert [warning.message for warning in inherited] == [
-        "possible_leak 0",
+        "weighted_f1 0",
         *(f"unused_params {number}" for number in range(3)),
         "overfitting 1",
     ]

@@ -50,7 +50,7 @@ def prepare(assignment: Assignment, context: PrepareContext) -> common.Preparati
         inputs = read_inputs(spec, model, stored_model, context)
     plan, size = plan_training(spec, inputs, context)
     sample = sampling.training_rows(inputs.sample, plan.data.sets[TRAIN_SET])
-    profile = drift.profile_of(sample, plan.data.columns)
+    profile = drift.profile_of(sample, plan.data.columns, spec.data.time)
     plan.profile = store.put(f"{context.prefix}/profile.json", profile.encode())
     training_warnings.warn_of_data(spec, plan, sample, sweep_plan is not None, context.warn)
     return plan, size, None
