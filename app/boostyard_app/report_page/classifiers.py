@@ -4,6 +4,7 @@ import heapq
 import string
 from xml.etree.ElementTree import Element
 
+from boostyard.report_text import count, number, percent, ratio
 from boostyard.reports import Bin, Confusion, PrecisionRecall, Report, Roc
 from boostyard_app.report_page.markup import (
     ROWS_SHOWN,
@@ -15,12 +16,11 @@ from boostyard_app.report_page.markup import (
     section,
     table,
 )
-from boostyard_app.report_page.numbers import count, number, percent, ratio
 from boostyard_app.report_page.plots import SHARES, Axis, Plot, Point
 
-MOST_MATRIX_CLASSES = 15
-"""A matrix of more classes does not fit on a sheet of paper."""
-MOST_HEADING_CHARACTERS = 70
+MOST_MATRIX_CHARACTERS = 104
+"""A wider matrix does not fit on a sheet of paper. This is 12 classes, if the counts are small."""
+MOST_HEADING_CHARACTERS = 50
 """If the classes' names are longer than this in all, the matrix's columns get letters."""
 
 
@@ -33,7 +33,8 @@ def confusion(report: Report) -> Element | None:
         "Recall is the share of a class's rows that the model found. Precision is the share of "
         f"the rows predicted as a class that belong to it.{weights}"
     )
-    fits = len(matrix.classes) <= MOST_MATRIX_CLASSES
+    cell = max(len("100.0%"), len(count(max(map(max, matrix.counts))))) + 2
+    fits = (len(matrix.classes) + 1) * cell <= MOST_MATRIX_CHARACTERS
     return section("Confusion matrix", text, _matrix(matrix) if fits else _many_classes(matrix))
 
 
@@ -197,13 +198,16 @@ def _calibration(bins: list[Bin], report: Report) -> Element:
 def thresholds(report: Report) -> Element | None:
     if not report.thresholds:
         return None
-    rows = []
+    rows, previous = [], None
     for decision in report.thresholds:
         in_use = decision.threshold == report.threshold
         counts = (
             *(decision.true_positives, decision.false_positives),
             *(decision.false_negatives, decision.true_negatives),
         )
+        if counts == previous and not in_use:
+            continue
+        previous = counts
         cells = [
             f"{decision.threshold:.4g}{' (in use)' if in_use else ''}",
             percent(ratio(counts[0] + counts[1], sum(counts))),
@@ -220,7 +224,7 @@ def thresholds(report: Report) -> Element | None:
         explanation(
             "What follows from calling a row positive when its probability is above each "
             "threshold. A threshold that is picked from this table will do a little worse on new "
-            "rows than it does here."
+            "rows than it does here. A threshold that changes nothing is left out."
         ),
-        long_table(headings, rows, "word" + " number" * 8),
+        table(headings, rows, "word" + " number" * 8),
     )

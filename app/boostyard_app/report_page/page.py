@@ -1,13 +1,11 @@
 """The whole page, and its opening: what was evaluated, and what to know before reading on."""
 
 from importlib import resources
-from xml.etree.ElementTree import Element, tostring
+from xml.etree.ElementTree import Element, SubElement, tostring
 
 from boostyard.reports import Report
-from boostyard.spelling import counted
 from boostyard_app.report_page import classifiers, features, regressors, scores
 from boostyard_app.report_page.markup import Content, element, name, section
-from boostyard_app.report_page.numbers import interval, number
 
 STYLE = resources.files(__package__).joinpath("page.css").read_text(encoding="utf-8")
 CONTENT_SECURITY_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -30,39 +28,23 @@ def render(report: Report) -> str:
         element("meta", http_equiv="Content-Security-Policy", content=CONTENT_SECURITY_POLICY),
         element("meta", name="viewport", content="width=device-width, initial-scale=1"),
         element("title", f"Model evaluation {report.job_id}"),
-        element("style", STYLE),
     )
+    SubElement(head, "style").text = STYLE
     sections = (
-        *(_warnings, _subject, _notes, scores.metrics, scores.comparison),
+        *(_warnings, _subject, scores.metrics, scores.comparison),
         *(classifiers.confusion, classifiers.curves, classifiers.thresholds),
         *(regressors.residuals, regressors.coverage),
-        *(scores.slices, features.importance, features.drift),
+        *(scores.slices, features.importance, features.drift, _notes),
     )
     main = element(
         "main",
         element("h1", "Model evaluation"),
-        _headline(report),
+        scores.headline(report),
         (build(report) for build in sections),
         element("footer", f"Made by Boostyard, in job {report.job_id}.", class_="quiet"),
     )
     document = element("html", head, element("body", main), lang="en")
     return f"<!doctype html>\n{tostring(document, encoding='unicode', method='html')}\n"
-
-
-def _headline(report: Report) -> Element | None:
-    main = report.metrics.get(report.main_metric)
-    if main is None or main.value is None:
-        return None
-    has_interval = main.low is not None and main.high is not None
-    return element(
-        "p",
-        f"On {counted(report.rows, 'row')}, the model's {report.main_metric} is ",
-        element("strong", number(main.value)),
-        f" (95% interval: {interval(main.low, main.high)})." if has_interval else ".",
-        None if main.baseline is None else f" A constant guess scores {number(main.baseline)}.",
-        f" {'Higher' if main.higher_is_better else 'Lower'} is better.",
-        class_="headline",
-    )
 
 
 def _warnings(report: Report) -> Element | None:
@@ -94,10 +76,10 @@ def _subject(report: Report) -> Element:
     )
     if report.threshold is not None:
         classes = report.confusion.classes if report.confusion else []
+        if classes:
+            facts["Positive class"] = name(classes[-1])
         facts["Threshold"] = (
-            "A row is called positive",
-            (" (", name(classes[-1]), ")") if classes else None,
-            f" when its probability is above {report.threshold:.6g}.",
+            f"A row is called positive when its probability is above {report.threshold:.6g}."
         )
     pairs = [(element("dt", title), element("dd", fact)) for title, fact in facts.items()]
     return section("What was evaluated", element("dl", pairs))
@@ -113,5 +95,7 @@ def _data(report: Report) -> Content:
     if len(report.data) > MOST_URIS:
         lines.append(f"and {len(report.data) - MOST_URIS:,} more")
     if report.held_out:
-        lines.insert(0, ("The rows that the model's job held out as ", name(report.held_out)))
+        lines.insert(
+            0, ("The rows that the model's job held out, in its set ", name(report.held_out), ":")
+        )
     return [element("div", line) for line in lines]

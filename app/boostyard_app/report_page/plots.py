@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Self
 from xml.etree.ElementTree import Element
 
@@ -14,6 +15,7 @@ WIDTH, HEIGHT = 400, 290
 LEFT, RIGHT, TOP, BOTTOM = 70, 376, 10, 246
 ROW_WIDTH, ROW_HEIGHT, ROW_MARGIN = 180, 16, 5
 MOST_STEPS = 5
+MOST_TICK_CHARACTERS = 8
 
 
 @dataclass(frozen=True)
@@ -48,11 +50,26 @@ class Axis:
         step = next(size for n in (1, 2, 5, 10) if (size := n * 10.0**power) >= least * 0.999)
         first, last = math.ceil(self.low / step - 1e-9), math.floor(self.high / step + 1e-9)
         largest = max(abs(self.low), abs(self.high))
-        if 1e-4 <= largest < 1e7:
-            form = f",.{max(0, -math.floor(math.log10(step)))}f"
+        unit, suffix = (1e6, "M") if 1e6 <= largest < 1e10 else (1, "")
+        if 1e-3 <= largest < 1e10:
+            form = f",.{max(0, -math.floor(math.log10(step / unit) + 1e-9))}f"
         else:
             form = f".{math.floor(math.log10(largest)) - power + 1}g"
-        return [(n * step, format(n * step, form) if n else "0") for n in range(first, last + 1)]
+        values = (n * step for n in range(first, last + 1))
+        return [(value, f"{value / unit:{form}}{suffix}" if value else "0") for value in values]
+
+    def labelled(self, title: str) -> tuple[str, list[tuple[float, str]]]:
+        """Return the axis's title and ticks.
+
+        The labels of a narrow range far from 0 would not fit, so they count from the first tick.
+        """
+        ticks = self.ticks()
+        fit = all(len(label) <= MOST_TICK_CHARACTERS for _, label in ticks)
+        if fit or self.low <= 0 <= self.high:
+            return title, ticks
+        origin, origin_label = ticks[0]
+        offsets = Axis(self.low - origin, self.high - origin).ticks()
+        return f"{title}, above {origin_label}", [(origin + at, label) for at, label in offsets]
 
 
 SHARES = Axis(0, 1)
@@ -64,10 +81,11 @@ class Plot:
     def __init__(self, x: Axis, x_title: str, y: Axis, y_title: str) -> None:
         self.x, self.y = x, y
         self.shapes: list[Element] = []
-        for value, label in x.ticks():
+        (x_title, x_ticks), (y_title, y_ticks) = x.labelled(x_title), y.labelled(y_title)
+        for value, label in x_ticks:
             self.line([(value, y.low), (value, y.high)], "grid")
             self._text(label, x=x.place(value, LEFT, RIGHT), y=BOTTOM + 16)
-        for value, label in y.ticks():
+        for value, label in y_ticks:
             self.line([(x.low, value), (x.high, value)], "grid")
             self._text(label, x=LEFT - 6, y=y.place(value, BOTTOM, TOP) + 4, class_="end")
         self.line([(x.low, y.high), (x.low, y.low), (x.high, y.low)], "axis")
@@ -77,8 +95,9 @@ class Plot:
     def line(self, points: Sequence[Point], style: str = "curve") -> None:
         if len(points) == 1:
             return self.dots(points)
-        # Points that land on one spot are drawn once, which keeps a long curve small.
-        spots = dict.fromkeys(f"{x:.1f},{y:.1f}" for x, y in map(self._place, points))
+        # Neighbours that land on one spot are drawn once, which keeps a long curve small.
+        places = (f"{x:.1f},{y:.1f}" for x, y in map(self._place, points))
+        spots = (spot for spot, _ in groupby(places))
         return self.shapes.append(element("polyline", points=" ".join(spots), class_=style))
 
     def dots(self, points: Sequence[Point], style: str = "dot") -> None:

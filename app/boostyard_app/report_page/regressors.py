@@ -3,9 +3,9 @@
 from itertools import pairwise
 from xml.etree.ElementTree import Element
 
+from boostyard.report_text import number, percent
 from boostyard.reports import Bin, Report, Residuals
 from boostyard_app.report_page.markup import element, explanation, section, table
-from boostyard_app.report_page.numbers import number, percent
 from boostyard_app.report_page.plots import Axis, Plot
 
 
