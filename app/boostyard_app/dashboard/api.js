@@ -72,6 +72,22 @@ export async function download(path, query, fileName) {
   setTimeout(() => URL.revokeObjectURL(link.href), BLOB_LIFETIME_MS);
 }
 
+/** Show a response in a new tab. It is fetched here for the same reason as a download. */
+export async function openInTab(path, query) {
+  // A browser allows a new tab only just after a click, so the tab is opened before the wait.
+  const tab = window.open();
+  if (!tab) throw new Error("The browser blocked the new tab. Download the file instead.");
+  try {
+    const response = await send(path, query);
+    tab.opener = null;
+    // The URL is never revoked, so that the tab can be reloaded and saved.
+    tab.location = URL.createObjectURL(await response.blob());
+  } catch (error) {
+    tab.close();
+    throw error;
+  }
+}
+
 /** Build a query string. An array becomes a repeated parameter, and empty values are left out. */
 export function queryString(query) {
   const pairs = Object.entries(query)

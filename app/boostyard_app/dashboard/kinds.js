@@ -2,6 +2,7 @@
 //
 // panels:       the rows of panels between the summary and the logs.
 // downloads:    the download buttons of a job that succeeded. The first is the primary button.
+//               One with `opens` shows the file in a new tab instead of saving it.
 // resultTiles:  the summary's tiles for a job that has a result.
 // cancelEffect: what the confirmation dialog says that cancelling does.
 // hasChildren:  whether the heading links to the job's child jobs.
@@ -12,8 +13,10 @@ import { attemptsPanel, eventsPanel } from "./panels/history.js";
 import { importancePanel } from "./panels/importance.js";
 import { sourcesPanel } from "./panels/sources.js";
 import { trialsPanel } from "./panels/trials.js";
+import { chosenOn, foldsPanel, setsPanel } from "./panels/validation.js";
 import { jobLink, tile } from "./widgets.js";
 
+const OTHER_METRICS_SHOWN = 2;
 const MODEL_DOWNLOADS = [
   { text: "Download model", output: "model", format: "ubj" },
   { text: "As JSON", output: "model", format: "json" },
@@ -34,6 +37,7 @@ export const KINDS = {
     panels: (pageSignal) => [
       [curvesPanel(pageSignal)],
       [importancePanel(), eventsPanel()],
+      [setsPanel()],
       [sourcesPanel()],
       [attemptsPanel()],
     ],
@@ -48,8 +52,17 @@ export const KINDS = {
     ],
     resultTiles: predictTiles,
   },
+  evaluate: {
+    panels: () => [[sourcesPanel()], [attemptsPanel(), eventsPanel()]],
+    downloads: [
+      { text: "Open report", output: "report", format: "html", opens: true },
+      { text: "Download report", output: "report", format: "html" },
+      { text: "As JSON", output: "report", format: "json" },
+    ],
+    resultTiles: evaluateTiles,
+  },
   tune: {
-    panels: (pageSignal) => [[trialsPanel(pageSignal)], [eventsPanel()]],
+    panels: (pageSignal) => [[trialsPanel(pageSignal)], [foldsPanel()], [eventsPanel()]],
     downloads: MODEL_DOWNLOADS,
     resultTiles: tuneTiles,
     cancelEffect: "It ends now, and so do all its trials.",
@@ -67,10 +80,18 @@ function trainTiles({ result }) {
   const [metric, value] = Object.entries(result.metrics[set] ?? {}).at(-1) ?? [];
   const features = format.counted(result.features.length, "feature");
   const size = format.bytes(result.model.bytes);
+  const choice = chosenOn(result, set);
+  const scoredOn = choice ? `on ${set}, which ${choice}` : `on ${set}`;
   return [
-    metric && tile(`Model's ${metric}`, format.score(value), `on ${set}`),
+    metric && tile(`Model's ${metric}`, format.score(value), scoredOn),
+    thresholdTile(result),
     tile("Model", format.counted(result.rounds, "round"), `${features} · ${size}`),
   ];
+}
+
+function thresholdTile({ threshold }) {
+  if (typeof threshold !== "number") return null;
+  return tile("Threshold", format.parameter(threshold), "a higher probability is positive");
 }
 
 function predictTiles({ result }) {
@@ -78,10 +99,20 @@ function predictTiles({ result }) {
   return scores.map(([metric, value]) => tile(metric, format.score(value)));
 }
 
+function evaluateTiles({ result }) {
+  const { main_metric: main, metrics, rows } = result;
+  const others = Object.keys(metrics).filter((metric) => metric !== main);
+  return [
+    tile(main, format.score(metrics[main]), `on ${format.counted(rows, "row")}`),
+    others.slice(0, OTHER_METRICS_SHOWN).map((name) => tile(name, format.score(metrics[name]))),
+  ];
+}
+
 function tuneTiles({ result, goal }) {
   const { score, number, job_id } = result.best;
   return [
     tile(`Best ${goal.metric}`, format.score(score), `trial ${number}`),
+    thresholdTile(result),
     tile("Model", format.bytes(result.model.bytes), jobLink(job_id, "The job that trained it")),
   ];
 }

@@ -1,6 +1,6 @@
 // The heading of a job's page: its name and state, and the buttons to cancel it or download output.
 
-import { download, jobPath, post } from "../api.js";
+import { download, jobPath, openInTab, post } from "../api.js";
 import { h, update } from "../dom.js";
 import { kindOf } from "../kinds.js";
 import { clearProblem, report } from "../problems.js";
@@ -39,13 +39,15 @@ export function headingPanel(refreshPage, pageSignal) {
       await post(`${path}/cancel`);
       refreshPage();
     }
-    const save = (output, format) => () =>
-      download(`${path}/${output}`, { format }, `${job.id}.${format}`);
+    function fetchOutput({ output, format, opens }) {
+      if (opens) return openInTab(`${path}/${output}`, { format });
+      return download(`${path}/${output}`, { format }, `${job.id}.${format}`);
+    }
 
     if (!hasEnded(job)) return button("Cancel job", "danger", cancel);
     if (job.state !== "succeeded") return null;
-    return kindOf(job).downloads.map(({ text, output, format }, index) =>
-      button(text, index === 0 ? "primary" : null, save(output, format)),
+    return kindOf(job).downloads.map((entry, index) =>
+      button(entry.text, index === 0 ? "primary" : null, () => fetchOutput(entry)),
     );
   }
 
