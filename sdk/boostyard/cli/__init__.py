@@ -10,13 +10,26 @@ from typing import Annotated
 
 import typer
 
-from boostyard.cli import jobs, keys, outputs, predict, server, show, submit, train, watch, workers
+from boostyard.cli import (
+    evaluate,
+    jobs,
+    keys,
+    outputs,
+    predict,
+    server,
+    show,
+    submit,
+    train,
+    watch,
+    workers,
+)
 from boostyard.errors import BoostyardError
 from boostyard.spelling import printable
 
 EXIT_CODES = {"cancelled": 3, "wait_timeout": 4}
 COMMANDS = (
-    *(train.train, predict.predict, submit.submit, jobs.jobs, show.show, watch.watch),
+    *(train.train, predict.predict, evaluate.evaluate, submit.submit),
+    *(jobs.jobs, show.show, watch.watch),
     *(outputs.logs, outputs.download, jobs.cancel, jobs.stop, jobs.resume, jobs.delete),
     *(workers.workers, server.serve, server.api, server.worker, server.migrate),
 )

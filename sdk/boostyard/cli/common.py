@@ -102,11 +102,14 @@ def say_json(answer: BaseModel | list[Any]) -> None:
 
 
 def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Print rows in aligned columns. Cells are never truncated, so that ids can be copied."""
+    say(*table(headings, rows))
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
+    """Return rows in aligned columns. Cells are never truncated, so that ids can be copied."""
     lines = [headings, *([printable(str(cell)) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        print("  ".join(map(str.ljust, line, widths)).rstrip())
+    return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
 
 
 def server_module(module: str) -> Any:

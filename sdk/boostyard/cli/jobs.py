@@ -13,7 +13,7 @@ def jobs(
     state: Annotated[
         list[str] | None, typer.Option(help="Only jobs in this state. Repeat it to allow several.")
     ] = None,
-    kind: Annotated[str | None, typer.Option(help="train, predict or tune.")] = None,
+    kind: Annotated[str | None, typer.Option(help="train, predict, tune or evaluate.")] = None,
     label: Annotated[
         list[str] | None,
         typer.Option(

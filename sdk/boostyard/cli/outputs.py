@@ -38,7 +38,7 @@ def download(
             "-o",
             dir_okay=False,
             help="Where to save it. The extension picks the format.",
-            show_default="model.ubj, or predictions.parquet",
+            show_default="model.ubj, predictions.parquet or report.html",
         ),
     ] = None,
     round: Annotated[
@@ -46,11 +46,14 @@ def download(
     ] = None,
     url: common.Url = None,
 ) -> None:
-    """Download a job's model, or a predict job's output."""
+    """Download a job's model, predictions or report."""
     if output:
         common.check_folder_of(output)
     with boostyard.Client(url) as client:
-        if round is None and client.job(job_id).kind == "predict":
+        kind = client.job(job_id).kind if round is None else "train"
+        if kind == "evaluate":
+            saved = client.download_report(job_id, output or "report.html")
+        elif kind == "predict":
             saved = client.download_predictions(job_id, output or "predictions.parquet")
         else:
             saved = client.download_model(job_id, output or "model.ubj", round=round)

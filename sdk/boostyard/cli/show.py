@@ -4,7 +4,7 @@ import json
 from typing import TYPE_CHECKING
 
 import boostyard
-from boostyard.cli import common, sources
+from boostyard.cli import common, evaluate, scores, sources
 
 if TYPE_CHECKING:
     from boostyard.views import Goal
@@ -32,18 +32,24 @@ def summary_of(client: "boostyard.Client", job: "boostyard.Job") -> list[str]:
     if isinstance(result, boostyard.PredictResult):
         lines += [common.describe({"input": result.metrics})] if result.metrics else []
         lines += sources.describe(result)
+    if isinstance(result, boostyard.EvaluateResult):
+        lines += [*sources.describe(result), *evaluate.describe(client.report(job.id))]
     if isinstance(result, boostyard.TuneResult) and job.goal:
         best = result.best
         score = common.describe({job.spec["eval_set"]: {job.goal.metric: best.score}})
         lines.append(", ".join(f"{count} {state}" for state, count in result.trial_states.items()))
         lines.append(f"Trial {best.number} was best, with {score}: {json.dumps(best.params)}")
+        for number, periods in enumerate(result.periods, 1):
+            spans = (f"{name} from {span.from_} to {span.to}" for name, span in periods.items())
+            lines.append(f"Fold {number}: {', '.join(spans)}")
         result = client.job(best.job_id).result
     elif job.goal:
         lines += _best_so_far(client, job, job.goal)
     if isinstance(result, boostyard.TrainResult):
         lines += sources.describe(result)
         lines.append(f"The model has {result.rounds} rounds ({result.stop_reason}).")
-        lines += [common.describe({name: scores}) for name, scores in result.metrics.items()]
+        lines += [common.describe({name: values}) for name, values in result.metrics.items()]
+        lines += scores.describe(result)
         ranked = sorted(result.importance.items(), key=lambda pair: -pair[1])[:TOP_FEATURES]
         lines += ["Top features:", *(f"{share:7.1%}  {name}" for name, share in ranked if share)]
     return lines + [f"Warning: {warning.message}" for warning in job.warnings]

@@ -14,7 +14,7 @@ from boostyard.cli import common
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-    from boostyard.views import PredictResult, TrainResult
+    from boostyard.views import EvaluateResult, PredictResult, TrainResult
 
 MAX_VERSIONS_SHOWN = 10
 CONDITION = re.compile(
@@ -138,7 +138,7 @@ def check(kind: type[BaseModel], request: dict[str, Any], model_field: str) -> N
     common.checked(kind, request)
 
 
-def describe(result: TrainResult | PredictResult) -> list[str]:
+def describe(result: TrainResult | PredictResult | EvaluateResult) -> list[str]:
     """Return a line for each table's version, and for each set from which `where` left rows out."""
     lines = []
     for name, sources in result.sources.items():
