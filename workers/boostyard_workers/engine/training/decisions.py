@@ -100,7 +100,7 @@ class Decider:
                     "calibrated probabilities are nearly the same for every row. Check that the "
                     "set's labels mean what the training set's do, and that it has enough rows.",
                 )
-        ((scale, shift),) = self.group.allgather(line, 0, 1).tolist()
+        scale, shift = map(float, self.group.allgather(line, 0, 1)[0])
         return Calibration(scale=scale, shift=shift)
 
     def _score(self, final: FinalModel, name: str) -> dict[str, float | None]:
@@ -144,7 +144,7 @@ class Decider:
         }
 
     def _predict(self, booster: xgboost.Booster, shard: Shard) -> dict[str, Array]:
-        booster.set_param("nthread", self.threads)
+        booster.set_param({"nthread": self.threads})
         roles = sorted(self.plan.data.columns.roles.keys() & {"label", "weight"})
         values: dict[str, Array] = {role: np.empty((shard.rows, 1), np.float32) for role in roles}
         values[MARGINS] = np.empty((shard.rows, self.plan.outputs), np.float32)
