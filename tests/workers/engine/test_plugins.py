@@ -158,3 +158,16 @@ def test_an_exception_becomes_the_jobs_error(cluster, uri, chosen, cause):
 def test_a_loop_that_reports_nothing_is_refused(cluster, uri):
     job = failure_of(cluster, spec_for(uri, plugins={"train_loop": "silent"}))
     assert "must report every round" in job.error.message
+
+
+@pytest.mark.slow
+def test_a_model_of_plugins_is_calibrated_and_scored_again(cluster):
+    valid = numbers(seed=1).assign(weight=2)
+    chosen = {"objective": "asymmetric", "metric": "hits", "config": {"shortfall_cost": 9}}
+    data = {"evals": {"valid": put_frame(cluster, valid)}, "weight": "weight"}
+    uri = put_frame(cluster, FRAME.assign(weight=1))
+    job = cluster.train(spec_for(uri, data=data, plugins=chosen, calibrate=True))
+
+    probabilities = predict(booster_of(cluster, job), valid)
+    assert probabilities.mean() == pytest.approx(valid.label.mean(), rel=1e-3)
+    assert job.result.metrics["valid"]["hits"] == 2 * ((probabilities > 0.5) == valid.label).sum()
