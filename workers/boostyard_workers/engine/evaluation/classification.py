@@ -267,7 +267,7 @@ class Multiclass:
         self.measures = {
             "mlogloss": intervals.mean(rows, rows.columns["loss"], entropy),
             "accuracy": counts.accuracy(),
-            "auc": curves.mean_area(rows, "auc", np.equal, counts.shares),
+            "auc": curves.mean_area(rows, "auc", counts.shares),
             "precision": counts.macro("precision"),
             "recall": counts.macro("recall"),
             "f1_macro": counts.macro("f1"),
@@ -305,10 +305,7 @@ class Multilabel:
         def mean(function: Callable[[Array, Array], Array]) -> Column:
             return rows.derive(lambda y, p: function(y, p).mean(axis=1), "label", "probability")
 
-        self.measures = {
-            name: curves.mean_area(rows, name, lambda label, index: label[:, index] > 0.5)
-            for name in curves.AREAS
-        }
+        self.measures = {name: curves.mean_area(rows, name) for name in curves.AREAS}
         if not _is_hinge(model):
             entropy = (special.entr(rates) + special.entr(1 - rates)).mean()
             variance = intervals.average(rows, lambda y: ((y - rates) ** 2).mean(axis=1), "label")

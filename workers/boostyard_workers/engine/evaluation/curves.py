@@ -1,6 +1,7 @@
 """What depends on the order of a classifier's scores: AUC, average precision and their curves."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -151,29 +152,29 @@ def _by_class(is_positive: Array, weight: Array) -> tuple[Array, Array]:
     return positives, weight - positives
 
 
-def mean_area(
-    table: Table, name: str, is_positive: Callable[[Array, int], Array], shares: Array | None = None
-) -> Measure:
-    """Return the mean area over the columns of `probability`, each scored against the rest.
+def mean_area(table: Table, name: str, shares: Array | None = None) -> Measure:
+    """Return the mean area over the outputs in `probability`.
 
-    `is_positive` picks a column's positive rows from a block of labels. With `shares`, the labels
-    are classes, and each column counts by its class's share of the weight. Without, all columns
-    whose area is defined count equally.
+    With `shares`, the outputs are classes. Each is scored against the rest, and counts by its share
+    of the weight. Without, each output has a label of its own, and all that have an area count
+    equally.
     """
     width = table.columns["probability"].width
-    wanted = range(width) if shares is None else np.flatnonzero(shares > 0).tolist()
-    scores = {index: Column(table.scratch) for index in wanted}
-    for (block,) in table.blocks("probability"):
-        for index, column in scores.items():
-            column.append(block[:, index])
-
-    def labels(index: int) -> Column:
-        return table.derive(lambda label: is_positive(label, index), "label")
+    if shares is None:
+        wanted = list(range(width))
+        labels = (
+            Column(table.scratch, (block > 0.5 for block in column.blocks()))
+            for column in table.unstack("label", wanted)
+        )
+    else:
+        wanted = np.flatnonzero(shares > 0).tolist()
+        labels = (table.derive(partial(np.equal, index), "label") for index in wanted)
 
     areas, baselines, factors, positives = np.zeros((4, width))
     total = table.view("weight", sum=table.derive(np.zeros_like, "weight"))
-    for index in wanted:
-        curve = Curve(table, scores.pop(index), labels(index))
+    outputs = zip(wanted, table.unstack("probability", wanted), labels, strict=True)
+    for index, scores, is_positive in outputs:
+        curve = Curve(table, scores, is_positive)
         if np.isfinite(curve.values[name]):
             areas[index], baselines[index] = curve.values[name], curve.baseline(name)
             factors[index] = 1 if shares is None else shares[index]

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -109,13 +109,14 @@ class Regression:
         self.main_metric = next(iter(own), "rmse")
         if self._objective == "reg:absoluteerror":
             self.main_metric = "mae"
+        medians, best_for_mape = np.transpose(
+            [(*_label_quantiles(rows, [0.5]), _best_for_mape(rows)) for rows in self._each_label()]
+        )
         self.measures = own | {
             "rmse": intervals.root(self._mean(lambda y, p: (y - p) ** 2, self._means), table),
-            "mae": self._mean(lambda y, p: np.abs(y - p), self._label_quantiles([0.5])[0]),
+            "mae": self._mean(lambda y, p: np.abs(y - p), medians),
             "r2": self._r2(),
-            "mape": self._mean(
-                lambda y, p: np.abs((y - p) / y), self._label_quantiles([0.5], relative=True)[0]
-            ),
+            "mape": self._mean(lambda y, p: np.abs((y - p) / y), best_for_mape),
         }
 
     def _link(self, margins: Array) -> Array:
@@ -148,39 +149,10 @@ class Regression:
         values = table.derive(row_loss, "label", "prediction")
         return intervals.mean(table, values, baseline, limits)
 
-    def _label_quantiles(self, levels: list[float], relative: bool = False) -> Array:
-        """Return a row of the labels' quantiles for each level.
-
-        With `relative`, a label's weight is divided by its size, as its error is in mape.
-        """
-
-        def of_column(index: int) -> Array:
-            def blocks() -> Iterator[tuple[Array, Array]]:
-                for labels, weight in self._table.blocks("label", "weight"):
-                    label = labels[:, index]
-                    yield (
-                        label,
-                        np.where(weight > 0, weight / abs(label), 0) if relative else weight,
-                    )
-
-            return ordering.quantiles(blocks, levels)
-
-        return np.column_stack([of_column(index) for index in range(self._width)])
-
-    def _minimizer(self, loss: Loss) -> Array:
-        """Search for each label's best constant guess, for a loss with no formula for it."""
-        lows, highs = self._label_quantiles([0, 1])
-
-        def of_column(index: int) -> float:
-            def mean_loss(guess: float) -> Number:
-                constant = np.array([guess])
-                return intervals.average(
-                    self._table, lambda y: loss(y[:, index], constant), "label"
-                )
-
-            return best_constant(mean_loss, lows[index], highs[index])
-
-        return np.array([of_column(index) for index in range(self._width)])
+    def _each_label(self) -> Iterator[Table]:
+        """Yield a table of the weights and one label, for each label."""
+        for column in self._table.unstack("label", range(self._width)):
+            yield self._table.view("weight", label=column)
 
     def _objective_measures(self) -> dict[str, Measure]:
         """Return the metrics that belong to the objective, with the main one first."""
@@ -208,11 +180,15 @@ class Regression:
                 return {"rmsle": intervals.root(squared, table)}
             case "reg:pseudohubererror":
                 huber = _pseudo_huber(float(self._params.get("huber_slope", 1)))
-                return {"mphe": self._mean(huber, self._minimizer(huber))}
+                constant = np.array([_minimizer(rows, huber) for rows in self._each_label()])
+                return {"mphe": self._mean(huber, constant)}
             case "reg:quantileerror":
                 return self._quantile_measures()
             case "reg:expectileerror":
-                constant = np.concatenate([self._minimizer(_expectile(a)) for a in self._alphas])
+                losses = [_expectile(alpha) for alpha in self._alphas]
+                constant = np.array(
+                    [_minimizer(rows, loss) for loss in losses for rows in self._each_label()]
+                )
                 return {"expectile": self._over_levels(_expectile, constant)}
         return {"logloss": self._mean(log_loss, means)} if self._objective in LOGIT_LINKS else {}
 
@@ -222,7 +198,9 @@ class Regression:
         return self._mean(lambda y, p: loss(np.tile(y, levels), p), constant, table=self._outputs)
 
     def _quantile_measures(self) -> dict[str, Measure]:
-        constants = self._label_quantiles(self._alphas.tolist())
+        constants = np.transpose(
+            [_label_quantiles(rows, self._alphas) for rows in self._each_label()]
+        )
         measures = {"quantile": self._over_levels(_pinball, constants.ravel())}
         for level, (alpha, constant) in enumerate(zip(self._alphas, constants, strict=True)):
             outputs = self._outputs.derive(self._of_level(level), "prediction")
@@ -313,6 +291,29 @@ class Regression:
             coverage=coverage or None,
         )
         return {"residuals": residuals}
+
+
+def _label_quantiles(rows: Table, levels: Iterable[float]) -> Array:
+    return ordering.quantiles(lambda: rows.blocks("label", "weight"), levels)
+
+
+def _best_for_mape(rows: Table) -> Number:
+    """Return the median in which a label's weight is divided by its size, as its error is."""
+
+    def blocks() -> Iterator[tuple[Array, Array]]:
+        for label, weight in rows.blocks("label", "weight"):
+            yield label, np.where(weight > 0, weight / np.abs(label), 0)
+
+    return ordering.quantiles(blocks, [0.5])[0]
+
+
+def _minimizer(rows: Table, loss: Loss) -> float:
+    """Search for the best constant guess, for a loss that has no formula for it."""
+
+    def mean_loss(guess: float) -> Number:
+        return intervals.average(rows, lambda label: loss(label, np.array([guess])), "label")
+
+    return best_constant(mean_loss, *_label_quantiles(rows, [0, 1]))
 
 
 def _alphas(model: ScoredModel) -> Array:

@@ -4,7 +4,7 @@ import itertools
 import math
 import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +16,8 @@ BLOCK_VALUES = 1 << 20
 """A block has at most `BLOCK_ROWS` rows, and fewer if they would hold more values than this."""
 SMALL_BYTES = 1 << 15
 """A column stays in memory up to this size, because a file costs more than it saves."""
+COLUMNS_AT_ONCE = 1024
+"""How many columns `Table.unstack` fills in one pass. Each may hold `SMALL_BYTES` in memory."""
 PROGRESS_SECONDS = 0.5
 
 
@@ -139,6 +141,17 @@ class Table:
     def derive(self, function: Callable[..., Array], *names: str) -> Column:
         """Return a new column, whose blocks are `function` of the named columns' blocks."""
         return Column(self.scratch, itertools.starmap(function, self.blocks(*names)))
+
+    def unstack(self, name: str, indexes: Sequence[int]) -> Iterator[Column]:
+        """Yield the values at each index in the rows of a wide column, as a column of their own."""
+        for start in range(0, len(indexes), COLUMNS_AT_ONCE):
+            group = indexes[start : start + COLUMNS_AT_ONCE]
+            columns = [Column(self.scratch) for _ in group]
+            for (block,) in self.blocks(name):
+                for index, column in zip(group, columns, strict=True):
+                    column.append(block[:, index])
+            while columns:
+                yield columns.pop(0)
 
     def split(self, codes: Column, count: int) -> list["Table"]:
         """Copy each row to the table that its code numbers, keeping the rows' order."""
