@@ -53,7 +53,7 @@ def prepare(tmp_path):
     [
         ([1, 2], {"eval_metric": "error@0.7"}, {}, BINARY, [1, 2]),
         ([-1.0, 1.0], {"eval_metric": ["logloss", "auc"]}, {}, BINARY, [-1, 1]),
-        ([2, 4], {"eval_metric": "f1"}, {}, BINARY, [2, 4]),
+        ([2, 4], {"eval_metric": "f1_binary"}, {}, BINARY, [2, 4]),
         ([2, 4], {"scale_pos_weight": 3}, {}, BINARY, [2, 4]),
         ([2, 4], {}, {"positive_class": 2}, BINARY, [4, 2]),
         ([2, 4], {"eval_metric": "merror"}, {}, MULTI, [2, 4]),
