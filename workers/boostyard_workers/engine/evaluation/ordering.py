@@ -149,9 +149,7 @@ def in_row_order(scratch: Scratch, blocks: Iterable[tuple[Array, Array]]) -> Col
     return result
 
 
-def quantiles(
-    blocks: Callable[[], Iterable[tuple[Array, Array]]], levels: Iterable[float]
-) -> Array:
+def quantiles(blocks: Callable[[], Iterable[Sequence[Array]]], levels: Iterable[float]) -> Array:
     """Return the least float32 value with each share in `levels` of the weight at or below it.
 
     `blocks` yields values and weights, and is called for each pass. The first pass finds the upper
@@ -159,7 +157,8 @@ def quantiles(
     """
     start = list(itertools.islice(blocks(), 2))
     if len(start) == 1:
-        return _quantiles_of_block(*start[0], np.array(list(levels)))
+        values, weights = start[0]
+        return _quantiles_of_block(values, weights, np.array(list(levels)))
     histogram = np.zeros(_HALF_KEYS)
     for values, weights in blocks():
         histogram += np.bincount(to_keys(values) >> 16, weights, _HALF_KEYS)

@@ -178,7 +178,7 @@ def _compare(
     """Return the difference in each metric that both models have, and note those they lack."""
     theirs = scores
     pairs = table.blocks("margins", "other_margins")
-    if other != task.model or not all(np.array_equal(*pair) for pair in pairs):
+    if other != task.model or not all(np.array_equal(left, right) for left, right in pairs):
         rows = table.view(*table.columns, margins=table.columns["other_margins"])
         theirs = _score(task, other, rows, seed)
     comparison, missing = {}, []

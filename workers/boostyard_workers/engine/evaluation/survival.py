@@ -59,7 +59,7 @@ def _aft(table: Table, model: ScoredModel) -> dict[str, Measure]:
 
     def of_constant(margin: float) -> Number:
         margins = np.array([[margin]])
-        return intervals.average(table, lambda *both: nloglik(*both, margins), "lower", "upper")
+        return intervals.average(table, lambda low, up: nloglik(low, up, margins), "lower", "upper")
 
     def known_log_times() -> Iterator[tuple[Array, Array]]:
         for lower, upper, weight in table.blocks("lower", "upper", "weight"):
