@@ -85,6 +85,9 @@ class TrialRecord(BaseModel):
     """The state that Optuna's pruner keeps in the trial's `system_attrs`."""
     is_stopping: bool = False
     """Whether the trial was pruned and its jobs may still add to its `rounds` and `seconds`."""
+    calibration: views.Calibration | None = None
+    threshold: float | None = None
+    """The mean calibration and threshold of a succeeded trial's jobs, for its refit."""
 
     @property
     def follows_jobs(self) -> bool:

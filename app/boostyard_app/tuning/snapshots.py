@@ -18,7 +18,7 @@ from sqlalchemy import Text, cast, or_, select
 from sqlalchemy.orm import Session
 
 from boostyard.specs import TuneSpec
-from boostyard.views import JobState, Notice, Scores
+from boostyard.views import Calibration, JobState, Notice, Scores
 from boostyard_app.common.records import UNFINISHED, TrialRecord
 from boostyard_app.db.database import AnyRow, Database, now
 from boostyard_app.db.tables import Job, RoundScores, Sweep, Trial
@@ -138,6 +138,7 @@ def _with_children(
 
     def child_of(job: AnyRow) -> sweeps.Child:
         result: Mapping[str, Any] | None = job.result and json.loads(job.result)
+        calibration = result and result.get("calibration")
         return sweeps.Child(
             state=job.state,
             error=job.error,
@@ -145,6 +146,8 @@ def _with_children(
             rounds=result["rounds"] if result else job.done,
             seconds=seconds_run(job, at),
             rungs=rungs[job.id],
+            calibration=Calibration(**calibration) if calibration else None,
+            threshold=result.get("threshold") if result else None,
         )
 
     timeout = spec.timeout_seconds

@@ -33,9 +33,10 @@ from pydantic import ValidationError
 
 from boostyard.specs import TrainSpec, TuneSpec
 from boostyard.spelling import counted
-from boostyard.views import JobState, Notice
+from boostyard.views import Calibration, JobState, Notice
 from boostyard_app.common.messages import Goal
 from boostyard_app.common.records import TrialRecord
+from boostyard_app.tuning import refits
 from boostyard_app.tuning.trials import rungs_of
 
 MAX_LAUNCHES = 64
@@ -63,6 +64,8 @@ class Child:
     seconds: float = 0
     rungs: Mapping[int, float | None] = field(default_factory=dict)
     """The job's score at each rung that it has reached. Only read for a trial's first job."""
+    calibration: Calibration | None = None
+    threshold: float | None = None
 
 
 @dataclass(frozen=True)
@@ -208,6 +211,8 @@ def _score_trial(sweep: Snapshot, trial: TrialRecord, jobs: Sequence[Child]) -> 
     trial.state, trial.score = "succeeded", statistics.fmean(scores)
     trial.spread = statistics.pstdev(scores) if sweep.spec.folds else None
     trial.rounds = round(statistics.fmean(job.rounds for job in jobs))
+    trial.calibration = refits.mean_calibration(job.calibration for job in jobs)
+    trial.threshold = refits.mean_threshold(job.threshold for job in jobs)
 
 
 def _too_many_failures(sweep: Snapshot) -> Notice | None:
@@ -270,7 +275,7 @@ def _conclude(sweep: Snapshot, new_id: Callable[[], str], step: Step) -> None:
         step.winner_id = best.job_ids[0]
     elif sweep.refit_id is None:
         assert best.rounds is not None
-        refit = sweep.spec.refitting(best.params, best.rounds)
+        refit = sweep.spec.refitting(best.params, best.rounds, refits.decisions(sweep.spec, [best]))
         refit.name = refit.name or f"refit of trial {best.number}"
         step.refit_id = new_id()
         step.launches[step.refit_id] = refit

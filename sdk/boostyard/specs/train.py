@@ -261,7 +261,8 @@ class TrainSpec(JobSpec):
 
     def submission_problems(self) -> dict[str, str]:
         problem = xgboost_params.gpu_problem(self.params) if self.resources.gpus_per_rank else None
-        return {f"params.{problem[0]}": problem[1]} if problem else {}
+        unused = {f"data.{field}": text for field, text in self.data.unused_split_fields().items()}
+        return unused | ({f"params.{problem[0]}": problem[1]} if problem else {})
 
     @property
     def model_reference(self) -> str | None:

@@ -113,7 +113,7 @@ class TuneSpec(JobSpec):
     trials: TrialCount | None = None
     """How many trials to run. By default the whole grid for a grid search, and otherwise 20."""
     metric: Text | None = None
-    """The metric that ranks the trials: an XGBoost metric, `f1` or `accuracy`.
+    """The metric that ranks the trials: any that `eval_metric` takes, or the plugin's metric.
 
     By default the last metric that a trial reports.
     """
@@ -268,7 +268,9 @@ class TuneSpec(JobSpec):
             refuse({f"space.{blamed}": f"With {values[blamed]!r}, {field} is refused: {cause}"})
 
     def submission_problems(self) -> dict[str, str]:
-        """Refuse a sweep on GPUs if any combination of its values could not use one."""
+        """Refuse split settings that have no effect, and values that could not use a GPU."""
+        if not self.folds and (unused := self.train.data.unused_split_fields()):
+            return {f"train.data.{field}": problem for field, problem in unused.items()}
         if not self.train.resources.gpus_per_rank:
             return {}
         searched = [name for name in xgboost_params.GPU_DECIDING if name in self.space]
@@ -309,9 +311,15 @@ class TuneSpec(JobSpec):
                 stopping["eval_set"] = stopping["eval_set"] or HOLDOUT_SET
         return TrainSpec.model_validate(spec)
 
-    def refitting(self, values: Mapping[str, Any], rounds: int) -> TrainSpec:
-        """Return the spec that retrains on all rows with these values, without early stopping."""
-        spec = self._spec_dict_with({**values, ROUNDS: rounds})
+    def refitting(
+        self, values: Mapping[str, Any], rounds: int, decisions: Mapping[str, Any] | None = None
+    ) -> TrainSpec:
+        """Return the spec that retrains on all rows with these values, without early stopping.
+
+        `decisions` has values for `calibrate` and `threshold`, because a refit holds out no rows to
+        fit them to.
+        """
+        spec = self._spec_dict_with({**values, ROUNDS: rounds}) | dict(decisions or {})
         spec["early_stopping"] = spec["data"]["validation_fraction"] = None
         for field in ("validation_from", "validation_by", "gap"):
             spec["data"].pop(field, None)
