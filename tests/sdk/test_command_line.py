@@ -139,6 +139,7 @@ def test_warnings_and_errors_name_flags_but_submit_names_fields(train, tmp_path)
     assert "Give data.evals or" in train("job.yaml", command="submit").stderr
 
 
+@pytest.mark.slow
 def test_the_flags_for_times_and_decisions_reach_the_job(train, embedded, tmp_path):
     days = pd.date_range("2024-01-01", periods=200).repeat(10)
     mixed().drop(columns="y").assign(day=days).to_csv(tmp_path / "days.csv", index=False)
@@ -157,6 +158,7 @@ def test_the_flags_for_times_and_decisions_reach_the_job(train, embedded, tmp_pa
     assert next(embedded.client.jobs()).spec["data"]["validation_by"] == "region"
 
 
+@pytest.mark.slow
 def test_sort_quantiles_reaches_the_job(train, embedded, tmp_path):
     mixed().drop(columns="label").to_csv(tmp_path / "rows.csv", index=False)
     options = "-p objective=reg:quantileerror -p quantile_alpha=[0.49,0.51] --rounds 10"

@@ -76,11 +76,10 @@ def test_a_random_split_of_dated_rows_is_called_out_and_the_advice_mends_it(embe
     assert train(embedded, dated(), HELD_OUT | {"time": "day"}).warnings == []
 
 
-def test_a_sweep_warns_once_of_its_data_and_not_of_its_refit_or_trials(embedded):
+def test_a_sweep_warns_once_of_its_data_and_not_of_its_refit(embedded):
     frame = dated().assign(refund=lambda frame: frame.label * 2.5)
     spec = spec_for(put_frame(embedded, frame), ranks=1, rounds=3)
-    space = {"max_depth": {"choice": [2]}}
-    job = embedded.train({"kind": "tune", "train": spec, "folds": 2, "refit": True, "space": space})
+    job = embedded.train({"kind": "tune", "train": spec, "folds": 2, "refit": True})
     assert sorted(each.code for each in job.warnings) == ["possible_leak", "random_split_on_time"]
     assert "train.data.time" in warnings_of(job)["random_split_on_time"]
 

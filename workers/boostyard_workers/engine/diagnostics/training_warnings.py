@@ -33,7 +33,7 @@ def warn_of_data(spec: TrainSpec, plan: Plan, sample: Rows, is_in_sweep: bool, w
             "random_split_on_time",
             f"Rows were held out at random, although they have dates in {listing(dates)}. The "
             "model then trains on rows later than those that score it, which flatters a forecast. "
-            f"To hold out the latest rows, set {_data(is_in_sweep)}.time to {dates[0]!r}.",
+            f"To hold out the latest rows, set {_prefix(is_in_sweep)}data.time to {dates[0]!r}.",
         )
     for feature in leaks.find(sample, schema)[:MOST_LEAKS_NAMED]:
         warn("possible_leak", _leak_message(spec, plan, feature, is_in_sweep))
@@ -52,23 +52,22 @@ def warn_of_result(
     shares = list(importance.values())
     if max(shares) >= NEARLY_ALL_GAIN and any(map(learning_curves.is_nearly_perfect, curves)):
         warn("possible_leak", _leak_message(spec, plan, shares.index(max(shares)), is_in_sweep))
-    # A sweep tries poor settings on purpose, and takes on the warnings of all its trials.
-    if not is_in_sweep and (message := _overfitting_message(spec, curves)):
+    if message := _overfitting_message(spec, curves, _prefix(is_in_sweep)):
         warn("overfitting", message)
 
 
-def _data(is_in_sweep: bool) -> str:
-    """Return the name of the `data` section in the spec that the user wrote."""
-    return "train.data" if is_in_sweep else "data"
+def _prefix(is_in_sweep: bool) -> str:
+    """Return what comes before a train job's fields in the spec that the user wrote."""
+    return "train." if is_in_sweep else ""
 
 
 def _leak_message(spec: TrainSpec, plan: Plan, feature: int, is_in_sweep: bool) -> str:
     """Return the warning about one feature.
 
     It holds no figures, because a job drops a repeated warning only if the text is the same. Both
-    checks may find one feature, and so may every trial of a sweep.
+    checks may find one feature.
     """
-    schema, data = plan.data.columns, _data(is_in_sweep)
+    schema, data = plan.data.columns, f"{_prefix(is_in_sweep)}data"
     name, column = schema.feature_names()[feature], schema.column_of_each_feature()[feature]
     subject, remedy = f"Column {name!r}", f"leave it out with {data}.exclude"
     if column.kind is ColumnType.SPARSE:
@@ -85,7 +84,7 @@ def _leak_message(spec: TrainSpec, plan: Plan, feature: int, is_in_sweep: bool) 
     )
 
 
-def _overfitting_message(spec: TrainSpec, curves: Iterable[Curve]) -> str | None:
+def _overfitting_message(spec: TrainSpec, curves: Iterable[Curve], prefix: str) -> str | None:
     """Return advice for the first curve that shows overfitting, if one does."""
     for curve in curves:
         # The rounds were scored before calibration, which mends a loss that overconfidence raised.
@@ -95,9 +94,9 @@ def _overfitting_message(spec: TrainSpec, curves: Iterable[Curve]) -> str | None
         best = None if spec.early_stopping else learning_curves.passed_best_round(curve)
         if best is not None:
             best_round = curve.inherited + best + 1
-            remedy = f"set num_boost_round to {best_round}"
+            remedy = f"set {prefix}num_boost_round to {best_round}"
             if _can_stop_early(spec):
-                remedy = "set early_stopping.rounds to 20"
+                remedy = f"set {prefix}early_stopping.rounds to 20"
             return (
                 f"The model overfits: {subject} was {curve.scores[best]:.4g} in round "
                 f"{best_round}, and has worsened to {last:.4g}. To keep the better model, {remedy}."
@@ -107,8 +106,9 @@ def _overfitting_message(spec: TrainSpec, curves: Iterable[Curve]) -> str | None
             return (
                 f"The model overfits: {subject} is {last:.4g}, against "
                 f"{curve.training_scores[-1]:.4g} on the training rows, so little of what it "
-                "learned holds for other rows. Lower params.max_depth, leave out any ids with "
-                f"data.exclude, and check that {curve.set_name!r} is like the training data."
+                f"learned holds for other rows. Lower {prefix}params.max_depth, leave out any ids "
+                f"with {prefix}data.exclude, and check that {curve.set_name!r} is like the "
+                "training data."
             )
     return None
 
