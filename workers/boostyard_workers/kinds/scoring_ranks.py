@@ -50,8 +50,8 @@ def score_share(
     for number in my_pieces:
         part = score_piece(number)
         # The input file may have been replaced while it was being read.
-        if file := plan.pieces[number].file:
-            sources.check_unchanged(file)
+        if read_in_place := plan.pieces[number].file:
+            sources.check_unchanged(read_in_place)
         channel.send(messages.PartDone(part=part))
     if assignment.rank == 0:
         channel.wait_for(lambda control: control.all_parts_done)
