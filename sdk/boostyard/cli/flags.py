@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -105,7 +105,7 @@ def _with_value(flag: str, value: str | None) -> str:
 def _fields_of(spec: type[BaseModel], prefix: str = "") -> Iterator[str]:
     """Yield the dotted name of each field that holds a value, rather than more fields."""
     for name, field in spec.model_fields.items():
-        types = typing.get_args(field.annotation) or [field.annotation]
+        types: Sequence[Any] = typing.get_args(field.annotation) or [field.annotation]
         if section := next((each for each in types if hasattr(each, "model_fields")), None):
             yield from _fields_of(section, f"{prefix}{name}.")
         else:
