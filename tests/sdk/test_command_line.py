@@ -87,7 +87,8 @@ def test_predict_saves_scores_and_show_prints_metrics_and_top_features(train, em
     chances = pd.read_parquet(tmp_path / "scores.parquet").probability_Yes
     assert list(chances) == pytest.approx(list(scores.probability_Yes), abs=1e-6)
     shown = train(job.id, command="show").stdout
-    assert re.search(r"train logloss 0\.\d+\nTop features:\n +\d+\.\d%  region\n", shown)
+    assert re.search(r"train logloss 0\.\d+\ntrain is a training score", shown)
+    assert re.search(r"\nTop features:\n +\d+\.\d%  region\n", shown)
 
 
 def test_libsvm_needs_no_label(train, tmp_path):

@@ -48,8 +48,8 @@ def drift(report: Report) -> Element:
         explanation(
             "The population stability index (PSI) measures how far a feature's values have moved "
             f"from the training data. By the usual reading, under {MODERATE_PSI} is stable, up to "
-            f"{LARGE_PSI} is a moderate shift, and more is a large one. With few rows, chance "
-            "alone can raise it."
+            f"{LARGE_PSI} is a moderate shift, and more is a large one. Two samples differ a "
+            "little by chance, and the usual size of that difference has been subtracted."
         ),
         long_table(("Feature", "PSI", "Reading", ""), rows, "text number word plot"),
     )

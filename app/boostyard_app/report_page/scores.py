@@ -137,9 +137,9 @@ def slices(report: Report) -> Element | None:
             "The rows are grouped by their value in a column, and the groups are listed from the "
             "worst ",
             name(in_a_sentence(report.main_metric)),
-            " to the best. The dashed line is the score of all the rows. A wide interval means "
-            "that the group is too small to judge. Each baseline is that of the group's own "
-            "rows, so it shows how hard the group is.",
+            " to the best. The dashed line is the score of all the rows. A wide or missing "
+            "interval means that the group is too small to judge. Each baseline is that of the "
+            "group's own rows, so it shows how hard the group is.",
         ),
         (
             (element("h3", "By ", name(column)), _slice_table(report, groups))
@@ -158,7 +158,7 @@ def _slice_table(report: Report, groups: list[Slice]) -> Content:
     undefined = Estimate(value=None, low=None, high=None, baseline=None, higher_is_better=True)
     estimates = [group.metrics.get(main, undefined) for group in groups]
     axis = Axis.around([overall, *(end for e in estimates for end in (e.low, e.value, e.high))])
-    rows = [
+    rows: list[tuple[Content, ...]] = [
         (
             name(group.value),
             f"{group.rows:,}",

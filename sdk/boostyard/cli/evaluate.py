@@ -83,7 +83,7 @@ def evaluate(
     endings.report_format(output)
     request: dict[str, Any] = {
         "kind": "evaluate",
-        "name": Path(data or model).name,
+        "name": f"Evaluation of {Path(model).name}",
         "resources": {"ranks": "auto" if ranks is None else ranks},
     }
     common.assign(request, set_ or [])
