@@ -323,6 +323,17 @@ class BestTrial(View):
     """The job that trained the sweep's model: the refit job, or else the trial's first job."""
 
 
+class Validation(View):
+    """How a preset scored its trials."""
+
+    folds: int | None
+    """The number of folds, or null if the trials were scored on one set."""
+    fraction: float | None
+    """The share of the rows that was held out, if that made the set."""
+    sample_rows: int | None
+    """The size of the sample on which the trials ran, or null if they ran on all rows."""
+
+
 class TuneResult(View):
     """The result of a sweep (a tune job)."""
 
@@ -342,6 +353,11 @@ class TuneResult(View):
     """For a backtest, the periods of `train` and `valid` in each fold."""
     threshold: float | None = None
     """The threshold of the sweep's model, if the spec sets one."""
+    default_score: float | None = None
+    """With a preset, the score of XGBoost's defaults on the same rows as `best.score`."""
+    validation: Validation | None = None
+    averaged: list[int] = []
+    """With a preset, the numbers of the trials whose refits the model averages, best first."""
 
 
 class StoredReport(View):

@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 from boostyard.specs import AnySpec
 from boostyard.specs.base import omitted_while
 from boostyard.views import Notice, Period, Scores
+from boostyard_app.common.recipes import Recipe
 
 ModelFormat = Literal["ubj", "json"]
 
@@ -92,6 +93,8 @@ class Inputs(BaseModel):
     """For an evaluate job: how each model from a job was trained, by the field that names it."""
     sweep_plan: StoredObject | None = None
     """For a job that a sweep launched: the sweep's plan, which describes the prepared data."""
+    averaged: list[StoredObject] = []
+    """For a preset's last refit: the other refits' models, with which its own is averaged."""
 
 
 class Gpu(BaseModel):
@@ -153,6 +156,8 @@ class Goal(BaseModel):
 
     See `TuneSpec.stops_on_usual_metric`.
     """
+    recipe: Recipe | None = None
+    """What the sweep's preset chose, if it has one."""
 
 
 class Assignment(BaseModel):

@@ -176,6 +176,8 @@ class DataSpec(Spec):
     """Drop and count the rows in this length of `time` before `valid`, such as `7d` or `12h`."""
     window: Duration | None = omitted_while(None)
     """Train only on the last stretch of `time` of this length, such as `90d`."""
+    sample_rows: Annotated[int, Field(ge=1, lt=2**53)] | None = omitted_while(None)
+    """Use only a seeded random sample of about this many of the rows of `train`."""
     fold: FoldSpec | None = None
     """Hold out one cross-validation fold, instead of a `validation_fraction`.
 

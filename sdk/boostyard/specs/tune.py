@@ -13,12 +13,14 @@ from boostyard.specs.base import (
     MAX_ROUNDS,
     Column,
     JobSpec,
+    Seconds,
     Spec,
     Text,
     omitted_while,
     refuse,
 )
 from boostyard.specs.data import CsvSpec, DataSpec, FoldCount
+from boostyard.specs.presets import PRESET_TRIALS, TRAIN_DEFAULTS, Preset, unsupported_settings
 from boostyard.specs.sources import Sources
 from boostyard.specs.times import Duration
 from boostyard.specs.train import TrainSpec
@@ -104,6 +106,10 @@ class TuneSpec(JobSpec):
 
     kind: Literal["tune"] = "tune"
     train: TrialSpec
+    preset: Preset | None = omitted_while(None)
+    """Let Boostyard choose the parameters, validation and number of rounds, in place of `space`."""
+    budget_seconds: Seconds | None = omitted_while(None)
+    """With a preset, deliver the best model that can be trained in this time."""
     space: dict[Text, DimensionSpec] = {}
     """The values to search, by the name of an XGBoost parameter or `num_boost_round`.
 
@@ -161,11 +167,36 @@ class TuneSpec(JobSpec):
         return self
 
     @model_validator(mode="after")
+    def _check_preset(self) -> Self:
+        if self.preset is None:
+            if self.budget_seconds:
+                refuse({"budget_seconds": "It needs a preset. Or set timeout_seconds."})
+            return self
+        is_set = {
+            "space": bool(self.space),
+            "search": self.search != "random",
+            "pruner": self.pruner != "none",
+            "refit": self.refit is False,
+        }
+        problem = "A preset decides this itself. To fix a parameter, set it in train.params."
+        problems = {field: problem for field in is_set if is_set[field]}
+        if (self.trials or 0) > (most := PRESET_TRIALS[self.preset]):
+            problems["trials"] = f"The preset {self.preset!r} has only {most} trials."
+        if problems := problems | unsupported_settings(self.train):
+            refuse(problems)
+        self.trials, self.refit = self.trials or most, True
+        unset = TRAIN_DEFAULTS.keys() - self.train.model_fields_set
+        self.train = self.train.model_copy(update={name: TRAIN_DEFAULTS[name] for name in unset})
+        # Any other eval set may be a test set, so a preset chooses on it only when told to.
+        self.eval_set = self.eval_set or HOLDOUT_SET
+        return self
+
+    @model_validator(mode="after")
     def _check_scoring(self) -> Self:
         data = self.train.data
         if data.fold:
             refuse({"train.data.fold": "Set folds, beside train, instead."})
-        if self.fold_by and not self.folds:
+        if self.fold_by and not (self.folds or self.leaves_validation_open):
             refuse({"fold_by": "It needs folds."})
         if self.fold_by and data.validation_by not in (None, self.fold_by):
             refuse({"fold_by": "train.data.validation_by is another column. Name only one."})
@@ -177,7 +208,7 @@ class TuneSpec(JobSpec):
             refuse({"folds": "They make the set 'valid'. Drop validation_from, or folds."})
         if self.folds and (data.validation_fraction or HOLDOUT_SET in data.evals):
             refuse({"folds": "They make the set 'valid'. Drop validation_fraction, or that set."})
-        sets = [HOLDOUT_SET] if self.folds else data.eval_names()
+        sets = [HOLDOUT_SET] if self.folds or self.leaves_validation_open else data.eval_names()
         if not sets:
             advice = "Give folds, train.data.evals or train.data.validation_fraction."
             refuse({"train.data": f"There is nothing to score trials on. {advice}"})
@@ -196,10 +227,12 @@ class TuneSpec(JobSpec):
 
     @model_validator(mode="after")
     def _check_search(self) -> Self:
-        if not self.space and not self.folds:
-            refuse({"space": "Give a space to search, or folds to cross-validate."})
+        if not (self.space or self.folds or self.preset):
+            refuse({"space": "Give a preset, a space to search, or folds to cross-validate."})
         if self.grace_rounds and self.pruner == "none":
             refuse({"grace_rounds": "It needs a pruner."})
+        if self.preset:
+            return self
         points = math.prod(dimension.size for dimension in self.space.values())
         if self.search != "grid" and self.space:
             self.trials = self.trials or DEFAULT_TRIALS
@@ -269,7 +302,8 @@ class TuneSpec(JobSpec):
 
     def submission_problems(self) -> dict[str, str]:
         """Refuse split settings that have no effect, and values that could not use a GPU."""
-        if not self.folds and (unused := self.train.data.unused_split_fields()):
+        makes_split = self.folds or self.leaves_validation_open
+        if not makes_split and (unused := self.train.data.unused_split_fields()):
             return {f"train.data.{field}": problem for field, problem in unused.items()}
         if not self.train.resources.gpus_per_rank:
             return {}
@@ -290,6 +324,12 @@ class TuneSpec(JobSpec):
         return self.train.data
 
     @property
+    def leaves_validation_open(self) -> bool:
+        """Whether the spec names no rows to score on, and leaves that choice to its preset."""
+        is_given = self.folds or self.eval_set in self.train.data.eval_names()
+        return bool(self.preset) and not is_given
+
+    @property
     def most_rounds(self) -> int:
         """The largest `num_boost_round` that any trial can have."""
         rounds = self.space.get(ROUNDS)
@@ -304,8 +344,9 @@ class TuneSpec(JobSpec):
         been read.
         """
         spec = self._spec_dict_with(values, self._named_watched_metric() or usual_metric)
-        if self.folds:
-            spec["data"]["fold"] = {"number": fold, "of": self.folds, "by": self.fold_by}
+        # Until a preset has chosen the validation, two folds stand in for it.
+        if folds := self.folds or (2 if self.leaves_validation_open else None):
+            spec["data"]["fold"] = {"number": fold, "of": folds, "by": self.fold_by}
             spec["data"]["seed"] = (self.train.data.seed + self.seed) % 2**63
             if stopping := spec["early_stopping"]:
                 stopping["eval_set"] = stopping["eval_set"] or HOLDOUT_SET

@@ -77,16 +77,21 @@ class Planner:
         if data.time:
             self._timeline = Timeline(data, self._tables[TRAIN_SET], self._conventions)
 
+    @property
+    def rows(self) -> int:
+        """How many rows the training source has, including any that will be held out."""
+        return sum(table.rows for table in self._tables[TRAIN_SET])
+
     def plan(self, split: DataSpec, context: PrepareContext) -> tuple[DataPlan, Rows]:
         """Return the plan, and a sample of the training source.
 
-        With `data.time`, `split` may hold out other rows than the spec that was opened. The
-        training source is then only the rows before the cut, and `valid` is a source of its own, so
+        `split` may hold out other rows than the spec that was opened. With `data.time`, the
+        training source is only the rows before the cut, and `valid` is a source of its own, so
         nothing is learnt from later rows. Otherwise the sample includes held-out rows, which
         `sampling.training_rows` removes.
         """
         if self._timeline is None:
-            return self._plan(self._data, self._tables, context)
+            return self._plan(_without_split_columns(split, self._known), self._tables, context)
         sets = TimeSets(split, self._tables, self._timeline, self._conventions, context)
         with sets.explaining_errors():
             plan, sample = self._plan(self._data.without_hold_out(), sets.tables, context, sets)
