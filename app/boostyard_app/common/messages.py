@@ -95,6 +95,8 @@ class Inputs(BaseModel):
     """For a job that a sweep launched: the sweep's plan, which describes the prepared data."""
     averaged: list[StoredObject] = []
     """For a preset's last refit: the other refits' models, with which its own is averaged."""
+    may_be_pruned: bool = True
+    """For a job that a sweep launched: whether the sweep follows its score in each round."""
 
 
 class Gpu(BaseModel):

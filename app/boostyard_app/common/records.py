@@ -88,11 +88,25 @@ class TrialRecord(BaseModel):
     calibration: views.Calibration | None = None
     threshold: float | None = None
     """The mean calibration and threshold of a succeeded trial's jobs, for its refit."""
+    is_baseline: bool = False
+    """Whether the trial only scores XGBoost's defaults, and cannot win.
+
+    It cannot win if it leaves out parameters that the user has fixed.
+    """
+    is_partial: bool = False
+    """Whether the trial was scored before it had run all its folds or rounds."""
+    refit_id: str | None = None
+    """The trial's refit, if a preset averages it with that of the best trial."""
 
     @property
     def follows_jobs(self) -> bool:
         """Whether the tuner must still update the trial from its jobs."""
         return self.state == "running" or self.is_stopping
+
+    @property
+    def scored_job_ids(self) -> list[str]:
+        """The jobs whose scores make the score of a trial that has succeeded."""
+        return self.job_ids[: len(self.fold_scores or [self.score])]
 
     def view(self) -> views.Trial:
         return views.Trial(**self.model_dump(include=set(views.Trial.model_fields)))

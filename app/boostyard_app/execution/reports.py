@@ -55,7 +55,7 @@ def record(db: Database, claim: Claim, reports: Sequence[messages.Report]) -> No
                 attempts.release(session, rank, recorder.current_time)
         has_scores = any(isinstance(report, messages.Scored) for report in reports)
         # Wake the tuner, because the new scores may make the sweep prune this trial.
-        if has_scores and recorder.job.parent_id:
+        if has_scores and recorder.job.parent_id and recorder.job.inputs.may_be_pruned:
             notifications.send(session, notifications.TUNE)
 
 

@@ -17,6 +17,7 @@ from boostyard_app.kinds.handlers import handler_for
 CANCELLED = Notice(code="cancelled", message="A client cancelled the job.")
 SWEEP_ENDED = Notice(code="cancelled", message="Its sweep has ended.")
 PRUNED = Notice(code="pruned", message="Other trials of its sweep did better.")
+OUT_OF_BUDGET = Notice(code="stop_requested", message="Its sweep's budget is running out.")
 STOP_REQUESTED = Notice(code="stop_requested", message="A client asked for the model so far.")
 
 
@@ -85,6 +86,12 @@ def prune(session: Session, job: Job, current_time: datetime) -> None:
         _ask_to_stop(session, job, PRUNED, current_time)
     else:
         end(session, job, JobState.CANCELLED, PRUNED, current_time)
+
+
+def stop_child(session: Session, job: Job, current_time: datetime) -> None:
+    """Ask a sweep's child job to finish now, because the sweep's budget is running out."""
+    if not job.state.is_final:
+        _ask_to_stop(session, job, OUT_OF_BUDGET, current_time)
 
 
 def _ask_to_stop(session: Session, job: Job, notice: Notice, current_time: datetime) -> None:

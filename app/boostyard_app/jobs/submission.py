@@ -241,19 +241,29 @@ class Submission:
 
 
 def create_child_job(
-    session: Session, parent: Job, job_id: str, spec: AnySpec, current_time: datetime
+    session: Session,
+    parent: Job,
+    job_id: str,
+    spec: AnySpec,
+    current_time: datetime,
+    averaged_ids: Sequence[str],
+    may_be_pruned: bool,
 ) -> None:
     """Store a child job of the sweep `parent`.
 
     The child reads the data that the sweep has prepared, so the child pins no datasets itself.
+    `averaged_ids` are the sweep's other jobs whose models the child averages with its own.
     """
+    boosters = (select(Job.booster).where(Job.id == other_id) for other_id in averaged_ids)
+    averaged = [booster["ubj"] for booster in map(session.scalar, boosters) if booster]
+    own_inputs = {"sweep_plan": parent.plan, "averaged": averaged, "may_be_pruned": may_be_pruned}
     job = Job(
         id=job_id,
         project=parent.project,
         parent_id=parent.id,
         plan_owner=parent.id,
         request_sha256="",
-        inputs=parent.inputs.model_copy(update={"sweep_plan": parent.plan}),
+        inputs=parent.inputs.model_copy(update=own_inputs),
     )
     launched = Notice(code="submitted", message="Its sweep launched it.")
     _store(session, job, spec, JobState.PREPARING, launched, current_time)

@@ -36,7 +36,8 @@ class TuneKind(JobKind[TuneSpec]):
         return job.spec["trials"], "trials"
 
     def check_can_stop(self, session: Session, job: Job) -> None:
-        if not any(_records_in_state(session, job, "succeeded")):
+        succeeded = _records_in_state(session, job, "succeeded")
+        if all(record.get("is_baseline") for record in succeeded):
             raise job_not_started(job.state)
 
     def on_prepared(self, session: Session, job: Job, report: Prepared) -> None:

@@ -14,7 +14,7 @@ from datetime import datetime
 from typing import Any
 
 from pydantic import ValidationError
-from sqlalchemy import Text, cast, or_, select
+from sqlalchemy import Text, cast, func, or_, select
 from sqlalchemy.orm import Session
 
 from boostyard.specs import TuneSpec
@@ -23,7 +23,7 @@ from boostyard_app.common.records import UNFINISHED, TrialRecord
 from boostyard_app.db.database import AnyRow, Database, now
 from boostyard_app.db.tables import Job, RoundScores, Sweep, Trial
 from boostyard_app.scheduling import scheduler
-from boostyard_app.tuning import sweeps
+from boostyard_app.tuning.steps import Child, Snapshot
 from boostyard_app.tuning.trials import rungs_of
 
 ACTIVE = (JobState.QUEUED, JobState.RUNNING)
@@ -55,6 +55,7 @@ _CHILDREN = select(
     Job.error,
     Job.warnings,
     Job.done,
+    Job.stop_requested,
     Job.started_at,
     Job.finished_at,
     cast(Job.result, Text).label("result"),
@@ -72,7 +73,7 @@ class UnreadableSweep(Exception):
 class StoredSweep:
     """A sweep's snapshot, with what the tuner needs to show the sweep and to apply a step to it."""
 
-    snapshot: sweeps.Snapshot
+    snapshot: Snapshot
     revision: int
     reason: Notice | None
     warnings: list[Notice]
@@ -113,7 +114,8 @@ def _with_children(
 ) -> StoredSweep | None:
     """Read the jobs that the trials follow, in a second transaction, and complete the snapshot."""
     followed = [job_id for trial in trials if trial.follows_jobs for job_id in trial.job_ids]
-    is_needed = or_(Job.id.in_([sweep.refit_id, *followed]), Job.state.in_(UNFINISHED))
+    refit_ids = filter(None, [sweep.refit_id, *(trial.refit_id for trial in trials)])
+    is_needed = or_(Job.id.in_([*refit_ids, *followed]), Job.state.in_(UNFINISHED))
     # Only a trial's first job (its first fold) is used for pruning. Rungs count new rounds, whereas
     # the stored round numbers include the rounds inherited from an input model.
     inherited = sweep.goal.inherited_rounds
@@ -128,6 +130,8 @@ def _with_children(
         rung_rows = session.execute(rung_scores).all()
         at = now(session)
         free_gangs = scheduler.free_gangs(session, sweep.project, sweep.demand)
+        first_start = select(func.min(Job.started_at)).where(Job.parent_id == sweep.id)
+        started_at = session.scalar(first_start) if spec.budget_seconds else None
 
     def score_in(scores: Scores) -> float | None:
         return scores.get(spec.eval_set or "", {}).get(sweep.goal.metric)
@@ -136,10 +140,10 @@ def _with_children(
     for row in rung_rows:
         rungs[row.job_id][row.round - inherited] = score_in(row.scores)
 
-    def child_of(job: AnyRow) -> sweeps.Child:
+    def child_of(job: AnyRow) -> Child:
         result: Mapping[str, Any] | None = job.result and json.loads(job.result)
         calibration = result and result.get("calibration")
-        return sweeps.Child(
+        return Child(
             state=job.state,
             error=job.error,
             score=score_in(result["metrics"]) if result else None,
@@ -148,11 +152,18 @@ def _with_children(
             rungs=rungs[job.id],
             calibration=Calibration(**calibration) if calibration else None,
             threshold=result.get("threshold") if result else None,
+            stop_requested=job.stop_requested,
         )
 
-    timeout = spec.timeout_seconds
-    snapshot = sweeps.Snapshot(
-        spec=spec,
+    timeout, recipe = spec.timeout_seconds, sweep.goal.recipe
+    # The wait for the first worker does not count, or a long queue would use up the whole budget.
+    spent = (
+        recipe.prepare_seconds + (at - started_at).total_seconds() if recipe and started_at else 0
+    )
+    snapshot = Snapshot(
+        spec=recipe.for_trials(spec) if recipe else spec,
+        refit_spec=recipe.for_refits(spec) if recipe else None,
+        budget_spent=spent,
         goal=sweep.goal,
         trials=trials,
         children={job.id: child_of(job) for job in children},

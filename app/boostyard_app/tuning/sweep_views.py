@@ -1,6 +1,7 @@
 """The views of a sweep that clients get: its trials and its result."""
 
 import json
+import statistics
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -9,12 +10,14 @@ from sqlalchemy import Text, cast, select
 
 from boostyard import views
 from boostyard.views import JobState
+from boostyard_app.common import recipes
 from boostyard_app.common.errors import no_such_job
-from boostyard_app.common.records import UNFINISHED
+from boostyard_app.common.records import UNFINISHED, TrialRecord
 from boostyard_app.db.database import Database
 from boostyard_app.db.paging import PageRequest, limit_to_page, split_page
-from boostyard_app.db.tables import Job, Trial
-from boostyard_app.tuning import sweeps
+from boostyard_app.db.tables import Job, Sweep, Trial
+from boostyard_app.tuning import refits
+from boostyard_app.tuning.steps import Snapshot
 
 
 def list_trials(db: Database, job_id: str, page_request: PageRequest) -> views.Page[views.Trial]:
@@ -32,10 +35,12 @@ def list_trials(db: Database, job_id: str, page_request: PageRequest) -> views.P
         spec_json = session.scalar(select(cast(Job.spec, Text)).where(Job.id == job_id))
         if spec_json is None:
             raise no_such_job(job_id)
+        goal_json = session.scalar(select(cast(Sweep.goal, Text)).where(Sweep.job_id == job_id))
         rows = session.execute(query).all()
         job_states = {job.id: job.state for job in session.execute(unfinished)}
     page_rows, next_cursor = split_page(rows, Trial.number, page_request)
-    folds = json.loads(spec_json).get("folds") or 1
+    recipe = json.loads(goal_json or "{}").get("recipe") or {}
+    folds = json.loads(spec_json).get("folds") or recipe.get("folds") or 1
     trials = [_trial_view(json.loads(row.record), folds, job_states) for row in page_rows]
     return views.Page(items=trials, next_cursor=next_cursor)
 
@@ -53,7 +58,7 @@ def _trial_view(
 
 
 def result_of(
-    sweep: sweeps.Snapshot,
+    sweep: Snapshot,
     winner_id: str,
     winner: views.TrainResult,
     periods: list[dict[str, views.Period]],
@@ -63,7 +68,7 @@ def result_of(
     `periods` are those of the best trial's jobs. `seconds` is left at 0, for the transaction that
     ends the sweep to fill in.
     """
-    best = sweeps.best_of(sweep.trials, sweep.goal)
+    best = sweep.best
     assert best is not None
     result = views.TuneResult(
         best=views.BestTrial(
@@ -79,4 +84,23 @@ def result_of(
         periods=periods,
         threshold=winner.threshold,
     )
+    if recipe := sweep.goal.recipe:
+        result.default_score = _default_score(sweep, best)
+        data = sweep.spec.train.data
+        result.validation = views.Validation(
+            folds=sweep.spec.folds,
+            fraction=data.validation_fraction,
+            sample_rows=recipe.sample_rows,
+        )
+        others = refits.refitted_runners_up(sweep) if winner_id == sweep.refit_id else []
+        result.averaged = [trial.number for trial in (best, *others)]
     return result.model_dump(mode="json")
+
+
+def _default_score(sweep: Snapshot, best: TrialRecord) -> float | None:
+    """Return the score of XGBoost's defaults, on the folds on which `best` was scored."""
+    trial = next((each for each in sweep.trials if each.number == recipes.DEFAULTS_TRIAL), None)
+    if trial is None or trial.score is None:
+        return None
+    scores = (trial.fold_scores or [trial.score])[: len(best.scored_job_ids)]
+    return statistics.fmean(score for score in scores if score is not None)

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from boostyard.spelling import counted
-from boostyard.views import Notice
-from boostyard_app.tuning import sweeps
+from boostyard.views import Notice, TrainResult
+from boostyard_app.tuning import refits, sweeps
+from boostyard_app.tuning.steps import Snapshot
 
 MAX_WARNINGS = 100
 ONCE_PER_SWEEP = frozenset(["no_validation", "random_split_on_time", "weighted_f1"])
@@ -26,7 +27,7 @@ def merged(own: Sequence[Notice], of_children: Iterable[Notice]) -> list[Notice]
     return list(distinct.values())[: max(MAX_WARNINGS, len(own))]
 
 
-def on_success(sweep: sweeps.Snapshot, of_best_trial: Iterable[Notice]) -> list[Notice]:
+def on_success(sweep: Snapshot, of_best_trial: Iterable[Notice]) -> list[Notice]:
     """Return the warnings to add once the sweep has a winner, given those of the winner's jobs."""
     by_code: dict[str, Notice] = {}
     for warning in of_best_trial:
@@ -48,3 +49,27 @@ def on_success(sweep: sweeps.Snapshot, of_best_trial: Iterable[Notice]) -> list[
     if failures := sweeps.failures_in(sweep.trials):
         by_code["trials_failed"] = Notice(code="trials_failed", message=failures)
     return list(by_code.values())
+
+
+def of_budget(sweep: Snapshot, winner_id: str, winner: TrainResult) -> list[Notice]:
+    """Return a warning that says what `budget_seconds` left out, if it left out anything."""
+    budget, (best, *runners_up) = sweep.spec.budget_seconds, sweep.finalists
+    if budget is None:
+        return []
+    cuts, total = [], sweep.spec.trials or 0
+    ended = {trial.number for trial in sweep.trials if trial.state in ("succeeded", "failed")}
+    if (missed := [str(number) for number in range(total) if number not in ended]) and (
+        not sweep.stop_requested
+    ):
+        cuts.append(f"Of its {total} trials, these did not finish: {', '.join(missed)}.")
+    if best.is_partial:
+        cuts.append(f"Trial {best.number} was scored before it had run all its folds or rounds.")
+    if winner_id != sweep.refit_id:
+        cuts.append("There was no time to refit, so the model has not learnt from every row.")
+    else:
+        if len(refits.refitted_runners_up(sweep)) < len(runners_up):
+            cuts.append("Not all of the leading trials were refitted and averaged.")
+        if winner.stop_reason == "stopped":
+            cuts.append("The last refit was stopped before its last round.")
+    message = f"The budget of {budget:g} s ran out. {' '.join(cuts)} Raise budget_seconds."
+    return [Notice(code="budget_reached", message=message)] if cuts else []

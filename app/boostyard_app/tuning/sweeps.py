@@ -20,23 +20,25 @@ Each call of `next_step` does the following:
 3. Fail the sweep if too many trials have failed.
 4. Otherwise, once every job has ended and no trial remains to be launched, conclude with the best
    trial. If the spec asks for a refit (training the best parameters on all rows), launch that job
-   first, and conclude at a later step when it has ended.
+   first, and conclude at a later step when it has ended (see `refits.py`).
+
+A preset's `budget_seconds` can end the search early (see `budgets.py`).
 """
 
+import itertools
 import statistics
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from pydantic import ValidationError
 
-from boostyard.specs import TrainSpec, TuneSpec
 from boostyard.spelling import counted
-from boostyard.views import Calibration, JobState, Notice
-from boostyard_app.common.messages import Goal
+from boostyard.views import JobState, Notice
+from boostyard_app.common import recipes
 from boostyard_app.common.records import TrialRecord
-from boostyard_app.tuning import refits
+from boostyard_app.tuning import budgets, refits
+from boostyard_app.tuning.steps import Child, Snapshot, Step
 from boostyard_app.tuning.trials import rungs_of
 
 MAX_LAUNCHES = 64
@@ -52,59 +54,6 @@ class Search(Protocol):
     def should_prune(self, trial: TrialRecord) -> bool: ...
 
 
-@dataclass(frozen=True)
-class Child:
-    """What a sweep needs to know about one of its child jobs."""
-
-    state: JobState
-    error: Notice | None = None
-    score: float | None = None
-    rounds: int = 0
-    """The rounds in the job's model, or the rounds trained so far if it has no model yet."""
-    seconds: float = 0
-    rungs: Mapping[int, float | None] = field(default_factory=dict)
-    """The job's score at each rung that it has reached. Only read for a trial's first job."""
-    calibration: Calibration | None = None
-    threshold: float | None = None
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    """The state of a sweep at one moment, from which its next step is decided."""
-
-    spec: TuneSpec
-    goal: Goal
-    trials: list[TrialRecord]
-    children: Mapping[str, Child]
-    """By job id: the jobs that trials follow, the refit, and any other child that has not ended."""
-    refit_id: str | None
-    free_gangs: int
-    """How many more of the sweep's jobs would fit in the resources that are free now."""
-    stop_requested: bool
-    is_overdue: bool = False
-    """Whether the sweep has run for longer than its `timeout_seconds`."""
-
-
-@dataclass
-class Step:
-    """The changes for the tuner to apply to a sweep. An empty step changes nothing."""
-
-    trials: dict[int, TrialRecord] = field(default_factory=dict)
-    """The trials that are new or changed, by number."""
-    launches: dict[str, TrainSpec] = field(default_factory=dict)
-    """The child jobs to create, by their new ids."""
-    prunes: list[str] = field(default_factory=list)
-    """The ids of the unfinished jobs of pruned trials."""
-    cancels: list[str] = field(default_factory=list)
-    """The ids of the unfinished jobs of trials that failed or were cancelled."""
-    refit_id: str | None = None
-    """Set when this step launches the refit."""
-    failure: Notice | None = None
-    """Set when the sweep fails."""
-    winner_id: str | None = None
-    """Set when the sweep succeeds: the id of the job whose model becomes the sweep's model."""
-
-
 def next_step(
     sweep: Snapshot,
     make_search: Callable[[Sequence[TrialRecord]], Search],
@@ -117,6 +66,7 @@ def next_step(
     """
     step = Step()
     search = make_search(sweep.trials)
+    is_out_of_time = budgets.must_end_search(sweep)
     for trial in sweep.trials:
         if trial.is_stopping and not _unfinished_jobs(sweep, trial):
             _record_pruned_work(sweep, trial)
@@ -124,26 +74,23 @@ def next_step(
     for trial in _running_trials(sweep):
         before = trial.model_copy(deep=True)
         _update_trial(sweep, trial, search, step)
+        if is_out_of_time and trial.state == "running":
+            _cut_short(sweep, trial, step)
         if (trial.state, trial.rungs) != (before.state, before.rungs):
             step.trials[trial.number] = trial
-    if not (sweep.stop_requested or sweep.is_overdue or _too_many_failures(sweep)):
+    may_search = not (sweep.stop_requested or is_out_of_time or sweep.refit_ids)
+    if may_search and not (sweep.is_overdue or _too_many_failures(sweep)):
         _launch_jobs(sweep, make_search(sweep.trials), new_id, step)
 
-    is_busy = step.launches or any(not child.state.is_final for child in sweep.children.values())
-    has_more_trials = not sweep.stop_requested and len(sweep.trials) < (sweep.spec.trials or 0)
+    unfinished = {job_id for job_id, child in sweep.children.items() if not child.state.is_final}
+    is_busy = step.launches or unfinished.difference(sweep.refit_ids)
+    has_more_trials = may_search and len(sweep.trials) < (sweep.spec.trials or 0)
     step.failure = _too_many_failures(sweep)
     if not (step.failure or is_busy or has_more_trials):
         _conclude(sweep, new_id, step)
     if sweep.is_overdue and not step.winner_id:
         return Step(step.trials, failure=TIMED_OUT)
     return step
-
-
-def best_of(trials: Sequence[TrialRecord], goal: Goal) -> TrialRecord | None:
-    """Return the trial with the best score (the earliest, in a tie), or None if none has one."""
-    sign = -1 if goal.maximize else 1
-    scored = [(sign * trial.score, trial.number) for trial in trials if trial.score is not None]
-    return trials[min(scored)[1]] if scored else None
 
 
 def failures_in(trials: Sequence[TrialRecord]) -> str | None:
@@ -189,6 +136,25 @@ def _update_trial(sweep: Snapshot, trial: TrialRecord, search: Search, step: Ste
     )
 
 
+def _cut_short(sweep: Snapshot, trial: TrialRecord, step: Step) -> None:
+    """End a running trial because the budget leaves no more time for the search.
+
+    The trial is cancelled, unless the sweep would then have no model. In that case its first job is
+    stopped, and the trial is scored on the folds that it has finished.
+    """
+    jobs = [sweep.children[job_id] for job_id in trial.job_ids]
+    if trial is not budgets.last_hope(sweep):
+        trial.state = "cancelled"
+    elif done := list(itertools.takewhile(lambda job: job.state is JobState.SUCCEEDED, jobs)):
+        _score_trial(sweep, trial, done)
+    else:
+        if jobs[0].rounds >= budgets.MIN_ROUNDS and not jobs[0].stop_requested:
+            step.stops.append(trial.job_ids[0])
+        return
+    trial.seconds = round(sum(job.seconds for job in jobs), 3)
+    step.cancels.extend(_unfinished_jobs(sweep, trial))
+
+
 def _unfinished_jobs(sweep: Snapshot, trial: TrialRecord) -> list[str]:
     return [job_id for job_id in trial.job_ids if not sweep.children[job_id].state.is_final]
 
@@ -211,6 +177,7 @@ def _score_trial(sweep: Snapshot, trial: TrialRecord, jobs: Sequence[Child]) -> 
     trial.state, trial.score = "succeeded", statistics.fmean(scores)
     trial.spread = statistics.pstdev(scores) if sweep.spec.folds else None
     trial.rounds = round(statistics.fmean(job.rounds for job in jobs))
+    trial.is_partial = len(jobs) < (sweep.spec.folds or 1) or jobs[0].stop_requested
     trial.calibration = refits.mean_calibration(job.calibration for job in jobs)
     trial.threshold = refits.mean_threshold(job.threshold for job in jobs)
 
@@ -242,7 +209,9 @@ def _launch_jobs(sweep: Snapshot, search: Search, new_id: Callable[[], str], ste
         step.trials[trial.number] = trial
         fold = len(trial.job_ids) + 1
         try:
-            child = spec.trial(trial.params, fold, sweep.goal.usual_metric)
+            is_defaults = spec.preset and trial.number == recipes.DEFAULTS_TRIAL
+            of_trial = recipes.with_default_params(spec) if is_defaults else spec
+            child = of_trial.trial(trial.params, fold, sweep.goal.usual_metric)
         except ValidationError as error:
             # Each value was checked at submission, but this combination of values is invalid.
             cause = error.errors()[0]["msg"]
@@ -266,22 +235,11 @@ def _may_launch_fold(sweep: Snapshot, trial: TrialRecord) -> bool:
 
 
 def _conclude(sweep: Snapshot, new_id: Callable[[], str], step: Step) -> None:
-    """Finish a sweep whose trials have all ended: name the winner, launch the refit, or fail."""
-    best = best_of(sweep.trials, sweep.goal)
-    if best is None:
+    """Finish a sweep whose trials have all ended: name the winner, advance the refits, or fail."""
+    if sweep.best is None:
         cause = failures_in(sweep.trials) or "They were cancelled or pruned."
         step.failure = Notice(code="no_trial_succeeded", message=f"No trial succeeded. {cause}")
-    elif not sweep.spec.refit:
-        step.winner_id = best.job_ids[0]
-    elif sweep.refit_id is None:
-        assert best.rounds is not None
-        refit = sweep.spec.refitting(best.params, best.rounds, refits.decisions(sweep.spec, [best]))
-        refit.name = refit.name or f"refit of trial {best.number}"
-        step.refit_id = new_id()
-        step.launches[step.refit_id] = refit
-    elif (child := sweep.children[sweep.refit_id]).state is JobState.SUCCEEDED:
-        step.winner_id = sweep.refit_id
+    elif sweep.spec.refit:
+        refits.advance(sweep, new_id, step)
     else:
-        cause = child.error.message if child.error else "It was cancelled."
-        message = f"The refit of trial {best.number}, {sweep.refit_id}, has no model. {cause}"
-        step.failure = Notice(code="refit_failed", message=message)
+        step.winner_id = sweep.best.job_ids[0]

@@ -1,6 +1,10 @@
-"""Rungs: the boosting rounds at which a sweep's trials are compared, so weak ones can be pruned."""
+"""The trials of a preset, and rungs: the rounds at which weak trials can be pruned."""
+
+from collections.abc import Sequence
 
 from boostyard.specs import TuneSpec
+from boostyard_app.common import recipes
+from boostyard_app.common.records import TrialRecord
 
 ASHA_FACTOR = 4
 """The reduction factor of ASHA, the asynchronous successive halving pruner.
@@ -9,6 +13,29 @@ A quarter of the trials pass each rung, and each rung is at four times the round
 """
 MEDIAN_RUNGS = 10
 """The median pruner compares trials after every tenth of the rounds."""
+
+
+class PortfolioSearch:
+    """The `sweeps.Search` of a preset. It tries its recipe's parameters in order.
+
+    It prunes nothing, because which trials a pruner ends depends on which finish first.
+    """
+
+    def __init__(
+        self, spec: TuneSpec, recipe: recipes.Recipe, trials: Sequence[TrialRecord]
+    ) -> None:
+        self._spec, self._recipe, self._trials = spec, recipe, trials
+
+    def ask(self) -> TrialRecord:
+        number, train = len(self._trials), self._spec.train
+        trial = TrialRecord(number=number, params=self._recipe.portfolio[number], draw={})
+        if number == recipes.DEFAULTS_TRIAL:
+            keeps_params = recipes.with_default_params(self._spec).train.params == train.params
+            trial.is_baseline = not keeps_params or train.num_boost_round < recipes.DEFAULT_ROUNDS
+        return trial
+
+    def should_prune(self, trial: TrialRecord) -> bool:
+        return False
 
 
 def first_rung(spec: TuneSpec) -> int:

@@ -28,7 +28,16 @@ from boostyard_app.db.tables import Job, Sweep, Trial
 from boostyard_app.execution import transitions
 from boostyard_app.jobs import job_actions, submission
 from boostyard_app.storage import folders
-from boostyard_app.tuning import newer_sweeps, snapshots, sweep_views, sweep_warnings, sweeps
+from boostyard_app.tuning import (
+    budgets,
+    newer_sweeps,
+    snapshots,
+    sweep_views,
+    sweep_warnings,
+    sweeps,
+)
+from boostyard_app.tuning.steps import Snapshot, Step
+from boostyard_app.tuning.trials import PortfolioSearch
 
 STARTED = Notice(code="placed", message="Its first trials were launched.")
 TRIAL_ENDED = Notice(code="cancelled", message="Its trial has ended.")
@@ -53,15 +62,17 @@ class _Decision:
     """A step that is ready to apply, with the sweep's revision that it was decided on."""
 
     revision: int
-    snapshot: sweeps.Snapshot
-    step: sweeps.Step
+    snapshot: Snapshot
+    step: Step
     reason: Notice | None
     warnings: list[Notice]
     success: _Success | None
 
 
-def advance_all(db: Database) -> None:
+def advance_all(db: Database) -> float | None:
     """Advance every queued or running sweep by one step, oldest first.
+
+    Return the seconds until the next pass is due, if some sweep has a budget to keep.
 
     A database error ends the pass, because in an outage each further sweep would wait out the same
     timeout. The error may be particular to one sweep, so the next pass takes that sweep last.
@@ -70,21 +81,26 @@ def advance_all(db: Database) -> None:
     job_ids = [job.id for job in db.fetch_all(active.order_by(Job.seq))]
     for ended_id in _database_error_at.keys() - job_ids:
         _database_error_at.pop(ended_id, None)
+    has_budget = False
     for job_id in sorted(job_ids, key=lambda job_id: _database_error_at.get(job_id, 0)):
         try:
-            _advance(db, job_id)
+            has_budget |= _advance(db, job_id)
         except TRANSIENT_ERRORS:
             _database_error_at[job_id] = time.monotonic()
             raise
         except Exception:
             log.exception("sweep could be neither advanced nor failed", job_id=job_id)
         _database_error_at.pop(job_id, None)
+    return budgets.CHECK_SECONDS if has_budget else None
 
 
-def _advance(db: Database, job_id: str) -> None:
+def _advance(db: Database, job_id: str) -> bool:
+    """Take one step of a sweep, and return whether the sweep has a budget."""
     try:
-        if decision := _decide(db, job_id):
-            _apply(db, job_id, decision)
+        if sweep := snapshots.read(db, job_id):
+            if decision := _decide(db, sweep):
+                _apply(db, job_id, decision)
+            return sweep.snapshot.spec.budget_seconds is not None
     except snapshots.UnreadableSweep as error:
         newer_sweeps.leave(db, job_id, str(error))
     except TRANSIENT_ERRORS:
@@ -94,23 +110,24 @@ def _advance(db: Database, job_id: str) -> None:
         log.exception("sweep failed", job_id=job_id)
         message = f"{type(error).__name__} in the sweep. The API's log has the traceback."
         _fail(db, job_id, Notice(code="internal_error", message=message))
+    return False
 
 
-def _decide(db: Database, job_id: str) -> _Decision | None:
-    """Decide the sweep's next step. Return None if the sweep is gone or nothing would change."""
-    sweep = snapshots.read(db, job_id)
-    if sweep is None:
-        return None
+def _decide(db: Database, sweep: snapshots.StoredSweep) -> _Decision | None:
+    """Decide the sweep's next step. Return None if nothing would change."""
     snapshot = sweep.snapshot
-    # Optuna takes most of a second to import, so it is imported only once there is a sweep.
-    search_class = importlib.import_module("boostyard_app.tuning.search").OptunaSearch
-    make_search = functools.partial(search_class, snapshot.spec, snapshot.goal.maximize)
+    if recipe := snapshot.goal.recipe:
+        make_search = functools.partial(PortfolioSearch, snapshot.spec, recipe)
+    else:
+        # Optuna takes most of a second to import, so it is imported only once a sweep needs it.
+        search_class = importlib.import_module("boostyard_app.tuning.search").OptunaSearch
+        make_search = functools.partial(search_class, snapshot.spec, snapshot.goal.maximize)
     step = sweeps.next_step(snapshot, make_search, lambda: folders.new_id("job"))
 
     reason = _waiting_reason(sweep.children)
     of_children = (warning for child in sweep.children for warning in child.warnings)
     warnings = sweep_warnings.merged(sweep.warnings, of_children)
-    if (step, reason, warnings) == (sweeps.Step(), sweep.reason, sweep.warnings):
+    if (step, reason, warnings) == (Step(), sweep.reason, sweep.warnings):
         return None
     success = _success(db, snapshot, step.winner_id) if step.winner_id else None
     return _Decision(sweep.revision, snapshot, step, reason, warnings, success)
@@ -123,7 +140,7 @@ def _waiting_reason(children: Sequence[AnyRow]) -> Notice | None:
     return next((child.reason for child in children if child.reason), None)
 
 
-def _success(db: Database, snapshot: sweeps.Snapshot, winner_id: str) -> _Success:
+def _success(db: Database, snapshot: Snapshot, winner_id: str) -> _Success:
     """Build the sweep's result, which lists every trial, before the transaction that stores it.
 
     The winner has succeeded, as have the best trial's jobs, so their rows cannot change meanwhile.
@@ -131,17 +148,20 @@ def _success(db: Database, snapshot: sweeps.Snapshot, winner_id: str) -> _Succes
     query = select(Job.booster, cast(Job.result, Text).label("result")).where(Job.id == winner_id)
     (winner,) = db.fetch_all(query)
     result = TrainResult.model_validate_json(winner.result)
-    best = sweeps.best_of(snapshot.trials, snapshot.goal)
+    best = snapshot.best
     assert best is not None
     outcomes = select(Job.id, Job.warnings, cast(Job.result, Text).label("result"))
     by_id = {job.id: job for job in db.fetch_all(outcomes.where(Job.id.in_(best.job_ids)))}
-    jobs = [by_id[job_id] for job_id in best.job_ids]
+    jobs = [by_id[job_id] for job_id in best.scored_job_ids]
     timed_jobs = jobs if snapshot.spec.train.data.time else []
     periods = [TrainResult.model_validate_json(job.result).periods for job in timed_jobs]
     return _Success(
         winner.booster,
         sweep_views.result_of(snapshot, winner_id, result, periods),
-        sweep_warnings.on_success(snapshot, (each for job in jobs for each in job.warnings)),
+        [
+            *sweep_warnings.on_success(snapshot, (each for job in jobs for each in job.warnings)),
+            *sweep_warnings.of_budget(snapshot, winner_id, result),
+        ],
     )
 
 
@@ -173,8 +193,12 @@ def _apply(db: Database, job_id: str, decision: _Decision) -> None:
                 TRIAL_ENDED,
                 at,
             )
+        for child_id in step.stops:
+            job_actions.stop_child(session, transitions.lock_job(session, child_id), at)
         for child_id, spec in step.launches.items():
-            submission.create_child_job(session, job, child_id, spec, at)
+            averaged = step.averaged if child_id == step.refit_id else []
+            may_be_pruned = decision.snapshot.spec.pruner != "none"
+            submission.create_child_job(session, job, child_id, spec, at, averaged, may_be_pruned)
 
         if step.failure:
             job_actions.end(session, job, JobState.FAILED, step.failure, at)

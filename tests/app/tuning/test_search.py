@@ -11,6 +11,7 @@ from boostyard_app.common.messages import Goal
 from boostyard_app.common.records import TrialRecord
 from boostyard_app.tuning import sweeps
 from boostyard_app.tuning.search import OptunaSearch
+from boostyard_app.tuning.steps import Child, Snapshot
 from boostyard_app.tuning.trials import rungs_of
 
 TRAIN = {"data": {"train": "dataset://d", "label": "y", "evals": {"e": "dataset://e"}}}
@@ -35,12 +36,12 @@ def run_sweep(slots=1, maximize=False, **options):
     def child(name):
         state = JobState.SUCCEEDED if ages[name] > len(rungs) else JobState.RUNNING
         passed = dict.fromkeys(rungs[: ages[name]], scores[name])
-        return sweeps.Child(state, score=scores[name], rounds=1, rungs=passed)
+        return Child(state, score=scores[name], rounds=1, rungs=passed)
 
     while True:
         children = {name: child(name) for name in ages}
         free = slots - sum(each.state is JobState.RUNNING for each in children.values())
-        snapshot = sweeps.Snapshot(spec, goal, trials, children, None, free, False)
+        snapshot = Snapshot(spec, goal, trials, children, None, free, False)
         step = sweeps.next_step(snapshot, search, lambda: next(ids))
         if step.winner_id:
             return trials

@@ -1,6 +1,8 @@
 """Prepares a tune job: reads the data once, and makes the plan that all its trials share."""
 
 import functools
+import statistics
+import time
 from dataclasses import replace
 
 from boostyard.specs import HOLDOUT_SET, TRAIN_SET, DataSpec, TrainSpec, TuneSpec
@@ -12,7 +14,7 @@ from boostyard_workers.data.planning.planner import Planner
 from boostyard_workers.data.rows import Rows
 from boostyard_workers.data.splits import sampling
 from boostyard_workers.engine.plugins import Plugins
-from boostyard_workers.engine.training import dry_run
+from boostyard_workers.engine.training import dry_run, presets
 from boostyard_workers.kinds import common
 from boostyard_workers.kinds.prepare_training import (
     TrainingInputs,
@@ -32,18 +34,26 @@ def prepare(assignment: Assignment, context: PrepareContext) -> common.Preparati
     This also plans one trial without any values from the search space, so that a mistake that would
     fail every trial fails the sweep at once.
     """
-    spec = assignment.spec
+    started, spec = time.monotonic(), assignment.spec
     assert spec.kind == "tune"
     model, stored_model = common.load_input_model(assignment, context)
     trial = spec.trial({"num_boost_round": spec.most_rounds})
     planner = open_data(
         _with_class_weight(trial, spec), model, context, spec.metric or last_metric(trial)
     )
-    if trial.data.time and trial.data.holds_out:
-        sweep_plan, data, sample = _plan_cuts(spec, trial.data, planner, stored_model, context)
+    refit_data = trial.data.without_hold_out() if spec.refit else None
+    if recipe := presets.outline(spec, planner.rows):
+        spec = recipe.for_trials(spec)
+        trial = spec.trial({})
+    is_sampled = bool(recipe and recipe.sample_rows)
+    if is_sampled or (trial.data.time and trial.data.holds_out):
+        sweep_plan, planned, sample = _plan_cuts(
+            trial.data, refit_data, planner, stored_model, context
+        )
+        data = planned[-1]
     else:
         data, sample = planner.plan(trial.data, context)
-        sweep_plan = _stored(data, sample, stored_model, context)
+        sweep_plan, planned = _stored(data, sample, stored_model, context), [data]
     warn_of_non_ascii(data.columns, context.warn)
     inputs = TrainingInputs(data, sample, model, stored_model)
     # Warnings are dropped, because a parameter that is unused here may be used once a trial adds
@@ -61,6 +71,12 @@ def prepare(assignment: Assignment, context: PrepareContext) -> common.Preparati
     if spec.stops_on_usual_metric():
         rows = sampling.training_rows(inputs.sample, plan.data.sets[TRAIN_SET])
         goal.usual_metric = dry_run.default_metric(plan.params, plan.data.columns, rows, model)
+    if recipe:
+        trial_rows = statistics.fmean(each.sets[TRAIN_SET].rows for each in planned)
+        all_rows = sum(sweep_plan.data.sources[TRAIN_SET].member_rows.values())
+        goal.recipe = presets.completed(recipe, spec, data.columns, size, all_rows / trial_rows)
+        goal.recipe.prepare_seconds = time.monotonic() - started
+        sweep_plan.has_preset = True
     return sweep_plan, size, goal
 
 
@@ -72,18 +88,19 @@ def _stored(
 
 
 def _plan_cuts(
-    spec: TuneSpec,
     data: DataSpec,
+    refit_data: DataSpec | None,
     planner: Planner,
     model: StoredObject | None,
     context: PrepareContext,
-) -> tuple[SweepPlan, DataPlan, Rows]:
-    """Plan the refit, and each cut by time from its own past.
+) -> tuple[SweepPlan, list[DataPlan], Rows]:
+    """Plan the refit, and apart from it the trials: their sample, or each cut by time.
 
-    Return the sweep's plan, and the data and sample of the last cut, which has the most history.
+    Return the sweep's plan, the data of each cut, and the last cut's sample. That cut has the most
+    history.
     """
-    splits = {"the refit": data.without_hold_out()} if spec.refit else {}
-    if data.fold:
+    splits = {"the refit": refit_data} if refit_data else {}
+    if data.fold and data.time:
         for number in range(1, data.fold.of + 1):
             fold = data.fold.model_copy(update={"number": number})
             splits[f"fold {number} of {fold.of}"] = data.model_copy(update={"fold": fold})
@@ -99,7 +116,7 @@ def _plan_cuts(
             context.warn(code, f"In {title}: {message}" if title.startswith("fold") else message)
 
     first: SweepPlan | None = None
-    cuts = []
+    cuts, of_cuts = [], []
     for number, (title, split) in enumerate(splits.items()):
         folder = f"cut-{number}"
         own = PrepareContext(
@@ -121,10 +138,14 @@ def _plan_cuts(
                 f"The labels ask for {first.data.objective!r} in {next(iter(splits))}, but for "
                 f"{planned.objective!r} in {title}. Set params.objective.",
             )
-        if split.holds_out:
+        if split is not refit_data:
+            of_cuts.append(planned)
             cuts.append(context.sources.store.put(f"{own.prefix}/plan.json", plan.dump()))
     assert first is not None
-    return first.model_copy(update={"cuts": cuts}), planned, sample
+    if data.fold and not data.time:
+        # Random folds share one plan, which has the fold of every row.
+        cuts *= data.fold.of
+    return first.model_copy(update={"cuts": cuts}), of_cuts, sample
 
 
 def _with_class_weight(trial: TrainSpec, spec: TuneSpec) -> TrainSpec:
