@@ -1,0 +1,107 @@
+"""Measures the presets' models and times, through `boostyard serve` on two CPUs.
+
+The arguments choose parts: `tables` (the default) scores the presets on the tables in the folder
+QUALITY_DATA_DIR, `large` times `fast` on 2M rows, and `budget` checks that budgets are kept.
+"""
+
+import json
+import os
+import re
+import statistics
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn import metrics
+
+from benchmarks.common import embedded, time_job, write_data
+from tests.support.tables import predictions_from, put_frame
+
+PRESETS = ("fast", "best")
+
+
+def preset_spec(preset, train, label, **fields):
+    data = {"train": train, "label": label}
+    return {"kind": "tune", "preset": preset, "train": {"data": data}, **fields}
+
+
+def error_of(task, labels, output):
+    """Return 1 - AUC for two classes, logloss for several, and RMSE for regression."""
+    if task == "regression":
+        return metrics.root_mean_squared_error(labels, output["prediction"])
+    probabilities = output.filter(regex="^probability_")
+    classes = [name.removeprefix("probability_") for name in probabilities]
+    codes = labels.astype(str).map(classes.index)
+    if task == "binary":
+        return 1 - metrics.roc_auc_score(codes, probabilities.iloc[:, 1])
+    return metrics.log_loss(codes, probabilities, labels=range(len(classes)))
+
+
+def score_table(cluster, folder, entry):
+    """Return each preset's error over that of XGBoost's defaults, and its seconds."""
+    frame, label = pd.read_csv(folder / f"{entry['name']}.csv.gz"), entry["label"]
+    if entry["task"] != "regression":
+        frame[label] = frame[label].astype(str)
+    is_test = np.arange(len(frame)) % 4 == 3
+    train, test = (put_frame(cluster, frame[rows], index=False) for rows in (~is_test, is_test))
+
+    def run(spec):
+        seconds, job = time_job(cluster, spec)
+        output = predictions_from(cluster, job.id, test, ranks=1)
+        return error_of(entry["task"], frame[label][is_test], output), seconds
+
+    default_error, _ = run({"data": {"train": train, "label": label}})
+    runs = {preset: run(preset_spec(preset, train, label)) for preset in PRESETS}
+    return {preset: (error / default_error, seconds) for preset, (error, seconds) in runs.items()}
+
+
+def tables():
+    if "QUALITY_DATA_DIR" not in os.environ:
+        sys.exit("Set QUALITY_DATA_DIR to the folder of the tables: see CONTRIBUTING.md.")
+    folder, results = Path(os.environ["QUALITY_DATA_DIR"]), []
+    print("Each preset's test error over that of XGBoost's defaults, and its seconds")
+    with embedded() as cluster:
+        for entry in json.loads((folder / "index.json").read_text()):
+            results.append(score_table(cluster, folder, entry))
+            cells = (f"{name} {e:.3f} {s:5.1f} s" for name, (e, s) in results[-1].items())
+            print(f"{entry['name']:24}{'    '.join(cells)}", flush=True)
+
+    print("\nThe geometric mean over the tables")
+    published = re.findall(r"^\| (.+) \| (\d\.\d+) \|$", (folder / "README.md").read_text(), re.M)
+    for recipe, score in published:
+        print(f"{score}  {recipe} (from the tables' README)")
+    for preset in PRESETS:
+        errors, seconds = zip(*(result[preset] for result in results), strict=True)
+        extremes = f"worst table {max(errors):.3f}, slowest {max(seconds):.1f} s"
+        print(f"{statistics.geometric_mean(errors):.3f}  Boostyard's {preset}: {extremes}")
+
+
+def large():
+    with embedded() as cluster:
+        uri = write_data(cluster.data_root / "large", 2_000_000, files=4).as_uri()
+        seconds, job = time_job(cluster, preset_spec("fast", uri, "label"))
+        final = cluster.client.job(job.result.best.job_id)
+        final_seconds = (final.finished_at - final.started_at).total_seconds()
+        print(
+            f"fast on 2M rows: {seconds:.1f} s, which is {seconds / final_seconds:.2f} times its "
+            f"final fit of {final.result.rounds} rounds. Validated logloss "
+            f"{job.result.best.score:.4f}, and {job.result.default_score:.4f} with the defaults"
+        )
+
+
+def budget(limit=20):
+    with embedded() as cluster:
+        for rows in (20_000, 200_000, 2_000_000):
+            uri = write_data(cluster.data_root / f"rows-{rows}", rows, files=2).as_uri()
+            seconds, job = time_job(
+                cluster, preset_spec("best", uri, "label", budget_seconds=limit)
+            )
+            cuts = [each.message for each in job.warnings if each.code == "budget_reached"]
+            score = f"logloss {job.result.best.score:.4f}"
+            print(f"best on {rows:,} rows in {limit} s: took {seconds:.1f} s, {score}.", *cuts)
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ["tables"]:
+        {"tables": tables, "large": large, "budget": budget}[part]()
