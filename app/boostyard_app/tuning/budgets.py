@@ -17,15 +17,15 @@ START_SECONDS = 0.5
 """About how long a child job takes from its launch until it runs."""
 FINISH_SECONDS = 1
 """The time that is kept for a stopped refit to store its model."""
-REFIT_SHARE = 0.5
-"""The largest share of the budget that is kept for the refits while the search runs.
+REFIT_SHARE = 0.6
+"""The share of the budget that is kept for the refits, until a trial shows that less will do.
 
-The estimate can be far too high, because a refit on many rows gets more CPUs than a trial.
+No more is kept, because a refit on many rows may get more CPUs, and so beat its estimate by far.
 """
 MIN_ROUNDS = 20
 """The first trial is not stopped before this round, because its model would be useless."""
 USABLE_SHARE = 0.7
-"""A refit that has trained less than this share of its rounds is worse than a trial's model."""
+"""A refit that has less than this share of its trial's rounds is worse than the trial's model."""
 
 
 def must_end_search(sweep: Snapshot) -> bool:

@@ -57,7 +57,7 @@ def refitted_runners_up(sweep: Snapshot) -> list[TrialRecord]:
     ]
 
 
-def rounds_for(sweep: Snapshot, trial: TrialRecord) -> int:
+def _rounds_for(sweep: Snapshot, trial: TrialRecord) -> int:
     """Return how many rounds the refit of `trial` trains for."""
     assert trial.rounds is not None
     if sweep.goal.recipe is None or sweep.refit_spec is None:
@@ -76,7 +76,7 @@ def _launch(
     """
     spec = sweep.refit_spec or sweep.spec
     decisions = _decisions(spec, members) if members else {"calibrate": False, "threshold": None}
-    refit = spec.refitting(trial.params, rounds_for(sweep, trial), decisions)
+    refit = spec.refitting(trial.params, _rounds_for(sweep, trial), decisions)
     refit.name = refit.name or f"refit of trial {trial.number}"
     step.launches[job_id] = refit
     return job_id
@@ -89,7 +89,7 @@ def _follow_last_refit(sweep: Snapshot, best: TrialRecord, refit_id: str, step: 
     elif refit.state.is_final:
         step.failure = _failure(sweep, best, refit_id)
     elif budgets.is_spent(sweep) and not refit.stop_requested:
-        if refit.rounds >= budgets.USABLE_SHARE * rounds_for(sweep, best):
+        if refit.rounds >= budgets.USABLE_SHARE * (best.rounds or 0):
             step.stops.append(refit_id)
         else:
             step.cancels.append(refit_id)
