@@ -23,6 +23,9 @@ SPLITS = [
     {"validation_fraction": 0.3, "validation_by": "shop"},
     {"time": "day", "validation_from": 30, "gap": 3, "validation_by": "shop"},
     {"time": "day", "fold": {"number": 2, "of": 3}},
+    {"sample_rows": 120, "validation_fraction": 0.3},
+    {"sample_rows": 200, "fold": {"number": 3, "of": 4, "by": "shop"}},
+    {"sample_rows": 150, "time": "day", "validation_from": 25, "gap": 3},
 ]
 
 

@@ -55,8 +55,11 @@ class EncodingPass:
         self.classes_seen: dict[int, set[float]] = defaultdict(set)
         """The class codes that occur in the rows with each `Membership`."""
 
-    def run(self, store: Store, prefix: str, scratch: Path) -> Source:
-        """Read every row, store any blocks and layout under `prefix`, and return the `Source`."""
+    def run(self, store: Store, prefix: str, scratch: Path, *, as_blocks: bool = False) -> Source:
+        """Read every row, store any blocks and layout under `prefix`, and return the `Source`.
+
+        `as_blocks` stores blocks even for the files that ranks could read in place.
+        """
         writer = BlockWriter(store, prefix)
         destinations = self._queries.destinations() if self._queries else None
         sorter = None if destinations is None else Sorter(destinations, scratch)
@@ -65,7 +68,7 @@ class EncodingPass:
         for table in self._tables:
             # Ranks read a file in place only if it is Parquet and needs no inferred cell formats,
             # because ranks do not run type inference.
-            needs_blocks = table.staged is not None or table.has_resolved_formats
+            needs_blocks = as_blocks or table.staged is not None or table.has_resolved_formats
             for batch in table.batches(self._encoder.columns):
                 rows = self._process_batch(batch, position)
                 if sorter:

@@ -3,7 +3,8 @@
 `open_tables` opens the files, converting CSV and other formats to Parquet, and `find_schema` infers
 the column types. `column_stats` then collects the categories and labels, which decide the
 objective. Finally an `EncodingPass` validates every row of each source. With `data.time`,
-the rows are cut into past and future right after they are opened.
+the rows are cut into past and future right after they are opened. `data.sample_rows` narrows them
+only once the schema is known, so a sample has the types, categories and classes of all the rows.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from boostyard.specs import HOLDOUT_SET, TRAIN_SET, DataSpec
+from boostyard.spelling import counted
 from boostyard_workers.data.errors import DataError, Warn
 from boostyard_workers.data.formats.staging import label_needed
 from boostyard_workers.data.formats.tables import Table, narrowed
@@ -35,10 +37,19 @@ from boostyard_workers.data.schema.model_schemas import (
     check_choices,
     schema_for_model,
 )
-from boostyard_workers.data.splits.fold_assignment import encoded_labels, is_held_out, split_for
+from boostyard_workers.data.splits.fold_assignment import (
+    count_classes,
+    encoded_labels,
+    is_held_out,
+    split_for,
+)
 from boostyard_workers.data.splits.queries import Queries
+from boostyard_workers.data.splits.row_samples import RowSample
 from boostyard_workers.data.splits.sampling import Sampler
 from boostyard_workers.data.splits.time_cuts import Timeline
+
+MAX_COPIED_RATE = 0.5
+"""A sample of up to this share is stored as blocks, so that ranks do not decode all the rows."""
 
 
 def plan_data(
@@ -85,16 +96,21 @@ class Planner:
     def plan(self, split: DataSpec, context: PrepareContext) -> tuple[DataPlan, Rows]:
         """Return the plan, and a sample of the training source.
 
-        `split` may hold out other rows than the spec that was opened. With `data.time`, the
-        training source is only the rows before the cut, and `valid` is a source of its own, so
-        nothing is learnt from later rows. Otherwise the sample includes held-out rows, which
-        `sampling.training_rows` removes.
+        `split` may have another hold-out or `sample_rows` than the spec that was opened. With
+        `data.time`, the training source is only the rows before the cut, and `valid` is a source of
+        its own, so nothing is learnt from later rows. Otherwise the sample includes held-out
+        rows, which `sampling.training_rows` removes.
         """
         if self._timeline is None:
-            return self._plan(_without_split_columns(split, self._known), self._tables, context)
+            # Planning records in each table how to parse it, so every plan has its own copies.
+            tables = {name: [table.copy() for table in each] for name, each in self._tables.items()}
+            data = _without_split_columns(split, self._known)
+            return self._plan(data, tables, RowSample.of(split, self.rows), context)
         sets = TimeSets(split, self._tables, self._timeline, self._conventions, context)
+        rows = sum(table.rows for table in [*sets.tables[TRAIN_SET], *sets.held_out])
         with sets.explaining_errors():
-            plan, sample = self._plan(self._data.without_hold_out(), sets.tables, context, sets)
+            data = self._data.without_hold_out()
+            plan, sample = self._plan(data, sets.tables, RowSample.of(split, rows), context, sets)
         sets.warn_of_early_evals(context.warn)
         found = {"periods": sets.periods(), "gap_rows": sets.gap_rows}
         plan.provenance = plan.provenance.model_copy(update=found)
@@ -104,13 +120,23 @@ class Planner:
         self,
         data: DataSpec,
         tables: Mapping[str, Sequence[Table]],
+        row_sample: RowSample | None,
         context: PrepareContext,
         time_sets: TimeSets | None = None,
     ) -> tuple[DataPlan, Rows]:
-        params, train = self._params, tables[TRAIN_SET]
-        later = time_sets.held_out if time_sets else []
+        params = self._params
+        later: Sequence[Table] = time_sets.held_out if time_sets else []
         schema, label_stats, objective = self._describe(data, tables, later, context.warn)
         class_sizes = [label_stats.values[label] for label in schema.classes or []]
+        sampled = [TRAIN_SET, *([HOLDOUT_SET] if later else [])] if row_sample else []
+        if row_sample:
+            tables = dict(tables)
+            for name in sampled:
+                tables[name] = _sampled(name, tables[name], row_sample, schema, context, time_sets)
+            class_sizes = count_classes(tables[TRAIN_SET], schema)
+            later = later and tables[HOLDOUT_SET]
+        copied = sampled if row_sample and row_sample.rate <= MAX_COPIED_RATE else []
+        train = tables[TRAIN_SET]
         sampler = Sampler(schema, sum(table.rows for table in train))
 
         sources = {}
@@ -126,7 +152,10 @@ class Planner:
             # The folder is numbered because a set's name is user input, and so stays out of keys.
             folder = f"source-{number}"
             sources[name] = encoding_pass.run(
-                context.sources.store, f"{context.prefix}/{folder}", context.scratch / folder
+                context.sources.store,
+                f"{context.prefix}/{folder}",
+                context.scratch / folder,
+                as_blocks=name in copied,
             )
             # The model records this flag, and rows after a cut must leave no trace in the model.
             schema.respells_text |= encoding_pass.has_respelt and of_set is not later
@@ -137,7 +166,7 @@ class Planner:
             for title, member in _required_sets(name, data).items():
                 _check_set(title, member, encoding_pass, schema, context.warn)
             if time_sets:
-                time_sets.keep_labelled(name, encoding_pass.is_labelled())
+                time_sets.keep_rows(name, encoding_pass.is_labelled())
 
         plan = DataPlan(
             columns=schema, objective=objective, sources=sources, provenance=self._provenance
@@ -175,6 +204,25 @@ class Planner:
         return schema, label_stats, objective
 
 
+def _sampled(
+    name: str,
+    tables: Sequence[Table],
+    row_sample: RowSample,
+    schema: Schema,
+    context: PrepareContext,
+    time_sets: TimeSets | None,
+) -> list[Table]:
+    """Return the tables of the source `name`, narrowed to the rows that are in the sample."""
+    mask = row_sample.mask(tables, schema, context.warn)
+    print(f"{name}: sampled {counted(int(mask.sum()), 'row')} of {len(mask):,}")
+    if time_sets:
+        time_sets.keep_rows(name, mask)
+    kept = narrowed(tables, mask)
+    for number, table in enumerate(kept):
+        table.store_selection(f"{context.prefix}/sample-{name}-{number}")
+    return kept
+
+
 def held_out_tables(
     data: DataSpec, context: PrepareContext, known: KnownColumns
 ) -> tuple[list[Table], Provenance]:
@@ -187,11 +235,15 @@ def held_out_tables(
     data = _without_split_columns(data, known).model_copy(update={"evals": {}})
     tables, provenance = open_tables(data, context, known)
     rows = tables[TRAIN_SET]
+    row_sample = RowSample.of(data, sum(table.rows for table in rows))
     if data.time:
         cut = Timeline(data, rows, known.csv).cut(data, context.warn)
         assert cut.valid is not None
         rows = narrowed(rows, cut.valid)
+        row_sample = RowSample.of(data, int(cut.train.sum() + cut.valid.sum()))
     schema = schema_for_model(data, known, rows, [], lambda code, message: None)
+    if row_sample:
+        rows = narrowed(rows, row_sample.mask(rows, schema, context.warn))
     mask = ~np.isnan(encoded_labels(rows, schema)) if data.time else is_held_out(data, rows, schema)
     held_out = narrowed(rows, mask)
     for number, table in enumerate(held_out):

@@ -62,10 +62,10 @@ class TimeSets:
                 self._times[name] = read_times(data, tables[name], conventions, kind)
         self._eval_names = [name for name in self._times if name in data.evals]
 
-    def keep_labelled(self, name: str, is_labelled: Array) -> None:
-        """Forget the times of the rows that the set `name` drops, for having no label."""
+    def keep_rows(self, name: str, mask: Array) -> None:
+        """Forget the times of the rows that the set `name` drops, as unsampled or unlabelled."""
         if name in self._times:
-            self._times[name] = self._times[name].of(is_labelled)
+            self._times[name] = self._times[name].of(mask)
 
     def periods(self) -> dict[str, Period]:
         return {name: times.period() for name, times in self._times.items()}

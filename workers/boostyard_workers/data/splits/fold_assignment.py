@@ -66,17 +66,28 @@ def split_for(
 
 def is_held_out(data: DataSpec, tables: Sequence[Table], schema: Schema) -> Array:
     """Return a mask of the rows that a train job with this spec and schema has in `valid`."""
-    labels = encoded_labels(tables, schema)
-    is_labelled = ~np.isnan(labels)
-    classes = labels[is_labelled] if schema.classes else np.zeros(int(is_labelled.sum()))
-    class_sizes = np.bincount(classes.astype(int)).tolist()
+    is_labelled, classes = _labelled_classes(tables, schema)
     queries = Queries(tables, schema.roles["qid"][0]) if "qid" in schema.roles else None
-    split = split_for(data, tables, class_sizes, queries)
+    split = split_for(data, tables, np.bincount(classes).tolist(), queries)
     assert split is not None
-    members = np.zeros(len(labels), np.uint8)
+    members = np.zeros(len(is_labelled), np.uint8)
     members[is_labelled] = split.members(np.flatnonzero(is_labelled), classes)
     mask: Array = members == Membership.FIRST_FOLD + (data.fold.number - 1 if data.fold else 0)
     return mask
+
+
+def count_classes(tables: Sequence[Table], schema: Schema) -> list[int]:
+    """Return the `class_sizes` of `tables`, as `split_for` takes them."""
+    sizes: list[int] = np.bincount(_labelled_classes(tables, schema)[1]).tolist()
+    return sizes
+
+
+def _labelled_classes(tables: Sequence[Table], schema: Schema) -> tuple[Array, Array]:
+    """Return a mask of the labelled rows, and their class codes, which are 0 without classes."""
+    labels = encoded_labels(tables, schema)
+    is_labelled = ~np.isnan(labels)
+    classes = labels[is_labelled] if schema.classes else np.zeros(int(is_labelled.sum()))
+    return is_labelled, classes.astype(int)
 
 
 def encoded_labels(tables: Sequence[Table], schema: Schema) -> Array:
