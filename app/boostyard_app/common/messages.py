@@ -143,6 +143,8 @@ class DataSize(BaseModel):
     """How many rows rank 0 of a group gathers, for the metrics that it must compute by itself."""
     model_bytes: int = 0
     """The size of the job's input model file, or 0 if it has none."""
+    averaged_bytes: int = 0
+    """The total size of the model files with which a train job's model is averaged."""
 
 
 class Goal(BaseModel):

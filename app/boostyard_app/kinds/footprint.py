@@ -62,6 +62,8 @@ before them. Without these limits, such a job would fit on no worker.
 """
 MODEL_FILE_BYTES = 32
 """The cost of reading an input model, for each byte of its file."""
+AVERAGED_FILE_BYTES = 24
+"""The cost of averaging with a model and writing the result, for each byte of its UBJSON file."""
 STATISTICS_BYTES = 384 * MIB
 """The cost of computing a report's statistics, which stream the rows through the scratch folder."""
 
@@ -147,7 +149,7 @@ def _histogram_bytes(spec: TrainSpec, params: Mapping[str, Any], size: DataSize)
 
 def _model_bytes(params: Mapping[str, Any], size: DataSize, rounds: int) -> int:
     """Return the memory of the model, and of the copies that are made to read and to write it."""
-    input_bytes = size.model_bytes * MODEL_FILE_BYTES
+    input_bytes = size.model_bytes * MODEL_FILE_BYTES + size.averaged_bytes * AVERAGED_FILE_BYTES
     if params.get("booster") == "gblinear":
         return input_bytes + size.features * size.outputs * NODE_OUTPUT_BYTES
     trees, rounds = tree_sizes(params, size), min(rounds, MAX_ROUNDS_COUNTED)

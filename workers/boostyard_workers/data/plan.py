@@ -20,7 +20,8 @@ from boostyard_app.common.messages import StoredObject
 PLAN_FORMAT = 3
 """Format 2 adds `Schema.missing`, `Schema.respells_text`, and a file's selection and schema.
 
-Format 3 adds sets that are cut by `data.time`, and scoring with a model that has a threshold.
+Format 3 adds sets that are cut by `data.time`, scoring with a model that has a threshold, presets,
+and averaging.
 """
 
 AnyPlan = TypeVar("AnyPlan", bound="StoredPlan")
@@ -337,9 +338,11 @@ class Plan(StoredPlan):
     """The metric that early stopping watches, or None if the job has no early stopping."""
     profile: StoredObject | None = None
     """The profile of the training data, which the final model carries for measuring drift."""
+    averaged: list[StoredObject] = []
+    """The UBJSON models with which the job's own is averaged, to make its final model."""
 
     def oldest_format(self) -> int:
-        return self.data.oldest_format()
+        return 3 if self.averaged else self.data.oldest_format()
 
 
 class SweepPlan(StoredPlan):
@@ -351,13 +354,16 @@ class SweepPlan(StoredPlan):
     init_model: StoredObject | None
     """The input model that every trial continues from, if there is one."""
     cuts: list[StoredObject] = []
-    """With `data.time`, a `SweepPlan` for each fold, or for the one hold-out.
+    """If the trials read other rows than the refit: a plan for each fold, or for the one hold-out.
 
-    Each was made from its own past alone. The other fields then serve only the refit.
+    With `data.time`, each was made from its own past alone, and a preset's may be of a sample. The
+    other fields then serve only the refit.
     """
+    has_preset: bool = False
+    """Whether the sweep is a preset, whose jobs an older worker would run without averaging."""
 
     def oldest_format(self) -> int:
-        return self.data.oldest_format()
+        return 3 if self.has_preset else self.data.oldest_format()
 
 
 class _Versioned(BaseModel):

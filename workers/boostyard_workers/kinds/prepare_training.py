@@ -49,6 +49,10 @@ def prepare(assignment: Assignment, context: PrepareContext) -> common.Preparati
         model, stored_model = common.load_input_model(assignment, context)
         inputs = read_inputs(spec, model, stored_model, context)
     plan, size = plan_training(spec, inputs, context)
+    # The plan has its own copies, so that deleting another job cannot take a model from under it.
+    for number, other in enumerate(assignment.inputs.averaged):
+        plan.averaged.append(store.put(f"{context.prefix}/averaged-{number}", store.get(other)))
+    size.averaged_bytes = sum(other.bytes for other in plan.averaged)
     sample = sampling.training_rows(inputs.sample, plan.data.sets[TRAIN_SET])
     profile = drift.profile_of(sample, plan.data.columns, spec.data.time)
     plan.profile = store.put(f"{context.prefix}/profile.json", profile.encode())

@@ -330,9 +330,9 @@ class _Training:
         return RoundDecision(self._group.allreduce_max(proposal))
 
     def _final_model(self, booster: xgboost.Booster) -> FinalModel:
-        """Apply the spec's `calibrate` and `threshold`, if any. Every rank must call this."""
-        if not self._spec.makes_decisions():
-            return FinalModel(booster)
+        """Do any averaging, calibration and choice of threshold. Every rank must call this."""
+        if not (self._spec.makes_decisions() or self._plan.averaged):
+            return FinalModel(booster, self._history.kept_rounds)
         # The last checkpoint is stored first, so that a fault in this step loses no round.
         self._writer.flush()
         # Only rank 0 has the scores that show the best round.
@@ -364,8 +364,7 @@ class _Training:
                 f"{self._early_stopping.metric} of {self._early_stopping.set_name!r} was "
                 "undefined in every round, so there is no best one. Watch another metric or set.",
             )
-        rounds = history.kept_rounds
-        metrics = final.scores or history.scores_at(rounds)
+        metrics = final.scores or history.scores_at(history.kept_rounds)
         for name, scores in metrics.items():
             if undefined := [metric for metric, value in scores.items() if value is None]:
                 self._warn(
@@ -377,7 +376,7 @@ class _Training:
             profile = self._plan.profile
             attributes = {drift.ATTRIBUTE: self._store.get(profile).decode()} if profile else {}
             stored, importance = self._writer.write_final_model(
-                final, rounds, self._plan.params, attributes
+                final, self._plan.params, attributes
             )
         is_in_sweep = self._assignment.inputs.sweep_plan is not None
         training_warnings.warn_of_result(
@@ -389,10 +388,9 @@ class _Training:
             sha256=stored["ubj"].sha256,
         )
         result = train_result(
-            self._plan.data, history, decision.name.lower(), model, importance, self.timings
+            self._plan, history, final, decision.name.lower(), model, importance, self.timings
         )
         result.metrics, result.chosen_on = metrics, self._spec.chosen_on()
-        result.calibration, result.threshold = final.calibration, final.threshold
         self._report(messages.Finished(booster=stored, result=result.model_dump(mode="json")))
 
     def _report(self, report: messages.Report) -> None:

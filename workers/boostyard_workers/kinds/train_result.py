@@ -3,23 +3,29 @@
 from collections.abc import Mapping
 
 from boostyard import views
-from boostyard_workers.data.plan import DataPlan
+from boostyard_workers.data.plan import Plan
+from boostyard_workers.engine.training.decisions import FinalModel
 from boostyard_workers.engine.training.history import History
 from boostyard_workers.kinds import common
 
 
 def train_result(
-    data: DataPlan,
+    plan: Plan,
     history: History,
+    final: FinalModel,
     stop_reason: str,
     model: views.StoredModel,
     importance: dict[str, float],
     timings: Mapping[str, float],
 ) -> views.TrainResult:
+    data = plan.data
     features = zip(data.columns.feature_names(), data.columns.column_of_each_feature(), strict=True)
     return views.TrainResult(
-        rounds=history.kept_rounds,
-        best_round=history.best_round,
+        rounds=final.rounds,
+        # The job's own best round is no place at which to cut an average of several models.
+        best_round=None if plan.averaged else history.best_round,
+        calibration=final.calibration,
+        threshold=final.threshold,
         stop_reason=stop_reason,
         metrics=history.scores_at(history.kept_rounds),
         rows={name: data_set.rows for name, data_set in data.sets.items()},

@@ -113,11 +113,10 @@ class CheckpointWriter:
     def write_final_model(
         self,
         final: FinalModel,
-        rounds: int,
         params: Mapping[str, Any],
         attributes: Mapping[str, str],
     ) -> tuple[StoredBooster, dict[str, float]]:
-        """Store the model's first `rounds` rounds, and wait for all writes to finish.
+        """Store the final model, and wait for all writes to finish.
 
         Returns the stored files and the importance of each feature.
         """
@@ -125,8 +124,8 @@ class CheckpointWriter:
 
         def write() -> tuple[StoredBooster, dict[str, float]]:
             model = model_files.load(raw)
-            if rounds < model.num_boosted_rounds():
-                model = model[:rounds]
+            if final.rounds < model.num_boosted_rounds():
+                model = model[: final.rounds]
             importance = model_files.importance(model, self._schema, params)
             files = model_files.to_exported(
                 model, self._schema, self._metadata, attributes, final.calibration, final.threshold

@@ -1,10 +1,11 @@
-"""Calibrating a trained model, choosing its threshold, and scoring it again with both.
+"""Averaging a trained model with others, calibrating it, choosing its threshold, and scoring it.
 
 Each rank reads its shard of a set from storage and predicts it, and rank 0 gathers the margins of
 one set at a time. The training matrices are not used, because a job that finishes from a checkpoint
 has none. So every way of finishing, on any number of ranks, gives rank 0 the same numbers.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -24,7 +25,7 @@ from boostyard_workers.engine.group import Group
 from boostyard_workers.engine.matrices import MatrixBuilder
 from boostyard_workers.engine.metrics import calibration, scoring
 from boostyard_workers.engine.metrics.class_metrics import best_threshold
-from boostyard_workers.engine.models import folding, model_files
+from boostyard_workers.engine.models import averaging, folding, model_files
 from boostyard_workers.engine.plugins import Plugins
 
 MARGINS = "margins"
@@ -36,6 +37,8 @@ class FinalModel:
     """A job's model with the decisions that were made for it. Only rank 0's is complete."""
 
     booster: xgboost.Booster
+    rounds: int
+    """How many of the booster's rounds the model keeps."""
     calibration: Calibration | None = None
     threshold: float | None = None
     scores: Scores | None = None
@@ -44,7 +47,7 @@ class FinalModel:
 
 @dataclass(frozen=True)
 class Decider:
-    """Applies a job's `calibrate` and `threshold` on one rank, together with the other ranks."""
+    """Averages, and applies `calibrate` and `threshold`, on one rank together with the others."""
 
     spec: TrainSpec
     plan: Plan
@@ -63,7 +66,9 @@ class Decider:
         group.gathers_in_chunks = True
         raw = trained.save_raw()
         booster = group.run_outside_group(lambda: _first_rounds(raw, rounds)).result()
-        final = FinalModel(booster)
+        if self.plan.averaged:
+            booster = group.run_outside_group(functools.partial(self._average, booster)).result()
+        final = FinalModel(booster, booster.num_boosted_rounds())
         if line := self._calibration(booster):
             final.calibration = line
             final.booster = group.run_outside_group(
@@ -78,9 +83,15 @@ class Decider:
         else:
             final.threshold = spec.threshold
         metrics = self.plan.params["eval_metric"]
-        if line or any(metric in (*CLASS_METRICS, *ERROR_METRICS) for metric in metrics):
+        counts_classes = any(metric in (*CLASS_METRICS, *ERROR_METRICS) for metric in metrics)
+        if line or self.plan.averaged or counts_classes:
             final.scores = {name: self._score(final, name) for name in spec.scored_sets()}
         return final
+
+    def _average(self, own: xgboost.Booster) -> xgboost.Booster:
+        others = (bytearray(self.sources.store.get(model)) for model in self.plan.averaged)
+        has_base_margin = "base_margin" in self.plan.data.columns.roles
+        return averaging.averaged([own.save_raw("ubj"), *others], has_base_margin=has_base_margin)
 
     def _calibration(self, booster: xgboost.Booster) -> Calibration | None:
         """Return, on every rank, the calibration that the spec gives or asks for."""
@@ -135,7 +146,7 @@ class Decider:
         return gathered[MARGINS], gathered["label"][:, 0], weights
 
     def _gather(self, booster: xgboost.Booster, name: str) -> dict[str, Array]:
-        """Give rank 0 the margins, labels and any weights of the set `name`."""
+        """Give rank 0 the margins of the set `name`, with its labels or bounds and any weights."""
         group = self.group
         shard = Shard(self.plan.data, name, group.rank, group.size, self.sources)
         local = group.run_outside_group(lambda: self._predict(booster, shard)).result()
@@ -145,8 +156,11 @@ class Decider:
 
     def _predict(self, booster: xgboost.Booster, shard: Shard) -> dict[str, Array]:
         booster.set_param({"nthread": self.threads})
-        roles = sorted(self.plan.data.columns.roles.keys() & {"label", "weight"})
-        values: dict[str, Array] = {role: np.empty((shard.rows, 1), np.float32) for role in roles}
+        columns = self.plan.data.columns.roles
+        roles = sorted(columns.keys() - {"qid", "base_margin"})
+        values: dict[str, Array] = {
+            role: np.empty((shard.rows, len(columns[role])), np.float32) for role in roles
+        }
         values[MARGINS] = np.empty((shard.rows, self.plan.outputs), np.float32)
         start = 0
         for rows in shard:
