@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import typing
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -34,12 +34,20 @@ class Wording:
     `flags` gives the flag or argument for each field of `spec` that has one, such as
     `{"data.label": "--label"}`. Any other field of `spec` is named with `--set`. `request` is the
     spec that the command built, in which each file to upload is a `Path`.
+
+    If a sweep holds that spec as its `train`, `sweep_fields` are the sweep's own fields. A message
+    may then name a field of `spec` with or without the prefix `train.`.
     """
 
     def __init__(
-        self, spec: type[BaseModel], flags: Mapping[str, str], request: Mapping[str, Any]
+        self,
+        spec: type[BaseModel],
+        flags: Mapping[str, str],
+        request: Mapping[str, Any],
+        sweep_fields: Collection[str] = (),
     ) -> None:
-        self._fields = set(_fields_of(spec))
+        self._fields = {*_fields_of(spec), *sweep_fields}
+        self._prefix = "train." if sweep_fields else ""
         # A message may leave out a field's section, as in "Give a fold or validation_fraction".
         short = {field.rpartition(".")[2]: flag for field, flag in flags.items() if "_" in field}
         self._flags = {name: flag for name, flag in short.items() if "_" in name} | dict(flags)
@@ -71,6 +79,7 @@ class Wording:
         is_heading = starts_sentence and rest.startswith(":")
         if field.isalpha() and not (is_heading or (match["verb"] and match["value"])):
             return match[0]
+        field = field.removeprefix(self._prefix)
         value = match["value"] if match["verb"] else None
         if field in self._flags:
             option = _with_value(self._flags[field], value)
@@ -80,7 +89,7 @@ class Wording:
             elif field in self._fields:
                 option = f"--set {field}"
             else:
-                return match[0]
+                return match[0].removeprefix(self._prefix) if is_heading else match[0]
             if value:
                 option += f"='{value}'" if value.startswith("[") else f"={value}"
             elif not SUBJECT_OF.match(rest):

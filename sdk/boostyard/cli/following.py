@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from boostyard import progress_bar
+from boostyard.cli import presets
 from boostyard.cli.common import describe, say_json
 from boostyard.errors import JobFailed
 from boostyard.spelling import printable
@@ -32,7 +33,9 @@ def follow(client: Client, job: Job, *, as_json: bool, timeout: float | None = N
         bar.show(job, _latest_scores(client, job))
         parts: list[RenderableType] = [bar]
         if job.goal:
-            parts.append(leaderboard(job, list(client.trials(job.id))))
+            trials = list(client.trials(job.id))
+            # A short terminal cuts off the last lines, so the leaderboard comes last.
+            parts += [*map(Text, refit_lines(client, job, trials)), leaderboard(job, trials)]
         live.update(Group(*parts))
 
     console = progress_bar.console()
@@ -72,25 +75,66 @@ def follow_submitted(
     return job
 
 
+def refit_lines(client: Client, job: Job, trials: Sequence[Trial]) -> list[str]:
+    """Return a line on the progress of each refit that a sweep is running."""
+    if job.state.is_final or not all(map(_has_ended, trials)):
+        return []
+    # Between two trials every trial has ended too, and the next may have been launched since.
+    children = list(client.jobs(parent_id=job.id, state="running"))
+    of_trials = {job_id for trial in client.trials(job.id) for job_id in trial.job_ids}
+    return [
+        f"Refitting on all rows: {child.progress.done:,} of {child.progress.total:,} rounds"
+        for child in children
+        if child.id not in of_trials
+    ]
+
+
 def leaderboard(job: Job, trials: Sequence[Trial]) -> Table:
     """Return a table of a sweep's top trials: scored trials best first, then running trials."""
     assert job.goal is not None
-    sign, names = -1 if job.goal.direction == "maximize" else 1, sorted(job.spec["space"])
+    sign = -1 if job.goal.direction == "maximize" else 1
 
     def sort_key(trial: Trial) -> tuple[bool, bool, float]:
-        has_ended = trial.state not in ("queued", "running")
-        return trial.score is None, has_ended, sign * (trial.score or 0)
+        return trial.score is None, _has_ended(trial), sign * (trial.score or 0)
 
+    leaders = sorted(trials, key=sort_key)[:LEADERS]
+    if job.spec.get("preset"):
+        return _preset_table(job, job.goal.metric, leaders)
+    names = sorted(job.spec["space"])
     headings = ["trial", "state", job.goal.metric, *names]
     table = Table(box=None)
     for heading in headings:
         table.add_column(Text(printable(heading)))
-    for trial in sorted(trials, key=sort_key)[:LEADERS]:
-        score = "" if trial.score is None else _format_cell(trial.score)
-        score += "" if trial.spread is None else f" ± {trial.spread:.2g}"
-        cells = [trial.number, trial.state, score, *(trial.params[name] for name in names)]
+    for trial in leaders:
+        cells = [trial.number, trial.state, _score(trial), *(trial.params[name] for name in names)]
         table.add_row(*(Text(printable(_format_cell(cell))) for cell in cells))
     return table
+
+
+def _preset_table(job: Job, metric: str, trials: Sequence[Trial]) -> Table:
+    """Return a preset's leaderboard. Its trials set different parameters, so these share a column.
+
+    To leave that column room, a trial's state is shown only until the trial has a score.
+    """
+    table = Table(box=None, pad_edge=False)
+    table.add_column("trial", no_wrap=True)
+    table.add_column(Text(printable(metric)), no_wrap=True)
+    table.add_column("parameters", overflow="fold")
+    for trial in trials:
+        is_defaults = presets.scores_defaults(job, trial)
+        params = "XGBoost's defaults, to compare" if is_defaults else presets.params_text(trial)
+        cells = [str(trial.number), _score(trial) or trial.state, params]
+        table.add_row(*(Text(printable(cell)) for cell in cells))
+    return table
+
+
+def _has_ended(trial: Trial) -> bool:
+    return trial.state not in ("queued", "running")
+
+
+def _score(trial: Trial) -> str:
+    score = "" if trial.score is None else _format_cell(trial.score)
+    return score if trial.spread is None else f"{score} ± {trial.spread:.2g}"
 
 
 def _format_cell(value: object) -> str:

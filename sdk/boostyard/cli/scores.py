@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from boostyard.spelling import counted
 
 if TYPE_CHECKING:
-    from boostyard.views import TrainResult
+    from boostyard.views import TrainResult, TuneResult
 
 CHOICES = {
     "rounds": "the stopping round",
@@ -40,4 +40,14 @@ def describe(result: TrainResult) -> list[str]:
             *others, last = (CHOICES.get(choice, f"the {choice}") for choice in choices)
             chosen = f"{', '.join(others)} and {last}" if others else last
             lines.append(f"{name} chose {chosen}, so its scores are a little too good.")
+    return lines
+
+
+def fold_periods(result: TuneResult) -> list[str]:
+    """Return a line on the periods on which each fold of a sweep trained and was scored."""
+    has_one_split = result.validation and not result.validation.folds
+    lines = []
+    for number, periods in enumerate(result.periods, 1):
+        spans = (f"{name} from {span.from_} to {span.to}" for name, span in periods.items())
+        lines.append(f"{'Each trial' if has_one_split else f'Fold {number}'}: {', '.join(spans)}")
     return lines

@@ -4,7 +4,7 @@ import json
 from typing import TYPE_CHECKING
 
 import boostyard
-from boostyard.cli import common, evaluate, scores, sources
+from boostyard.cli import common, evaluate, presets, scores, sources
 
 if TYPE_CHECKING:
     from boostyard.views import Goal
@@ -35,29 +35,36 @@ def summary_of(client: "boostyard.Client", job: "boostyard.Job") -> list[str]:
     if isinstance(result, boostyard.EvaluateResult):
         lines += [*sources.describe(result), *evaluate.describe(client.report(job.id))]
     if isinstance(result, boostyard.TuneResult) and job.goal:
-        best = result.best
-        score = common.describe({job.spec["eval_set"]: {job.goal.metric: best.score}})
         lines.append(", ".join(f"{count} {state}" for state, count in result.trial_states.items()))
-        lines.append(f"Trial {best.number} was best, with {score}: {json.dumps(best.params)}")
-        for number, periods in enumerate(result.periods, 1):
-            spans = (f"{name} from {span.from_} to {span.to}" for name, span in periods.items())
-            lines.append(f"Fold {number}: {', '.join(spans)}")
-        result = client.job(best.job_id).result
+        lines += [] if job.spec.get("preset") else _best_trial(job, job.goal, result)
+        result = client.job(result.best.job_id).result
     elif job.goal:
         lines += _best_so_far(client, job, job.goal)
     if isinstance(result, boostyard.TrainResult):
         lines += sources.describe(result)
-        lines.append(f"The model has {result.rounds} rounds ({result.stop_reason}).")
-        lines += [common.describe({name: values}) for name, values in result.metrics.items()]
+        if isinstance(job.result, boostyard.TuneResult) and job.spec.get("preset"):
+            lines += presets.describe(job, job.result, result)
+        else:
+            lines.append(f"The model has {result.rounds} rounds ({result.stop_reason}).")
+            lines += [common.describe({name: values}) for name, values in result.metrics.items()]
         lines += scores.describe(result)
         ranked = sorted(result.importance.items(), key=lambda pair: -pair[1])[:TOP_FEATURES]
         lines += ["Top features:", *(f"{share:7.1%}  {name}" for name, share in ranked if share)]
     return lines + [f"Warning: {warning.message}" for warning in job.warnings]
 
 
+def _best_trial(job: "boostyard.Job", goal: "Goal", result: "boostyard.TuneResult") -> list[str]:
+    """Return the lines on a finished sweep's best trial, and on the periods of its folds."""
+    best = result.best
+    score = common.describe({job.spec["eval_set"]: {goal.metric: best.score}})
+    line = f"Trial {best.number} was best, with {score}: {json.dumps(best.params)}"
+    return [line, *scores.fold_periods(result)]
+
+
 def _best_so_far(client: "boostyard.Client", job: "boostyard.Job", goal: "Goal") -> list[str]:
     """Return a line about the leading trial of a sweep that has no result, if any has a score."""
-    scored = [trial for trial in client.trials(job.id) if trial.score is not None]
+    rivals = (trial for trial in client.trials(job.id) if not presets.scores_defaults(job, trial))
+    scored = [trial for trial in rivals if trial.score is not None]
     if not scored:
         return []
     pick = max if goal.direction == "maximize" else min

@@ -1,5 +1,6 @@
 """`boostyard train`: trains on a file, and saves the model."""
 
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,7 +9,7 @@ import typer
 
 import boostyard
 from boostyard import endings
-from boostyard.cli import common, flags, following, scores, sources
+from boostyard.cli import common, flags, following, presets, scores, sources
 
 FLAGS = {
     "data.train": "DATA",
@@ -34,6 +35,8 @@ FLAGS = {
     "resources.ranks": "--ranks",
 }
 """The flag or argument that gives each field, by which messages name the field."""
+DEFAULT_ROUNDS = 100
+PRESET_TIP = "Tip: --preset fast or --preset best tunes the parameters, usually to a better model."
 
 
 def train(
@@ -44,6 +47,16 @@ def train(
     output: Annotated[
         Path, typer.Option("--output", "-o", dir_okay=False, help="Where to save the model.")
     ] = Path("model.ubj"),
+    preset: Annotated[
+        str | None,
+        typer.Option(
+            metavar="fast|best", help="Choose the parameters, validation and rounds automatically."
+        ),
+    ] = None,
+    budget: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="With --preset, finish training within this time."),
+    ] = None,
     valid: Annotated[str | None, typer.Option(help="A file or URI to score on.")] = None,
     validation_fraction: Annotated[
         float | None, typer.Option(help="Hold out this share of the rows to score on.")
@@ -82,7 +95,13 @@ def train(
         list[str] | None,
         typer.Option("--param", "-p", metavar="NAME=VALUE", help="An XGBoost parameter."),
     ] = None,
-    rounds: Annotated[int, typer.Option(help="How many rounds to train.")] = 100,
+    rounds: Annotated[
+        int | None,
+        typer.Option(
+            help=f"How many rounds to train ({DEFAULT_ROUNDS} by default). "
+            "With --preset, an upper limit for each fit."
+        ),
+    ] = None,
     early_stopping: Annotated[
         int | None, typer.Option(help="Stop after this many rounds without improvement.")
     ] = None,
@@ -95,6 +114,9 @@ def train(
     url: common.Url = None,
 ) -> None:
     """Upload a file, train on it, and save the model."""
+    if budget is not None and preset is None:
+        message = "It needs --preset fast or --preset best."
+        raise typer.BadParameter(message, param_hint="--budget")
     common.check_folder_of(output)
     endings.model_format(output)
     request: dict[str, Any] = {
@@ -104,9 +126,10 @@ def train(
             "exclude": exclude or [],
             "validation_fraction": validation_fraction,
         },
-        "num_boost_round": rounds,
         "resources": {"ranks": "auto" if ranks is None else ranks},
     }
+    if rounds is not None or preset is None:
+        request["num_boost_round"] = DEFAULT_ROUNDS if rounds is None else rounds
     if early_stopping is not None:
         request["early_stopping"] = {"rounds": early_stopping}
     common.assign(request, [*(f"params.{pair}" for pair in param or []), *(set_ or [])])
@@ -130,20 +153,39 @@ def train(
     if init_model:
         sources.add_field(request, "init_model", sources.model_from(init_model))
 
-    wording = flags.Wording(boostyard.TrainSpec, FLAGS, request)
+    if preset is None:
+        wording = flags.Wording(boostyard.TrainSpec, FLAGS, request)
+    else:
+        wording = presets.wording(FLAGS, request)
     with wording.in_errors(), boostyard.Client(url) as client:
-        sources.check(boostyard.TrainSpec, request, "init_model")
+        if preset is None:
+            sources.check(boostyard.TrainSpec, request, "init_model")
+        else:
+            request = presets.sweep_of(request, preset, budget)
         job = client.submit(sources.with_local_files(request))
         job = following.follow_submitted(client, job, as_json=as_json, reword=wording.reword)
         client.download_model(job.id, output)
+        if as_json:
+            return
+        common.say(*_summary_of(client, job))
 
-    if as_json:
-        return
-    assert isinstance(job.result, boostyard.TrainResult)
-    common.say(*sources.describe(job.result))
-    print(f"Trained {job.result.rounds} rounds: {common.describe(job.result.metrics)}")
-    common.say(*scores.describe(job.result))
-    print(f"Saved the model to {output}")
+    print(f"Saved the model to {output}", flush=True)
+    if preset is None:
+        # The tip is no result, so it stays out of the output that a script reads.
+        print(PRESET_TIP, file=sys.stderr)
+
+
+def _summary_of(client: "boostyard.Client", job: "boostyard.Job") -> list[str]:
+    """Return the lines on the model of a train job or a preset that has succeeded."""
+    if isinstance(job.result, boostyard.TuneResult):
+        model = client.job(job.result.best.job_id).result
+        assert isinstance(model, boostyard.TrainResult)
+        lines = presets.describe(job, job.result, model)
+    else:
+        model = job.result
+        assert isinstance(model, boostyard.TrainResult)
+        lines = [f"Trained {model.rounds} rounds: {common.describe(model.metrics)}"]
+    return [*sources.describe(model), *lines, *scores.describe(model)]
 
 
 def _number_or_text(text: str | None) -> int | float | str | None:
