@@ -11,6 +11,7 @@ import * as format from "./format.js";
 import { curvesPanel } from "./panels/curves.js";
 import { attemptsPanel, eventsPanel } from "./panels/history.js";
 import { importancePanel } from "./panels/importance.js";
+import { presetPanel } from "./panels/preset.js";
 import { sourcesPanel } from "./panels/sources.js";
 import { trialsPanel } from "./panels/trials.js";
 import { chosenOn, foldsPanel, setsPanel } from "./panels/validation.js";
@@ -62,7 +63,12 @@ export const KINDS = {
     resultTiles: evaluateTiles,
   },
   tune: {
-    panels: (pageSignal) => [[trialsPanel(pageSignal)], [foldsPanel()], [eventsPanel()]],
+    panels: (pageSignal) => [
+      [presetPanel()],
+      [trialsPanel(pageSignal)],
+      [foldsPanel()],
+      [eventsPanel()],
+    ],
     downloads: MODEL_DOWNLOADS,
     resultTiles: tuneTiles,
     cancelEffect: "It ends now, and so do all its trials.",
@@ -112,6 +118,8 @@ function tuneTiles({ result, goal }) {
   const { score, number, job_id } = result.best;
   return [
     tile(`Best ${goal.metric}`, format.score(score), `trial ${number}`),
+    typeof result.default_score === "number" &&
+      tile("XGBoost's defaults", format.score(result.default_score), "on the same rows"),
     thresholdTile(result),
     tile("Model", format.bytes(result.model.bytes), jobLink(job_id, "The job that trained it")),
   ];

@@ -5,6 +5,7 @@ import { Chart } from "../chart.js";
 import { h, update } from "../dom.js";
 import * as format from "../format.js";
 import { badge, card, empty, hasEnded, jobLink, muted, table } from "../widgets.js";
+import { parameterList, scoresDefaults } from "./preset.js";
 
 const SHOWN_AT_FIRST = 20;
 
@@ -22,7 +23,7 @@ export function trialsPanel(pageSignal) {
     const more = showsAll ? `Show the top ${SHOWN_AT_FIRST}` : `Show all ${trials.length}`;
     const toggle = trials.length > SHOWN_AT_FIRST && h("button", { type: "button", onclick }, more);
     const body = trials.length
-      ? leaderboard(trials, job.goal, showsAll ? trials.length : SHOWN_AT_FIRST)
+      ? leaderboard(trials, job, showsAll ? trials.length : SHOWN_AT_FIRST)
       : empty(hasEnded(job) ? "No trial was started." : "No trial has started yet.");
     update(board, card("Leaderboard", body, toggle));
   }
@@ -38,7 +39,7 @@ export function trialsPanel(pageSignal) {
       chart = new Chart(`${job.goal.metric}, ${better} is better`, "trial", pageSignal);
       plot.replaceChildren(chart.element);
     }
-    await chart.draw(scoreSeries(scored, job.goal));
+    await chart.draw(scoreSeries(scored, job));
   }
 
   return { element: h("div", { class: "page" }, card("Scores", plot), board), refresh };
@@ -46,37 +47,59 @@ export function trialsPanel(pageSignal) {
 
 const hasScore = (trial) => trial.score !== null;
 
-function scoreSeries(scored, goal) {
-  const better = goal.direction === "maximize" ? Math.max : Math.min;
+function scoreSeries(scored, job) {
+  const better = job.goal.direction === "maximize" ? Math.max : Math.min;
   const x = scored.map((trial) => trial.number);
   const y = scored.map((trial) => trial.score);
   const best = [];
-  for (const score of y) best.push(better(score, best.at(-1) ?? score));
+  for (const trial of scored) {
+    const before = best.at(-1) ?? null;
+    best.push(scoresDefaults(job, trial) ? before : better(trial.score, before ?? trial.score));
+  }
+  const defaults = scored.find((trial) => scoresDefaults(job, trial));
   return [
     { name: "score", shape: "dots", x, y },
     { name: "best so far", shape: "steps", x, y: best, summary: format.score(best.at(-1)) },
-  ];
+    defaults && {
+      name: "XGBoost's defaults",
+      shape: "line",
+      x,
+      y: x.map(() => defaults.score),
+      summary: format.score(defaults.score),
+    },
+  ].filter(Boolean);
 }
 
-function leaderboard(trials, goal, limit) {
+function leaderboard(trials, job, limit) {
+  const { goal } = job;
   const sign = goal.direction === "maximize" ? -1 : 1;
   const ranked = trials.filter(hasScore).sort((a, b) => sign * (a.score - b.score));
   const rows = [...ranked, ...trials.filter((trial) => !hasScore(trial))].slice(0, limit);
-  const parameters = Object.keys(trials[0].params).map((name) => ({
-    title: name,
-    numeric: true,
-    cell: (trial) => format.parameter(trial.params[name]),
-  }));
+  const rivals = ranked.filter((trial) => !scoresDefaults(job, trial));
   const columns = [
-    { title: "Place", cell: (trial) => ranked.indexOf(trial) + 1 || format.NONE },
+    { title: "Place", cell: (trial) => rivals.indexOf(trial) + 1 || format.NONE },
     { title: "Trial", cell: trialCell },
     { title: "State", cell: stateCell },
     { title: goal.metric, numeric: true, cell: scoreCell },
-    ...parameters,
+    ...parameterColumns(trials, job),
     { title: "Rounds", numeric: true, cell: (trial) => format.count(trial.rounds) },
     { title: "Ran for", numeric: true, cell: (trial) => format.duration(trial.seconds || null) },
   ];
   return table("Leaderboard", columns, rows, (trial) => trial.number);
+}
+
+/** A column for each parameter, or one for all if a preset gives its trials different ones. */
+function parameterColumns(trials, job) {
+  if (job.spec.preset) {
+    const cell = (trial) =>
+      scoresDefaults(job, trial) ? "XGBoost's defaults, to compare" : parameterList(trial.params);
+    return [{ title: "Parameters", cell }];
+  }
+  return Object.keys(trials[0].params).map((name) => ({
+    title: name,
+    numeric: true,
+    cell: (trial) => format.parameter(trial.params[name]),
+  }));
 }
 
 function trialCell({ number, job_ids }) {
