@@ -1,4 +1,4 @@
-"""Starts the embedded service, trains a two-rank job on churn.csv over HTTP, and stops."""
+"""Starts the embedded service, runs the preset `fast` on churn.csv over HTTP, and stops."""
 
 import subprocess
 import sys
@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from boostyard import Client
-from boostyard.views import TrainResult
+from boostyard.views import TuneResult
 
 
 @contextmanager
@@ -34,18 +34,21 @@ def main() -> None:
         data = client.upload(Path(__file__).with_name("churn.csv"))
         job = client.submit(
             {
-                "data": {"train": data.uri, "label": "Churn", "validation_fraction": 0.2},
-                "params": {"eval_metric": "auc", "max_depth": 3},
-                "early_stopping": {"rounds": 10},
-                "resources": {"ranks": 2},
+                "kind": "tune",
+                "preset": "fast",
+                "metric": "auc",
+                "train": {"data": {"train": data.uri, "label": "Churn"}},
             }
         )
         job = client.wait(job.id, timeout=120)
         model = client.download_model(job.id, "churn.ubj")
 
-    assert isinstance(job.result, TrainResult)
-    print(f"Trained {job.result.rounds} rounds on {job.resources.ranks} ranks.")
-    print(f"Validation AUC: {job.result.metrics['valid']['auc']:.3f}")
+    result = job.result
+    assert isinstance(result, TuneResult)
+    print(f"The preset 'fast' ran {len(result.trials)} trials in {result.seconds:.0f} s.")
+    print(
+        f"Validation AUC: {result.best.score:.3f} (XGBoost's defaults: {result.default_score:.3f})"
+    )
     print(f"The model is in {model.resolve()}")
 
 

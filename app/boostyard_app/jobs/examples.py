@@ -9,6 +9,15 @@ SPECS: dict[str, Example] = {
         "summary": "An uploaded file and its label",
         "value": {"data": {"train": "dataset://ds_5f0c9a1e7b3d42a68c10", "label": "Churn"}},
     },
+    "preset": {
+        "summary": "A strong model with no tuning, within ten minutes",
+        "value": {
+            "kind": "tune",
+            "preset": "best",
+            "budget_seconds": 600,
+            "train": {"data": {"train": "dataset://ds_5f0c9a1e7b3d42a68c10", "label": "Churn"}},
+        },
+    },
     "lake": {
         "summary": "Two ranks on a folder of Parquet files, with early stopping",
         "value": {
