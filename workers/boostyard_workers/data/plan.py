@@ -359,6 +359,8 @@ class SweepPlan(StoredPlan):
     With `data.time`, each was made from its own past alone, and a preset's may be of a sample. The
     other fields then serve only the refit.
     """
+    refit_sample_rows: int | None = None
+    """The user's own `data.sample_rows`. A job with another is a trial on a preset's sample."""
     has_preset: bool = False
     """Whether the sweep is a preset, whose jobs an older worker would run without averaging."""
 

@@ -104,7 +104,8 @@ def last_metric(spec: TrainSpec) -> str | None:
 
 def inputs_from_sweep(spec: TrainSpec, sweep_plan: SweepPlan, store: Store) -> TrainingInputs:
     """Return a trial's inputs from what its sweep prepared, without reading the data again."""
-    if sweep_plan.cuts and spec.data.holds_out:
+    is_trial = spec.data.holds_out or spec.data.sample_rows != sweep_plan.refit_sample_rows
+    if sweep_plan.cuts and is_trial:
         cut = sweep_plan.cuts[spec.data.fold.number - 1 if spec.data.fold else 0]
         sweep_plan = load_plan(SweepPlan, store.get(cut))
     model = None

@@ -42,6 +42,7 @@ def prepare(assignment: Assignment, context: PrepareContext) -> common.Preparati
         _with_class_weight(trial, spec), model, context, spec.metric or last_metric(trial)
     )
     refit_data = trial.data.without_hold_out() if spec.refit else None
+    own_sample_rows = trial.data.sample_rows
     if recipe := presets.outline(spec, planner.rows):
         spec = recipe.for_trials(spec)
         trial = spec.trial({})
@@ -50,7 +51,7 @@ def prepare(assignment: Assignment, context: PrepareContext) -> common.Preparati
         sweep_plan, planned, sample = _plan_cuts(
             trial.data, refit_data, planner, stored_model, context
         )
-        data = planned[-1]
+        data, sweep_plan.refit_sample_rows = planned[-1], own_sample_rows
     else:
         data, sample = planner.plan(trial.data, context)
         sweep_plan, planned = _stored(data, sample, stored_model, context), [data]
