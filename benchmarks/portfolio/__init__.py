@@ -1,0 +1,1 @@
+"""The offline study that chose the parameter sets of the presets."""
