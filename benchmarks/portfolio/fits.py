@@ -23,7 +23,7 @@ def cache_path(table: Table, *settings: object) -> Path:
 
 
 def cached(path: Path, compute: Callable[[], Arrays]) -> Arrays:
-    """Return the arrays stored at `path`. If there are none, compute them and add their CPU time."""
+    """Return the arrays stored at `path`. If there are none, compute and time them."""
     if not path.exists():
         start = time.process_time()
         arrays = compute()

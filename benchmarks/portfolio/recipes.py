@@ -18,23 +18,26 @@ PORTFOLIO = [
 
 # The final model averages at most this many refits, whose loss is within TOLERANCE of the lowest.
 AVERAGED, TOLERANCE = 3, 0.04
-# Above this many rows, the learning rate rises with the square root of the row count.
-LARGE_ROWS = 10_000
 MAX_ETA = 0.3
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """`folds` maps a least row count to a number of folds. One fold is a hold-out of a fifth."""
+    """How a preset runs its parameter sets.
+
+    Above `large_rows` rows, the learning rate rises with the square root of the row count, to bound
+    the cost. `folds` maps a least row count to a number of folds. One fold is a 20% hold-out.
+    """
 
     sets: list[str]
     eta_factor: float
+    large_rows: int
     patience: int
     max_rounds: int
     folds: dict[int, int]
 
     def params(self, name: str, rows: int) -> Params:
-        eta = CANDIDATES[name]["eta"] * self.eta_factor * max(1, rows / LARGE_ROWS) ** 0.5
+        eta = CANDIDATES[name]["eta"] * self.eta_factor * max(1, rows / self.large_rows) ** 0.5
         return {**CANDIDATES[name], "eta": min(eta, MAX_ETA)}
 
     def trials(self, table: Table) -> list[Trial]:
@@ -46,8 +49,23 @@ class Recipe:
         ]
 
 
-FAST = Recipe(PORTFOLIO[:3], 1, patience=25, max_rounds=1000, folds={0: 3, LARGE_ROWS: 1})
-BEST = Recipe(PORTFOLIO, 0.5, patience=50, max_rounds=2000, folds={0: 5, 5000: 3, 100_000: 1})
+# From 40,000 rows on, both recipes have the same learning rates.
+FAST = Recipe(
+    PORTFOLIO[:3],
+    eta_factor=1,
+    large_rows=40_000,
+    patience=25,
+    max_rounds=1000,
+    folds={0: 3, 10_000: 1},
+)
+BEST = Recipe(
+    PORTFOLIO,
+    eta_factor=0.5,
+    large_rows=10_000,
+    patience=50,
+    max_rounds=2000,
+    folds={0: 5, 5000: 3, 100_000: 1},
+)
 
 
 def report(title: str, recipe: Recipe, tables: list[Table]) -> None:
