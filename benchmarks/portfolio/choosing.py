@@ -7,9 +7,12 @@ import numpy as np
 
 from benchmarks.portfolio.candidates import CANDIDATES
 from benchmarks.portfolio.fits import fold_numbers
-from benchmarks.portfolio.recipes import BEST, TOLERANCE
 from benchmarks.portfolio.scores import Trial, geometric_mean, loss, relative_error, top
 from benchmarks.portfolio.tables import CHOOSING
+from boostyard_app.tuning.steps import AVERAGING_TOLERANCE
+
+PORTFOLIO = ["leaves8", "A", "depth2", "depth7_small_groups", "depth10", "depth5_fine", "stumps"]
+"""The candidates that the presets try, in their order."""
 
 FOLDS, PATIENCE, MAX_ROUNDS = 3, 25, 1000
 TrialsByName = dict[str, Trial]
@@ -34,7 +37,7 @@ def race(trials: list[Trial]) -> list[Trial]:
     table = trials[0].table
     first = fold_numbers(table, FOLDS) == 0
     ranked = sorted(trials, key=lambda t: loss(table.task, t.labels[first], t.out_of_fold[first]))
-    return top(ranked[: (len(ranked) + 1) // 2], 3, TOLERANCE)
+    return top(ranked[: (len(ranked) + 1) // 2], 3, AVERAGING_TOLERANCE)
 
 
 CHOSEN_RULE: Rule = partial(top, count=3, tolerance=TOLERANCE)

@@ -42,8 +42,6 @@ PORTFOLIO: list[dict[str, Any]] = [
 HELD_OUT_FRACTION = 0.2
 MAX_BACKTEST_FOLDS = 3
 """With more folds, the first ones would have too little past to resemble the refit."""
-BASE_ROWS = 10_000
-"""Above this many rows `eta` rises with the square root of their number, to bound the rounds."""
 MAX_ETA = 0.3
 SINGLE_CPU_CELLS = 2_000_000
 DISTRIBUTED_ROWS = 1_000_000
@@ -55,6 +53,8 @@ class Effort:
     """How much work a preset spends."""
 
     eta_factor: float
+    base_rows: int
+    """Above this many rows `eta` rises with the square root of their number, to save rounds."""
     patience: int
     max_rounds: int
     folds: dict[int, int]
@@ -66,8 +66,26 @@ class Effort:
 
 
 EFFORTS = {
-    "fast": Effort(1, 25, 1000, {10_000: 3}, 200_000, averaged=3, averaged_after_sample=1),
-    "best": Effort(0.5, 50, 2000, {5000: 5, 100_000: 3}, 500_000, 3, averaged_after_sample=3),
+    "fast": Effort(
+        eta_factor=1,
+        base_rows=40_000,
+        patience=25,
+        max_rounds=1000,
+        folds={10_000: 3},
+        sample_rows=200_000,
+        averaged=3,
+        averaged_after_sample=1,
+    ),
+    "best": Effort(
+        eta_factor=0.5,
+        base_rows=10_000,
+        patience=50,
+        max_rounds=2000,
+        folds={5000: 5, 100_000: 3},
+        sample_rows=500_000,
+        averaged=3,
+        averaged_after_sample=3,
+    ),
 }
 
 
@@ -98,7 +116,7 @@ def completed(
     assert spec.preset is not None
     all_rows = size.train_rows * rows_growth
     searched_rows = min(all_rows, recipe.sample_rows or all_rows)
-    eta_factor = EFFORTS[spec.preset].eta_factor
+    effort = EFFORTS[spec.preset]
     fixed = xgboost_params.canonical(spec.train.params)
     unused = set(fixed)
     if not any(column.categories for column in schema.features):
@@ -109,8 +127,8 @@ def completed(
     portfolio = []
     for own in PORTFOLIO:
         params = SAMPLING | own
-        eta = own["eta"] * math.sqrt(max(1, searched_rows / BASE_ROWS))
-        params["eta"] = _rounded(eta_factor * min(eta, MAX_ETA))
+        eta = own["eta"] * math.sqrt(max(1, searched_rows / effort.base_rows))
+        params["eta"] = _rounded(effort.eta_factor * min(eta, MAX_ETA))
         # Both are compared with sums of weights. XGBoost normalises the weights of queries itself.
         if "weight" in schema.roles and "qid" not in schema.roles:
             for name in ("lambda", "min_child_weight"):
