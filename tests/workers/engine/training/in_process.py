@@ -47,10 +47,22 @@ class Children:
     def _run(self, child, spec, inputs, **assigned):
         name, channel = secrets.token_hex(4), Channel()
         assignment = {
-            **{"rank_id": 1, "job_id": name, "attempt": 1, "prefix": name, "spec": spec},
-            **{"rank": 0, "ranks": 1, "needs_tracker": False, "cpus": 1, "gpu": None},
-            **{"external_memory": False, "is_restart": False, "stop_requested": False},
-            **{"checkpoints": [], "parts_done": [], **assigned},
+            "rank_id": 1,
+            "job_id": name,
+            "attempt": 1,
+            "prefix": name,
+            "spec": spec,
+            "rank": 0,
+            "ranks": 1,
+            "needs_tracker": False,
+            "cpus": 1,
+            "gpu": None,
+            "external_memory": False,
+            "is_restart": False,
+            "stop_requested": False,
+            "checkpoints": [],
+            "parts_done": [],
+            **assigned,
             "inputs": {"data_roots": [self.data_root.as_uri()], "uploads": {}, **inputs},
         }
         config = ChildConfig(

@@ -18,6 +18,7 @@ from boostyard.views import Calibration
 from boostyard_app.common.messages import ModelFormat
 from boostyard_workers.data.plan import TIME_UNITS, Column, ColumnType, Schema
 from boostyard_workers.engine.matrices import feature_types
+from boostyard_workers.engine.models import ubjson
 
 MODEL_FORMAT = 3
 """The newest version of the JSON in the `boostyard` attribute.
@@ -59,7 +60,9 @@ def to_exported(
     """
     booster = trained
     if any(column.categories for column in schema.features):
-        booster = load(_with_categories(trained.save_raw("json"), _categories_block(schema)))
+        content = trained.save_raw("ubj")
+        ubjson.replace_object(content, "cats", _categories_block(schema))
+        booster = load(content)
     # LIBSVM data has no feature names. If the model had names, stock XGBoost would require them of
     # the data that it predicts on.
     if not schema.is_sparse:
@@ -107,34 +110,25 @@ def importance(
     return dict(zip(names, (magnitudes / (magnitudes.sum() or 1)).round(6).tolist(), strict=True))
 
 
-def _with_categories(model_json: bytes | bytearray, block: bytes) -> bytes:
-    """Return the model's JSON with its `cats` block replaced by `block`."""
-    spliced, count = _CATEGORIES_PATTERN.subn(lambda _: block, bytes(model_json), count=1)
-    assert count == 1, "This XGBoost stores categories in a form that is not known"
-    return spliced
-
-
-def _categories_block(schema: Schema) -> bytes:
+def _categories_block(schema: Schema) -> dict[str, Any]:
     """Return the `cats` block that XGBoost would have stored for the schema's categories."""
     columns = schema.column_of_each_feature()
     counts = [len(column.categories or []) for column in columns]
-    block = {
+    return {
         "enc": [_encoding(column) for column in columns],
-        "feature_segments": [0, *itertools.accumulate(counts)],
-        "sorted_idx": [code for column in columns for code in _search_order(column)],
+        "feature_segments": np.array([0, *itertools.accumulate(counts)], ">i4"),
+        "sorted_idx": np.array([code for each in columns for code in _search_order(each)], ">i4"),
     }
-    return b'"cats":' + json.dumps(block, separators=(",", ":")).encode()
 
 
 def _encoding(column: Column) -> dict[str, Any]:
     """Return one feature's entry in the `enc` list of the `cats` block."""
-    if not column.categories:
-        return {"offsets": [], "values": []}
-    if column.kind is not ColumnType.TEXT:
-        return {"type": INT64_TYPE_CODE, "values": column.categories}
-    encoded = [_signed_bytes(category) for category in column.categories]
-    offsets = [0, *itertools.accumulate(map(len, encoded))]
-    return {"offsets": offsets, "values": list(itertools.chain.from_iterable(encoded))}
+    if column.categories and column.kind is not ColumnType.TEXT:
+        return {"type": INT64_TYPE_CODE, "values": np.array(column.categories, ">i8")}
+    encoded = [_signed_bytes(category) for category in column.categories or []]
+    offsets = [0, *itertools.accumulate(map(len, encoded))] if encoded else []
+    values = list(itertools.chain.from_iterable(encoded))
+    return {"offsets": np.array(offsets, ">i4"), "values": np.array(values, "i1")}
 
 
 def _search_order(column: Column) -> list[int]:

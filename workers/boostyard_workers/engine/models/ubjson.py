@@ -32,6 +32,15 @@ def dumps(document: Any) -> bytearray:
     return content
 
 
+def replace_object(content: bytearray, name: str, value: dict[str, Any]) -> None:
+    """Replace the first object called `name`, without reading the rest of the document."""
+    key = bytearray()
+    _write_text(name, key)
+    # The key's length has zero bytes, which no text in a model has.
+    start = content.index(key + b"{") + len(key)
+    content[start : _read(content, start)[1]] = dumps(value)
+
+
 def _read(content: bytearray, at: int) -> tuple[Any, int]:
     """Return the value that starts at the byte `at`, and where the next value starts."""
     marker, at = content[at], at + 1
