@@ -54,7 +54,8 @@ def invoke(api, tmp_path, monkeypatch):
 
 
 def test_train_saves_the_model_and_says_what_its_score_means(run):
-    result, lines = run.job.result, run.done.stdout.splitlines()
+    result = run.job.result
+    lines = run.done.stdout.replace(f"{presets.DEFAULTS_LEFT_OUT}\n", "").splitlines()
 
     assert lines[:2] == [
         f"Validated auc: {result.best.score:.5g}, the mean of 2 folds.",
@@ -97,7 +98,7 @@ def test_show_and_watch_print_what_train_did(run, embedded, command):
     assert "Top features:" in shown.stdout
 
 
-def test_a_running_preset_shows_its_refit_and_the_defaults_never_lead(run, embedded):
+def test_a_running_preset_shows_its_refit_and_its_leader(run, embedded):
     job = run.job.model_copy(update={"state": JobState.RUNNING, "result": None})
     trials = [trial.model_copy() for trial in run.job.result.trials]
     trials[presets.DEFAULTS_TRIAL].score = 2
@@ -105,7 +106,7 @@ def test_a_running_preset_shows_its_refit_and_the_defaults_never_lead(run, embed
     client = SimpleNamespace(trials=lambda id: trials, jobs=lambda **filters: children)
 
     assert following.refit_lines(client, job, trials) == ["Refitting on all rows: 8 of 8 rounds"]
-    assert show.summary_of(client, job)[1].startswith("Trial 0 ")
+    assert show.summary_of(client, job)[1].endswith("valid auc 2: XGBoost's defaults")
 
     trials[0] = trials[0].model_copy(update={"state": "running", "score": None, "spread": None})
     assert following.refit_lines(client, job, trials) == []
@@ -148,6 +149,13 @@ def test_the_models_origin_and_a_flattering_set_are_named(run):
 
     job.result.best.job_id = job.result.trials[0].job_ids[-1]
     assert "which was not refitted" in presets.describe(job, job.result, model)[-2]
+
+
+@pytest.mark.parametrize(("lead", "is_explained"), [(0.01, True), (0, False), (-0.01, False)])
+def test_defaults_that_scored_better_but_lost_are_explained(run, lead, is_explained):
+    result = run.job.result.model_copy(update={"default_score": run.job.result.best.score + lead})
+    lines = presets.describe(run.job, result, run.model)
+    assert (presets.DEFAULTS_LEFT_OUT in lines) == is_explained
 
 
 def test_options_reach_the_sweep_and_its_train_spec(invoke, api):

@@ -99,7 +99,7 @@ def leaderboard(job: Job, trials: Sequence[Trial]) -> Table:
 
     leaders = sorted(trials, key=sort_key)[:LEADERS]
     if job.spec.get("preset"):
-        return _preset_table(job, job.goal.metric, leaders)
+        return _preset_table(job.goal.metric, leaders)
     names = sorted(job.spec["space"])
     headings = ["trial", "state", job.goal.metric, *names]
     table = Table(box=None)
@@ -111,7 +111,7 @@ def leaderboard(job: Job, trials: Sequence[Trial]) -> Table:
     return table
 
 
-def _preset_table(job: Job, metric: str, trials: Sequence[Trial]) -> Table:
+def _preset_table(metric: str, trials: Sequence[Trial]) -> Table:
     """Return a preset's leaderboard. Its trials set different parameters, so these share a column.
 
     To leave that column room, a trial's state is shown only until the trial has a score.
@@ -121,9 +121,7 @@ def _preset_table(job: Job, metric: str, trials: Sequence[Trial]) -> Table:
     table.add_column(Text(printable(metric)), no_wrap=True)
     table.add_column("parameters", overflow="fold")
     for trial in trials:
-        is_defaults = presets.scores_defaults(job, trial)
-        params = "XGBoost's defaults, to compare" if is_defaults else presets.params_text(trial)
-        cells = [str(trial.number), _score(trial) or trial.state, params]
+        cells = [str(trial.number), _score(trial) or trial.state, presets.params_text(trial)]
         table.add_row(*(Text(printable(cell)) for cell in cells))
     return table
 
@@ -134,7 +132,8 @@ def _has_ended(trial: Trial) -> bool:
 
 def _score(trial: Trial) -> str:
     score = "" if trial.score is None else _format_cell(trial.score)
-    return score if trial.spread is None else f"{score} ± {trial.spread:.2g}"
+    # A budget may leave a trial with one fold, whose spread of 0 says nothing.
+    return f"{score} ± {trial.spread:.2g}" if trial.spread else score
 
 
 def _format_cell(value: object) -> str:

@@ -15,9 +15,13 @@ if TYPE_CHECKING:
     from boostyard.views import BestTrial, Job, TrainResult, Trial, TuneResult
 
 DEFAULTS_TRIAL = 1
-"""The number of the trial with which a preset scores XGBoost's defaults. It never wins."""
+"""The number of the trial with which a preset scores XGBoost's defaults."""
 FLAGS = {"preset": "--preset", "budget_seconds": "--budget", "params": "-p"}
 """The flags by which a preset's messages name fields, besides those of any train job."""
+DEFAULTS_LEFT_OUT = (
+    "The defaults scored better, but could not be chosen, because they do not keep to the "
+    "parameters or the limit on rounds that you set."
+)
 
 
 def sweep_of(request: dict[str, Any], preset: str, budget: float | None) -> dict[str, Any]:
@@ -53,13 +57,10 @@ def _sweep_fields() -> set[str]:
     return boostyard.TuneSpec.model_fields.keys() - {"kind", "train"}
 
 
-def scores_defaults(job: Job, trial: Trial) -> bool:
-    """Return whether `trial` is the one with which a preset scores XGBoost's defaults."""
-    return bool(job.spec.get("preset")) and trial.number == DEFAULTS_TRIAL
-
-
 def params_text(trial: Trial | BestTrial) -> str:
     """Return a trial's parameters as `-p` takes them. Those that tell trials apart come first."""
+    if trial.number == DEFAULTS_TRIAL:
+        return "XGBoost's defaults"
     pairs = sorted(trial.params.items(), key=lambda pair: ("sample" in pair[0], pair[0]))
     return " ".join(
         f"{name}={value if isinstance(value, str) else json.dumps(value)}" for name, value in pairs
@@ -73,12 +74,15 @@ def describe(job: Job, result: TuneResult, model: TrainResult) -> list[str]:
     lines = [f"Validated {metric}: {best.score:.5g}, {_validation(job, result)}."]
     if result.default_score is not None:
         lines.append(f"XGBoost's defaults: {result.default_score:.5g}, on the same rows.")
+        sign = -1 if job.goal.direction == "maximize" else 1
+        if sign * result.default_score < sign * best.score:
+            lines.append(DEFAULTS_LEFT_OUT)
     lines += scores.fold_periods(result)
     lines.append(f"Trial {best.number} was best: {params_text(best)}")
     lines.append(f"The model has {counted(model.rounds, 'round')}, and {_origin(result)}.")
     for name, values in model.metrics.items():
         line = f"The model scores {common.describe({name: values})}."
-        if name == job.spec["eval_set"]:
+        if name == job.spec["eval_set"] and name not in model.chosen_on:
             line += f" {name} chose the parameters, so that is a little too good."
         lines += [line] if values else []
     return lines

@@ -63,13 +63,11 @@ def _best_trial(job: "boostyard.Job", goal: "Goal", result: "boostyard.TuneResul
 
 def _best_so_far(client: "boostyard.Client", job: "boostyard.Job", goal: "Goal") -> list[str]:
     """Return a line about the leading trial of a sweep that has no result, if any has a score."""
-    rivals = (trial for trial in client.trials(job.id) if not presets.scores_defaults(job, trial))
-    scored = [trial for trial in rivals if trial.score is not None]
+    scored = [trial for trial in client.trials(job.id) if trial.score is not None]
     if not scored:
         return []
     pick = max if goal.direction == "maximize" else min
     best = pick(scored, key=lambda trial: trial.score or 0)
     score = common.describe({job.spec["eval_set"]: {goal.metric: best.score}})
-    return [
-        f"Trial {best.number} ({best.job_ids[0]}) leads, with {score}: {json.dumps(best.params)}"
-    ]
+    params = presets.params_text(best) if job.spec.get("preset") else json.dumps(best.params)
+    return [f"Trial {best.number} ({best.job_ids[0]}) leads, with {score}: {params}"]

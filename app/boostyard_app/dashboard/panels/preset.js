@@ -4,11 +4,17 @@ import { h, update } from "../dom.js";
 import * as format from "../format.js";
 import { card, muted } from "../widgets.js";
 
-// The number of the trial with which a preset scores XGBoost's defaults. It never wins.
+// The number of the trial with which a preset scores XGBoost's defaults.
 const DEFAULTS_TRIAL = 1;
 const and = new Intl.ListFormat("en");
 
 export const scoresDefaults = (job, trial) => job.spec.preset && trial.number === DEFAULTS_TRIAL;
+
+/** Whether `trial` beat a finished preset's best, as the defaults do if they may not be chosen. */
+export function wasPassedOver(job, trial) {
+  const sign = job.goal.direction === "maximize" ? -1 : 1;
+  return scoresDefaults(job, trial) && sign * trial.score < sign * job.result?.best.score;
+}
 
 /** How a finished preset validated its trials, and what it made its model of. */
 export function presetPanel() {
@@ -18,7 +24,7 @@ export function presetPanel() {
     const fact = (name, body) => h("div", {}, h("dt", { class: "muted" }, name), h("dd", {}, body));
     const facts = result?.validation && [
       fact("Validation", validation(job)),
-      fact("Best parameters", parameterList(result.best.params)),
+      fact("Best parameters", parameterList(result.best)),
       fact("Model", origin(result)),
     ];
     update(element, facts && card(`Preset: ${spec.preset}`, h("dl", { class: "facts" }, facts)));
@@ -27,7 +33,8 @@ export function presetPanel() {
 }
 
 /** A trial's parameters in one wrapping list. Those that tell trials apart come first. */
-export function parameterList(params) {
+export function parameterList({ number, params }) {
+  if (number === DEFAULTS_TRIAL) return "XGBoost's defaults";
   const samples = (name) => name.includes("sample");
   const names = Object.keys(params).sort((a, b) => samples(a) - samples(b) || a.localeCompare(b));
   const item = (name) => h("span", {}, muted(`${name} `), format.parameter(params[name]));

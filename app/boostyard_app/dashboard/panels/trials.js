@@ -5,7 +5,7 @@ import { Chart } from "../chart.js";
 import { h, update } from "../dom.js";
 import * as format from "../format.js";
 import { badge, card, empty, hasEnded, jobLink, muted, table } from "../widgets.js";
-import { parameterList, scoresDefaults } from "./preset.js";
+import { parameterList, scoresDefaults, wasPassedOver } from "./preset.js";
 
 const SHOWN_AT_FIRST = 20;
 
@@ -54,7 +54,7 @@ function scoreSeries(scored, job) {
   const best = [];
   for (const trial of scored) {
     const before = best.at(-1) ?? null;
-    best.push(scoresDefaults(job, trial) ? before : better(trial.score, before ?? trial.score));
+    best.push(wasPassedOver(job, trial) ? before : better(trial.score, before ?? trial.score));
   }
   const defaults = scored.find((trial) => scoresDefaults(job, trial));
   return [
@@ -75,7 +75,7 @@ function leaderboard(trials, job, limit) {
   const sign = goal.direction === "maximize" ? -1 : 1;
   const ranked = trials.filter(hasScore).sort((a, b) => sign * (a.score - b.score));
   const rows = [...ranked, ...trials.filter((trial) => !hasScore(trial))].slice(0, limit);
-  const rivals = ranked.filter((trial) => !scoresDefaults(job, trial));
+  const rivals = ranked.filter((trial) => !wasPassedOver(job, trial));
   const columns = [
     { title: "Place", cell: (trial) => rivals.indexOf(trial) + 1 || format.NONE },
     { title: "Trial", cell: trialCell },
@@ -90,11 +90,7 @@ function leaderboard(trials, job, limit) {
 
 /** A column for each parameter, or one for all if a preset gives its trials different ones. */
 function parameterColumns(trials, job) {
-  if (job.spec.preset) {
-    const cell = (trial) =>
-      scoresDefaults(job, trial) ? "XGBoost's defaults, to compare" : parameterList(trial.params);
-    return [{ title: "Parameters", cell }];
-  }
+  if (job.spec.preset) return [{ title: "Parameters", cell: parameterList }];
   return Object.keys(trials[0].params).map((name) => ({
     title: name,
     numeric: true,
