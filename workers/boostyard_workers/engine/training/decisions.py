@@ -126,7 +126,7 @@ class Decider:
                 scoring.labels_only_matrix(roles, query_sizes), margins, params, final.threshold
             )
         ).result()
-        scores = {metric: values.get(metric) for metric in params["eval_metric"]}
+        scores = {metric: values.get(metric) for metric in self.plan.params["eval_metric"]}
         if plugin := self.plugins.metric:
             scores[plugin.name] = scoring.plugin_metric(plugin, margins, roles, self.plugins.config)
         return scores
