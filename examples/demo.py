@@ -1,5 +1,6 @@
 """Starts the embedded service, runs the preset `fast` on churn.csv over HTTP, and stops."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -17,7 +18,9 @@ def service() -> Iterator[str]:
     with tempfile.TemporaryDirectory() as state:
         options = ["--port", "0", "--cpus", "2", "--state-dir", state]
         command = [sys.executable, "-m", "boostyard", "serve", *options]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        # A preset runs many child jobs, whose log lines would bury the result.
+        env = {"BOOSTYARD_LOG_LEVEL": "warning", **os.environ}
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=env) as process:
             try:
                 assert process.stdout is not None
                 announcement = process.stdout.readline()
