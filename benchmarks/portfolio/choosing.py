@@ -40,10 +40,10 @@ def race(trials: list[Trial]) -> list[Trial]:
     return top(ranked[: (len(ranked) + 1) // 2], 3, AVERAGING_TOLERANCE)
 
 
-CHOSEN_RULE: Rule = partial(top, count=3, tolerance=TOLERANCE)
+CHOSEN_RULE: Rule = partial(top, count=3, tolerance=AVERAGING_TOLERANCE)
 RULES: dict[str, Rule] = {
     **{f"top {count}": partial(top, count=count) for count in (1, 2, 3, 4)},
-    "top 2 within tolerance": partial(top, count=2, tolerance=TOLERANCE),
+    "top 2 within tolerance": partial(top, count=2, tolerance=AVERAGING_TOLERANCE),
     "top 3 within tolerance": CHOSEN_RULE,
     "top 3, by AUC for two classes": lambda trials: sorted(trials, key=lambda t: t.error)[:3],
     "race, then top 3 within tolerance": race,
@@ -79,8 +79,8 @@ def report() -> None:
     for name in CANDIDATES:
         seconds = np.mean([trials[name].seconds for trials in tables])
         print(f"{name:36}{score(tables, [name]):.3f}{seconds:6.1f}")
-    print_prefixes("The greedy order", tables, greedy_order(tables, len(BEST.sets)))
-    print_prefixes("The portfolio", tables, BEST.sets)
+    print_prefixes("The greedy order", tables, greedy_order(tables, len(PORTFOLIO)))
+    print_prefixes("The portfolio", tables, PORTFOLIO)
     print("\nRules for choosing what to average, on the portfolio")
     for title, rule in RULES.items():
-        print(f"{title:36}{score(tables, BEST.sets, rule):.3f}")
+        print(f"{title:36}{score(tables, PORTFOLIO, rule):.3f}")
