@@ -141,7 +141,9 @@ def _best_trial_advice(sweep: AnyRow) -> str:
         return ""
     best = sweep.result["best"]["number"]
     trial = next(trial for trial in sweep.result["trials"] if trial["number"] == best)
-    return f", or evaluate {trial['job_ids'][0]}, which has the same parameters and held rows out"
+    # The last fold of a backtest has the latest rows, so it is the most like the refitted model.
+    job_id = trial["job_ids"][-1 if sweep.result.get("periods") else 0]
+    return f", or evaluate {job_id}, which has the same parameters and held rows out"
 
 
 def _copies(db: Database, project: str, given: DataSpec, trained: DataSpec) -> dict[str, list[str]]:

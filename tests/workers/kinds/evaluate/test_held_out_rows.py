@@ -133,3 +133,39 @@ def test_slices_may_come_from_folders_and_from_json_lines(embedded):
         slices = report_of(embedded, model, source, slices=["shop", "size"]).slices
         values = {name: {each.value for each in found} for name, found in slices.items()}
         assert values == {"shop": {"a", "b"}, "size": {"S", "L"}}
+
+
+def test_only_rows_within_a_jobs_where_and_period_count_as_seen(embedded):
+    frame = numbers(400).assign(step=range(400))
+    frame.to_csv(path := embedded.data_root / "steps.csv", index=False)
+
+    def rows(*where):
+        return {"uri": path.as_uri(), "where": [["step", *each] for each in where]}
+
+    data = {"time": "step", "validation_from": 200, "window": 150}
+    model = embedded.train(spec_for(rows(("<", 300)), ranks=1, data=data, calibrate=True))
+    found = warnings_of(report_of(embedded, model, path.as_uri()))
+    assert found["eval_in_train"].startswith("150 rows of 400")
+    assert "was trained on them" in found["eval_in_train"]
+    found = warnings_of(report_of(embedded, model, rows((">=", 250))))
+    assert found.keys() == {"optimistic_score"}
+
+
+@pytest.mark.slow
+def test_a_jobs_where_is_applied_to_folders_and_to_rows(embedded):
+    frame = numbers(400).assign(step=range(400), part=np.arange(400) // 100)
+    frame.to_parquet(folder := embedded.data_root / "seen_parts", partition_cols=["part"])
+    source = {"uri": folder.as_uri(), "where": [["part", ">", 0], ["step", "<", 250]]}
+    model = embedded.train(spec_for(source, ranks=1, data={"exclude": ["step", "part"]}))
+    found = warnings_of(report_of(embedded, model, folder.as_uri()))
+    assert found["eval_in_train"].startswith("150 rows of 400")
+    later = {"uri": folder.as_uri(), "where": [["step", ">=", 250]]}
+    assert "eval_in_train" not in warnings_of(report_of(embedded, model, later))
+
+
+@pytest.mark.slow
+def test_a_refitted_backtest_points_to_its_latest_fold(embedded):
+    uri = put_frame(embedded, numbers(300).assign(step=range(300)))
+    train = spec_for(uri, ranks=1, rounds=2, data={"time": "step"})
+    sweep = embedded.train(tune_spec(train, trials=1, folds=2, refit=True))
+    assert sweep.result.trials[0].job_ids[1] in refusal(embedded, evaluate_spec(sweep)).message

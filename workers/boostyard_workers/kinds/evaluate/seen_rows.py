@@ -6,8 +6,12 @@ from pathlib import PurePosixPath
 from boostyard.specs import HOLDOUT_SET, TRAIN_SET, DataSpec, SourceSpec
 from boostyard.spelling import counted
 from boostyard_app.common.messages import Training
-from boostyard_workers.data.errors import Warn
-from boostyard_workers.data.plan import SourceFile
+from boostyard_workers.data.errors import DataError, Warn
+from boostyard_workers.data.filters.row_filter import RowFilter
+from boostyard_workers.data.formats.tables import Table, narrowed
+from boostyard_workers.data.plan import CsvConventions, SourceFile
+from boostyard_workers.data.rows import Array
+from boostyard_workers.data.splits.time_column import read_times
 from boostyard_workers.kinds.evaluate.opening import Opened, data_of
 
 SPLIT_FIELDS = {
@@ -23,35 +27,33 @@ def warn_of_seen_rows(opened: Opened, trainings: Mapping[str, Training], warn: W
     first = trainings.get("model")
     held_out = first.held_out if first else None
     is_split = bool(first and held_out and held_out not in data_of(first).evals)
-    total = sum(table.rows for table in opened.tables)
+    total = _rows(opened.tables)
     for field, training in trainings.items():
         data = data_of(training)
         seen = {
-            name: _rows_read(opened, training, name, each) for name, each in data.sources().items()
+            name: _rows(_tables_read(opened, training, name))
+            for name in data.evals
+            if name in training.chosen_on
         }
         if first and held_out and field == "model":
             seen[held_out] = total
         if first and is_split and _holds_out_the_same(first, training):
-            seen |= {HOLDOUT_SET: total, TRAIN_SET: 0}
-        elif first and is_split and _was_trained_earlier(training, first):
-            seen[TRAIN_SET] = 0
-        if seen[TRAIN_SET]:
-            warn("eval_in_train", _trained_on(field, training, data, seen[TRAIN_SET], total))
+            seen[HOLDOUT_SET] = total
+        elif tables := _tables_read(opened, training, TRAIN_SET):
+            by_set = _rows_by_period(tables, training, opened.schema.csv)
+            seen = by_set | seen
+            if rows := by_set.get(TRAIN_SET, _rows(tables)):
+                has_held_out = data.holds_out and not by_set
+                warn("eval_in_train", _trained_on(field, training, rows, total, has_held_out))
         for name, choices in training.chosen_on.items():
             if seen.get(name):
-                chosen = " and ".join(CHOICES.get(choice, choice) for choice in choices)
-                warn(
-                    "optimistic_score",
-                    f"These rows, the set {name!r} of {training.job_id}, chose the {chosen} of "
-                    f"{field}, so its scores are a little better than new data's would be. For "
-                    "unbiased scores, give data.input, with rows that played no part in training.",
-                )
+                warn("optimistic_score", _chosen_on(field, training, name, choices))
 
 
-def _trained_on(field: str, training: Training, data: DataSpec, rows: int, total: int) -> str:
-    extent = "all but the held-out ones" if data.holds_out else "them"
+def _trained_on(field: str, training: Training, rows: int, total: int, has_held_out: bool) -> str:
+    extent = "all but the held-out ones" if has_held_out else "them"
     advice = "Give data.input, with rows that it was not trained on."
-    if field == "model" and data.holds_out:
+    if field == "model" and data_of(training).holds_out and not training.held_out:
         advice = "To evaluate on the held-out rows alone, leave out data."
     return (
         f"{counted(rows, 'row')} of {total:,} came from data.train of {training.job_id}, so "
@@ -59,20 +61,90 @@ def _trained_on(field: str, training: Training, data: DataSpec, rows: int, total
     )
 
 
-def _rows_read(opened: Opened, training: Training, name: str, sources: Sequence[SourceSpec]) -> int:
-    """Return how many of the opened rows the train job evidently read as its set `name`."""
+def _chosen_on(field: str, training: Training, name: str, choices: Sequence[str]) -> str:
+    *others, last = (CHOICES.get(choice, choice) for choice in choices)
+    chosen = f"{', '.join(others)} and {last}" if others else last
+    return (
+        f"These rows, the set {name!r} of {training.job_id}, chose the {chosen} of {field}, so its "
+        "scores are a little better than new data's would be. For unbiased scores, give "
+        "data.input, with rows that played no part in training."
+    )
+
+
+def _tables_read(opened: Opened, training: Training, name: str) -> list[Table]:
+    """Return those of the opened rows that the train job evidently read from its source `name`."""
+    data = data_of(training)
     filters = [source.where for source in opened.data.sources()[TRAIN_SET]]
     versions = {source.version for source in opened.provenance.sources["input"]}
-    # Another filter may well choose other rows, as may any filter on another version of a table.
-    sources = [
-        source
-        for source in sources
-        if all(where == source.where for where in filters)
-        or (not source.where and (source.version is None or versions == {source.version}))
-    ]
-    if sources and training.fingerprints.get(name) == opened.provenance.fingerprints["input"]:
-        return sum(table.rows for table in opened.tables)
-    return sum(table.rows for table in opened.tables if _was_read(table.file, training, sources))
+    has_same_files = training.fingerprints.get(name) == opened.provenance.fingerprints["input"]
+    sources = data.sources()[name]
+    # The sources whose `where`, if they have one, every opened row meets.
+    unfiltered: list[SourceSpec] = []
+    masks: dict[int, Array] = {}
+    for source in sources:
+        if all(where == source.where for where in filters):
+            unfiltered.append(source)
+        elif source.version is not None and versions != {source.version}:
+            continue  # Another version of a table may well have other rows in the same folder.
+        elif not source.where:
+            unfiltered.append(source)
+        else:
+            found = {
+                number: table
+                for number, table in enumerate(opened.tables)
+                if _was_read(table.file, training, [source])
+            }
+            for number, mask in _meeting_where(found, source, data, opened.schema.csv).items():
+                masks[number] = masks.get(number, False) | mask
+    is_all_read = has_same_files and len(unfiltered) == len(sources)
+    read = []
+    for number, table in enumerate(opened.tables):
+        if is_all_read or _was_read(table.file, training, unfiltered):
+            read.append(table)
+        elif number in masks:
+            read += narrowed([table], masks[number])
+    return read
+
+
+def _meeting_where(
+    tables: Mapping[int, Table], source: SourceSpec, data: DataSpec, conventions: CsvConventions
+) -> dict[int, Array]:
+    """Return a mask of each table's rows that meet the `where` of a train job's source."""
+    copies = {number: table.copy() for number, table in tables.items()}
+    row_filter = RowFilter(source.conditions(), data.missing, data.csv, conventions)
+    try:
+        row_filter.test_folders([table.file for table in copies.values()], source.uri)
+        row_filter.apply(list(copies.values()))
+    except DataError:
+        # These rows alone may not show how a column is written, and a warning must not fail a job.
+        return {}
+    return {number: copies[number].stored_mask()[tables[number].stored_mask()] for number in tables}
+
+
+def _rows_by_period(
+    tables: Sequence[Table], training: Training, conventions: CsvConventions
+) -> dict[str, int]:
+    """Return how many rows lie in the period of each set that the train job cut by time.
+
+    The result is empty if the job has no `data.time`, or if these rows' times cannot be read.
+    """
+    data = data_of(training)
+    if not (data.time and training.periods):
+        return {}
+    counts = {}
+    try:
+        times = read_times(data, tables, conventions)
+        for name in training.periods.keys() - data.evals.keys():
+            period = training.periods[name]
+            first, last = times.moment("time", period.from_), times.moment("time", period.to)
+            counts[name] = int((~times.before(first) & ~times.after(last)).sum())
+    except DataError:
+        return {}
+    return counts
+
+
+def _rows(tables: Sequence[Table]) -> int:
+    return sum(table.rows for table in tables)
 
 
 def _was_read(file: SourceFile, training: Training, sources: Sequence[SourceSpec]) -> bool:
@@ -101,14 +173,3 @@ def _holds_out_the_same(first: Training, other: Training) -> bool:
         return files, filters, data.model_dump(include=SPLIT_FIELDS)
 
     return split(first) == split(other)
-
-
-def _was_trained_earlier(other: Training, first: Training) -> bool:
-    """Return whether all of one job's training rows precede the rows that `first` held out."""
-    trained, held_out = other.periods.get(TRAIN_SET), first.periods.get(HOLDOUT_SET)
-    if not (trained and held_out and other.data.get("time") == first.data.get("time")):
-        return False
-    last, start = trained.to, held_out.from_
-    if isinstance(last, str) or isinstance(start, str):
-        return str(last) < str(start)
-    return last < start
