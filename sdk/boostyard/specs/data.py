@@ -235,8 +235,9 @@ class DataSpec(Spec):
             refuse({"validation_by": "The folds go by another column. Name only one."})
         if self.time and self.time == self.group_column:
             refuse({"time": "Equal times stay on one side already, so do not group by them too."})
-        if self.time in self.roles().get("label", []):
-            refuse({"time": f"{self.time!r} is data.label already."})
+        for field in ("time", "validation_by"):
+            if (column := getattr(self, field)) in self.roles().get("label", []):
+                refuse({field: f"{column!r} is data.label already."})
         return self
 
     def unused_split_fields(self) -> dict[str, str]:

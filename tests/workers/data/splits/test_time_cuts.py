@@ -245,3 +245,27 @@ def test_each_side_gets_one_of_two_groups(lake, fraction):
     uri = lake.write("a", {"who": list("aaabb"), "x": range(5), "y": np.arange(5) / 4})
     prepared = lake.prepare(uri, validation_by="who", validation_fraction=fraction)
     assert prepared.plan.sets["valid"].rows == (2 if fraction < 0.5 else 3)
+
+
+def test_a_gap_in_dates_that_are_written_as_numbers_draws_a_warning(lake):
+    dates = pd.date_range("2024-01-25", periods=12).strftime("%Y%m%d").astype(int)
+    uri = lake.write("a", pd.DataFrame({"t": dates, "n": range(12), "y": 0.5}).to_csv(index=False))
+    as_numbers = lake.prepare(uri, time="t", validation_from=20240201, gap=2)
+    assert as_numbers.plan.provenance.gap_rows == 0
+    assert "'%Y%m%d'" in as_numbers.warnings["dates_as_numbers"]
+
+    csv = {"date_format": "%Y%m%d"}
+    as_dates = lake.prepare(uri, time="t", validation_from="2024-02-01", gap="2d", csv=csv)
+    assert as_dates.plan.provenance.gap_rows == 2
+    assert "dates_as_numbers" not in as_dates.warnings
+
+
+def test_large_step_numbers_are_not_taken_for_dates(lake):
+    uri = lake.write("a", {"t": range(20240101, 20240301), "n": range(200), "y": np.ones(200) / 2})
+    assert "dates_as_numbers" not in lake.prepare(uri, time="t", window=50).warnings
+
+
+def test_the_label_cannot_be_the_group(lake):
+    uri = lake.write("a", {"n": range(4), "y": list("aabb")})
+    with pytest.raises(ValueError, match=r"'y' is data\.label already"):
+        lake.prepare(uri, validation_by="y", validation_fraction=0.5)

@@ -64,6 +64,15 @@ class Times:
         """Return a mask of the rows whose time is later than `bound`."""
         return self.values > (float(bound) if self.values.dtype.kind == "f" else math.floor(bound))
 
+    def look_like_dates(self) -> bool:
+        """Return whether the times are whole numbers such as 20240131, from several months."""
+        if self.are_dates or not 19_000_101 <= self.values.min() <= self.values.max() < 22_000_000:
+            return False
+        distinct = np.unique(self.values)
+        months, days = distinct // 100 % 100, distinct % 100
+        are_valid = np.isin(months, range(1, 13)) & np.isin(days, range(1, 32))
+        return bool(are_valid.all() and distinct[0] // 100 != distinct[-1] // 100)
+
     def of(self, mask: Array) -> "Times":
         return Times(self.column, self.values[mask])
 

@@ -51,6 +51,14 @@ class Timeline:
         times = self._times
         gap = times.length("gap", data.gap) if data.gap else 0
         window = times.length("window", data.window) if data.window else None
+        if (gap or window) and times.look_like_dates():
+            warn(
+                "dates_as_numbers",
+                f"data.time, {times.column.name!r}, holds numbers that look like dates, so "
+                f"data.{'gap' if gap else 'window'} does not count days: 20240201 is 70 after "
+                "20240131. Save the column as dates, or for CSV set data.csv.date_format to "
+                "'%Y%m%d'. Then give a length with a unit, such as '7d'.",
+            )
         if not data.holds_out:
             last = exact(times.values.max().item())
             return Cut(times.after(last - window) if window else np.ones(len(times.values), bool))
