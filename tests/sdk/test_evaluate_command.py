@@ -101,3 +101,11 @@ def test_an_option_on_data_is_refused_without_data(run, option):
 def test_a_mistake_is_named_by_its_flag_before_any_upload(run, arguments, advice):
     with pytest.raises(BoostyardError, match=advice):
         run("evaluate", *arguments)
+
+
+@pytest.mark.slow
+def test_a_comparison_names_a_model_file_as_it_was_typed(run, embedded, models):
+    good, stump = models
+    embedded.client.download_model(stump.id, "stump.ubj")
+    printed = run("evaluate", good.id, "--compare-to", "stump.ubj").stdout
+    assert "This model minus stump.ubj:" in printed

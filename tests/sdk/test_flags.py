@@ -6,7 +6,7 @@ import pytest
 import typer
 
 import boostyard
-from boostyard.cli import create_app, flags, predict, scores, train
+from boostyard.cli import create_app, evaluate, flags, predict, scores, train
 from boostyard.views import Calibration, Period, TrainResult
 
 
@@ -31,6 +31,7 @@ def for_train(message, file="rows.csv"):
         ("threshold: No threshold fits.", "--threshold: No threshold fits."),
         ("data.exclude.0: Too long.", "--exclude: Too long."),
         ("Set calibrate to true.", "Use --calibrate."),
+        ("It is undone. Set threshold again.", "It is undone. Use --threshold again."),
         ("init_model has 3 rounds.", "--init-model has 3 rounds."),
     ],
 )
@@ -59,6 +60,12 @@ def test_users_text_and_ordinary_words_are_left_alone(message):
 def test_a_file_that_is_named_like_a_field_keeps_its_name(name):
     reworded = for_train(f"In {name}, check data.label.", f"folder/{name}")
     assert reworded == f"In {name}, check --label."
+
+
+def test_advice_about_a_field_of_one_word_names_its_flag():
+    wording = flags.Wording(boostyard.EvaluateSpec, evaluate.FLAGS, {})
+    reworded = wording.reword("It has no slices. Check slices, or leave out data.")
+    assert reworded == "It has no slices. Check --slice, or leave out DATA."
 
 
 def test_each_command_names_only_its_own_fields():

@@ -123,6 +123,8 @@ def evaluate(
         report = client.report(job.id)
 
     assert isinstance(job.result, boostyard.EvaluateResult)
+    # The report names an uploaded model by its dataset, which the user has never seen.
+    report.compare_to = compare_to or report.compare_to
     common.say(*sources.describe(job.result), *describe(report), f"Saved the report to {output}")
 
 

@@ -26,6 +26,8 @@ MENTION = rf"""
 """Matches what may be a field, as in "set data.gap to '7d'", but no part of a path or a URI."""
 SUBJECT_OF = re.compile(r":| (is|has|needs|goes|cannot|disagrees)\b")
 """Matches what follows a field that a sentence is about, rather than one that it says to set."""
+ADVICE = ("Check ", "leave out ")
+"""What precedes a field of one word, such as `slices`, that a message says to change."""
 
 
 class Wording:
@@ -74,10 +76,13 @@ class Wording:
             return match[0]
         field = re.sub(r"(\.\d+)+$", "", match["field"])
         rest = match.string[match.end() :]
-        # A field such as `threshold` is also a word, unless it heads a problem with the spec.
+        # A field such as `threshold` is also a word, unless a problem or advice is about it.
         starts_sentence = match.string[: match.start()][-2:] in ("", ". ", ": ", "? ")
         is_heading = starts_sentence and rest.startswith(":")
-        if field.isalpha() and not (is_heading or (match["verb"] and match["value"])):
+        is_advised = match.string[: match.start()].endswith(ADVICE) or (
+            match["verb"] and (match["value"] or rest.startswith(" again"))
+        )
+        if field.isalpha() and not (is_heading or is_advised):
             return match[0]
         field = field.removeprefix(self._prefix)
         value = match["value"] if match["verb"] else None

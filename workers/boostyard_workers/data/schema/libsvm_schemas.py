@@ -33,7 +33,8 @@ def libsvm_schema(data: DataSpec, tables: Sequence[Table]) -> Schema:
         raise DataError(
             "column_not_found",
             f"{first.file.name} is LIBSVM, which brings its own label and has no named columns. "
-            "Drop data.label and the other column settings, and use no key=value folders.",
+            "Drop data.label and the other column settings, such as an evaluate job's slices, and "
+            "use no key=value folders.",
         )
     roles: dict[Role, list[Column]] = {
         "label": [Column(name=libsvm_files.LABEL, kind=ColumnType.NUMBER)]
