@@ -243,3 +243,20 @@ def test_a_restart_repeats_no_part_and_gives_the_same_report(embedded, churn):
     assert job.attempts[1].ranks[0].rows == 750
     undisturbed = embedded.client.report(embedded.train(spec).id)
     assert without_ids(embedded.client.report(job.id)) == without_ids(undisturbed)
+
+
+@pytest.mark.slow
+def test_booleans_and_the_classes_0_and_1_stand_for_each_other(embedded):
+    frame = numbers(400).drop(columns="y").astype({"label": bool})
+    features = frame.drop(columns="label")
+    stock = xgboost.XGBClassifier(n_estimators=3, n_jobs=1).fit(features, frame["label"])
+    expected = metrics.log_loss(frame["label"], stock.predict_proba(features))
+    stock_uri, uri = put_model(embedded, stock.get_booster()), put_frame(embedded, frame)
+    own = embedded.train(spec_for(uri, ranks=1, data={"exclude": []}))
+    frame.to_csv(path := embedded.data_root / "boolean_labels.csv", index=False)
+
+    for rows in (uri, path.as_uri(), put_frame(embedded, frame.astype({"label": int}))):
+        report = report_of(embedded, stock_uri, rows, data={"label": "label"}, compare_to=own.id)
+        assert report.metrics["logloss"].value == pytest.approx(expected, abs=1e-6)
+        difference = expected - own.result.metrics["train"]["logloss"]
+        assert report.comparison["logloss"].difference == pytest.approx(difference, abs=1e-6)

@@ -18,7 +18,7 @@ from boostyard_workers.data.planning import opening, planner
 from boostyard_workers.data.planning.context import PrepareContext
 from boostyard_workers.data.schema import inference
 from boostyard_workers.data.schema.libsvm_schemas import is_libsvm
-from boostyard_workers.data.schema.model_schemas import schema_for_model
+from boostyard_workers.data.schema.model_schemas import KnownColumns, schema_for_model
 from boostyard_workers.engine.models.input_models import InputModel
 from boostyard_workers.kinds.evaluate import models
 
@@ -227,7 +227,30 @@ def _schema(
     # If features are matched by position, a slice is one of them unless that would make too many.
     unwanted = {*data.exclude, *(name for names in data.roles().values() for name in names)}
     has_spare_columns = len(set(tables[0].names) - unwanted) > model.known.width
-    return schema_for_model(data, model.known, tables, slices if has_spare_columns else [], warn)
+    known = _with_classes_as_written(data, model.known, tables)
+    return schema_for_model(data, known, tables, slices if has_spare_columns else [], warn)
+
+
+def _with_classes_as_written(
+    data: DataSpec, known: KnownColumns, tables: Sequence[Table]
+) -> KnownColumns:
+    """Return `known` with the classes 0 and 1 as booleans, or the reverse, if the label has those.
+
+    Stock XGBoost records no classes, so its model has 0 and 1 even if it was fitted to booleans.
+    """
+    labels = data.roles().get("label", [])
+    if len(labels) != 1 or not known.classes or set(known.classes) != {0, 1}:
+        return known
+    if not all(table.has(labels[0]) for table in tables):
+        return known
+    reading, advice = known.csv.applied_to(data), "It is data.label."
+    inferrer = inference.TypeInferrer(reading, tables, labels, advice, known.missing)
+    kind = inferrer.infer_types(tables, [], [])[labels[0]]
+    if kind is ColumnType.BOOLEAN:
+        return replace(known, classes=[bool(each) for each in known.classes])
+    if kind is ColumnType.INTEGER:
+        return replace(known, classes=[int(each) for each in known.classes])
+    return known
 
 
 def _same_rows(wanted: Sequence[Table], opened: Sequence[Table], prefix: str) -> list[Table]:
