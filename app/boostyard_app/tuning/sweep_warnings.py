@@ -35,15 +35,15 @@ def on_success(sweep: Snapshot, of_best_trial: Iterable[Notice]) -> list[Notice]
             by_code.setdefault(warning.code, warning)
     compared = sum(trial.state in ("succeeded", "pruned") for trial in sweep.trials)
     if compared > 1:
-        stopping = sweep.spec.train.early_stopping
-        stops_there = stopping is not None and stopping.eval_set in (None, sweep.spec.eval_set)
+        also = sweep.spec.trial({}).chosen_on().get(sweep.spec.eval_set or "", [])
+        names = ("stopping round" if choice == "rounds" else choice for choice in also)
+        chosen = " and the ".join(["parameters", *names])
         by_code["optimistic_score"] = Notice(
             code="optimistic_score",
             message=(
                 f"The best {sweep.goal.metric} of {counted(compared, 'trial')} was taken on the "
-                f"rows that chose the parameters{' and the stopping round' if stops_there else ''}"
-                ", so new data will probably score a little worse. For a score to report, "
-                "evaluate the model on rows that the sweep never read."
+                f"rows that chose the {chosen}, so new data will probably score a little worse. "
+                "For a score to report, evaluate the model on rows that the sweep never read."
             ),
         )
     if failures := sweeps.failures_in(sweep.trials):

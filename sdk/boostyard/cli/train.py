@@ -10,6 +10,7 @@ import typer
 import boostyard
 from boostyard import endings
 from boostyard.cli import common, flags, following, presets, scores, sources
+from boostyard.spelling import counted
 
 FLAGS = {
     "data.train": "DATA",
@@ -184,7 +185,7 @@ def _summary_of(client: "boostyard.Client", job: "boostyard.Job") -> list[str]:
     else:
         model = job.result
         assert isinstance(model, boostyard.TrainResult)
-        lines = [f"Trained {model.rounds} rounds: {common.describe(model.metrics)}"]
+        lines = [f"Trained {counted(model.rounds, 'round')}: {common.describe(model.metrics)}"]
     return [*sources.describe(model), *lines, *scores.describe(model)]
 
 

@@ -16,7 +16,7 @@ from boostyard_workers.kinds.evaluate.opening import Opened, data_of
 
 SPLIT_FIELDS = {
     *("validation_fraction", "validation_from", "validation_by", "fold", "time", "seed"),
-    *("label", "positive_class", "qid"),
+    *("label", "positive_class", "qid", "sample_rows"),
 }
 """The fields of `DataSpec` that decide which rows of the training files are held out."""
 CHOICES = {"rounds": "stopping round"}
@@ -64,10 +64,11 @@ def _trained_on(field: str, training: Training, rows: int, total: int, has_held_
 def _chosen_on(field: str, training: Training, name: str, choices: Sequence[str]) -> str:
     *others, last = (CHOICES.get(choice, choice) for choice in choices)
     chosen = f"{', '.join(others)} and {last}" if others else last
+    model = "the model" if field == "model" else "the other model"
     return (
-        f"These rows, the set {name!r} of {training.job_id}, chose the {chosen} of {field}, so its "
-        "scores are a little better than new data's would be. For unbiased scores, give "
-        "data.input, with rows that played no part in training."
+        f"These rows, the set {name!r} of {training.job_id}, chose the {chosen} of {model}. So "
+        "they flatter that model a little. For unbiased scores, give data.input, with rows that "
+        "played no part in training."
     )
 
 
