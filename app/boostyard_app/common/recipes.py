@@ -71,9 +71,8 @@ class Recipe(BaseModel):
         data, fold_by = spec.train.data, spec.fold_by
         if self.validation_fraction:
             group, fold_by = fold_by or data.validation_by, None
-            data = data.model_copy(
-                update={"validation_fraction": self.validation_fraction, "validation_by": group}
-            )
+            hold_out = {"validation_fraction": self.validation_fraction, "validation_by": group}
+            data = data.model_copy(update=hold_out | {"seed": spec.split_seed})
         if self.sample_rows:
             data = data.model_copy(update={"sample_rows": self.sample_rows})
         stopping = spec.train.early_stopping or EarlyStoppingSpec(rounds=self.patience)

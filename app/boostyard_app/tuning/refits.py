@@ -42,6 +42,8 @@ def advance(sweep: Snapshot, new_id: Callable[[], str], step: Step) -> None:
             return
     if budgets.is_spent(sweep):
         step.winner_id = _last_scored_job(best)
+    # A refit may succeed just before it is cancelled, so only the next step knows what to average.
+    if step.winner_id or step.cancels:
         return
     others = refitted_runners_up(sweep)
     step.averaged = [trial.refit_id for trial in others if trial.refit_id]

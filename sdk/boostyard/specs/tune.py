@@ -330,6 +330,11 @@ class TuneSpec(JobSpec):
         return bool(self.preset) and not is_given
 
     @property
+    def split_seed(self) -> int:
+        """The seed of the folds, or of the hold-out that a preset makes in their place."""
+        return (self.train.data.seed + self.seed) % 2**63
+
+    @property
     def most_rounds(self) -> int:
         """The largest `num_boost_round` that any trial can have."""
         rounds = self.space.get(ROUNDS)
@@ -347,7 +352,7 @@ class TuneSpec(JobSpec):
         # Until a preset has chosen the validation, two folds stand in for it.
         if folds := self.folds or (2 if self.leaves_validation_open else None):
             spec["data"]["fold"] = {"number": fold, "of": folds, "by": self.fold_by}
-            spec["data"]["seed"] = (self.train.data.seed + self.seed) % 2**63
+            spec["data"]["seed"] = self.split_seed
             if stopping := spec["early_stopping"]:
                 stopping["eval_set"] = stopping["eval_set"] or HOLDOUT_SET
         return TrainSpec.model_validate(spec)

@@ -145,3 +145,20 @@ def test_a_slow_refit_is_stopped_or_else_replaced_by_a_trials_model(slowdown, is
     run = Simulation(0.005, budget=8, refit_slowdown=slowdown)
     assert run.seconds <= 8
     assert (run.winner.data.fold is None, cause in run.warning) == (is_refit, True)
+
+
+def test_a_refit_that_succeeds_just_before_it_is_cancelled_is_averaged_as_the_result_says():
+    class Racing(Simulation):
+        raced = False
+
+        def advance(self, name, step):
+            if name in step.cancels and self.specs[name].data.fold is None:
+                self.raced = True
+                return Child(JobState.SUCCEEDED)
+            if self.specs[name].name == "refit of trial 3" and not self.raced:
+                return Child(JobState.RUNNING)
+            return super().advance(name, step)
+
+    run = Racing(0.01, budget=60)
+    assert run.raced
+    assert (run.result["averaged"], len(run.averaged)) == ([2, 5, 3], 2)

@@ -6,7 +6,7 @@ import pytest
 import xgboost
 from pydantic import ValidationError
 
-from boostyard import TuneSpec
+from boostyard import JobFailed, TuneSpec
 from boostyard_workers.engine.training import presets
 from tests.support.jobs import children_of, warnings_of
 from tests.support.tables import booster_of, mixed, numbers, predict, put_frame, rmse
@@ -151,3 +151,22 @@ def test_the_validation_follows_from_the_number_of_rows(preset, rows, folds, sam
     recipe = presets.outline(TuneSpec(**preset_for("s3://lake/churn", preset=preset)), rows)
     assert (recipe.folds, recipe.sample_rows) == (folds, sample_rows)
     assert recipe.validation_fraction == (None if folds else 0.2)
+
+
+def test_the_sweeps_seed_chooses_the_hold_out_as_it_would_the_folds():
+    spec = TuneSpec(**preset_for("s3://lake/churn", data={"seed": 2}, seed=5))
+    for rows in (100, 1_000_000):
+        assert presets.outline(spec, rows).for_trials(spec).trial({}).data.seed == 7
+
+
+@pytest.mark.parametrize(
+    ("data", "folds", "is_explained"),
+    [({"validation_by": "two"}, None, True), ({"time": "two"}, None, True)]
+    + [({"time": "two"}, 3, False), ({"weight": "absent"}, None, False)],
+)
+def test_an_error_about_folds_says_if_the_preset_chose_them(embedded, data, folds, is_explained):
+    uri = put_frame(embedded, numbers(60).assign(two=np.arange(60) % 2))
+    job = embedded.client.submit(preset_for(uri, data=data, folds=folds))
+    with pytest.raises(JobFailed) as failed:
+        embedded.client.wait(job.id)
+    assert ("The preset chose 3 folds" in str(failed.value)) == is_explained

@@ -47,14 +47,15 @@ def prepare(assignment: Assignment, context: PrepareContext) -> common.Preparati
         spec = recipe.for_trials(spec)
         trial = spec.trial({})
     is_sampled = bool(recipe and recipe.sample_rows)
-    if is_sampled or (trial.data.time and trial.data.holds_out):
-        sweep_plan, planned, sample = _plan_cuts(
-            trial.data, refit_data, planner, stored_model, context
-        )
-        data, sweep_plan.refit_sample_rows = planned[-1], own_sample_rows
-    else:
-        data, sample = planner.plan(trial.data, context)
-        sweep_plan, planned = _stored(data, sample, stored_model, context), [data]
+    with presets.explaining_validation(recipe):
+        if is_sampled or (trial.data.time and trial.data.holds_out):
+            sweep_plan, planned, sample = _plan_cuts(
+                trial.data, refit_data, planner, stored_model, context
+            )
+            data, sweep_plan.refit_sample_rows = planned[-1], own_sample_rows
+        else:
+            data, sample = planner.plan(trial.data, context)
+            sweep_plan, planned = _stored(data, sample, stored_model, context), [data]
     warn_of_non_ascii(data.columns, context.warn)
     inputs = TrainingInputs(data, sample, model, stored_model)
     # Warnings are dropped, because a parameter that is unused here may be used once a trial adds

@@ -5,6 +5,9 @@ first few parameter sets already suit most tables.
 """
 
 import math
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +15,7 @@ from boostyard import params as xgboost_params
 from boostyard.specs import TuneSpec
 from boostyard_app.common.messages import DataSize
 from boostyard_app.common.recipes import Recipe
+from boostyard_workers.data.errors import DataError
 from boostyard_workers.data.plan import Schema
 from boostyard_workers.engine.training import reproducibility
 
@@ -107,6 +111,24 @@ def outline(spec: TuneSpec, rows: int) -> Recipe | None:
         elif data.time:
             recipe.folds = min(recipe.folds, MAX_BACKTEST_FOLDS)
     return recipe
+
+
+@contextmanager
+def explaining_validation(recipe: Recipe | None) -> Iterator[None]:
+    """Add advice to an error about folds or a hold-out that the user did not ask for."""
+    try:
+        yield
+    except DataError as error:
+        is_about_split = re.search(r"^(Fold|In fold) \d|'valid'|this split", error.message)
+        if not (recipe and (recipe.folds or recipe.validation_fraction) and is_about_split):
+            raise
+        chosen = f"{recipe.folds} folds" if recipe.folds else "a hold-out"
+        raise DataError(
+            error.code,
+            f"{error.message} The preset chose {chosen} to score its trials on. To choose "
+            "yourself, set folds (2 is the fewest) or train.data.validation_fraction, or give an "
+            "eval set named 'valid'.",
+        ) from None
 
 
 def completed(
