@@ -161,8 +161,12 @@ def test_the_sweeps_seed_chooses_the_hold_out_as_it_would_the_folds():
 
 @pytest.mark.parametrize(
     ("data", "folds", "is_explained"),
-    [({"validation_by": "two"}, None, True), ({"time": "two"}, None, True)]
-    + [({"time": "two"}, 3, False), ({"weight": "absent"}, None, False)],
+    [
+        ({"validation_by": "two"}, None, True),
+        ({"time": "two"}, None, True),
+        ({"time": "two"}, 3, False),
+        ({"weight": "absent"}, None, False),
+    ],
 )
 def test_an_error_about_folds_says_if_the_preset_chose_them(embedded, data, folds, is_explained):
     uri = put_frame(embedded, numbers(60).assign(two=np.arange(60) % 2))
