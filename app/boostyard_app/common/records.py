@@ -95,6 +95,8 @@ class TrialRecord(BaseModel):
     """
     is_partial: bool = False
     """Whether the trial was scored before it had run all its folds or rounds."""
+    is_out_of_time: bool = False
+    """Whether a preset's budget cancelled the trial, as opposed to a user."""
     refit_id: str | None = None
     """The trial's refit, if a preset averages it with that of the best trial."""
 

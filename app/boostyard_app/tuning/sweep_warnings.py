@@ -57,7 +57,7 @@ def of_budget(sweep: Snapshot, winner_id: str, winner: TrainResult) -> list[Noti
     if budget is None:
         return []
     cuts, total = [], sweep.spec.trials or 0
-    ended = {trial.number for trial in sweep.trials if trial.state in ("succeeded", "failed")}
+    ended = {trial.number for trial in sweep.trials if not trial.is_out_of_time}
     if (missed := [str(number) for number in range(total) if number not in ended]) and (
         not sweep.stop_requested
     ):

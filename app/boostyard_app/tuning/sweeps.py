@@ -144,7 +144,7 @@ def _cut_short(sweep: Snapshot, trial: TrialRecord, step: Step) -> None:
     """
     jobs = [sweep.children[job_id] for job_id in trial.job_ids]
     if trial is not budgets.last_hope(sweep):
-        trial.state = "cancelled"
+        trial.state, trial.is_out_of_time = "cancelled", True
     elif done := list(itertools.takewhile(lambda job: job.state is JobState.SUCCEEDED, jobs)):
         _score_trial(sweep, trial, done)
     else:

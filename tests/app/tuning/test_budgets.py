@@ -162,3 +162,12 @@ def test_a_refit_that_succeeds_just_before_it_is_cancelled_is_averaged_as_the_re
     run = Racing(0.01, budget=60)
     assert run.raced
     assert (run.result["averaged"], len(run.averaged)) == ([2, 5, 3], 2)
+
+
+def test_the_budget_is_not_blamed_for_a_trial_that_a_user_cancelled():
+    class Cancelling(Simulation):
+        def advance(self, name, step):
+            return Child(JobState.CANCELLED) if name == "0" else super().advance(name, step)
+
+    run = Cancelling(0.01, budget=1000)
+    assert (run.result["trial_states"], run.warning) == ({"cancelled": 1, "succeeded": 7}, None)
