@@ -45,7 +45,7 @@ def score_table(cluster, frame, label, task):
     if task != "regression":
         frame[label] = frame[label].astype(str)
     is_test = np.arange(len(frame)) % 4 == 3
-    train, test = (put_frame(cluster, frame[rows], index=False) for rows in (~is_test, is_test))
+    train, test = (put_frame(cluster, frame[rows]) for rows in (~is_test, is_test))
 
     def run(spec):
         seconds, job = time_job(cluster, spec)

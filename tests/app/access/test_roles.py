@@ -27,7 +27,7 @@ def least_role(route):
 
 
 class SampleProject:
-    """A new project with a training job, a predict job, a dataset and a key to call routes on."""
+    """A new project with train, predict and evaluate jobs, a dataset and a key to call routes on."""
 
     def __init__(self, cluster):
         self.owner = owner = new_member(cluster, "admin")
@@ -36,6 +36,8 @@ class SampleProject:
         self.job = owner.client.wait(owner.client.submit(self.spec).id)
         scoring = predict_spec(self.job.id, self.spec["data"]["train"])
         self.scores = owner.client.wait(owner.client.submit(scoring).id)
+        evaluating = scoring | {"kind": "evaluate"}
+        self.report = owner.client.wait(owner.client.submit(evaluating).id)
         self.dataset = owner.client.upload(__file__)
         self.key = owner.client.create_key("viewer")
         document = cluster.http_as(None).get("/openapi.json").json()
@@ -50,8 +52,9 @@ class SampleProject:
     def call(self, http, route):
         """Call `route`, such as "GET /v1/jobs/{job_id}", on this project's resources."""
         method, path = route.split()
+        job_with_output = {"predictions": self.scores, "report": self.report}
         path = path.format(
-            job_id=self.scores.id if path.endswith("predictions") else self.job.id,
+            job_id=job_with_output.get(path.rpartition("/")[2], self.job).id,
             dataset_id=self.dataset.id,
             key_id=self.key.id,
             name="local-1" if "workers" in path else self.project,
@@ -65,7 +68,9 @@ class SampleProject:
         return http.request(method, path, **bodies.get(route, {}))
 
     def ids(self):
-        return [self.job.id, self.scores.id, self.dataset.id, self.key.id, self.project]
+        return [
+            each.id for each in (self.job, self.scores, self.report, self.dataset, self.key)
+        ] + [self.project]
 
 
 @pytest.fixture(scope="module")

@@ -129,7 +129,9 @@ def test_a_feature_that_is_missing_in_every_row_gets_a_warning(embedded, model):
         put_frame(embedded, NEW.assign(x1=None), "csv"),
     ]
     job = embedded.train(predict_spec(model, files))
-    assert warnings_of(job) == {"empty_column": "Every value is missing in 'x1'."}
+    warnings = warnings_of(job)
+    assert "'x2'" in warnings.pop("drift")
+    assert warnings == {"empty_column": "Every value is missing in 'x1'."}
 
 
 @pytest.mark.parametrize(
