@@ -18,9 +18,9 @@ from boostyard_workers.engine.errors import xgboost_text
 from boostyard_workers.engine.matrices import MatrixBuilder
 from boostyard_workers.engine.models.input_models import InputModel
 
-MIN_ROWS, MAX_ROWS = 100, 2000
-BUDGET = 500_000_000
-"""The work to spend on SHAP values, as rows times the cost of one row. It takes about a second."""
+MIN_ROWS, MAX_ROWS = 200, 2000
+BUDGET = 150_000_000
+"""The work to spend on SHAP values, as rows times the cost of one row. It takes about 0.3 s."""
 FEATURE_COST = 250
 """The cost of a feature in each output of one row, where a node of depth d costs d squared."""
 PARENTS = re.compile(rb'"parents":\[([-\d,]+)\]')
