@@ -27,7 +27,7 @@ def least_role(route):
 
 
 class SampleProject:
-    """A new project with train, predict and evaluate jobs, a dataset and a key to call routes on."""
+    """A new project with jobs, a dataset and a key to call routes on."""
 
     def __init__(self, cluster):
         self.owner = owner = new_member(cluster, "admin")
