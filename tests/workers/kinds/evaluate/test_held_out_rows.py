@@ -29,7 +29,7 @@ def test_with_no_data_the_held_out_rows_are_used(embedded, churn):
     report = report_of(embedded, churn.job, slices=["y"], compare_to=churn.job.id)
     assert_scores_as_in_training(report, churn.job)
     assert warnings_of(report).keys() == {"optimistic_score"}
-    assert "stopping round of model" in warnings_of(report)["optimistic_score"]
+    assert "stopping round of the model" in warnings_of(report)["optimistic_score"]
 
 
 def test_training_rows_draw_a_warning(embedded, churn):
