@@ -54,7 +54,7 @@ def test_a_preset_that_loses_a_rank_and_a_replica_has_the_same_model(cluster):
         return False
 
     wait_for(cluster, job, has_lost_a_rank, "a later trial loses its rank")
-    kill(cluster.processes["second"].pid)
+    kill(cluster.processes["api"].pid)
     result = cluster.client.wait(job.id, timeout=200).result
     assert result.trial_states == {"succeeded": 4}
     assert (result.averaged, result.model.sha256) == (

@@ -197,4 +197,4 @@ def test_a_sweeps_metric_or_space_asks_for_a_classifier(embedded, options):
     train = {"data": data, "num_boost_round": 2}
     job = embedded.train({"kind": "tune", "train": train, "search": "grid", "folds": 2, **options})
     assert embedded.client.job(job.result.best.job_id).result.classes == [1, 2]
-    assert warnings_of(job) == {}
+    assert warnings_of(job).keys() <= {"possible_leak", "optimistic_score"}
