@@ -245,7 +245,9 @@ def test_quantiles(random, weight):
     params = {"objective": "reg:quantileerror", "quantile_alpha": "[0.899999976, 0.5]"}
     label, margins = random.normal(size=ROWS), random.normal([1.3, 0], 0.2, (ROWS, 2))
     found = report("regression", params, label, margins, weight)
-    assert_has(found.metrics, by_xgboost(params, ["quantile"], label, margins, weight))
+    # XGBoost 3.4 takes the quantiles only in ascending order.
+    ascending = params | {"quantile_alpha": "[0.5, 0.899999976]"}
+    assert_has(found.metrics, by_xgboost(ascending, ["quantile"], label, margins[:, ::-1], weight))
     for alpha, column, row in zip((0.9, 0.5), margins.T, found.residuals.coverage, strict=True):
         loss = sk.mean_pinball_loss(label, column, alpha=alpha, sample_weight=weight)
         share = np.average(label <= column, weights=weight)
