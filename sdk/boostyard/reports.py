@@ -5,6 +5,8 @@ from pydantic import JsonValue
 from boostyard.views import ClassName, Notice, View
 
 REPORT_FORMAT = 1
+MODERATE_PSI, LARGE_PSI = 0.1, 0.25
+"""The usual bounds in credit scoring for a moderate drift and for a large one."""
 
 
 class Estimate(View):

@@ -29,6 +29,12 @@ def listing(values: Iterable[object]) -> str:
     return f"{shown} and {hidden:,} more" if hidden > 0 else shown
 
 
+def joined(words: Iterable[object]) -> str:
+    """Return one or more words as a sentence lists them, such as "a, b and c"."""
+    *others, last = map(str, words)
+    return f"{', '.join(others)} and {last}" if others else last
+
+
 def counted(count: int, noun: str) -> str:
     """Return a count with its noun, such as "1 row" or "1,200 rows"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -3,11 +3,9 @@
 from xml.etree.ElementTree import Element
 
 from boostyard.report_text import number, percent, ratio
-from boostyard.reports import Report
+from boostyard.reports import LARGE_PSI, MODERATE_PSI, Report
 from boostyard_app.report_page.markup import element, explanation, long_table, name, section
 from boostyard_app.report_page.plots import row_bar
-
-MODERATE_PSI, LARGE_PSI = 0.1, 0.25
 
 
 def importance(report: Report) -> Element | None:

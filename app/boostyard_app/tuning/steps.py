@@ -63,16 +63,12 @@ class Snapshot:
 
     @property
     def finalists(self) -> list[TrialRecord]:
-        """The best trial, followed by any whose refits a preset should average with its refit."""
+        """The best trial, which must exist, and then any that a preset should average with it."""
         leaders = self.ranked[: self.goal.recipe.averaged if self.goal.recipe else 1]
-        scores = [trial.score or 0 for trial in leaders]
+        best = leaders[0].score or 0
         # The error of a metric such as AUC is its distance from 1.
-        errors = [abs(1 - score if self.goal.maximize else score) for score in scores]
-        return [
-            trial
-            for trial, score in zip(leaders, scores, strict=True)
-            if abs(score - scores[0]) <= AVERAGING_TOLERANCE * errors[0]
-        ]
+        margin = AVERAGING_TOLERANCE * abs(1 - best if self.goal.maximize else best)
+        return [trial for trial in leaders if abs((trial.score or 0) - best) <= margin]
 
     @property
     def refit_ids(self) -> list[str]:

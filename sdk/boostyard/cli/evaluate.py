@@ -114,7 +114,7 @@ def evaluate(
 
     wording = flags.Wording(boostyard.EvaluateSpec, FLAGS, request)
     with wording.in_errors(), boostyard.Client(url) as client:
-        _check(request)
+        sources.check(boostyard.EvaluateSpec, request, "model", "compare_to")
         job = client.submit(sources.with_local_files(request))
         job = following.follow_submitted(client, job, as_json=as_json, reword=wording.reword)
         client.download_report(job.id, output)
@@ -135,13 +135,6 @@ def _refuse_without_data(fields: dict[str, Any]) -> None:
                 "It needs DATA. Held-out rows are read just as the model's job read them.",
                 param_hint=FLAGS[field],
             )
-
-
-def _check(request: dict[str, Any]) -> None:
-    """Validate the request, in which either model may be a file to upload."""
-    if isinstance(other := request.get("compare_to"), Path):
-        request = request | {"compare_to": other.absolute().as_uri()}
-    sources.check(boostyard.EvaluateSpec, request, "model")
 
 
 def describe(report: Report) -> list[str]:

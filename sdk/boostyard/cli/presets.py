@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import json
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import boostyard
 from boostyard.cli import common, flags, scores, sources
 from boostyard.errors import BoostyardError
-from boostyard.spelling import counted, suggest
+from boostyard.spelling import counted, joined, suggest
 
 if TYPE_CHECKING:
     from boostyard.views import BestTrial, Job, TrainResult, Trial, TuneResult
@@ -41,9 +40,7 @@ def sweep_of(request: dict[str, Any], preset: str, budget: float | None) -> dict
     if budget is not None:
         sources.add_field(sweep, "budget_seconds", budget)
     # A preset refuses any `init_model`, but a spec can say so only if the model is named by a URI.
-    if isinstance(model := train.get("init_model"), Path):
-        train["init_model"] = model.absolute().as_uri()
-    sweep["train"] = train
+    sweep["train"] = sources.with_model_uris(train, "init_model")
     common.checked(boostyard.TuneSpec, sweep)
     return sweep
 
@@ -116,8 +113,7 @@ def _origin(result: TuneResult) -> str:
     """Return words for the trials from which a preset's model was made."""
     if any(result.best.job_id in trial.job_ids for trial in result.trials):
         return f"is that of trial {result.best.number}, which was not refitted"
-    *others, last = result.averaged
-    if not others:
-        return f"is trial {last} refitted on all training rows"
-    numbers = f"{', '.join(map(str, others))} and {last}"
+    numbers = joined(result.averaged)
+    if len(result.averaged) == 1:
+        return f"is trial {numbers} refitted on all training rows"
     return f"averages trials {numbers}, each refitted on all training rows"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from boostyard.spelling import counted
+from boostyard.spelling import counted, joined
 
 if TYPE_CHECKING:
     from boostyard.views import TrainResult, TuneResult
@@ -37,8 +37,7 @@ def describe(result: TrainResult) -> list[str]:
         lines.append("train is a training score: expect worse on new data.")
     for name, choices in result.chosen_on.items():
         if choices and name != "train":
-            *others, last = (CHOICES.get(choice, f"the {choice}") for choice in choices)
-            chosen = f"{', '.join(others)} and {last}" if others else last
+            chosen = joined(CHOICES.get(choice, f"the {choice}") for choice in choices)
             lines.append(f"{name} chose {chosen}, so its scores are a little too good.")
     return lines
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from boostyard.cli import common
+from boostyard.spelling import counted
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -131,11 +132,18 @@ def model_from(argument: str) -> str | Path:
     return Path(argument) if is_file else argument
 
 
-def check(kind: type[BaseModel], request: dict[str, Any], model_field: str) -> None:
+def check(kind: type[BaseModel], request: dict[str, Any], *model_fields: str) -> None:
     """Validate `request` before it is submitted, so that no mistake waits for a long upload."""
-    if isinstance(model := request.get(model_field), Path):
-        request = request | {model_field: model.absolute().as_uri()}
-    common.checked(kind, request)
+    common.checked(kind, with_model_uris(request, *model_fields))
+
+
+def with_model_uris(request: dict[str, Any], *model_fields: str) -> dict[str, Any]:
+    """Return `request` with a URI for each model file, because a spec takes no model's path."""
+    return request | {
+        field: model.absolute().as_uri()
+        for field in model_fields
+        if isinstance(model := request.get(field), Path)
+    }
 
 
 def describe(result: TrainResult | PredictResult | EvaluateResult) -> list[str]:
@@ -150,15 +158,11 @@ def describe(result: TrainResult | PredictResult | EvaluateResult) -> list[str]:
         if len(tables) > MAX_VERSIONS_SHOWN:
             lines.append(f"{name}: {len(tables) - MAX_VERSIONS_SHOWN:,} more tables")
     for name, left_out in result.left_out.items():
-        line = f"{name}: where left out {_counted(left_out.rows, 'row')}"
+        line = f"{name}: where left out {counted(left_out.rows, 'row')}"
         if left_out.uncounted_files:
-            line += f", and {_counted(left_out.uncounted_files, 'file')} that it did not open"
+            line += f", and {counted(left_out.uncounted_files, 'file')} that it did not open"
         lines.append(line)
     return lines
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def with_local_files(request: dict[str, Any]) -> dict[str, Any]:

@@ -32,6 +32,8 @@ MAX_FOLDS = 100
 MAX_EVAL_SETS = 100
 MAX_NULL_VALUES = 1000
 MAX_SKIPPED_ROWS = 1_000_000
+HOLD_OUT_FIELDS = ("validation_fraction", "validation_from", "validation_by", "fold", "gap")
+"""The fields of `DataSpec` that hold rows out, or that mean nothing unless rows are held out."""
 
 SetName = Annotated[Text, StringConstraints(min_length=1)]
 FileFormat = Literal["parquet", "csv", "arrow", "libsvm", "jsonl", "xlsx"]
@@ -255,8 +257,7 @@ class DataSpec(Spec):
         """Return a copy that holds out no rows, and has the same features."""
         group = self.group_column
         exclude = [*self.exclude, *([group] if group and not self.names(group) else [])]
-        unset = ("validation_fraction", "validation_from", "validation_by", "fold", "gap")
-        return self.model_copy(update={**dict.fromkeys(unset), "exclude": exclude})
+        return self.model_copy(update={**dict.fromkeys(HOLD_OUT_FIELDS), "exclude": exclude})
 
     def split_columns(self) -> list[str]:
         """Return the columns that decide which rows are held out: the time and the group."""

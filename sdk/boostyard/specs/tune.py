@@ -19,7 +19,7 @@ from boostyard.specs.base import (
     omitted_while,
     refuse,
 )
-from boostyard.specs.data import CsvSpec, DataSpec, FoldCount
+from boostyard.specs.data import HOLD_OUT_FIELDS, CsvSpec, DataSpec, FoldCount
 from boostyard.specs.presets import PRESET_TRIALS, TRAIN_DEFAULTS, Preset, unsupported_settings
 from boostyard.specs.sources import Sources
 from boostyard.specs.times import Duration
@@ -366,9 +366,8 @@ class TuneSpec(JobSpec):
         fit them to.
         """
         spec = self._spec_dict_with({**values, ROUNDS: rounds}) | dict(decisions or {})
-        spec["early_stopping"] = spec["data"]["validation_fraction"] = None
-        for field in ("validation_from", "validation_by", "gap"):
-            spec["data"].pop(field, None)
+        spec["early_stopping"] = None
+        spec["data"] |= dict.fromkeys(HOLD_OUT_FIELDS)
         group = self.fold_by or self.train.data.validation_by
         if group and not self.train.data.names(group):
             spec["data"]["exclude"].append(group)

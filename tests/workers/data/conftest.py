@@ -17,11 +17,11 @@ from boostyard_app.common.messages import Inputs
 from boostyard_workers.data.errors import DataError
 from boostyard_workers.data.plan import DataPlan
 from boostyard_workers.data.planning.context import PrepareContext
-from boostyard_workers.data.planning.planner import plan_data
 from boostyard_workers.data.planning.shards import Shard
 from boostyard_workers.data.rows import Rows
 from boostyard_workers.data.sources.source_files import InputFiles
 from boostyard_workers.data.sources.store import Store
+from tests.support.planning import plan_data
 
 
 @dataclass

@@ -12,11 +12,11 @@ from boostyard_app.common.messages import Inputs
 from boostyard_workers.data.errors import DataError
 from boostyard_workers.data.lakehouse.table_files import TableFiles
 from boostyard_workers.data.planning.context import PrepareContext
-from boostyard_workers.data.planning.planner import plan_data
 from boostyard_workers.data.sources.source_files import InputFiles
 from boostyard_workers.data.sources.store import Store
 from tests.app.storage.conftest import use_variables  # noqa: F401
 from tests.support.lakehouses import Delta, Iceberg, delta_field, delta_metadata, delta_protocol
+from tests.support.planning import plan_data
 from tests.workers.data.conftest import Prepared
 
 

@@ -12,7 +12,6 @@ from boostyard_app.common.messages import Inputs
 from boostyard_workers.data.plan import load_plan
 from boostyard_workers.data.planning import opening, pieces
 from boostyard_workers.data.planning.context import PrepareContext
-from boostyard_workers.data.planning.planner import plan_data
 from boostyard_workers.data.rows import Rows
 from boostyard_workers.data.schema.encoding import Encoder
 from boostyard_workers.data.schema.model_schemas import schema_for_model
@@ -20,6 +19,7 @@ from boostyard_workers.data.sources.source_files import InputFiles
 from boostyard_workers.data.sources.store import Store
 from boostyard_workers.engine.matrices import feature_types
 from boostyard_workers.engine.models import input_models, model_files
+from tests.support.planning import plan_data
 
 
 @dataclass

@@ -9,13 +9,13 @@ from boostyard_app.common.messages import Inputs
 from boostyard_workers.data.plan import Schema
 from boostyard_workers.data.planning.context import PrepareContext
 from boostyard_workers.data.planning.opening import open_tables
-from boostyard_workers.data.planning.planner import plan_data
 from boostyard_workers.data.rows import Rows
 from boostyard_workers.data.schema.model_schemas import KnownColumns, schema_for_model
 from boostyard_workers.data.sources.source_files import InputFiles
 from boostyard_workers.data.sources.store import Store
 from boostyard_workers.data.splits import sampling
 from boostyard_workers.engine.diagnostics import drift, leaks
+from tests.support.planning import plan_data
 
 
 @dataclass

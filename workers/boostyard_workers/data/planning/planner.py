@@ -52,17 +52,6 @@ MAX_COPIED_RATE = 0.5
 """A sample of up to this share is stored as blocks, so that ranks do not decode all the rows."""
 
 
-def plan_data(
-    data: DataSpec,
-    params: Mapping[str, Any],
-    context: PrepareContext,
-    known: KnownColumns | None = None,
-    deciding_metrics: Collection[str] = (),
-) -> tuple[DataPlan, Rows]:
-    """Read all of a job's data, and return what `Planner.plan` does."""
-    return Planner(data, params, context, known, deciding_metrics).plan(data, context)
-
-
 class Planner:
     """Opens a job's data once, and plans it for one or more splits.
 

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from boostyard.errors import BoostyardError
-from boostyard.reports import Drift
+from boostyard.reports import LARGE_PSI, MODERATE_PSI, Drift
 from boostyard_workers.data.errors import BadCell, DataError, Warn, for_message
 from boostyard_workers.data.formats.tables import Table
 from boostyard_workers.data.plan import ColumnType, Schema, check_format
@@ -20,8 +20,6 @@ from boostyard_workers.engine.models.input_models import InputModel
 
 ATTRIBUTE = "boostyard_profile"
 """The name of the booster attribute that holds the profile of the training data."""
-MODERATE_PSI, LARGE_PSI = 0.1, 0.25
-"""The usual bounds in credit scoring for a moderate shift and for a large one."""
 FALSE_ALARM_CHANCE = 0.01
 MIN_ROWS = 30
 ROWS_PER_QUERY = 20

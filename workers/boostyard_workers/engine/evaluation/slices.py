@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import JsonValue
 
+from boostyard_workers.data.cells.arrays import TICKS_PER_SECOND
 from boostyard_workers.data.rows import Array
 from boostyard_workers.engine.evaluation import ordering
 from boostyard_workers.engine.evaluation.spill import Column, Scratch, Table
@@ -28,7 +29,6 @@ POOLED = "(all other values)"
 PERIODS = (("h", 1, "hour"), ("D", 1, "day"), ("D", 7, "week"), ("M", 1, "month"),
            ("M", 3, "quarter"), ("Y", 1, "year"), ("Y", 10, "decade"))  # fmt: skip
 """Each period's NumPy unit, its length in that unit, and its name, from shortest to longest."""
-TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _NULL, _UNCOUNTED = 0, 1
 
 

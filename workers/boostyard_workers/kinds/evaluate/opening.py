@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from boostyard.errors import BoostyardError
 from boostyard.specs import TRAIN_SET, DataSpec, EvaluateDataSpec, EvaluateSpec
+from boostyard.specs.data import HOLD_OUT_FIELDS
 from boostyard.spelling import counted, listing
 from boostyard_app.common.messages import Training
 from boostyard_workers.data.errors import DataError, Warn
@@ -23,11 +24,7 @@ from boostyard_workers.engine.models.input_models import InputModel
 from boostyard_workers.kinds.evaluate import models
 
 SLICES_ADVICE = "Check slices."
-NO_SPLIT: dict[str, Any] = {
-    "evals": {},
-    **dict.fromkeys(["validation_fraction", "validation_from", "validation_by", "fold"]),
-    **dict.fromkeys(["time", "gap", "window"]),
-}
+NO_SPLIT: dict[str, Any] = {"evals": {}, **dict.fromkeys([*HOLD_OUT_FIELDS, "time", "window"])}
 
 
 @dataclass(frozen=True)
@@ -193,7 +190,7 @@ def _open_held_out(
         fingerprints={"input": found.fingerprints[title]},
     )
     _check_unchanged(training, source, provenance.fingerprints["input"], tables)
-    print(f"The set {name!r} of {training.job_id} has {counted(_rows(tables), 'row')}")
+    print(f"The set {name!r} of {training.job_id} has {counted(row_count(tables), 'row')}")
     return data, tables, provenance
 
 
@@ -208,9 +205,9 @@ def _check_unchanged(
         rows = training.rows[str(training.held_out)]
         may_be_more = source != TRAIN_SET and training.data.get("drop_missing_labels")
         read_at_ns = training.read_at.timestamp() * 1e9
-        has_changed = (_rows(tables) < rows if may_be_more else _rows(tables) != rows) or any(
-            (table.file.modified_ns or 0) > read_at_ns for table in tables
-        )
+        has_changed = (
+            row_count(tables) < rows if may_be_more else row_count(tables) != rows
+        ) or any((table.file.modified_ns or 0) > read_at_ns for table in tables)
     if has_changed:
         raise DataError(
             "data_changed",
@@ -275,5 +272,5 @@ def _same_rows(wanted: Sequence[Table], opened: Sequence[Table], prefix: str) ->
     return tables
 
 
-def _rows(tables: Sequence[Table]) -> int:
+def row_count(tables: Sequence[Table]) -> int:
     return sum(table.rows for table in tables)

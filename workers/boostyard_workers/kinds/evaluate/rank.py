@@ -174,7 +174,6 @@ class _Evaluating:
             slices=spec.slices,
         )
         scratch = self._config.scratch / "statistics"
-        scratch.mkdir(exist_ok=True)
         found = statistics.compute(
             task, self._chunks(keys), scratch, spec.seed, self._show_progress
         )

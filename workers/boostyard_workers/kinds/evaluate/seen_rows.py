@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 
 from boostyard.specs import HOLDOUT_SET, TRAIN_SET, DataSpec, SourceSpec
-from boostyard.spelling import counted
+from boostyard.spelling import counted, joined
 from boostyard_app.common.messages import Training
 from boostyard_workers.data.errors import DataError, Warn
 from boostyard_workers.data.filters.row_filter import RowFilter
@@ -12,7 +12,7 @@ from boostyard_workers.data.formats.tables import Table, narrowed
 from boostyard_workers.data.plan import CsvConventions, SourceFile
 from boostyard_workers.data.rows import Array
 from boostyard_workers.data.splits.time_column import read_times
-from boostyard_workers.kinds.evaluate.opening import Opened, data_of
+from boostyard_workers.kinds.evaluate.opening import Opened, data_of, row_count
 
 SPLIT_FIELDS = {
     *("validation_fraction", "validation_from", "validation_by", "fold", "time", "seed"),
@@ -27,11 +27,11 @@ def warn_of_seen_rows(opened: Opened, trainings: Mapping[str, Training], warn: W
     first = trainings.get("model")
     held_out = first.held_out if first else None
     is_split = bool(first and held_out and held_out not in data_of(first).evals)
-    total = _rows(opened.tables)
+    total = row_count(opened.tables)
     for field, training in trainings.items():
         data = data_of(training)
         seen = {
-            name: _rows(_tables_read(opened, training, name))
+            name: row_count(_tables_read(opened, training, name))
             for name in data.evals
             if name in training.chosen_on
         }
@@ -42,7 +42,7 @@ def warn_of_seen_rows(opened: Opened, trainings: Mapping[str, Training], warn: W
         elif tables := _tables_read(opened, training, TRAIN_SET):
             by_set = _rows_by_period(tables, training, opened.schema.csv)
             seen = by_set | seen
-            if rows := by_set.get(TRAIN_SET, _rows(tables)):
+            if rows := by_set.get(TRAIN_SET, row_count(tables)):
                 has_held_out = data.holds_out and not by_set
                 warn("eval_in_train", _trained_on(field, training, rows, total, has_held_out))
         for name, choices in training.chosen_on.items():
@@ -62,8 +62,7 @@ def _trained_on(field: str, training: Training, rows: int, total: int, has_held_
 
 
 def _chosen_on(field: str, training: Training, name: str, choices: Sequence[str]) -> str:
-    *others, last = (CHOICES.get(choice, choice) for choice in choices)
-    chosen = f"{', '.join(others)} and {last}" if others else last
+    chosen = joined(CHOICES.get(choice, choice) for choice in choices)
     model = "the model" if field == "model" else "the other model"
     return (
         f"These rows, the set {name!r} of {training.job_id}, chose the {chosen} of {model}. So "
@@ -142,10 +141,6 @@ def _rows_by_period(
     except DataError:
         return {}
     return counts
-
-
-def _rows(tables: Sequence[Table]) -> int:
-    return sum(table.rows for table in tables)
 
 
 def _was_read(file: SourceFile, training: Training, sources: Sequence[SourceSpec]) -> bool:
