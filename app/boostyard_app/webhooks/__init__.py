@@ -1,0 +1,1 @@
+"""Webhooks: recording events, and delivering them to the URLs that projects have given."""

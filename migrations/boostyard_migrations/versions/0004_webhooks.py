@@ -1,0 +1,8 @@
+"""Add the tables of webhooks and their deliveries."""
+
+revision = "0004"
+down_revision = "0003"
+
+
+def upgrade() -> None:
+    pass
