@@ -28,10 +28,11 @@ PING_INTERVAL_SECONDS = 1
 """How often the listener checks its connection. Without a check, a silent or a demoted server would
 look like one that has nothing to say."""
 
-# The topics that wake the scheduler, the tuner and the cleaner.
+# The topics that wake the scheduler, the tuner, the cleaner and the sender of webhooks.
 SCHEDULE = "schedule"
 TUNE = "tune"
 GARBAGE = "garbage"
+WEBHOOKS = "webhooks"
 
 _NOTIFY = select(func.pg_notify(CHANNEL, bindparam("topic")))
 

@@ -17,6 +17,7 @@ from boostyard_app.db.database import after_commit, current_key_id
 from boostyard_app.db.tables import Event, Job
 from boostyard_app.execution.lifecycle import check_transition
 from boostyard_app.kinds.handlers import handler_for
+from boostyard_app.webhooks import events as webhook_events
 
 _LOCKED_JOB = (
     select(Job)
@@ -55,7 +56,7 @@ def change_state(
     """Change the job's state, record the event, and wake the loops and long polls that it affects.
 
     A new job, whose state is still None, is also inserted. `attempt` is the attempt number to show
-    on the event.
+    on the event. When a job ends, its webhook deliveries are recorded too.
     """
     source = job.state
     check_transition(source, target)
@@ -75,6 +76,8 @@ def change_state(
     if source is None:
         session.add(job)
         session.flush()
+    if target.is_final and not job.parent_id:
+        webhook_events.record_job_ended(session, job, current_time)
     _record(session, job, Event(at=current_time, notice=notice, from_state=source, attempt=attempt))
 
 
