@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from boostyard.client import Client
     from boostyard.errors import ApiError, BoostyardError, JobFailed, Unreachable, WaitTimeout
     from boostyard.reports import Report
+    from boostyard.scoring.model import Model
     from boostyard.specs import (
         CheckpointSpec,
         CsvSpec,
@@ -45,6 +46,8 @@ else:
 
     def __getattr__(name: str) -> object:
         """Import a public name on first use, so `boostyard --help` loads no httpx or pydantic."""
+        if name == "Model":
+            return importlib.import_module("boostyard.scoring.model").Model
         if name in __all__:
             for module in ("errors", "views", "reports", "specs", "client", "async_client"):
                 if found := getattr(importlib.import_module(f"boostyard.{module}"), name, None):
@@ -76,6 +79,7 @@ __all__ = [
     "JobState",
     "Key",
     "KeySpec",
+    "Model",
     "PluginsSpec",
     "PredictDataSpec",
     "PredictResult",

@@ -17,7 +17,8 @@ from pathlib import Path
 from typing import Any
 
 from boostyard.errors import BoostyardError
-from boostyard.specs.python_values import column_name, is_a, is_table
+from boostyard.scoring.libraries import column_name, is_a
+from boostyard.specs.python_values import is_table
 
 PANDAS_EXTENSIONS = ("pandas.interval", "pandas.period")
 

@@ -12,12 +12,12 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, TypeAdapter, ValidationError
 
+from boostyard.scoring.objectives import BINARY_OBJECTIVES as BINARY_OBJECTIVES
+from boostyard.scoring.objectives import MULTI_CLASS_OBJECTIVES as MULTI_CLASS_OBJECTIVES
 from boostyard.spelling import suggest
 
 MAX_CLASSES = 10_000
 
-BINARY_OBJECTIVES = ("binary:logistic", "binary:logitraw", "binary:hinge")
-MULTI_CLASS_OBJECTIVES = ("multi:softprob", "multi:softmax")
 RANKING_OBJECTIVES = ("rank:ndcg", "rank:map", "rank:pairwise")
 OBJECTIVES = (
     *RANKING_OBJECTIVES,

@@ -16,6 +16,7 @@ from typing import Any, Self
 from pydantic import BaseModel
 
 from boostyard.errors import BoostyardError
+from boostyard.scoring.libraries import column_name, is_a
 from boostyard.views import Dataset, SourceVersion
 
 Place = tuple[object, ...]
@@ -43,11 +44,6 @@ class LocalData(str):
 
     def __getnewargs__(self) -> tuple[Any]:
         return (self.source,)
-
-
-def is_a(value: object, module: str, name: str) -> bool:
-    """Return whether `value` is of the class `name` in `module`, without importing the module."""
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def is_table(value: object) -> bool:
@@ -84,11 +80,6 @@ def plain(value: Any, place: Place = ()) -> Any:
     if place and place[-1] in COLUMN_LISTS and isinstance(converted, list) and _is_in_data(place):
         return [column_name(name) for name in converted]
     return plain(converted, place)
-
-
-def column_name(name: object) -> str:
-    """Return the name of a pandas column, which may be a number or a tuple, as Parquet has it."""
-    return str(tuple(map(str, name)) if isinstance(name, tuple) else name)
 
 
 def invalid(place: Place, problem: str) -> BoostyardError:

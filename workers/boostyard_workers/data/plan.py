@@ -6,12 +6,16 @@ upgrade the older workers can still run most jobs.
 """
 
 from collections.abc import Iterable
-from enum import IntEnum, StrEnum
+from enum import IntEnum
 from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel
 
-from boostyard.errors import BoostyardError
+from boostyard.scoring.columns import TIME_UNITS as TIME_UNITS
+from boostyard.scoring.columns import Column as Column
+from boostyard.scoring.columns import ColumnType as ColumnType
+from boostyard.scoring.columns import CsvConventions as CsvConventions
+from boostyard.scoring.description import check_format as check_format
 from boostyard.specs import HOLDOUT_SET, TRAIN_SET, DataSpec
 from boostyard.views import LeftOut, Period, SourceVersion
 from boostyard_app.common.locations import DATASET_SCHEME
@@ -27,98 +31,6 @@ and averaging.
 AnyPlan = TypeVar("AnyPlan", bound="StoredPlan")
 Role = Literal["label", "weight", "qid", "base_margin", "label_lower_bound", "label_upper_bound"]
 """A use for a column other than as a feature. Each is named after its field of `DataSpec`."""
-
-
-class ColumnType(StrEnum):
-    """What a column holds. Plans and models store these values, so they must not change."""
-
-    EMPTY = "nothing"
-    """A column in which every value is missing."""
-    BOOLEAN = "booleans"
-    INTEGER = "whole numbers"
-    NUMBER = "numbers"
-    TEXT = "text"
-    DATETIME = "dates"
-    TIME_OF_DAY = "times of day"
-    DURATION = "durations"
-    VECTOR = "vectors"
-    """A list of numbers or a Spark ML vector. Each element becomes a feature."""
-    SPARSE = "sparse rows"
-    """The `index:value` pairs of a LIBSVM file, which hold all its features in one column."""
-
-
-TIME_UNITS = {
-    ColumnType.DATETIME: "days since 1970-01-01 UTC",
-    ColumnType.TIME_OF_DAY: "seconds since midnight",
-    ColumnType.DURATION: "seconds",
-}
-"""The unit of the number that XGBoost sees, for each column type that holds times."""
-
-
-class Column(BaseModel):
-    """A column of the input files, and how its values are encoded for XGBoost."""
-
-    name: str
-    kind: ColumnType
-    """The column's type."""
-    width: int = 1
-    """How many features the column becomes. Only vector and sparse columns can have several."""
-    categories: list[str] | list[bool] | list[int] | None = None
-    """The categories, or a label's classes. Each is encoded as its index in this list.
-
-    None if the column is not categorical.
-    """
-
-    def feature_names(self) -> list[str]:
-        """Return the names of the `width` features that this column becomes."""
-        if self.kind is ColumnType.SPARSE:
-            return [f"f{index}" for index in range(self.width)]
-        if self.kind is ColumnType.VECTOR:
-            return [f"{self.name}_{index}" for index in range(self.width)]
-        return [self.name]
-
-    @property
-    def feature_type(self) -> str:
-        if self.categories is not None:
-            return "category"
-        return "time" if self.kind in TIME_UNITS else "number"
-
-
-class CsvConventions(BaseModel):
-    """How the training job's CSV files wrote missing values, dates and numbers.
-
-    The trained model stores these conventions, so that later jobs read CSV in the same way.
-    """
-
-    null_values: list[str] = []
-    """The additional texts that mean a missing value, from `data.csv.null_values`."""
-    null_numbers: list[float] = []
-    """The numbers among `null_values`, which are also compared by value.
-
-    A model of format 1 has none, because it was trained with `null_values` compared only as text.
-    """
-    date_format: str | None = None
-    """The `strptime` format from `data.csv.date_format`."""
-    decimals: dict[str, str] = {}
-    """The decimal mark that the files used, keyed by their delimiter."""
-    day_first: dict[str, bool] = {}
-    """Whether dates such as 01/02/2024 put the day before the month, keyed by column name."""
-    normalizes_text: bool = False
-    """Whether text is trimmed in every format, as it is in CSV, and 501 is the category 00501.
-
-    It is false for a model of stock XGBoost or Boostyard 0.1.0, whose categories match as written.
-    """
-
-    def applied_to(self, data: DataSpec) -> DataSpec:
-        """Return a copy of `data` that inherits these null values and this date format.
-
-        The null values are added to the spec's own. A date format in the spec takes precedence.
-        """
-        inherited = {
-            "null_values": list(dict.fromkeys([*self.null_values, *data.csv.null_values])),
-            "date_format": data.csv.date_format or self.date_format,
-        }
-        return data.model_copy(update={"csv": data.csv.model_copy(update=inherited)})
 
 
 class Schema(BaseModel):
@@ -366,26 +278,6 @@ class SweepPlan(StoredPlan):
 
     def oldest_format(self) -> int:
         return 3 if self.has_preset else self.data.oldest_format()
-
-
-class _Versioned(BaseModel):
-    """Reads only the format version, since a newer format's other fields may not parse."""
-
-    format: int
-
-
-def check_format(stored_json: str | bytes, newest_known: int, description: str) -> None:
-    """Raise `format_newer` if the JSON's `format` is newer than this worker can read.
-
-    `description` names the stored thing in the message, such as "plan" or "checkpoint".
-    """
-    stored_format = _Versioned.model_validate_json(stored_json).format
-    if stored_format > newest_known:
-        message = (
-            f"A newer Boostyard wrote this {description} (format {stored_format}). "
-            "Upgrade the workers."
-        )
-        raise BoostyardError("format_newer", message)
 
 
 def load_plan(plan_type: type[AnyPlan], content: bytes) -> AnyPlan:

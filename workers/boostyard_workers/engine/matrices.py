@@ -11,6 +11,7 @@ import numpy as np
 import xgboost
 
 from boostyard.errors import BoostyardError
+from boostyard.scoring import outputs
 from boostyard_workers.data.plan import Schema
 from boostyard_workers.data.rows import Array, Rows
 from boostyard_workers.engine import bins
@@ -25,9 +26,7 @@ GpuTransfer = Callable[[Any], Any]
 
 
 def feature_types(schema: Schema) -> list[str]:
-    """Return XGBoost's type for each feature: "c" if it is categorical, and otherwise "float"."""
-    columns = schema.column_of_each_feature()
-    return ["float" if column.categories is None else "c" for column in columns]
+    return outputs.feature_types(schema.features)
 
 
 def set_row_info(

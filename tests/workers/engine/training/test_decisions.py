@@ -10,7 +10,7 @@ from scipy import special
 
 from boostyard.errors import BoostyardError
 from boostyard.specs import TrainSpec, TuneSpec
-from boostyard_workers.engine.models import input_models, model_files
+from boostyard_workers.engine.models import input_models
 from tests.support.faults import assert_matches_reference, kill, run_until_write_blocks
 from tests.support.jobs import ENDLESS, all_cpus_reserved, failure_of, wait_for_round, warnings_of
 from tests.support.tables import (
@@ -133,7 +133,7 @@ def test_given_numbers_need_no_held_out_rows_and_give_the_same_model(embedded, s
 
 def test_a_worker_that_knows_no_thresholds_declines_the_model(embedded, decided, monkeypatch):
     final, checkpoint = (booster_of(embedded, decided, **query) for query in ({}, {"round": 5}))
-    monkeypatch.setattr(model_files, "MODEL_FORMAT", 2)
+    monkeypatch.setattr("boostyard.scoring.description.MODEL_FORMAT", 2)
     assert input_models.read(bytes(checkpoint.save_raw()), "checkpoint").threshold is None
     with pytest.raises(BoostyardError) as declined:
         input_models.read(bytes(final.save_raw()), "model")

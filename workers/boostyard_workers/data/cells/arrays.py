@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from boostyard_workers.data.cells.date_cells import DAY_SECONDS
-from boostyard_workers.data.errors import BadCell, for_message, raise_first_bad_cell
+from boostyard.scoring import floats
+from boostyard.scoring.cells import BAD_SPARSE_VECTOR, SPARK_SPARSE, not_a_category, wrong_length
+from boostyard_workers.data.errors import BadCell, raise_first_bad_cell
 from boostyard_workers.data.plan import ColumnType
 from boostyard_workers.data.rows import Array
 
-TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 VALUE_TYPES = {ColumnType.TEXT: pa.string(), ColumnType.BOOLEAN: pa.bool_()}
 _TEXT_TYPES = frozenset(
     [
@@ -21,8 +21,6 @@ _TEXT_TYPES = frozenset(
         *(pa.binary(), pa.large_binary(), pa.binary_view()),
     ]
 )
-SPARK_SPARSE = 0
-"""The `type` of a sparse Spark ML vector, which is a struct of type, size, indices and values."""
 
 
 def is_text(arrow_type: Any) -> bool:
@@ -56,8 +54,8 @@ def as_numbers(array: Any) -> Array:
         array = array.cast(pa.timestamp("ms"))
     if types.is_temporal(array.type):
         ticks = array.view(pa.int32() if array.type.bit_width == 32 else pa.int64())
-        unit_seconds = DAY_SECONDS if types.is_timestamp(array.type) else 1
-        return as_numbers(ticks) / (TICKS_PER_SECOND[array.type.unit] * unit_seconds)
+        is_date = types.is_timestamp(array.type)
+        return np.asarray(floats.from_ticks(as_numbers(ticks), array.type.unit, is_date))
     if array.type != pa.float32():
         array = array.cast(pa.float64(), safe=False)
     numbers: Array = array.to_numpy(zero_copy_only=False)
@@ -85,9 +83,7 @@ def as_values(array: Any, column_type: ColumnType) -> Any:
     if column_type is ColumnType.TEXT:
         complaint = "has bytes that are not UTF-8 text. Leave the column out with data.exclude."
         raise BadCell("unusable_column", position, complaint)
-    value = for_message(array[position].as_py())
-    complaint = f"has {value}. Classes, categories and query ids are text or whole numbers."
-    raise BadCell("bad_cell", position, f"{complaint} Save the column as one of those.")
+    raise not_a_category(array[position].as_py(), position)
 
 
 def _first_failing_cast(array: Any, value_type: Any) -> int:
@@ -125,7 +121,7 @@ def as_matrix(array: Any, width: int) -> Array:
     raise_first_bad_cell(
         ~is_null & (lengths != width),
         "bad_cell",
-        lambda row: f"has a vector of length {lengths[row]:.0f}, where the first has {width}.",
+        lambda row: wrong_length(int(lengths[row]), width),
     )
     matrix = np.full((len(array), width), np.nan)
     if is_null.all():
@@ -146,13 +142,12 @@ def as_matrix(array: Any, width: int) -> Array:
 
 def _fill_sparse(matrix: Array, is_sparse: Array, indices: Any, values: Any) -> None:
     """Write the entries of the sparse Spark ML vectors into their rows of `matrix`."""
-    complaint = "has a sparse vector whose indices do not fit its values or its size."
     counts = vector_lengths(indices)
     raise_first_bad_cell(
-        is_sparse & (counts != vector_lengths(values)), "bad_cell", lambda _: complaint
+        is_sparse & (counts != vector_lengths(values)), "bad_cell", lambda _: BAD_SPARSE_VECTOR
     )
     rows = np.repeat(np.flatnonzero(is_sparse), counts[is_sparse].astype(int))
     columns = as_numbers(indices.filter(is_sparse).flatten())
     if (outside := ~((columns >= 0) & (columns < matrix.shape[1]))).any():
-        raise BadCell("bad_cell", int(rows[outside][0]), complaint)
+        raise BadCell("bad_cell", int(rows[outside][0]), BAD_SPARSE_VECTOR)
     matrix[rows, columns.astype(int)] = as_numbers(values.filter(is_sparse).flatten())

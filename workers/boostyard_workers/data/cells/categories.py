@@ -1,29 +1,14 @@
 """Matches a column's values to its categories or classes, however a file has stored them."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from boostyard.scoring.cells import ZERO_FRACTION, as_whole_numbers
 from boostyard_workers.data.cells import arrays, missing_numbers
 from boostyard_workers.data.plan import Column, ColumnType
-
-WHOLE_NUMBER = re.compile(r"(-?[0-9]{1,18})(\.0+)?")
-
-
-def as_whole_numbers(categories: Sequence[Any]) -> list[int] | None:
-    """Return the number that each text category spells, such as 501 for 00501 and 7 for 7.0.
-
-    Return None unless all of them spell whole numbers, and no two the same one.
-    """
-    numbers = []
-    for category in categories:
-        if not (match := WHOLE_NUMBER.fullmatch(str(category))):
-            return None
-        numbers.append(int(match[1]))
-    return numbers if len(set(numbers)) == len(numbers) else None
 
 
 class Categories:
@@ -78,7 +63,7 @@ class Categories:
         values = self.values(array)
         codes = pc.index_in(values, self._categories)
         if by_number and self._as_numbers is not None and (self._normalizes_text or not is_text):
-            plain = pc.replace_substring_regex(values, r"\.0+$", "")
+            plain = pc.replace_substring_regex(values, ZERO_FRACTION, "")
             codes = pc.coalesce(codes, pc.index_in(plain, self._as_numbers))
         if is_text and pc.and_(codes.is_valid(), exact.is_null()).true_count:
             self.has_respelt = True

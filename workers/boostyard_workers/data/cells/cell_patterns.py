@@ -13,11 +13,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from boostyard.scoring import dates
+from boostyard.scoring.cells import MISSING_MARKS, MISSING_WORDS
 from boostyard_workers.data.cells import date_cells
 from boostyard_workers.data.plan import ColumnType
 
-MISSING_WORDS = ["na", "n/a", "n.a.", "nan", "-nan", "nat", "null", "none", "<na>", "#n/a", "#na"]
-MISSING_MARKS = ["?", "-", "--", ".", "\u2013", "\u2014", "\\n"]
 MAX_STRAY_SHARE = 0.1
 """The share of a number, date or time column's cells that may be anything else."""
 MAX_STRAY_WORDS = 2
@@ -75,7 +75,7 @@ class CellPattern(Enum):
     OTHER = auto()
 
 
-_YEAR_AND_TIME = rf"[-/]\d{{4}}{date_cells.TIME_AFTER_DATE}"
+_YEAR_AND_TIME = rf"[-/]\d{{4}}{dates.TIME_AFTER_DATE}"
 _DAY_ONLY = "(1[3-9]|2[0-9]|3[01])"
 _BARE_NUMBER = rf"{SIGN}\d[\d.,{UNAMBIGUOUS_SEPARATORS}]*"
 PATTERNS = {
@@ -93,8 +93,8 @@ PATTERNS = {
     CellPattern.DAY_FIRST: rf"{_DAY_ONLY}[-/]\d\d?{_YEAR_AND_TIME}",
     CellPattern.MONTH_FIRST: rf"\d\d?[-/]{_DAY_ONLY}{_YEAR_AND_TIME}",
     CellPattern.EITHER_FIRST: rf"\d\d?[-/]\d\d?{_YEAR_AND_TIME}",
-    CellPattern.DATE: date_cells.ANY_DATE + date_cells.TIME_AFTER_DATE,
-    CellPattern.TIME_OF_DAY: date_cells.TIME,
+    CellPattern.DATE: dates.ANY_DATE + dates.TIME_AFTER_DATE,
+    CellPattern.TIME_OF_DAY: dates.TIME,
     CellPattern.DECORATED: (
         rf"{SIGN}\(?\p{{Sc}}\s?{_BARE_NUMBER}\)?|{_BARE_NUMBER}\s?(%|\p{{Sc}})|\({_BARE_NUMBER}\)"
         rf"|{_BARE_NUMBER}-|=\"?{_BARE_NUMBER}\"?|'{_BARE_NUMBER}"
@@ -142,7 +142,7 @@ class Profile:
     def add(self, cells: Any, date_format: str | None) -> None:
         """Count a batch of the column's cells. Nulls are ignored."""
         cells = cells.drop_null()
-        self.given_day_first = date_cells.is_day_first(date_format)
+        self.given_day_first = dates.is_day_first(date_format)
         # Once the column has shown a decimal point, try casting the whole batch, which is several
         # times faster than matching the patterns.
         if self.counts[CellPattern.POINT]:

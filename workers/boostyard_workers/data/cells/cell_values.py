@@ -9,7 +9,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from boostyard_workers.data.cells import date_cells, missing_numbers
+from boostyard.scoring import dates
+from boostyard_workers.data.cells import missing_numbers
 from boostyard_workers.data.cells.cell_patterns import (
     PATTERNS,
     UNAMBIGUOUS_SEPARATORS,
@@ -67,14 +68,14 @@ def read(cells: Any, column_type: ColumnType, cell_format: CellFormat) -> Any:
         return pc.equal(pc.ascii_lower(cells), "true")
     if column_type is ColumnType.DATETIME:
         parse_date = functools.partial(
-            date_cells.parse_date,
+            dates.parse_date,
             date_format=cell_format.date_format,
             day_first=cell_format.day_first,
         )
         advice = "For another spelling, or a two-digit year, set data.csv.date_format."
         return _parse_each_distinct(cells, parse_date, "a date", f"{advice} {remedy}")
     if column_type is ColumnType.TIME_OF_DAY:
-        return _parse_each_distinct(cells, date_cells.parse_time_of_day, "a time of day", remedy)
+        return _parse_each_distinct(cells, dates.parse_time_of_day, "a time of day", remedy)
     return _read_numbers(cells, column_type, cell_format)
 
 

@@ -9,13 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
+from boostyard.scoring import floats
+from boostyard.scoring.cells import PLAIN_NUMBER
 from boostyard_workers.data.cells import arrays
 from boostyard_workers.data.cells.cell_patterns import matches
 from boostyard_workers.data.plan import ColumnType
 from boostyard_workers.data.rows import Array
 
-PLAIN_NUMBER = r"[+-]?(0|[1-9]\d*)(\.\d*)?([eE][+-]?\d{1,3})?"
-"""Matches text that is compared by value. A code with a leading zero, such as 000, is not."""
 AMBIGUOUS_NUMBER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 """Matches a number such as 9.999, whose value depends on the file's decimal mark."""
 
@@ -33,18 +33,10 @@ def numbers_among(texts: Iterable[str], decimal: str | None) -> list[float]:
 
 
 def as_stored(numbers: Sequence[float], arrow_type: Any) -> Array:
-    """Return `numbers` as a column of this type, or of vectors of it, would have stored them.
-
-    So -999.9 matches the float32 that is nearest to it. A number that the type would turn into zero
-    or infinity becomes NaN, which matches nothing.
-    """
-    exact = np.array(numbers, np.float64)
+    """Return `numbers` as a column of this type, or of vectors of it, would have stored them."""
     element_type = getattr(arrow_type, "value_type", arrow_type)
-    if not types.is_floating(element_type):
-        return exact
-    with np.errstate(over="ignore", under="ignore"):
-        stored = exact.astype(f"float{element_type.bit_width}").astype(np.float64)
-    return np.where(np.isinf(stored) | ((stored == 0) & (exact != 0)), np.nan, stored)
+    bits = element_type.bit_width if types.is_floating(element_type) else 64
+    return floats.as_stored(numbers, bits)
 
 
 def is_among(array: Any, numbers: Sequence[float]) -> Array:

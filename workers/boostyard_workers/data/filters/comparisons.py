@@ -19,10 +19,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
+from boostyard.scoring.cells import PLAIN_NUMBER
+from boostyard.scoring.dates import DAY_SECONDS, TICKS_PER_SECOND
 from boostyard.specs.sources import Condition, Scalar
 from boostyard_workers.data.cells import missing_numbers
-from boostyard_workers.data.cells.arrays import TICKS_PER_SECOND
-from boostyard_workers.data.cells.date_cells import DAY_SECONDS
 from boostyard_workers.data.errors import for_message
 from boostyard_workers.data.formats.tables import Bounds
 from boostyard_workers.data.plan import ColumnType
@@ -81,7 +81,7 @@ class Comparison:
         column = self._comparable(column)
         is_missing = _as_mask(column.is_null(nan_is_null=True))
         if self._missing_as_text:
-            is_number = pc.match_substring_regex(column, f"^{missing_numbers.PLAIN_NUMBER}$")
+            is_number = pc.match_substring_regex(column, f"^{PLAIN_NUMBER}$")
             numbers = pc.if_else(is_number, column, None).cast(pa.string())
             is_missing |= missing_numbers.is_among(numbers, self._missing_as_text)
         if self._kind is ColumnType.TEXT:

@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from boostyard.scoring.dates import DAY_SECONDS
 from boostyard.specs import CsvSpec
 from boostyard.specs.sources import Condition
 from boostyard_workers.data.cells import cell_values, missing_numbers
@@ -18,7 +19,6 @@ from boostyard_workers.data.cells.cell_patterns import (
     matches,
 )
 from boostyard_workers.data.cells.cell_values import CellFormat
-from boostyard_workers.data.cells.date_cells import DAY_SECONDS
 from boostyard_workers.data.filters.comparisons import ORDERINGS
 from boostyard_workers.data.formats.tables import Table
 from boostyard_workers.data.plan import ColumnType, CsvConventions

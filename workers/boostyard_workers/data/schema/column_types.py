@@ -5,11 +5,11 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import types
 
+from boostyard.scoring.cells import SPARK_VECTOR_FIELDS
 from boostyard_workers.data.cells.arrays import is_text
 from boostyard_workers.data.formats.libsvm_files import ENTRY
 from boostyard_workers.data.plan import ColumnType
 
-SPARK_VECTOR_FIELDS = ["type", "size", "indices", "values"]
 NOT_WRITTEN_AS_NUMBERS = (ColumnType.DATETIME, ColumnType.TIME_OF_DAY, ColumnType.BOOLEAN)
 """The types of untyped cells among which a number, such as -999, can only stand for a gap."""
 NUMERIC = (ColumnType.BOOLEAN, ColumnType.INTEGER, ColumnType.NUMBER)

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow.compute as pc
 from scipy import sparse
 
+from boostyard.scoring import floats
 from boostyard_workers.data.cells import missing_numbers
 from boostyard_workers.data.cells.arrays import as_matrix, as_numbers, is_text
 from boostyard_workers.data.cells.categories import Categories
@@ -18,9 +19,6 @@ from boostyard_workers.data.errors import BadCell, for_message, raise_first_bad_
 from boostyard_workers.data.formats.tables import Batch
 from boostyard_workers.data.plan import TIME_UNITS, Column, ColumnType, Schema
 from boostyard_workers.data.rows import Array, Rows
-
-FIRST_DAY, LAST_DAY = -719_164, 2_932_898
-"""The years 1 to 9999 in days since 1970, with at least a day's margin for time zones."""
 
 
 class Encoder:
@@ -104,7 +102,7 @@ class Encoder:
             matrix = self._without_missing(as_matrix(array, column.width), array.type)
             return self._finite_float32(matrix, column)
         if column.kind is ColumnType.DATETIME:
-            return checked_dates(as_numbers(array))
+            return floats.checked_dates(as_numbers(array))
         if column.categories is None:
             if column.kind not in TIME_UNITS:
                 array = missing_numbers.without(array, self._schema.missing)
@@ -141,7 +139,7 @@ class Encoder:
         with batch.locating_errors(column.name):
             if column.categories is None:
                 array = missing_numbers.without(array, self._schema.missing_in_roles)
-                return _to_float32(as_numbers(array))
+                return floats.to_float32(as_numbers(array))
             codes, values = self._categories[column.name].codes(array, by_number=False)
             if column.kind is ColumnType.TEXT and is_text(array.type):
                 self._has_blank_class |= values.null_count > array.null_count
@@ -163,42 +161,12 @@ class Encoder:
 
     def _finite_float32(self, numbers: Array, column: Column) -> Array:
         """Convert to float32. Infinities become NaN if the schema allows, and otherwise raise."""
-        narrowed = _to_float32(numbers)
-        is_infinite = np.isinf(narrowed)
-        if not is_infinite.any():
-            return narrowed
-        if not self._schema.infinite_as_missing:
-            advice = "To treat such values as missing, set data.infinite_as_missing."
-            raise_first_bad_cell(is_infinite, "infinite_value", lambda _: f"is infinite. {advice}")
-        self.infinite[column.name] += int(is_infinite.sum())
-        return np.where(is_infinite, np.float32("nan"), narrowed)
+        narrowed, infinite = floats.finite_float32(numbers, self._schema.infinite_as_missing)
+        self.infinite[column.name] += infinite
+        return narrowed
 
 
 def _is_all_missing(values: Array) -> bool:
     """Return whether every value is NaN. `values` is indexed by feature, and then by row."""
     first_row = values[:, :1]  # The first row usually has a value, which avoids a full scan.
     return bool(np.isnan(first_row).all() and np.isnan(values).all())
-
-
-def checked_dates(days: Array) -> Array:
-    """Return `days` unchanged, or raise `BadCell` for a date outside the years 1 to 9999."""
-    raise_first_bad_cell(
-        (days < FIRST_DAY) | (days > LAST_DAY),
-        "value_too_large",
-        lambda _: "has a date outside the years 1 to 9999. Its writer may have overflowed.",
-    )
-    return days
-
-
-def _to_float32(numbers: Array) -> Array:
-    """Convert to float32, or raise `BadCell` for a finite number that would overflow."""
-    if numbers.dtype == np.float32:
-        return numbers
-    with np.errstate(over="ignore"):
-        narrowed = numbers.astype(np.float32)
-    raise_first_bad_cell(
-        np.isinf(narrowed) & np.isfinite(numbers),
-        "value_too_large",
-        lambda row: f"has {numbers[row]}, beyond XGBoost's limit of 3.4e38. Scale the column down.",
-    )
-    return narrowed

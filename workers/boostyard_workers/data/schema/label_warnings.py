@@ -8,11 +8,10 @@ from typing import Any
 import pyarrow as pa
 
 from boostyard import params as xgboost_params
+from boostyard.scoring.cells import MISSING_MARKS, MISSING_WORDS
 from boostyard.spelling import counted, listing
 from boostyard_workers.data.cells.cell_patterns import (
     DATES,
-    MISSING_MARKS,
-    MISSING_WORDS,
     NUMBERS,
     WHOLE_NUMBERS,
     CellPattern,

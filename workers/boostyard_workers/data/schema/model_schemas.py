@@ -5,16 +5,16 @@ that the model was trained on. So the features, categories and classes come from
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from typing import Any
 
+from boostyard.scoring.cells import DIGITS, as_whole_numbers
+from boostyard.scoring.columns import KnownColumns as KnownColumns
 from boostyard.specs import DataSpec
 from boostyard.spelling import listing
-from boostyard_workers.data.cells import arrays, categories
+from boostyard_workers.data.cells import arrays
 from boostyard_workers.data.cells.cell_patterns import matches
 from boostyard_workers.data.errors import DataError, Warn
 from boostyard_workers.data.formats.tables import Table
-from boostyard_workers.data.plan import Column, ColumnType, CsvConventions, Role, Schema
+from boostyard_workers.data.plan import Column, ColumnType, Role, Schema
 from boostyard_workers.data.schema import column_stats, inference, missing_values
 from boostyard_workers.data.schema.column_types import NUMERIC, column_type_of
 from boostyard_workers.data.schema.libsvm_schemas import is_libsvm, libsvm_schema
@@ -24,34 +24,6 @@ OTHER_COLUMNS_ADVICE = (
     "Name each column that is not a feature in data.keep when predicting, or in data.exclude when "
     "training."
 )
-
-
-@dataclass(frozen=True)
-class KnownColumns:
-    """What an input model records about the data that it was trained on."""
-
-    features: list[Column] | None
-    """The feature columns, or None for a model whose features have no names."""
-    width: int
-    """The number of features that the model takes."""
-    classes: list[Any] | None
-    """The classes in the order of their codes, or None if the model has no classes."""
-    csv: CsvConventions
-    missing: tuple[float, ...] = ()
-    """The numbers that meant a missing value in the training data."""
-    is_sparse: bool = False
-    """Whether the model is known to be trained on LIBSVM, where an absent entry is missing."""
-
-    def names(self) -> list[str]:
-        """Return column names that identify the model's features in a file.
-
-        A vector contributes its own name and its first element's, since a file may have either.
-        """
-        return [
-            name
-            for column in self.features or []
-            for name in (column.name, *column.feature_names()[:1])
-        ]
 
 
 def schema_for_model(
@@ -184,7 +156,7 @@ def _convertible_tables(column: Column, tables: Sequence[Table]) -> list[Table]:
     if column.kind in numbers:
         as_text = (table for table in stored if stored[table] is ColumnType.TEXT)
         return [table for table in as_text if _holds_only_digits(table, column.name)]
-    if column.kind is ColumnType.TEXT and categories.as_whole_numbers(column.categories or []):
+    if column.kind is ColumnType.TEXT and as_whole_numbers(column.categories or []):
         return [table for table in stored if stored[table] in numbers]
     return []
 
@@ -193,7 +165,7 @@ def _holds_only_digits(table: Table, name: str) -> bool:
     for batch in table.raw([name]):
         with batch.locating_errors(name):
             texts = arrays.trimmed(arrays.as_values(batch.arrays[name], ColumnType.TEXT))
-        if matches(texts, r"\d{1,18}").false_count:
+        if matches(texts, DIGITS).false_count:
             return False
     return True
 

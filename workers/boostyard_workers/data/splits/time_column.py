@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from boostyard.scoring.dates import DAY_SECONDS, TICKS_PER_SECOND
+from boostyard.scoring.floats import checked_dates
 from boostyard.specs import DataSpec
 from boostyard.specs.times import parse_duration, parse_moment
 from boostyard.views import Period
 from boostyard_workers.data.cells import arrays, missing_numbers
-from boostyard_workers.data.cells.date_cells import DAY_SECONDS
 from boostyard_workers.data.errors import DataError, raise_first_bad_cell
 from boostyard_workers.data.formats.tables import Batch, Table
 from boostyard_workers.data.plan import Column, ColumnType, CsvConventions
 from boostyard_workers.data.rows import Array
-from boostyard_workers.data.schema.encoding import checked_dates
 from boostyard_workers.data.schema.inference import TypeInferrer
 
 TIME_TYPES = (ColumnType.DATETIME, ColumnType.INTEGER, ColumnType.NUMBER)
@@ -160,7 +160,7 @@ def _microseconds(cells: Any, days: Array) -> Array:
     if pa.types.is_timestamp(cells.type):
         ticks, per_second = (
             np.asarray(cells.view(pa.int64())),
-            arrays.TICKS_PER_SECOND[cells.type.unit],
+            TICKS_PER_SECOND[cells.type.unit],
         )
         return np.asarray(ticks // 1000 if per_second == 10**9 else ticks * (10**6 // per_second))
     step = np.where(np.abs(days) < PRECISE_DAYS, 1, 1000)

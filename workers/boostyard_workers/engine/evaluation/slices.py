@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import JsonValue
 
-from boostyard_workers.data.cells.arrays import TICKS_PER_SECOND
+from boostyard.scoring.dates import TICKS_PER_SECOND
 from boostyard_workers.data.rows import Array
 from boostyard_workers.engine.evaluation import ordering
 from boostyard_workers.engine.evaluation.spill import Column, Scratch, Table

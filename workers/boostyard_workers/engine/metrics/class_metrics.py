@@ -5,34 +5,14 @@ them.
 """
 
 import numpy as np
-from scipy import special
 
+from boostyard.scoring.outputs import log_odds as log_odds
+from boostyard.scoring.outputs import positive_probabilities as positive_probabilities
+from boostyard.scoring.outputs import predicted_classes as predicted_classes
 from boostyard_workers.data.rows import Array
 
 THRESHOLDS_AT_A_TIME = 1 << 16
 """How many thresholds `best_threshold` scores at once, which bounds memory use."""
-
-
-def log_odds(margins: Array) -> Array:
-    """Return the positive class's log-odds, from a two-class model's one or two margin columns."""
-    return np.asarray(margins[:, 0] if margins.shape[1] == 1 else margins[:, 1] - margins[:, 0])
-
-
-def positive_probabilities(margins: Array) -> Array:
-    """Return the probabilities that a threshold is compared with, in XGBoost's precision."""
-    return np.asarray(special.expit(log_odds(margins).astype(float)), np.float32)
-
-
-def predicted_classes(margins: Array, threshold: float | None = None) -> Array:
-    """Return the code of each row's class: the most likely one, unless there is a `threshold`.
-
-    `margins` has one column for each class, or a single column for a binary classifier.
-    """
-    if threshold is not None:
-        return (positive_probabilities(margins) > np.float32(threshold)).astype(int)
-    if margins.shape[1] == 1:
-        return (margins[:, 0] > 0).astype(int)
-    return np.asarray(margins.argmax(axis=1))
 
 
 def class_metrics(

@@ -7,41 +7,24 @@ when the model is written, and removed when it is read back.
 
 import itertools
 import json
-import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import xgboost
 
+from boostyard.scoring.description import ATTRIBUTE as ATTRIBUTE
+from boostyard.scoring.loading import from_exported as from_exported
+from boostyard.scoring.loading import load as load
 from boostyard.views import Calibration
 from boostyard_app.common.messages import ModelFormat
 from boostyard_workers.data.plan import TIME_UNITS, Column, ColumnType, Schema
 from boostyard_workers.engine.matrices import feature_types
 from boostyard_workers.engine.models import ubjson
 
-MODEL_FORMAT = 3
-"""The newest version of the JSON in the `boostyard` attribute.
-
-Format 2 adds `missing`, `csv.null_numbers` and `csv.normalizes_text`. A model is written as format
-1 unless a reader that ignores those would score the model's own training data differently.
-Format 3 adds `threshold`, and only a model that has one is written so.
-"""
-ATTRIBUTE = "boostyard"
-"""The name of the booster attribute that describes the model's columns and classes."""
 INT64_TYPE_CODE = 15
 """The code by which XGBoost's model JSON marks categories as 64-bit integers."""
 FORMATS: tuple[ModelFormat, ...] = ("ubj", "json")
-
-_CATEGORIES_PATTERN = re.compile(
-    rb'"cats":\{"enc":\[.*?\],"feature_segments":\[[^]]*\],"sorted_idx":\[[^]]*\]\}'
-)
-"""Matches the `cats` block of a model's JSON, which holds the categories of every feature."""
-_NO_CATEGORIES = b'"cats":{"enc":[],"feature_segments":[],"sorted_idx":[]}'
-
-
-def load(content: bytes | bytearray) -> xgboost.Booster:
-    return xgboost.Booster({"nthread": 1}, model_file=bytearray(content))
 
 
 def to_exported(
@@ -75,19 +58,6 @@ def to_exported(
         description |= {"format": 3, "threshold": threshold}
     booster.set_attr(**{ATTRIBUTE: json.dumps(description)}, **attributes)
     return {format: bytes(booster.save_raw(format)) for format in FORMATS}
-
-
-def from_exported(model_json: bytes) -> xgboost.Booster:
-    """Load a model's JSON as ranks use it, without feature names, feature types or categories."""
-    booster = load(_CATEGORIES_PATTERN.sub(_NO_CATEGORIES, model_json, count=1))
-    booster.feature_names = booster.feature_types = None
-    return booster
-
-
-def encodings_in(model_json: bytes) -> list[dict[str, Any]]:
-    """Return each feature's stored categories from a model's JSON, or [] if it stores none."""
-    block = _CATEGORIES_PATTERN.search(model_json)
-    return list(json.loads(b"{%s}" % block[0])["cats"]["enc"]) if block else []
 
 
 def importance(

@@ -10,8 +10,8 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from boostyard_workers.data.cells import date_cells
-from boostyard_workers.data.cells.cell_patterns import MISSING_MARKS, MISSING_WORDS
+from boostyard.scoring import dates
+from boostyard.scoring.cells import MISSING_MARKS, MISSING_WORDS
 from boostyard_workers.data.formats.csv.csv_body import Row
 
 MAX_SUB_HEADERS = 5
@@ -21,7 +21,7 @@ MIN_RECORDS_FOR_CATEGORIES = 8
 
 NUMBER_OR_DATE = re.compile(
     r"[-+\u2212($\u20ac\u00a3\u00a5\u20b9 ]*[.,]?\d[\d.,'\u2019\s]*(?:[eE][+-]?\d+)?[%)$\u20ac]?"
-    rf"|{date_cells.ANY_DATE}{date_cells.TIME_AFTER_DATE}|{date_cells.TIME}"
+    rf"|{dates.ANY_DATE}{dates.TIME_AFTER_DATE}|{dates.TIME}"
     r"|(?i:[+-]?inf(?:inity)?|true|false)"
 )
 MISSING = frozenset(["", *MISSING_WORDS, *MISSING_MARKS])

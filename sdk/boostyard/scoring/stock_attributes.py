@@ -24,8 +24,8 @@ from pydantic import (
     ValidationError,
 )
 
-from boostyard import params as xgboost_params
-from boostyard.spelling import listing
+from ..spelling import listing
+from .objectives import BINARY_OBJECTIVES, MULTI_CLASS_OBJECTIVES
 
 ATTRIBUTE = "scikit_learn"
 
@@ -98,7 +98,7 @@ class StockAttributes:
         ]
         if outputs == 1 and objective == "reg:logistic" and (recorded or "classifier" in kind):
             self.classes = [0, 1]
-        if "regressor" in kind and objective in xgboost_params.BINARY_OBJECTIVES:
+        if "regressor" in kind and objective in BINARY_OBJECTIVES:
             self.classes = None
         if not recorded:
             return
@@ -156,6 +156,6 @@ class StockAttributes:
 
 def _class_codes(objective: str, outputs: int) -> list[int] | None:
     """Return the classes of a model that does not name them, or None if it is no classifier."""
-    if objective in xgboost_params.MULTI_CLASS_OBJECTIVES:
+    if objective in MULTI_CLASS_OBJECTIVES:
         return list(range(outputs))
-    return [0, 1] if objective in xgboost_params.BINARY_OBJECTIVES and outputs == 1 else None
+    return [0, 1] if objective in BINARY_OBJECTIVES and outputs == 1 else None

@@ -1,0 +1,4 @@
+"""The objectives whose models predict classes."""
+
+BINARY_OBJECTIVES = ("binary:logistic", "binary:logitraw", "binary:hinge")
+MULTI_CLASS_OBJECTIVES = ("multi:softprob", "multi:softmax")
