@@ -7,9 +7,11 @@ if TYPE_CHECKING:
     from boostyard.async_client import AsyncClient
     from boostyard.client import Client
     from boostyard.errors import ApiError, BoostyardError, JobFailed, Unreachable, WaitTimeout
+    from boostyard.registry import Alias, AliasMove, GateResult, ModelVersion, RegisteredModel
     from boostyard.reports import Report
     from boostyard.scoring.model import Model
     from boostyard.specs import (
+        AliasSpec,
         CheckpointSpec,
         CsvSpec,
         DataSpec,
@@ -18,7 +20,9 @@ if TYPE_CHECKING:
         EvaluateDataSpec,
         EvaluateSpec,
         FoldSpec,
+        GateSpec,
         KeySpec,
+        ModelVersionSpec,
         PluginsSpec,
         PredictDataSpec,
         PredictSpec,
@@ -49,7 +53,15 @@ else:
         if name == "Model":
             return importlib.import_module("boostyard.scoring.model").Model
         if name in __all__:
-            for module in ("errors", "views", "reports", "specs", "client", "async_client"):
+            for module in (
+                "errors",
+                "views",
+                "reports",
+                "registry",
+                "specs",
+                "client",
+                "async_client",
+            ):
                 if found := getattr(importlib.import_module(f"boostyard.{module}"), name, None):
                     return found
         raise AttributeError(f"module 'boostyard' has no attribute {name!r}")
@@ -59,6 +71,9 @@ else:
 
 
 __all__ = [
+    "Alias",
+    "AliasMove",
+    "AliasSpec",
     "ApiError",
     "AsyncClient",
     "BoostyardError",
@@ -74,12 +89,16 @@ __all__ = [
     "EvaluateResult",
     "EvaluateSpec",
     "FoldSpec",
+    "GateResult",
+    "GateSpec",
     "Job",
     "JobFailed",
     "JobState",
     "Key",
     "KeySpec",
     "Model",
+    "ModelVersion",
+    "ModelVersionSpec",
     "PluginsSpec",
     "PredictDataSpec",
     "PredictResult",
@@ -87,6 +106,7 @@ __all__ = [
     "Project",
     "ProjectSpec",
     "QuotasSpec",
+    "RegisteredModel",
     "Report",
     "ResourcesSpec",
     "Role",

@@ -83,6 +83,12 @@ class Client:
     delete = _call_method(routes.delete)
     metrics = _call_method(routes.metrics)
     report = _call_method(routes.report)
+    register_model = _call_method(routes.register_model)
+    registered_model = _call_method(routes.registered_model)
+    model_version = _call_method(routes.model_version)
+    delete_model_version = _call_method(routes.delete_model_version)
+    set_alias = _call_method(routes.set_alias)
+    delete_alias = _call_method(routes.delete_alias)
     drain = _call_method(routes.drain)
     undrain = _call_method(routes.undrain)
     project = _call_method(routes.project)
@@ -96,6 +102,9 @@ class Client:
     logs = _listing_method(routes.logs)
     checkpoints = _listing_method(routes.checkpoints)
     trials = _listing_method(routes.trials)
+    models = _listing_method(routes.models)
+    model_versions = _listing_method(routes.model_versions)
+    alias_history = _listing_method(routes.alias_history)
     workers = _listing_method(routes.workers)
     projects = _listing_method(routes.projects)
     keys = _listing_method(routes.keys)
@@ -166,6 +175,9 @@ class Client:
     ) -> Path:
         """Save a job's model, or its checkpoint at `round`, and return the path.
 
+        In place of a job's id, `model://churn/3` or `model://churn@production` names a registered
+        model.
+
         By default the path's extension decides the `format`. The file appears only after its
         checksum has been verified.
         """
@@ -218,9 +230,9 @@ class Client:
     ) -> Job:
         """Run a predict job, save its output to `path`, and return the finished job.
 
-        `model` is a job's id, `job_…@<round>` for a checkpoint, or a model file's path or URI.
-        `source` is a URI, a file or table to upload, a source object, or a list of them. Other
-        keyword arguments become fields of the spec's `data`, such as `keep` or `label`.
+        `model` is a job's id, `job_…@<round>` for a checkpoint, a `model://` URI, or a model file's
+        path or URI. `source` is a URI, a file or table to upload, a source object, or a list of
+        them. Other keyword arguments become fields of the spec's `data`, such as `keep` or `label`.
         """
         endings.predictions_format(Path(path))  # Reject a bad extension before the job runs.
         data["input"] = submitting.path_or_source(source)

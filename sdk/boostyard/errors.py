@@ -21,13 +21,15 @@ class ApiError(BoostyardError):
     """The service responded with an error.
 
     `status` is the HTTP status, `errors` lists the invalid fields, and `retry_after` is how many
-    seconds the service asked the client to wait, if it did.
+    seconds the service asked the client to wait, if it did. `details` holds the fields that only
+    this kind of error has, such as the `gate` of `gate_failed`.
     """
 
     def __init__(self, problem: Problem, retry_after: float | None = None) -> None:
         super().__init__(problem.code, problem.detail)
         self.status = problem.status
         self.errors = problem.errors
+        self.details = problem.model_extra or {}
         self.retry_after = retry_after
 
 

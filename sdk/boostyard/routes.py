@@ -12,7 +12,11 @@ from urllib.parse import quote
 
 from boostyard import endings
 from boostyard.calls import Call, Listing
+from boostyard.errors import BoostyardError
+from boostyard.registry import Alias, AliasMove, ModelVersion, RegisteredModel
 from boostyard.reports import Report
+from boostyard.specs import GateSpec
+from boostyard.specs.base import REGISTRY_SCHEME, registry_reference
 from boostyard.specs.python_values import plain
 from boostyard.transfers import CHECKSUMMED_MEDIA_TYPE
 from boostyard.views import (
@@ -144,7 +148,11 @@ def trials(job_id: str) -> Listing[Trial]:
 
 def model(job_id: str, target: Path, format: str | None, round: int | None) -> Call[None]:
     query = {"format": format or endings.model_format(target), "round": round}
-    return Call("GET", _path("jobs", job_id, "model"), _ignore_body, query)
+    if not job_id.startswith(REGISTRY_SCHEME):
+        return Call("GET", _path("jobs", job_id, "model"), _ignore_body, query)
+    if round is not None:
+        raise BoostyardError("invalid_parameter", "A registered model has no checkpoints.")
+    return Call("GET", f"{_version_path(job_id, None)}/model", _ignore_body, query)
 
 
 def predictions(job_id: str, target: Path, format: str | None) -> Call[None]:
@@ -163,6 +171,71 @@ def report(job_id: str) -> Call[Report]:
 def report_file(job_id: str, target: Path, format: str | None) -> Call[None]:
     query = {"format": format or endings.report_format(target)}
     return Call("GET", _path("jobs", job_id, "report"), _ignore_body, query)
+
+
+def register_model(
+    name: str, job_id: str, *, idempotency_key: str | None = None
+) -> Call[ModelVersion]:
+    """Register the model of a train job or a sweep as the next version of `name`."""
+    path, headers = _path("models", name, "versions"), _idempotency_header(idempotency_key)
+    body = {"job": job_id}
+    return Call("POST", path, ModelVersion.model_validate_json, json=body, headers=headers)
+
+
+def models() -> Listing[RegisteredModel]:
+    """Iterate over the registered models that have a version, newest first."""
+    return Listing(_path("models"), Page[RegisteredModel])
+
+
+def registered_model(name: str) -> Call[RegisteredModel]:
+    """Return a registered model's latest version and its aliases."""
+    return Call("GET", _path("models", name), RegisteredModel.model_validate_json)
+
+
+def model_versions(name: str) -> Listing[ModelVersion]:
+    """Iterate over a registered model's versions, newest first."""
+    return Listing(_path("models", name, "versions"), Page[ModelVersion])
+
+
+def model_version(model: str, version: int | str | None = None) -> Call[ModelVersion]:
+    """Return a version, given a model's name and a number or alias, or given a `model://` URI."""
+    return Call("GET", _version_path(model, version), ModelVersion.model_validate_json)
+
+
+def delete_model_version(name: str, version: int) -> Call[None]:
+    """Delete a version that no alias names. Its number is never used again."""
+    return Call("DELETE", _version_path(name, version), _ignore_body)
+
+
+def set_alias(
+    name: str,
+    alias: str,
+    version: int,
+    *,
+    expect: int | None = None,
+    gate: GateSpec | Mapping[str, Any] | None = None,
+    idempotency_key: str | None = None,
+) -> Call[Alias]:
+    """Point an alias of the model `name` at a version.
+
+    With `expect`, raise `alias_conflict` unless the alias names that version now, or for 0 does
+    not exist. With `gate`, which has an `evaluation`, a `metric` and a `max_loss`, raise
+    `gate_failed` unless that evaluation shows the version to be good enough.
+    """
+    path, headers = _path("models", name, "aliases", alias), _idempotency_header(idempotency_key)
+    fields = {"version": version, "expect": expect, "gate": None if gate is None else dict(gate)}
+    body = plain({field: value for field, value in fields.items() if value is not None})
+    return Call("PUT", path, Alias.model_validate_json, json=body, headers=headers)
+
+
+def delete_alias(name: str, alias: str) -> Call[None]:
+    """Delete an alias of the model `name`. Its history is kept."""
+    return Call("DELETE", _path("models", name, "aliases", alias), _ignore_body)
+
+
+def alias_history(name: str, alias: str | None = None) -> Listing[AliasMove]:
+    """Iterate over the moves of a model's aliases, or only those of `alias`, newest first."""
+    return Listing(_path("models", name, "history"), Page[AliasMove], {"alias": alias})
 
 
 def workers() -> Listing[Worker]:
@@ -220,6 +293,16 @@ def revoke_key(key_id: str) -> Call[None]:
 def _path(*segments: str) -> str:
     """Join escaped segments into a URL path, so that an id such as `..` stays one segment."""
     return "/v1/" + "/".join(quote(segment, safe="").replace(".", "%2E") for segment in segments)
+
+
+def _version_path(model: str, version: int | str | None) -> str:
+    """Return the path of a model's `version`, or with no `version` that of a `model://` URI."""
+    if version is None:
+        try:
+            model, version = registry_reference(model)
+        except ValueError as error:
+            raise BoostyardError("invalid_uri", f"{error}, and not as {model!r}.") from None
+    return _path("models", model, "versions", str(version))
 
 
 def _idempotency_header(idempotency_key: str | None = None) -> dict[str, str]:

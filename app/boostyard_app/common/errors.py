@@ -1,6 +1,7 @@
 """The errors with which the API refuses a request. `web/problems.py` turns them into responses."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 
 from boostyard.errors import BoostyardError
 from boostyard.views import FieldError, JobState
@@ -11,6 +12,8 @@ class RequestError(BoostyardError):
 
     status = 400
     errors: Sequence[FieldError] = ()
+    details: Mapping[str, object] = MappingProxyType({})
+    """Further fields of the response, which only this kind of error has."""
     closes_connection = False
 
 

@@ -1,6 +1,5 @@
 """Checking a job's inputs. A job may read only its project's uploads and data roots."""
 
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,7 +8,8 @@ from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from boostyard.errors import BoostyardError
-from boostyard.specs import JOB_REFERENCE, TRAIN_SET, AnySpec
+from boostyard.specs import TRAIN_SET, AnySpec
+from boostyard.specs.base import is_stored_model
 from boostyard_app.common import locations
 from boostyard_app.common.errors import Conflict, Invalid, NotFound
 from boostyard_app.common.messages import Inputs, Upload
@@ -53,15 +53,14 @@ def uris_in(spec: AnySpec) -> Uris:
     return found
 
 
-def job_references(spec: AnySpec) -> dict[str, re.Match[str]]:
-    """Return the spec's references to other jobs' models, by field. Submitting copies those."""
-    matches = {field: JOB_REFERENCE.fullmatch(model) for field, model in _models(spec).items()}
-    return {field: match for field, match in matches.items() if match}
+def stored_models(spec: AnySpec) -> dict[str, str]:
+    """Return the spec's references to jobs' models and registered models, by field."""
+    return {field: model for field, model in _models(spec).items() if is_stored_model(model)}
 
 
 @contextmanager
 def blaming_field(field: str) -> Iterator[None]:
-    """Turn an error about a job that the spec's `field` refers to into an error about the field."""
+    """Turn an error about what the request's `field` refers to into an error about the field."""
     try:
         yield
     except (NotFound, Conflict) as error:
@@ -112,7 +111,8 @@ def _uris_by_field(spec: AnySpec) -> dict[str, list[str]]:
         data_field if name == TRAIN_SET else f"{data_field.rpartition('.')[0]}.evals.{name}": uris
         for name, uris in (data.uris() if data else {}).items()
     }
-    return fields | {field: [model] for field, model in _models(spec).items() if "://" in model}
+    files = {field: [model] for field, model in _models(spec).items() if not is_stored_model(model)}
+    return fields | files
 
 
 def _models(spec: AnySpec) -> dict[str, str]:

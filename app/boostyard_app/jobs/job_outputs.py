@@ -6,9 +6,10 @@ from sqlalchemy import Text, cast, func, select
 from sqlalchemy.orm import Session, load_only
 
 from boostyard import views
+from boostyard.reports import REPORT_FORMAT, Report
 from boostyard.spelling import listing
 from boostyard.views import Page
-from boostyard_app.common.errors import Conflict, NotFound, no_such_job
+from boostyard_app.common.errors import Conflict, NotFound, ReplicaTooOld, no_such_job
 from boostyard_app.common.messages import REPORT_FILE, ModelFormat, Phase, StoredObject
 from boostyard_app.db.database import Database
 from boostyard_app.db.paging import PageRequest, page
@@ -139,6 +140,12 @@ def report(db: Database, job_id: str) -> StoredObject:
         key = f"{folders.of_attempt(cluster_id, session.scalars(query).one())}/{REPORT_FILE}"
         stored = views.EvaluateResult.model_validate(job.result).report
     return StoredObject(key=key, bytes=stored.bytes, sha256=stored.sha256)
+
+
+def parse_report(content: bytes) -> Report:
+    if json.loads(content)["format"] > REPORT_FORMAT:
+        raise ReplicaTooOld("this report")
+    return Report.model_validate_json(content)
 
 
 def require_job(session: Session, job_id: str) -> Job:

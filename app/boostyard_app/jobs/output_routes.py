@@ -1,18 +1,16 @@
 """Routes that read a job's metrics, events, logs, checkpoints, model and report."""
 
 import hashlib
-import json
 from collections.abc import Generator
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query
 from fastapi.responses import StreamingResponse
 
-from boostyard.reports import REPORT_FORMAT, Report
+from boostyard.reports import Report
 from boostyard.specs import MAX_RANKS, MAX_ROUNDS
 from boostyard.views import Checkpoint, Event, LogLine, Metrics, Page
 from boostyard_app.access.guard import GuardedRoute
-from boostyard_app.common.errors import ReplicaTooOld
 from boostyard_app.common.messages import ModelFormat
 from boostyard_app.jobs import examples, job_outputs
 from boostyard_app.report_page import page
@@ -116,9 +114,7 @@ def get_report(
     def chunks() -> Generator[bytes, None, None]:
         content = service.storage.read(stored)
         if format == "html":
-            if json.loads(content)["format"] > REPORT_FORMAT:
-                raise ReplicaTooOld("this report")
-            content = page.render(Report.model_validate_json(content)).encode()
+            content = page.render(job_outputs.parse_report(content)).encode()
         # A download sends its headers only once it has its first chunk.
         download.headers["Content-Length"] = str(len(content))
         download.headers["Boostyard-Sha256"] = hashlib.sha256(content).hexdigest()

@@ -10,7 +10,7 @@ from boostyard.specs import AnySpec, KindName
 from boostyard.views import Job, JobState, Page
 from boostyard_app.access.guard import CallerDep, GuardedRoute
 from boostyard_app.jobs import deletion, examples, job_actions, job_views
-from boostyard_app.jobs.inputs import job_references
+from boostyard_app.jobs.inputs import stored_models
 from boostyard_app.jobs.long_poll import LongPollsDep
 from boostyard_app.jobs.submission import Submission
 from boostyard_app.web.dependencies import (
@@ -40,7 +40,7 @@ async def submit_job(
 ) -> Job:
     """Submit a job. Checks that need to read the data run afterwards, in the `preparing` state."""
     submission = Submission(service.db, service.storage, service.settings, caller, idempotency_key)
-    if job_references(spec):
+    if stored_models(spec):
         async with service.transfers.slot() as transfer:
             job = await transfer.run(submission.submit, spec)
     else:

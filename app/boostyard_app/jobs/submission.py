@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -25,13 +24,13 @@ from boostyard_app.common.errors import (
     Unavailable,
     no_such_job,
 )
-from boostyard_app.common.messages import Inputs, StoredBooster, StoredObject
+from boostyard_app.common.messages import Inputs, StoredBooster
 from boostyard_app.common.settings import Settings
 from boostyard_app.db import database
 from boostyard_app.db.database import Database
 from boostyard_app.db.tables import Checkpoint, Job, JobDataset, JobLabel, RoundScores
 from boostyard_app.execution import transitions
-from boostyard_app.jobs import inputs, job_outputs, job_views, trainings
+from boostyard_app.jobs import input_models, inputs, job_views, trainings
 from boostyard_app.kinds import new_specs
 from boostyard_app.kinds.handlers import HANDLERS, handler_for
 from boostyard_app.storage import folders
@@ -68,26 +67,34 @@ class Submission:
         """
         request = json.dumps(spec.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
         job_id, uris = folders.new_id("job"), inputs.uris_in(spec)
-        references, from_jobs = inputs.job_references(spec), dict[str, Any]()
+        copied: dict[str, Any] = {}
         # Look for a repeated request before these checks, because the data roots may have changed,
-        # or the job that owns the model been deleted, since the first request.
-        if uris.files or references:
-            if existing := self._find_repeated(request):
-                return existing
-            if spec.kind == "evaluate":
-                from_jobs["trainings"] = trainings.of_models(self.db, self.caller.project, spec)
-                trainings.add_held_out_uris(uris, from_jobs["trainings"].get("model"))
+        # an alias have moved, or the model have been deleted, since the first request.
+        needs_checks = uris.files or inputs.stored_models(spec)
+        if needs_checks and (existing := self._find_repeated(request)):
+            return existing
+        models = input_models.find_all(self.db, self.caller.project, spec)
+        if spec.kind == "evaluate":
+            origins = {model.field: model.origin for model in models if model.origin}
+            copied["trainings"] = trainings.of_models(self.db, self.caller.project, spec, origins)
+            trainings.add_held_out_uris(uris, copied["trainings"].get("model"))
+        if needs_checks:
             self._check_inputs(uris)
-        for field, reference in references.items():
-            name = field if field == "compare_to" else "model"
+
+        message = "The job was accepted."
+        for model in models:
+            name = model.field if model.field == "compare_to" else "model"
             key = f"{folders.of_plan(self.db.cluster_id, job_id)}/given-{name}.ubj"
-            from_jobs[name] = self._copy_model(field, reference, key)
+            copied[name] = input_models.copy(self.db, self.storage, self.caller.project, model, key)
+            if (given := inputs.stored_models(spec)[model.field]) != model.reference:
+                spec = input_models.pinned(spec, model.field, model.reference)
+                message += f" Its {model.field} was {given}, which named {model.reference}."
 
         def create(session: Session, job: Job, current_time: datetime) -> None:
             new_specs.check(spec)
             job.plan_owner = job.id
-            job.inputs = self._admit(session, spec, uris).model_copy(update=from_jobs)
-            accepted = Notice(code="submitted", message="The job was accepted.")
+            job.inputs = self._admit(session, spec, uris).model_copy(update=copied)
+            accepted = Notice(code="submitted", message=message)
             _store(session, job, spec, JobState.PREPARING, accepted, current_time)
 
         return job_views.view(self._accept(job_id, request, create))
@@ -150,20 +157,6 @@ class Submission:
         uploads = inputs.find_uploads(session, project, uris, lock=True)
         projects.check_admission(session, project, spec.priority)
         return allowed.model_copy(update={"uploads": uploads})
-
-    def _copy_model(self, field: str, reference: re.Match[str], key: str) -> StoredObject:
-        """Copy the model or checkpoint of another job, which the spec's `field` names, to `key`.
-
-        With its own copy, the new job is unaffected if the other job is deleted or discards that
-        checkpoint.
-        """
-        with inputs.blaming_field(field):
-            projects.check_owns_job(self.db, reference[1], self.caller.project)
-            stored = job_outputs.model(self.db, reference[1], "ubj", int(reference[2] or 0) or None)
-        copy = self.storage.write(key, self.storage.stream(stored))
-        if copy.sha256 != stored.sha256:
-            raise DamagedObject(stored.key, "does not match its checksum")
-        return copy
 
     def _accept(
         self, job_id: str, request: str, create: Callable[[Session, Job, datetime], None]

@@ -1,8 +1,10 @@
 """What an evaluate job takes, when it is submitted, from the jobs that trained its models.
 
-Those jobs may be deleted before the evaluate job runs, so it keeps its own record of them.
+Those jobs may be deleted before the evaluate job runs, so it keeps its own record of them. A
+registered model's version keeps the same facts, as an `Origin`.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import ValidationError
@@ -16,40 +18,55 @@ from boostyard.specs import (
     SourceSpec,
 )
 from boostyard.spelling import listing, suggest
-from boostyard.views import TrainResult
-from boostyard_app.access import projects
+from boostyard.views import JobState, TrainResult
 from boostyard_app.common import locations
 from boostyard_app.common.errors import Invalid, ReplicaTooOld, no_such_job
 from boostyard_app.common.messages import Training
+from boostyard_app.common.version_records import Origin
 from boostyard_app.db.database import AnyRow, Database
 from boostyard_app.db.tables import Dataset, Job
-from boostyard_app.jobs import inputs, job_outputs
+from boostyard_app.jobs import inputs
 
 MAX_UPLOADS_COMPARED = 1000
 GIVE_DATA = "Give data.input, with rows that it was not trained on"
 
 
-def of_models(db: Database, project: str, spec: EvaluateSpec) -> dict[str, Training]:
-    """Return the training of each model that comes from a job, by the field that names the model.
+def origin_of(db: Database, job_id: str, round: int | None) -> Origin:
+    """Return how a job's model, or its checkpoint at `round`, was trained. It must have one."""
+    job = _job(db, job_id)
+    if job.kind == "tune":
+        job = _job(db, job.result["best"]["job_id"])
+    sweep = _job(db, job.parent_id) if job.parent_id else None
+    training = _training(job, sweep, is_checkpoint=round is not None)
+    return Origin(
+        training=training,
+        state=job.state,
+        sweep_id=job.parent_id,
+        best_trial_job_id=_best_trial_job_id(sweep.result) if sweep and sweep.result else None,
+        upload_checksums=_upload_checksums(db, job.project, _data(job.id, training.data)),
+    )
+
+
+def of_models(
+    db: Database, project: str, spec: EvaluateSpec, origins: Mapping[str, Origin]
+) -> dict[str, Training]:
+    """Return the training of each model in `origins`, by the field that names the model.
 
     If the spec has no `data`, the training of `model` names the set to evaluate on. Raise `Invalid`
     if there is no such set.
     """
+    data = spec.data_spec
+    given = _upload_checksums(db, project, data) if data and origins else {}
     trainings = {}
-    for field, reference in inputs.job_references(spec).items():
-        with inputs.blaming_field(field):
-            projects.check_owns_job(db, reference[1], project)
-            job_outputs.model(db, reference[1], "ubj", int(reference[2] or 0) or None)
-            job = _job(db, reference[1])
-            if job.kind == "tune":
-                job = _job(db, job.result["best"]["job_id"])
-            sweep = _job(db, job.parent_id) if job.parent_id else None
-        trainings[field] = training = _training(job, sweep, is_checkpoint=bool(reference[2]))
-        data = DataSpec.model_validate(training.data)
-        if spec.data_spec:
-            training.copies = _copies(db, project, spec.data_spec, data)
-        elif field == "model":
-            training.held_out = _set_to_evaluate_on(spec, job, data, sweep)
+    for field, origin in origins.items():
+        trainings[field] = training = origin.training.model_copy()
+        trained = origin.upload_checksums
+        training.copies = {
+            uri: [other for other in trained if trained[other] == checksum]
+            for uri, checksum in given.items()
+        }
+        if data is None and field == "model":
+            training.held_out = _set_to_evaluate_on(spec, origin)
     return trainings
 
 
@@ -63,18 +80,22 @@ def add_held_out_uris(uris: inputs.Uris, training: Training | None) -> None:
 
 def _job(db: Database, job_id: str) -> AnyRow:
     columns = Job.id, Job.kind, Job.state, Job.parent_id, Job.spec, Job.result, Job.created_at
-    for job in db.fetch_all(select(*columns).where(Job.id == job_id)):
+    for job in db.fetch_all(select(*columns, Job.project).where(Job.id == job_id)):
         if job.kind not in ("train", "tune"):
             raise ReplicaTooOld(f"a job of the kind {job.kind!r}")
         return job
     raise no_such_job(job_id)
 
 
-def _training(job: AnyRow, sweep: AnyRow | None, *, is_checkpoint: bool) -> Training:
+def _data(job_id: str, stored: dict[str, Any]) -> DataSpec:
     try:
-        data = DataSpec.model_validate(job.spec["data"])
+        return DataSpec.model_validate(stored)
     except ValidationError:
-        raise ReplicaTooOld(f"the data of {job.id}") from None
+        raise ReplicaTooOld(f"the data of {job_id}") from None
+
+
+def _training(job: AnyRow, sweep: AnyRow | None, *, is_checkpoint: bool) -> Training:
+    data = _data(job.id, job.spec["data"])
     training = Training(
         job_id=job.id,
         data=data.model_dump(mode="json"),
@@ -111,55 +132,44 @@ def _with_versions(data: DataSpec, result: TrainResult) -> DataSpec:
     return data.model_copy(update={"train": sets.pop(TRAIN_SET), "evals": sets})
 
 
-def _set_to_evaluate_on(
-    spec: EvaluateSpec, job: AnyRow, data: DataSpec, sweep: AnyRow | None
-) -> str:
+def _set_to_evaluate_on(spec: EvaluateSpec, origin: Origin) -> str:
+    job_id = origin.training.job_id
+    data = _data(job_id, origin.training.data)
     names = data.eval_names()
-    if not names and sweep:
-        message = f"The model was refitted on all the rows of {sweep.id}, so none are held out."
-        message += f" {GIVE_DATA}{_best_trial_advice(sweep)}."
-        raise Invalid.field("no_held_out_rows", "data", message)
+    if not names and origin.sweep_id:
+        message = f"The model was refitted on all the rows of {origin.sweep_id}, so none are held "
+        message += f"out. {GIVE_DATA}"
+        if trial := origin.best_trial_job_id:
+            message += f", or evaluate {trial}, which has the same parameters and held rows out"
+        raise Invalid.field("no_held_out_rows", "data", f"{message}.")
     if not names:
-        message = f"{job.id} held out no rows. {GIVE_DATA}, or train with data.validation_fraction."
+        message = f"{job_id} held out no rows. {GIVE_DATA}, or train with data.validation_fraction."
         raise Invalid.field("no_held_out_rows", "data", message)
-    if not job.result:
-        message = f"{job.id} is {job.state}, so it has no record of the rows that it held out."
+    if origin.state is not JobState.SUCCEEDED:
+        message = f"{job_id} is {origin.state}, so it has no record of the rows that it held out."
         raise Invalid.field("no_held_out_rows", "data", f"{message} {GIVE_DATA}.")
     if spec.eval_set is None and len(names) > 1 and not data.holds_out:
-        message = f"{job.id} has several eval sets. Name one of {listing(names)}."
+        message = f"{job_id} has several eval sets. Name one of {listing(names)}."
         raise Invalid.field("invalid_spec", "eval_set", message)
     if spec.eval_set is None:
         return HOLDOUT_SET if data.holds_out else names[0]
     if spec.eval_set not in names:
-        message = f"{job.id} has no eval set {spec.eval_set!r}. {suggest(spec.eval_set, names)}"
+        message = f"{job_id} has no eval set {spec.eval_set!r}. {suggest(spec.eval_set, names)}"
         raise Invalid.field("invalid_spec", "eval_set", message)
     return spec.eval_set
 
 
-def _best_trial_advice(sweep: AnyRow) -> str:
-    if not sweep.result:
-        return ""
-    best = sweep.result["best"]["number"]
-    trial = next(trial for trial in sweep.result["trials"] if trial["number"] == best)
+def _best_trial_job_id(sweep_result: dict[str, Any]) -> str:
+    best = sweep_result["best"]["number"]
+    trial = next(trial for trial in sweep_result["trials"] if trial["number"] == best)
     # The last fold of a backtest has the latest rows, so it is the most like the refitted model.
-    job_id = trial["job_ids"][-1 if sweep.result.get("periods") else 0]
-    return f", or evaluate {job_id}, which has the same parameters and held rows out"
+    return str(trial["job_ids"][-1 if sweep_result.get("periods") else 0])
 
 
-def _copies(db: Database, project: str, given: DataSpec, trained: DataSpec) -> dict[str, list[str]]:
-    """Return, for each upload in `given`, the uploads in `trained` that have the same content."""
-
-    def checksums(data: DataSpec) -> dict[str, str]:
-        uris = (uri for each in data.uris().values() for uri in each)
-        ids = [
-            inputs.dataset_id_in(uri) for uri in uris if uri.startswith(locations.DATASET_SCHEME)
-        ]
-        is_named = Dataset.id.in_(ids[:MAX_UPLOADS_COMPARED]), Dataset.project == project
-        found = db.fetch_all(select(Dataset.id, Dataset.content).where(*is_named)) if ids else []
-        return {locations.DATASET_SCHEME + row.id: row.content.sha256 for row in found}
-
-    in_training = checksums(trained)
-    return {
-        uri: [other for other in in_training if in_training[other] == checksum]
-        for uri, checksum in checksums(given).items()
-    }
+def _upload_checksums(db: Database, project: str, data: DataSpec) -> dict[str, str]:
+    """Return the checksum of each upload that `data` names and that still exists, by URI."""
+    uris = (uri for each in data.uris().values() for uri in each)
+    ids = [inputs.dataset_id_in(uri) for uri in uris if uri.startswith(locations.DATASET_SCHEME)]
+    is_named = Dataset.id.in_(ids[:MAX_UPLOADS_COMPARED]), Dataset.project == project
+    found = db.fetch_all(select(Dataset.id, Dataset.content).where(*is_named)) if ids else []
+    return {locations.DATASET_SCHEME + row.id: row.content.sha256 for row in found}

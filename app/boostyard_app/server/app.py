@@ -16,6 +16,8 @@ from boostyard_app.jobs import output_routes
 from boostyard_app.jobs import routes as job_routes
 from boostyard_app.jobs.long_poll import LongPolls
 from boostyard_app.predictions import routes as prediction_routes
+from boostyard_app.registry import download_routes
+from boostyard_app.registry import routes as registry_routes
 from boostyard_app.server import dashboard
 from boostyard_app.tuning import routes as tuning_routes
 from boostyard_app.web import problems
@@ -28,6 +30,8 @@ ROUTE_MODULES = (
     tuning_routes,
     prediction_routes,
     dataset_routes,
+    registry_routes,
+    download_routes,
     access_routes,
     cluster_routes,
     health_routes,

@@ -18,6 +18,10 @@ def of_job(cluster_id: str, job_id: str) -> str:
     return f"{cluster_id}/jobs/{job_id}"
 
 
+def of_model_version(cluster_id: str, version_id: str) -> str:
+    return f"{cluster_id}/models/{version_id}"
+
+
 def of_plan(cluster_id: str, job_id: str) -> str:
     """Return the folder for the plans that a job owns.
 

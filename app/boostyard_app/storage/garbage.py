@@ -14,6 +14,7 @@ from sqlalchemy.orm import Session
 
 from boostyard_app.db import notifications
 from boostyard_app.db.database import Database, now
+from boostyard_app.db.registry_tables import ModelVersion
 from boostyard_app.db.tables import Dataset, Garbage, Job, Notification, Worker, WorkerState
 from boostyard_app.storage import folders, store_errors
 from boostyard_app.storage.objects import Storage
@@ -68,7 +69,7 @@ def collect(db: Database, storage: Storage) -> None:
 
 
 def collect_orphans(db: Database, storage: Storage, min_age: timedelta) -> None:
-    """Delete folders that belong to no dataset or job, and were last written over `min_age` ago.
+    """Delete folders that belong to no row, and were last written over `min_age` ago.
 
     An API replica leaves such a folder if it dies between writing an object and recording it.
     """
@@ -76,6 +77,7 @@ def collect_orphans(db: Database, storage: Storage, min_age: timedelta) -> None:
         folders.of_dataset: Dataset.id,
         folders.of_job: Job.id,
         folders.of_plan: Job.plan_owner,
+        folders.of_model_version: ModelVersion.id,
     }
     for folder_of, owner_column in owner_columns.items():
         names = sorted(storage.names_in(folder_of(db.cluster_id, "").rstrip("/")))

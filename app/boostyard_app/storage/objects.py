@@ -79,6 +79,13 @@ class Storage:
                     flushed_size = size
         return StoredObject(key=key, bytes=size, sha256=digest.hexdigest())
 
+    def copy(self, stored: StoredObject, key: str) -> StoredObject:
+        """Copy an object to `key`, or raise `DamagedObject` if it is missing or has changed."""
+        copy = self.write(key, self.stream(stored))
+        if copy.sha256 != stored.sha256:
+            raise DamagedObject(stored.key, "does not match its checksum")
+        return copy
+
     def read(self, stored: StoredObject) -> bytes:
         """Return an object's bytes, or raise `DamagedObject` if it is missing or has changed."""
         content = b"".join(self.stream(stored))

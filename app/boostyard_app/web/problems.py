@@ -66,7 +66,9 @@ async def _handle_error(request: Request, error: Exception) -> JSONResponse:
         error = _as_invalid(error.errors())
     if isinstance(error, RequestError):
         headers = {"Connection": "close"} if error.closes_connection else None
-        return _problem_response(error.status, error.code, error.message, error.errors, headers)
+        return _problem_response(
+            error.status, error.code, error.message, error.errors, headers, error.details
+        )
     if isinstance(error, HTTPException):
         code = HTTPStatus(error.status_code).name.lower()
         detail = f"{request.method} {request.url.path}: {error.detail}. /docs lists the routes."
@@ -131,6 +133,7 @@ def _problem_response(
     detail: str,
     errors: Sequence[FieldError] = (),
     headers: Mapping[str, str] | None = None,
+    details: Mapping[str, object] | None = None,
 ) -> JSONResponse:
     title = HTTPStatus(status).phrase
     problem = Problem(title=title, status=status, code=code, detail=detail, errors=list(errors))
@@ -138,4 +141,4 @@ def _problem_response(
         headers = {**(headers or {}), "Retry-After": str(RETRY_AFTER_SECONDS)}
     elif status == 401:
         headers = {"WWW-Authenticate": "Bearer"}
-    return JSONResponse(problem.model_dump(), status, headers, MEDIA_TYPE)
+    return JSONResponse({**problem.model_dump(), **(details or {})}, status, headers, MEDIA_TYPE)

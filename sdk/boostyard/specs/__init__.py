@@ -19,6 +19,7 @@ from boostyard.specs.base import (
 from boostyard.specs.data import CsvSpec, DataSpec, FoldSpec
 from boostyard.specs.evaluate import EvaluateDataSpec, EvaluateSpec
 from boostyard.specs.predict import PredictDataSpec, PredictSpec
+from boostyard.specs.registry import AliasSpec, GateSpec, ModelVersionSpec
 from boostyard.specs.sources import SourceSpec
 from boostyard.specs.train import (
     CalibrationSpec,
@@ -38,6 +39,7 @@ __all__ = [
     "MAX_ROUNDS",
     "PROJECT_PATTERN",
     "TRAIN_SET",
+    "AliasSpec",
     "AnySpec",
     "CalibrationSpec",
     "CheckpointSpec",
@@ -48,8 +50,10 @@ __all__ = [
     "EvaluateDataSpec",
     "EvaluateSpec",
     "FoldSpec",
+    "GateSpec",
     "KeySpec",
     "KindName",
+    "ModelVersionSpec",
     "PluginsSpec",
     "PredictDataSpec",
     "PredictSpec",

@@ -32,6 +32,12 @@ YEAR_SECONDS = 365 * 24 * 3600
 TRAIN_SET = "train"
 HOLDOUT_SET = "valid"
 JOB_REFERENCE = re.compile(r"(job_\w+)(?:@([1-9][0-9]{0,8}))?")
+REGISTRY_SCHEME = "model://"
+MAX_VERSION = 999_999_999
+MODEL_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}"
+VERSION = r"[1-9][0-9]{0,8}"
+ALIAS = r"(?![vV][0-9]+$)[A-Za-z][A-Za-z0-9_-]{0,63}"
+_REGISTRY_REFERENCE = re.compile(rf"{REGISTRY_SCHEME}({MODEL_NAME})(?:/({VERSION})|@({ALIAS}))")
 ROLES = ("label", "label_lower_bound", "label_upper_bound", "weight", "qid", "base_margin")
 
 
@@ -89,10 +95,31 @@ def _without_credentials(uri: str) -> str:
     return uri
 
 
+def is_stored_model(reference: str) -> bool:
+    """Return whether a model reference names a job's or a registered model, and not a file."""
+    return reference.startswith(REGISTRY_SCHEME) or bool(JOB_REFERENCE.fullmatch(reference))
+
+
+def registry_reference(uri: str) -> tuple[str, str]:
+    """Return the name, and the version or alias, of a `model://` URI, or raise `ValueError`."""
+    if not (match := _REGISTRY_REFERENCE.fullmatch(uri)):
+        raise ValueError("Name a registered model as model://churn/3 or model://churn@production")
+    return match[1], match[2] or match[3]
+
+
+def version_uri(name: str, version: int) -> str:
+    return f"{REGISTRY_SCHEME}{name}/{version}"
+
+
 def _check_model_reference(reference: str) -> str:
+    if reference.startswith(REGISTRY_SCHEME):
+        registry_reference(reference)
+        return reference
     if "://" not in reference and not JOB_REFERENCE.fullmatch(reference):
-        raise ValueError("Give a job's id, an id with @<round>, or the URI of a model file")
-    return reference
+        raise ValueError(
+            "Give a job's id, an id with @<round>, a model:// URI, or the URI of a model file"
+        )
+    return _without_credentials(reference)
 
 
 def _check_free_json(value: JsonValue) -> JsonValue:
@@ -109,17 +136,15 @@ FreeJson = Annotated[JsonValue, AfterValidator(_check_free_json)]
 Text = Annotated[str, StringConstraints(max_length=256), AfterValidator(_without_nul)]
 LabelKey = Annotated[str, StringConstraints(pattern=r"^[^:\x00]+$", max_length=128)]
 Column = Annotated[str, StringConstraints(min_length=1, max_length=1024)]
-Uri = Annotated[
-    str,
-    StringConstraints(min_length=1, max_length=4096),
-    AfterValidator(_without_nul),
-    AfterValidator(_without_credentials),
+_UriText = Annotated[
+    str, StringConstraints(min_length=1, max_length=4096), AfterValidator(_without_nul)
 ]
+Uri = Annotated[_UriText, AfterValidator(_without_credentials)]
 ColumnList = Annotated[list[Column], Field(max_length=MAX_LIST_LENGTH)]
 Columns = Annotated[
     Column | Annotated[ColumnList, Field(min_length=1)], expecting("a column or a list of them")
 ]
-ModelReference = Annotated[Uri, AfterValidator(_check_model_reference)]
+ModelReference = Annotated[_UriText, AfterValidator(_check_model_reference)]
 Count = Annotated[
     Annotated[int, Field(ge=1, le=MAX_RANKS)] | Literal["auto"],
     expecting(f'"auto" or a whole number from 1 to {MAX_RANKS}'),

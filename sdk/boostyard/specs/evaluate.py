@@ -5,7 +5,6 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from boostyard.specs.base import (
-    JOB_REFERENCE,
     Column,
     ColumnList,
     Columns,
@@ -13,6 +12,7 @@ from boostyard.specs.base import (
     ModelReference,
     ResourcesSpec,
     Spec,
+    is_stored_model,
     refuse,
 )
 from boostyard.specs.data import CsvSpec, DataSpec, FileFormat, MissingNumbers, SetName
@@ -68,7 +68,7 @@ class EvaluateSpec(JobSpec):
 
     kind: Literal["evaluate"] = "evaluate"
     model: ModelReference
-    """A job's id, `job_…@<round>` for a checkpoint, or the URI of an XGBoost model file."""
+    """A job's id, `job_…@<round>` for a checkpoint, a `model://` URI, or a model file's URI."""
     compare_to: ModelReference | None = None
     """A second model, given as `model` is, to score on the same rows."""
     data: EvaluateDataSpec | None = None
@@ -90,7 +90,7 @@ class EvaluateSpec(JobSpec):
     def _check_settings(self) -> Self:
         if len(set(self.slices)) < len(self.slices):
             refuse({"slices": "Name each column once."})
-        if self.data is None and not JOB_REFERENCE.fullmatch(self.model):
+        if self.data is None and not is_stored_model(self.model):
             refuse({"data": "A model file has no held-out rows, so give data.input."})
         if self.data and self.eval_set:
             refuse({"eval_set": "Give data or an eval set of the model's job, not both."})

@@ -69,7 +69,7 @@ class PredictSpec(JobSpec):
 
     kind: Literal["predict"] = "predict"
     model: ModelReference
-    """A job's id, `job_…@<round>` for a checkpoint, or the URI of an XGBoost model file."""
+    """A job's id, `job_…@<round>` for a checkpoint, a `model://` URI, or a model file's URI."""
     data: PredictDataSpec
     output: Literal["prediction", "margin", "contributions", "leaf"] = "prediction"
     eval_metric: list[str] | None = None

@@ -94,7 +94,7 @@ class TrainSpec(JobSpec):
     init_model: ModelReference | None = None
     """A model to continue training from.
 
-    Give a job's id, `job_…@<round>` for a checkpoint, or the URI of an XGBoost model file.
+    Give a job's id, `job_…@<round>` for a checkpoint, a `model://` URI, or a model file's URI.
     """
     early_stopping: EarlyStoppingSpec | None = None
     calibrate: Annotated[

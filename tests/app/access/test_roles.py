@@ -40,6 +40,10 @@ class SampleProject:
         self.report = owner.client.wait(owner.client.submit(evaluating).id)
         self.dataset = owner.client.upload(__file__)
         self.key = owner.client.create_key("viewer")
+        self.model = f"model-of-{self.project}"
+        for version in (1, 2):
+            owner.client.register_model(self.model, self.job.id)
+            owner.client.set_alias(self.model, "production", version)
         document = cluster.http_as(None).get("/openapi.json").json()
         self.operations = {
             f"{method.upper()} {path}": operation
@@ -52,18 +56,23 @@ class SampleProject:
     def call(self, http, route):
         """Call `route`, such as "GET /v1/jobs/{job_id}", on this project's resources."""
         method, path = route.split()
+        kind = path.removeprefix("/v1/").partition("/")[0]
         job_with_output = {"predictions": self.scores, "report": self.report}
         path = path.format(
             job_id=job_with_output.get(path.rpartition("/")[2], self.job).id,
             dataset_id=self.dataset.id,
             key_id=self.key.id,
-            name="local-1" if "workers" in path else self.project,
+            name={"workers": "local-1", "models": self.model}.get(kind, self.project),
+            version=1,
+            alias="production",
         )
         bodies = {
             "POST /v1/jobs": {"json": self.spec},
             "POST /v1/datasets": {"content": b"a,b\n1,2\n"},
             "POST /v1/keys": {"json": {"role": "viewer", "project": self.project}},
             "PUT /v1/projects/{name}": {"json": {}},
+            "POST /v1/models/{name}/versions": {"json": {"job": self.job.id}},
+            "PUT /v1/models/{name}/aliases/{alias}": {"json": {"version": 2}},
         }
         return http.request(method, path, **bodies.get(route, {}))
 
@@ -99,6 +108,8 @@ def test_a_key_of_another_project_cannot_see_or_change_anything(closed, sample, 
         answer = sample.call(stranger.http, route)
         if ROLES.index(least_role(route)) > ROLES.index(role) or route == "POST /v1/keys":
             assert answer.status_code == 403, route
+        elif route == "POST /v1/models/{name}/versions":
+            assert (answer.status_code, answer.json()["code"]) == (422, "job_not_found")
         elif "{" in route:
             assert answer.status_code == 404, route
         elif route == "POST /v1/jobs":

@@ -7,7 +7,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import text
 
-from boostyard_app.db import webhook_tables  # noqa: F401 (adds its tables to `Base`)
+from boostyard_app.db import registry_tables, webhook_tables  # noqa: F401 (they add to `Base`)
 from boostyard_app.db.tables import Base
 from tests.support.clusters import Cluster
 from tests.support.reservations import database_of
