@@ -104,6 +104,7 @@ services:
     environment:
       <<: *settings
       BOOSTYARD_FIRST_KEY: ${BOOSTYARD_FIRST_KEY:?set it in .env}
+      BOOSTYARD_WEBHOOK_HOSTS: ${BOOSTYARD_WEBHOOK_HOSTS:-}
     command: [api, --host, 0.0.0.0, --port, "8000"]
     ports: ["127.0.0.1:8000:8000"]
     stop_grace_period: 15s

@@ -15,6 +15,7 @@ from hypothesis import settings
 
 from tests.support import servers
 from tests.support.clusters import Embedded, Production
+from tests.support.receivers import Receiver
 from tests.support.teams import FIRST_KEY
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -69,11 +70,15 @@ def closed(tmp_path_factory):
 
     Its `client` and `http` send an operator's key. Use `teams.new_member` for a key in a new
     project. Its data root contains its own state folder, as with `--data-root .`, so that tests can
-    check that jobs cannot read the service's files.
+    check that jobs cannot read the service's files. Its webhooks may call only its `receiver`.
     """
     folder = tmp_path_factory.mktemp("closed")
     settings = {"first_key": FIRST_KEY, "data_roots": folder, "max_upload_size": "2MiB"}
-    with Embedded(folder, **settings) as cluster:
+    with (
+        Receiver() as receiver,
+        Embedded(folder, webhook_hosts=receiver.host, **settings) as cluster,
+    ):
+        cluster.receiver = receiver
         yield cluster
 
 

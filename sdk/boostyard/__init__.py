@@ -32,6 +32,7 @@ if TYPE_CHECKING:
         SourceSpec,
         TrainSpec,
         TuneSpec,
+        WebhookSpec,
     )
     from boostyard.views import (
         Dataset,
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
         Trial,
         TuneResult,
     )
+    from boostyard.webhook_views import Delivery, Webhook
 else:
 
     def __getattr__(name: str) -> object:
@@ -58,6 +60,7 @@ else:
                 "views",
                 "reports",
                 "registry",
+                "webhook_views",
                 "specs",
                 "client",
                 "async_client",
@@ -83,6 +86,7 @@ __all__ = [
     "CsvSpec",
     "DataSpec",
     "Dataset",
+    "Delivery",
     "DimensionSpec",
     "EarlyStoppingSpec",
     "EvaluateDataSpec",
@@ -118,4 +122,6 @@ __all__ = [
     "TuneSpec",
     "Unreachable",
     "WaitTimeout",
+    "Webhook",
+    "WebhookSpec",
 ]

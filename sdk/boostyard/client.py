@@ -95,6 +95,11 @@ class Client:
     put_project = _call_method(routes.put_project)
     create_key = _call_method(routes.create_key)
     revoke_key = _call_method(routes.revoke_key)
+    create_webhook = _call_method(routes.create_webhook)
+    webhook = _call_method(routes.webhook)
+    enable_webhook = _call_method(routes.enable_webhook)
+    delete_webhook = _call_method(routes.delete_webhook)
+    resend_delivery = _call_method(routes.resend_delivery)
 
     datasets = _listing_method(routes.datasets)
     jobs = _listing_method(routes.jobs)
@@ -108,6 +113,8 @@ class Client:
     workers = _listing_method(routes.workers)
     projects = _listing_method(routes.projects)
     keys = _listing_method(routes.keys)
+    webhooks = _listing_method(routes.webhooks)
+    deliveries = _listing_method(routes.deliveries)
 
     def upload(self, source: Any, *, name: str | None = None, reuse: bool = False) -> Dataset:
         """Upload a file or a table, and return the dataset.

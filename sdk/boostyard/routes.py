@@ -33,6 +33,7 @@ from boostyard.views import (
     Trial,
     Worker,
 )
+from boostyard.webhook_views import Delivery, NewWebhook, Webhook
 
 FOLLOW_SECONDS = 2
 
@@ -288,6 +289,47 @@ def keys() -> Listing[Key]:
 def revoke_key(key_id: str) -> Call[None]:
     """Revoke an API key, immediately and permanently."""
     return Call("DELETE", _path("keys", key_id), _ignore_body)
+
+
+def create_webhook(url: str, events: str | Sequence[str]) -> Call[NewWebhook]:
+    """Have events such as `job.failed` posted to `url`.
+
+    The result holds the webhook's `secret`, which is never shown again.
+    """
+    body = {"url": url, "events": [events] if isinstance(events, str) else list(events)}
+    parse = NewWebhook.model_validate_json
+    return Call("POST", _path("webhooks"), parse, json=body, repeatable=False)
+
+
+def webhook(webhook_id: str) -> Call[Webhook]:
+    """Return one webhook."""
+    return Call("GET", _path("webhooks", webhook_id), Webhook.model_validate_json)
+
+
+def webhooks() -> Listing[Webhook]:
+    """Iterate over the project's webhooks, newest first."""
+    return Listing(_path("webhooks"), Page[Webhook])
+
+
+def enable_webhook(webhook_id: str) -> Call[Webhook]:
+    """Enable a webhook that a 410 disabled. The deliveries that waited meanwhile are then sent."""
+    return Call("POST", _path("webhooks", webhook_id, "enable"), Webhook.model_validate_json)
+
+
+def delete_webhook(webhook_id: str) -> Call[None]:
+    """Delete a webhook and all of its deliveries, including those that are pending."""
+    return Call("DELETE", _path("webhooks", webhook_id), _ignore_body)
+
+
+def deliveries(webhook_id: str, *, state: str | None = None) -> Listing[Delivery]:
+    """Iterate over a webhook's deliveries, or only those in one `state`, newest first."""
+    return Listing(_path("webhooks", webhook_id, "deliveries"), Page[Delivery], {"state": state})
+
+
+def resend_delivery(webhook_id: str, delivery_id: str) -> Call[Delivery]:
+    """Send a delivery again now, with the same body and `webhook-id`."""
+    path = _path("webhooks", webhook_id, "deliveries", delivery_id, "resend")
+    return Call("POST", path, Delivery.model_validate_json)
 
 
 def _path(*segments: str) -> str:

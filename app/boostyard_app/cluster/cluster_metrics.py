@@ -18,6 +18,7 @@ from boostyard_app.cluster.workers import reserved_by_worker
 from boostyard_app.common.records import WAITING
 from boostyard_app.db.database import Database, now
 from boostyard_app.db.tables import Attempt, Cluster, Job, Worker, WorkerState
+from boostyard_app.db.webhook_tables import IS_ENABLED, WILL_BE_SENT, Delivery, Webhook
 from boostyard_app.execution import retry
 from boostyard_app.scheduling.capacity import ResourceSet
 from boostyard_app.scheduling.snapshot import capacity_of
@@ -29,7 +30,12 @@ class ClusterMetrics(Collector):
 
     def collect(self) -> list[Metric]:
         with self._db.read() as session:
-            return [*_job_metrics(session), _restart_metric(session), *_worker_metrics(session)]
+            return [
+                *_job_metrics(session),
+                _restart_metric(session),
+                *_worker_metrics(session),
+                *_webhook_metrics(session),
+            ]
 
 
 def _job_metrics(session: Session) -> Iterator[Metric]:
@@ -69,6 +75,24 @@ def _worker_metrics(session: Session) -> Iterator[Metric]:
     yield _gauge("boostyard_capacity", "What live workers offer.", "resource", asdict(offered))
     reserved = sum(reserved_by_worker(session).values(), ResourceSet())
     yield _gauge("boostyard_reserved", "What ranks hold.", "resource", asdict(reserved))
+
+
+def _webhook_metrics(session: Session) -> Iterator[Metric]:
+    enabled, total = session.execute(
+        select(func.count().filter(IS_ENABLED), func.count(Webhook.seq))
+    ).one()
+    states = {"enabled": enabled, "disabled": total - enabled}
+    yield _gauge("boostyard_webhooks", "Webhooks of all projects.", "state", states)
+    pending, oldest_queued_at = session.execute(
+        select(func.count(), func.min(Delivery.queued_at)).where(WILL_BE_SENT)
+    ).one()
+    yield GaugeMetricFamily(
+        "boostyard_webhook_pending_deliveries", "Pending deliveries of enabled webhooks.", pending
+    )
+    age = (now(session) - oldest_queued_at).total_seconds() if pending else 0
+    yield GaugeMetricFamily(
+        "boostyard_webhook_oldest_seconds", "The oldest pending delivery's age.", age
+    )
 
 
 def _gauge(name: str, help_text: str, label: str, values: Mapping[Any, int]) -> Metric:

@@ -3,7 +3,7 @@
 A replica exports only its own observations, so queries must sum them over the replicas.
 """
 
-from prometheus_client import Histogram
+from prometheus_client import Counter, Histogram
 
 REQUEST_SECONDS = Histogram(
     "boostyard_request_seconds",
@@ -15,4 +15,13 @@ QUEUE_WAIT = Histogram(
     "boostyard_queue_wait_seconds",
     "Time from entering the queue to being placed.",
     buckets=(0.1, 1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 24 * 3600),
+)
+WEBHOOK_TRY_SECONDS = Histogram(
+    "boostyard_webhook_try_seconds",
+    "Time that a try to send a webhook delivery took.",
+    ["outcome"],
+    buckets=(0.01, 0.05, 0.25, 1, 5, 20, 60),
+)
+FAILED_DELIVERIES = Counter(
+    "boostyard_webhook_failed_deliveries", "Webhook deliveries that ran out of retries."
 )

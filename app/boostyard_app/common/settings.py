@@ -24,6 +24,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from boostyard.errors import BoostyardError
 from boostyard.spelling import suggest
 from boostyard_app.common import locations
+from boostyard_app.common.host_patterns import HostPattern
 from boostyard_app.common.logs import configure_logging
 
 PREFIX = "BOOSTYARD_"
@@ -56,6 +57,11 @@ class Settings(BaseSettings):
     keep_jobs_days: Days | None = None
     keep_cache_days: Days = 7
     keep_orphans_days: Days = 1
+    keep_deliveries_days: Days = 30
+
+    webhook_hosts: Annotated[list[HostPattern], NoDecode] = []
+    webhook_ca_file: Path | None = None
+    webhook_timeout_seconds: Annotated[float, Field(gt=0, le=3600)] = 20
 
     prepare_slots: PositiveInt = 2
     cache_size: ByteSize = ByteSize(10 << 30)
@@ -111,8 +117,12 @@ class Settings(BaseSettings):
     @field_validator("data_roots", mode="before")
     @classmethod
     def _parse_roots(cls, roots: str | list[str]) -> list[str]:
-        entries = roots.split(",") if isinstance(roots, str) else roots
-        return [locations.as_uri(root.strip()) for root in entries if root.strip()]
+        return [locations.as_uri(root) for root in _entries(roots)]
+
+    @field_validator("webhook_hosts", mode="before")
+    @classmethod
+    def _parse_hosts(cls, hosts: str | list[str]) -> list[HostPattern]:
+        return [HostPattern.parse(entry) for entry in _entries(hosts)]
 
     @field_validator("database_url")
     @classmethod
@@ -138,6 +148,12 @@ class Settings(BaseSettings):
         self.broker_url = self.broker_url or f"spool://{self.state_dir / 'spool'}"
         self.storage_url = locations.as_uri(self.storage_url or str(self.state_dir / "objects"))
         return self
+
+
+def _entries(setting: str | list[str]) -> list[str]:
+    """Return the entries of a list setting, which a variable separates with commas."""
+    entries = setting.split(",") if isinstance(setting, str) else setting
+    return [entry.strip() for entry in entries if entry.strip()]
 
 
 def load_settings(**overrides: Any) -> Settings:

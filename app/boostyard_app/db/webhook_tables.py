@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from sqlalchemy import JSON, Index, text
+from sqlalchemy import JSON, Index, select, text
 from sqlalchemy.orm import Mapped, mapped_column
 
 from boostyard.views import Notice
@@ -66,3 +66,10 @@ class Delivery(Base):
     created_at: Mapped[datetime]
     queued_at: Mapped[datetime] = mapped_column(index=True)
     """When the delivery was recorded or last resent. Its retention counts from this time."""
+
+
+IS_ENABLED = Webhook.disabled_reason.is_(None)
+WILL_BE_SENT = Delivery.due_at.is_not(None) & Delivery.webhook_id.in_(
+    select(Webhook.id).where(IS_ENABLED)
+)
+"""Whether a delivery is pending, and its webhook exists and is enabled."""

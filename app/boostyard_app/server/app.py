@@ -23,6 +23,7 @@ from boostyard_app.tuning import routes as tuning_routes
 from boostyard_app.web import problems
 from boostyard_app.web.dependencies import Service
 from boostyard_app.web.request_checks import reject_unknown_parameters
+from boostyard_app.webhooks import routes as webhook_routes
 
 ROUTE_MODULES = (
     job_routes,
@@ -32,6 +33,7 @@ ROUTE_MODULES = (
     dataset_routes,
     registry_routes,
     download_routes,
+    webhook_routes,
     access_routes,
     cluster_routes,
     health_routes,

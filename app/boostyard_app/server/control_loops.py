@@ -2,7 +2,8 @@
 
 The scheduler places and dispatches jobs, and the tuner advances sweeps. The reconciler enforces
 timeouts. The cleaner deletes expired jobs and the objects that are scheduled for deletion. The
-orphan search deletes objects that were written but never recorded in the database.
+orphan search deletes objects that were written but never recorded in the database. The
+webhook loop sends deliveries.
 
 Several replicas run these loops at once, so the watchdog may safely restart one that has stalled.
 """
@@ -26,11 +27,15 @@ from boostyard_app.scheduling import dispatch, scheduler
 from boostyard_app.storage import garbage
 from boostyard_app.storage.objects import Storage
 from boostyard_app.tuning import tuner
+from boostyard_app.webhooks import deliveries
+from boostyard_app.webhooks.sender import Sender
 
-# Notifications wake these three loops. Each also runs on a timer, in case a notification is lost.
+# Notifications wake these four loops. Each also runs on a timer, in case a notification is lost.
 SCHEDULER_FALLBACK_SECONDS = 1
 TUNER_FALLBACK_SECONDS = 1
 CLEANER_FALLBACK_SECONDS = 30
+WEBHOOKS_FALLBACK_SECONDS = 1
+"""This timer also starts the retries of deliveries, for which no notification is sent."""
 ORPHAN_SEARCHES_PER_PERIOD = 4
 """How many times the orphan search runs within `keep_orphans_days`."""
 WATCHDOG_SECONDS = 1
@@ -68,6 +73,10 @@ class ControlLoops:
         # This has a loop of its own, because the other loops may be waiting for those locks.
         end_abandoned = functools.partial(abandoned.end_transactions, db)
         sessions_loop = Loop("sessions", end_abandoned, abandoned.CHECK_SECONDS)
+        self._sender = Sender(settings, db, lambda: self.on_notification(notifications.WEBHOOKS))
+        self._webhooks = Loop(
+            "webhooks", self._sender.step, WEBHOOKS_FALLBACK_SECONDS, throttled=True
+        )
         self._loops = (
             self._scheduler,
             self._tuner,
@@ -75,16 +84,19 @@ class ControlLoops:
             self._cleaner,
             orphan_loop,
             sessions_loop,
+            self._webhooks,
         )
         self._watchdog = Loop("watchdog", self._restart_stalled, WATCHDOG_SECONDS)
 
     def start(self) -> None:
+        self._sender.start()
         for loop in (*self._loops, self._watchdog):
             loop.start()
 
     def stop(self) -> None:
         for loop in (self._watchdog, *self._loops):
             loop.stop()
+        self._sender.stop()
 
     def stalled(self) -> list[str]:
         """Return the names of the loops that have stalled and not yet recovered."""
@@ -97,6 +109,8 @@ class ControlLoops:
             self._tuner.wake()
         elif topic == notifications.GARBAGE:
             self._cleaner.wake()
+        elif topic == notifications.WEBHOOKS:
+            self._webhooks.wake()
 
     def _restart_stalled(self) -> None:
         for loop in self._loops:
@@ -115,6 +129,7 @@ class ControlLoops:
         that often.
         """
         garbage.delete_old_rows(self._db)
+        deliveries.delete_expired(self._db, timedelta(days=self._settings.keep_deliveries_days))
         retention = self._settings.keep_jobs_days and timedelta(days=self._settings.keep_jobs_days)
         if retention:
             deletion.delete_expired(self._db, retention)

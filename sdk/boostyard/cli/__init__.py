@@ -21,6 +21,7 @@ from boostyard.cli import (
     submit,
     train,
     watch,
+    webhooks,
     workers,
 )
 from boostyard.errors import BoostyardError
@@ -60,6 +61,7 @@ def create_app() -> typer.Typer:
     for command in COMMANDS:
         app.command()(command)
     app.add_typer(keys.app, name="keys")
+    app.add_typer(webhooks.app, name="webhooks")
     return app
 
 

@@ -29,6 +29,7 @@ from boostyard.specs.train import (
     TrainSpec,
 )
 from boostyard.specs.tune import DimensionSpec, TuneSpec
+from boostyard.specs.webhooks import WebhookSpec
 
 __all__ = [
     "ANY_SPEC",
@@ -63,6 +64,7 @@ __all__ = [
     "SourceSpec",
     "TrainSpec",
     "TuneSpec",
+    "WebhookSpec",
 ]
 
 KindName = Literal["train", "predict", "tune", "evaluate"]

@@ -21,7 +21,7 @@ CONFLICT_ON_ENDED_JOB = {
 def least_role(route):
     if route in FOR_OPERATORS:
         return "operator"
-    if route in FOR_ADMINS:
+    if route in FOR_ADMINS or "/v1/webhooks" in route:
         return "admin"
     return "viewer" if route.startswith("GET") else "member"
 
@@ -32,6 +32,8 @@ class SampleProject:
     def __init__(self, cluster):
         self.owner = owner = new_member(cluster, "admin")
         self.project = owner.key.project
+        self.hook_spec = {"url": cluster.receiver.url, "events": ["job.succeeded"]}
+        self.webhook = owner.client.create_webhook(**self.hook_spec)
         self.spec = owner.small_spec()
         self.job = owner.client.wait(owner.client.submit(self.spec).id)
         scoring = predict_spec(self.job.id, self.spec["data"]["train"])
@@ -44,6 +46,7 @@ class SampleProject:
         for version in (1, 2):
             owner.client.register_model(self.model, self.job.id)
             owner.client.set_alias(self.model, "production", version)
+        self.delivery = next(owner.client.deliveries(self.webhook.id))
         document = cluster.http_as(None).get("/openapi.json").json()
         self.operations = {
             f"{method.upper()} {path}": operation
@@ -65,11 +68,14 @@ class SampleProject:
             name={"workers": "local-1", "models": self.model}.get(kind, self.project),
             version=1,
             alias="production",
+            webhook_id=self.webhook.id,
+            delivery_id=self.delivery.id,
         )
         bodies = {
             "POST /v1/jobs": {"json": self.spec},
             "POST /v1/datasets": {"content": b"a,b\n1,2\n"},
             "POST /v1/keys": {"json": {"role": "viewer", "project": self.project}},
+            "POST /v1/webhooks": {"json": self.hook_spec},
             "PUT /v1/projects/{name}": {"json": {}},
             "POST /v1/models/{name}/versions": {"json": {"job": self.job.id}},
             "PUT /v1/models/{name}/aliases/{alias}": {"json": {"version": 2}},
@@ -79,7 +85,7 @@ class SampleProject:
     def ids(self):
         return [
             each.id for each in (self.job, self.scores, self.report, self.dataset, self.key)
-        ] + [self.project]
+        ] + [self.project, self.webhook.id]
 
 
 @pytest.fixture(scope="module")

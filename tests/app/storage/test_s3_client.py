@@ -2,8 +2,6 @@
 
 import base64
 import secrets
-import ssl
-import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -14,9 +12,10 @@ from boostyard_app.storage import s3 as client
 from boostyard_app.storage import store_errors
 from boostyard_app.storage.objects import Storage
 from boostyard_workers.data.sources.store import Store
+from tests.support.certificates import self_signed
 from tests.support.s3_client import s3_environment
 from tests.support.s3_proxy import S3Proxy
-from tests.support.servers import LOOPBACK, find_program, free_port
+from tests.support.servers import LOOPBACK, free_port
 
 
 @pytest.fixture
@@ -61,16 +60,7 @@ def test_a_silent_server_is_asked_four_times_and_then_counts_as_down(proxy, url,
 @pytest.fixture(scope="module")
 def certificate(tmp_path_factory):
     """The path of a self-signed certificate for loopback, and a server's context that uses it."""
-    folder = tmp_path_factory.mktemp("tls")
-    arguments = (
-        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout key -out cert "
-        f"-subj /CN=test -addext subjectAltName=IP:{LOOPBACK}"
-    )
-    openssl = find_program("openssl", "apt-get install openssl")
-    subprocess.run([openssl, *arguments.split()], cwd=folder, check=True, capture_output=True)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(folder / "cert", folder / "key")
-    return folder / "cert", context
+    return self_signed(tmp_path_factory.mktemp("tls"), f"IP:{LOOPBACK}")
 
 
 def test_a_private_authority_is_trusted_through_aws_ca_bundle(s3, url, certificate):

@@ -1,0 +1,122 @@
+"""Webhooks on real replicas and workers."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import httpx
+import pytest
+
+from boostyard_app.jobs import job_actions
+from tests.support.clusters import Production
+from tests.support.receivers import Receiver, answering, never_answering
+from tests.support.reservations import database_of
+from tests.support.tables import numbers, put_frame, spec_for, tune_spec
+from tests.support.teams import new_member
+from tests.support.waiting import until
+
+
+def test_jobs_that_workers_end_are_announced_and_a_sweeps_children_are_not(closed):
+    team, stranger = new_member(closed, "admin"), new_member(closed, "admin")
+    subscription = closed.receiver.url, ["job.succeeded", "job.failed", "job.cancelled"]
+    webhook, foreign = (each.client.create_webhook(*subscription) for each in (team, stranger))
+    spec = team.small_spec()
+    specs = [
+        spec,
+        spec | {"data": spec["data"] | {"label": "absent"}},
+        tune_spec({"data": spec["data"], "num_boost_round": 2}, trials=2),
+    ]
+    job_ids = [team.client.submit(each).id for each in specs]
+
+    def delivered():
+        return {each.id for each in team.client.deliveries(webhook.id, state="succeeded")}
+
+    until(lambda: len(delivered()) >= 3, "three deliveries have succeeded")
+    ids = {each.id for each in team.client.deliveries(webhook.id)}
+    events = [each.verified(webhook.secret) for each in closed.receiver.requests if each.id in ids]
+    assert {event["data"]["id"]: event["type"] for event in events} == dict(
+        zip(job_ids, ["job.succeeded", "job.failed", "job.succeeded"], strict=True)
+    )
+    assert len(ids) == 3
+    assert list(stranger.client.deliveries(foreign.id)) == []
+    assert webhook.secret not in closed.log("serve")
+    assert (
+        'boostyard_webhook_try_seconds_count{outcome="succeeded"}' in team.http.get("/metrics").text
+    )
+
+
+@pytest.mark.slow
+def test_killing_every_replica_as_100_jobs_end_loses_no_delivery(tmp_path, postgres, redis, s3):
+    with (
+        Receiver(answering(503)) as receiver,
+        Production(
+            tmp_path, postgres, redis, s3, 0, webhook_hosts=receiver.host, webhook_timeout_seconds=3
+        ) as cluster,
+    ):
+        replicas = [cluster.http]
+        cluster.start_api("api2")
+        replicas.append(cluster.http)
+        webhook = cluster.client.create_webhook(receiver.url, ["job.cancelled"])
+        spec = spec_for(put_frame(cluster, numbers(10)))
+        job_ids = [cluster.client.submit(spec).id for _ in range(100)]
+
+        # When the replicas die, one delivery waits for a retry, some are being sent, some have yet
+        # to be claimed, and some jobs are in the middle of ending.
+        cluster.client.cancel(job_ids[0])
+        until(lambda: next(cluster.client.deliveries(webhook.id)).tries, "a try has failed")
+        metrics = cluster.http.get("/metrics").text
+        assert "boostyard_webhook_pending_deliveries 1.0" in metrics
+        assert 'boostyard_webhooks{state="enabled"} 1.0' in metrics
+        receiver.answer = never_answering
+
+        def cancel(number):
+            with suppress(httpx.TransportError):
+                replicas[number % 2].post(f"/v1/jobs/{job_ids[number]}/cancel")
+
+        with ThreadPoolExecutor(8) as pool:
+            cancellations = [pool.submit(cancel, number) for number in range(1, 100)]
+            cancellations[50].result()
+            receiver.wait_for(2)
+            for name in ("api", "api2"):
+                cluster.processes[name].kill()
+
+        # The other jobs end while no replica runs, as those on workers would.
+        db = database_of(cluster)
+        for job_id in job_ids:
+            job_actions.cancel(db, job_id, None)
+        receiver.answer, receiver.requests = answering(204), []
+        cluster.start_api("api3")
+        until(lambda: not list(cluster.client.deliveries(webhook.id, state="pending")), "all end")
+
+        received = {each.id: each.verified(webhook.secret) for each in receiver.requests}
+        assert sorted(event["data"]["id"] for event in received.values()) == sorted(job_ids)
+        tries = [each for one in cluster.client.deliveries(webhook.id) for each in one.tries]
+        assert {"bad_status", "try_interrupted"} <= {
+            each.error.code for each in tries if each.error
+        }
+
+
+@pytest.mark.slow
+def test_a_replica_that_shuts_down_hands_back_the_try_that_it_is_making(
+    tmp_path, postgres, redis, s3
+):
+    with (
+        Receiver(never_answering) as receiver,
+        Production(
+            tmp_path,
+            postgres,
+            redis,
+            s3,
+            0,
+            webhook_hosts=receiver.host,
+            webhook_timeout_seconds=3600,
+        ) as cluster,
+    ):
+        cluster.client.create_webhook(receiver.url, ["job.cancelled"])
+        cluster.client.cancel(cluster.client.submit(spec_for(put_frame(cluster, numbers(10)))).id)
+        receiver.wait_for(1)
+        cluster.processes["api"].terminate()
+        assert cluster.processes["api"].wait(timeout=90) == 0
+
+        cluster.start_api("api2")
+        first, second = receiver.wait_for(2)
+        assert first.id == second.id
