@@ -177,7 +177,7 @@ class Client:
         job_id: str,
         path: str | os.PathLike[str],
         *,
-        format: Literal["ubj", "json"] | None = None,
+        format: Literal["ubj", "json", "mlflow"] | None = None,
         round: int | None = None,
     ) -> Path:
         """Save a job's model, or its checkpoint at `round`, and return the path.
@@ -185,8 +185,8 @@ class Client:
         In place of a job's id, `model://churn/3` or `model://churn@production` names a registered
         model.
 
-        By default the path's extension decides the `format`. The file appears only after its
-        checksum has been verified.
+        By default the path's extension decides the `format`, and `.zip` gives an MLflow model. The
+        file appears only after its checksum has been verified.
         """
         target = Path(path)
         self._send(routes.model(job_id, target, format, round), target=target)

@@ -12,7 +12,9 @@ PREDICTION_FORMATS = {".csv": "csv", ".parquet": "parquet", ".pq": "parquet", ""
 def model_format(path: Path) -> str:
     """Return the model format for `path`, or raise if its extension names an unsupported format."""
     if path.suffix.lower() in OTHER_MODEL_FORMATS:
-        raise _wrong_extension(path, "A model is saved as .ubj or .json")
+        raise _wrong_extension(path, "A model is saved as .ubj or .json, or as .zip for MLflow")
+    if path.suffix.lower() == ".zip":
+        return "mlflow"
     # XGBoost picks its parser by the same rule when it loads the file.
     return "json" if path.suffix == ".json" else "ubj"
 

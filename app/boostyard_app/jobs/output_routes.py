@@ -11,14 +11,18 @@ from boostyard.reports import Report
 from boostyard.specs import MAX_RANKS, MAX_ROUNDS
 from boostyard.views import Checkpoint, Event, LogLine, Metrics, Page
 from boostyard_app.access.guard import GuardedRoute
-from boostyard_app.common.messages import ModelFormat
+from boostyard_app.exports.download import (
+    MODEL_RESPONSE,
+    DownloadFormat,
+    model_download,
+    stored_format,
+)
 from boostyard_app.jobs import examples, job_outputs
 from boostyard_app.report_page import page
 from boostyard_app.web.dependencies import PageRequestDep, PathText, ServiceDep
 from boostyard_app.web.problems import error_responses
 from boostyard_app.web.transfers import Download
 
-MEDIA_TYPES = {"ubj": "application/octet-stream", "json": "application/json"}
 REPORT_MEDIA_TYPES = {"json": "application/json", "html": "text/html"}
 REPORT_POLICY = f"{page.CONTENT_SECURITY_POLICY}; base-uri 'none'; frame-ancestors 'none'"
 """The page shows users' column names and values, so it may run no script and load nothing."""
@@ -67,34 +71,22 @@ def list_checkpoints(
 
 
 @router.get(
-    "/model",
-    response_class=StreamingResponse,
-    responses={
-        200: {"content": {media_type: {} for media_type in MEDIA_TYPES.values()}},
-        **error_responses(409),
-    },
+    "/model", response_class=StreamingResponse, responses=MODEL_RESPONSE | error_responses(409)
 )
 def download_model(
     job_id: PathText,
     service: ServiceDep,
-    format: ModelFormat = "ubj",
+    format: DownloadFormat = "ubj",
     round: Annotated[int | None, Query(ge=1, le=MAX_ROUNDS, description="A checkpoint.")] = None,
 ) -> StreamingResponse:
-    """Download the job's model, or with `round` a checkpoint, as a file for `xgboost.Booster`.
+    """Download the job's model, or with `round` a checkpoint.
 
-    Stock XGBoost loads the file. The `Boostyard-Sha256` header holds the file's checksum.
+    Stock XGBoost loads `ubj` and `json`, and `mlflow` is the zip of an MLflow model folder. The
+    `Boostyard-Sha256` header holds the file's checksum.
     """
-    stored = job_outputs.model(service.db, job_id, format, round)
-    headers = {
-        "Content-Length": str(stored.bytes),
-        "Content-Disposition": f'attachment; filename="{job_id}.{format}"',
-        "Boostyard-Sha256": stored.sha256,
-    }
-
-    def chunks() -> Generator[bytes, None, None]:
-        yield from service.storage.stream(stored)
-
-    return Download(service.transfers, chunks(), MEDIA_TYPES[format], headers)
+    stored = job_outputs.model(service.db, job_id, stored_format(format), round)
+    origin: dict[str, str | int] = {"job": job_id, **({"round": round} if round else {})}
+    return model_download(service, stored, format, job_id, origin)
 
 
 @router.get(

@@ -1,18 +1,19 @@
 """The route that downloads a registered model's file."""
 
-from collections.abc import Generator
-
 from fastapi import APIRouter
 from fastapi.responses import StreamingResponse
 
 from boostyard.specs.registry import ModelName, VersionOrAlias
 from boostyard_app.access.guard import CallerDep, GuardedRoute
-from boostyard_app.common.messages import ModelFormat
-from boostyard_app.jobs.output_routes import MEDIA_TYPES
+from boostyard_app.exports.download import (
+    MODEL_RESPONSE,
+    DownloadFormat,
+    model_download,
+    stored_format,
+)
 from boostyard_app.jobs.registered_models import find_version
 from boostyard_app.web.dependencies import ServiceDep
 from boostyard_app.web.problems import error_responses
-from boostyard_app.web.transfers import Download
 
 router = APIRouter(prefix="/v1/models", tags=["models"], route_class=GuardedRoute)
 
@@ -20,33 +21,23 @@ router = APIRouter(prefix="/v1/models", tags=["models"], route_class=GuardedRout
 @router.get(
     "/{name}/versions/{version}/model",
     response_class=StreamingResponse,
-    responses={
-        200: {"content": {media_type: {} for media_type in MEDIA_TYPES.values()}},
-        **error_responses(404),
-    },
+    responses=MODEL_RESPONSE | error_responses(404),
 )
 def download_model_version(
     name: ModelName,
     version: VersionOrAlias,
     service: ServiceDep,
     caller: CallerDep,
-    format: ModelFormat = "ubj",
+    format: DownloadFormat = "ubj",
 ) -> StreamingResponse:
-    """Download a version's model, by its number or by an alias.
+    """Download a version's model, by its number or by an alias, in the formats of a job's model.
 
     The header `Boostyard-Sha256` holds the file's checksum, and `Boostyard-Version` the number.
     """
     with service.db.read() as session:
         found = find_version(session, caller.project, name, version)
-    stored = found.booster[format]
-    headers = {
-        "Content-Length": str(stored.bytes),
-        "Content-Disposition": f'attachment; filename="{name}-{found.version}.{format}"',
-        "Boostyard-Sha256": stored.sha256,
-        "Boostyard-Version": str(found.version),
-    }
-
-    def chunks() -> Generator[bytes, None, None]:
-        yield from service.storage.stream(stored)
-
-    return Download(service.transfers, chunks(), MEDIA_TYPES[format], headers)
+    stored = found.booster[stored_format(format)]
+    origin: dict[str, str | int] = {"job": found.job_id, "model": name, "version": found.version}
+    download = model_download(service, stored, format, f"{name}-{found.version}", origin)
+    download.headers["Boostyard-Version"] = str(found.version)
+    return download

@@ -88,10 +88,16 @@ class Storage:
 
     def read(self, stored: StoredObject) -> bytes:
         """Return an object's bytes, or raise `DamagedObject` if it is missing or has changed."""
-        content = b"".join(self.stream(stored))
-        if hashlib.sha256(content).hexdigest() != stored.sha256:
+        return b"".join(self.stream_verified(stored))
+
+    def stream_verified(self, stored: StoredObject) -> Iterator[bytes]:
+        """Yield an object's chunks, and then raise `DamagedObject` if their checksum is wrong."""
+        digest = hashlib.sha256()
+        for chunk in self.stream(stored):
+            digest.update(chunk)
+            yield chunk
+        if digest.hexdigest() != stored.sha256:
             raise DamagedObject(stored.key, "does not match its checksum")
-        return content
 
     @reconnecting_if_refused()
     def stream(self, stored: StoredObject) -> Iterator[bytes]:

@@ -37,7 +37,7 @@ def download(
             "--output",
             "-o",
             dir_okay=False,
-            help="Where to save it. The extension picks the format.",
+            help="Where to save it. The extension picks the format: .zip is a model for MLflow.",
             show_default="model.ubj, predictions.parquet or report.html",
         ),
     ] = None,

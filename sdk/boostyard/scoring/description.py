@@ -6,7 +6,7 @@ The API reads this too, so the module imports neither NumPy nor XGBoost.
 import itertools
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Annotated, Any
 
@@ -120,6 +120,19 @@ def parse(
         f"{name} has an attribute 'boostyard' that no longer describes its features. To use it as "
         "a stock model, save it after booster.set_attr(boostyard=None).",
     )
+
+
+def name_outputs(
+    outputs: int, classes: Sequence[Any] | None, alphas: str, roles: Mapping[str, list[str]]
+) -> list[str]:
+    """Return a name for each of a model's outputs: its class, alpha, label column, or index.
+
+    `alphas` is the model's `quantile_alpha` or `expectile_alpha` as XGBoost writes it, or "".
+    """
+    levels = [f"{float(alpha):.6g}" for alpha in re.findall(r"[^\s,()[\]]+", alphas)]
+    # The outputs are named after the first of these lists that has one entry for each output.
+    candidates = (classes or [], levels, roles.get("label", []), range(outputs))
+    return [str(output) for output in next(names for names in candidates if len(names) == outputs)]
 
 
 def add_categories(

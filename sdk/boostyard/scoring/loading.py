@@ -16,6 +16,7 @@ from .description import (
     ATTRIBUTE,
     CATEGORIES_PATTERN,
     add_categories,
+    name_outputs,
     parse,
     unnamed_categories_error,
 )
@@ -115,13 +116,8 @@ def read(
     classes = description.classes if description else recorded.classes
 
     roles = description.roles if description else {}
-    alphas = json.loads(params.get("quantile_alpha", params.get("expectile_alpha", "[]")))
-    alphas = [f"{alpha:.6g}" for alpha in (alphas if isinstance(alphas, list) else [alphas])]
-    # The outputs are named after the first of these lists that has one entry for each output.
-    candidate_names = (classes or [], alphas, roles.get("label", []), range(outputs))
-    output_names = [
-        str(output) for output in next(names for names in candidate_names if len(names) == outputs)
-    ]
+    alphas = params.get("quantile_alpha", params.get("expectile_alpha", ""))
+    output_names = name_outputs(outputs, classes, alphas, roles)
 
     columns = None
     if stock.feature_names:

@@ -1,0 +1,47 @@
+"""The `loader_module` of an exported MLflow model, which gives `Model` MLflow's interface."""
+
+import importlib
+from collections.abc import Mapping
+from typing import Any
+
+from ..errors import BoostyardError
+from .model import Model
+
+EXACT_FLOATS = 2**53
+"""From this size on, a 64-bit float no longer tells neighbouring whole numbers apart."""
+
+
+class PyfuncModel:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+
+    def predict(self, model_input: Any, params: Mapping[str, Any] | None = None) -> Any:
+        """Return a pandas frame of a predict job's columns. `params` go to `Model.predict`."""
+        pandas = importlib.import_module("pandas")
+        frame = pandas.DataFrame(model_input)
+        try:
+            self._refuse_rounded_categories(frame)
+            # MLflow makes a frame of a JSON request too. Its rows are scored as records, so that
+            # the model's `null_values` apply as they do to a predict job's JSON.
+            records = self._model.predict(frame.to_dict("records"), **(params or {}))
+        except BoostyardError as error:
+            # MLflow's server shows the caller the message of its own exceptions only.
+            refusal = importlib.import_module("mlflow.exceptions").MlflowException
+            raise refusal.invalid_parameter_value(f"{error.code}: {error.message}") from error
+        scores = pandas.DataFrame(records, index=frame.index)
+        return scores.astype(dict.fromkeys(scores.select_dtypes("float"), "float32"))
+
+    def _refuse_rounded_categories(self, frame: Any) -> None:
+        """Refuse large ids that pandas turned into floats because their column has a gap."""
+        for name in (column.name for column in self._model.features if column.categories):
+            if frame[name].dtype.kind == "f" and (frame[name].abs() >= EXACT_FLOATS).any():
+                raise BoostyardError(
+                    "type_conflict",
+                    f"Column {name!r} has categories of 2^53 or more as floats, which may have "
+                    "been rounded to other categories. Give them as text.",
+                )
+
+
+def _load_pyfunc(path: str, model_config: Mapping[str, Any]) -> PyfuncModel:
+    """Load the model file at `path`. MLflow calls this, with the `config` from `MLmodel`."""
+    return PyfuncModel(Model.load(path, **model_config))
