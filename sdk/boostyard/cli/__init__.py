@@ -14,6 +14,7 @@ from boostyard.cli import (
     evaluate,
     jobs,
     keys,
+    models,
     outputs,
     predict,
     server,
@@ -60,6 +61,7 @@ def create_app() -> typer.Typer:
     )
     for command in COMMANDS:
         app.command()(command)
+    app.add_typer(models.app, name="models")
     app.add_typer(keys.app, name="keys")
     app.add_typer(webhooks.app, name="webhooks")
     return app

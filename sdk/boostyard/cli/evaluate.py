@@ -36,7 +36,9 @@ FLAGS = {
 
 
 def evaluate(
-    model: Annotated[str, typer.Argument(help="A job's id, a model file to upload, or a URI.")],
+    model: Annotated[
+        str, typer.Argument(help="A job's id, a model:// or other URI, or a model file to upload.")
+    ],
     data: Annotated[
         str | None,
         typer.Argument(

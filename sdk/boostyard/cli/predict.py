@@ -26,7 +26,9 @@ FLAGS = {
 
 
 def predict(
-    model: Annotated[str, typer.Argument(help="A job's id, a model file to upload, or a URI.")],
+    model: Annotated[
+        str, typer.Argument(help="A job's id, a model:// or other URI, or a model file to upload.")
+    ],
     data: Annotated[str, typer.Argument(help="A file to upload, or a URI.")],
     output: Annotated[
         Path, typer.Option("--output", "-o", dir_okay=False, help="A .csv or .parquet file.")
