@@ -415,7 +415,7 @@ class Job(View):
     error: Notice | None
     warnings: list[Notice]
     spec: dict[str, Any]
-    """The submitted spec, with defaults filled in."""
+    """The submitted spec, with defaults filled in, and a model's version in place of its alias."""
     resources: Resources
     progress: Progress
     usage: Usage

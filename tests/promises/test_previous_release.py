@@ -135,11 +135,14 @@ def test_the_old_worker_runs_every_kind_of_job_that_todays_api_accepts(half_upgr
     assert (workers_of(trained), outcomes(trained)) == ({"old"}, ["succeeded"])
     assert booster_of(cluster, trained).get_dump() == booster_of(cluster, todays).get_dump()
 
-    scored = cluster.client.predict(todays.id, uri, tmp_path / "scores.parquet")
-    assert workers_of(scored) == {"old"}
-    scores = pd.read_parquet(tmp_path / "scores.parquet")
+    version = cluster.client.register_model("churn", todays.id)
+    cluster.client.set_alias("churn", "production", version.version)
     expected = predict(booster_of(cluster, todays), frame)
-    assert scores["probability_Yes"].tolist() == expected.tolist()
+    for model in (todays.id, "model://churn@production"):
+        scored = cluster.client.predict(model, uri, tmp_path / "scores.parquet")
+        assert workers_of(scored) == {"old"}
+        scores = pd.read_parquet(tmp_path / "scores.parquet")
+        assert scores["probability_Yes"].tolist() == expected.tolist()
 
     sweep = cluster.train(tune_spec(spec, trials=2))
     assert sweep.result.trial_states == {"succeeded": 2}

@@ -90,6 +90,12 @@ def test_stored_models_predict_as_they_did(old):
     assert set(predictions_from(old, old.jobs["tuned"], dataset.uri)["prediction"]) == {"Yes", "No"}
 
 
+def test_stored_jobs_can_be_registered(old):
+    for job in (old.jobs["trained"], old.jobs["tuned"]):
+        version = old.client.register_model(job.name, job.id)
+        assert (version.sha256, version.spec) == (job.result.model.sha256, job.spec)
+
+
 def test_a_stored_cancelled_job_resumes_from_its_checkpoint(old):
     job = old.client.wait(old.client.resume(old.jobs["cancelled"].id).id)
     assert (job.attempts[0].start_round, job.result.rounds) == (CANCELLED_AFTER, ROUNDS)
