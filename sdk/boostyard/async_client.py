@@ -2,10 +2,11 @@
 
 import asyncio
 import os
+import tempfile
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, Concatenate, Literal, ParamSpec, Self
+from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Self, Unpack
 
 import httpx
 
@@ -13,7 +14,11 @@ from boostyard import calls, endings, routes, submitting, transfers, waiting
 from boostyard.calls import Answer, Call, Endpoint, Listing
 from boostyard.errors import ApiError, BoostyardError
 from boostyard.specs import AnySpec
+from boostyard.specs.base import split_checkpoint
 from boostyard.views import Dataset, Job
+
+if TYPE_CHECKING:
+    from boostyard.scoring.model import Model, ModelOptions
 
 Given = ParamSpec("Given")
 
@@ -193,6 +198,17 @@ class AsyncClient:
         target = Path(path)
         await self._send(routes.model(job_id, target, format, round), target=target)
         return target
+
+    async def load_model(self, model: str, **options: "Unpack[ModelOptions]") -> "Model":
+        """Download a model, verify its checksum, and return it for scoring in this process.
+
+        `model` is a job's id, `job_…@<round>` for a checkpoint, or a `model://` URI. `options` are
+        those of `Model`, which needs the extra `score`.
+        """
+        job_id, round = split_checkpoint(model)
+        with tempfile.TemporaryDirectory() as folder:
+            path = await self.download_model(job_id, Path(folder, "model.ubj"), round=round)
+            return await asyncio.to_thread(transfers.open_model, path, model, options)
 
     async def download_predictions(
         self,

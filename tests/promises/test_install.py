@@ -3,6 +3,8 @@
 The environment is outside the checkout, so only what was packaged can be imported.
 """
 
+import json
+import os
 import re
 import subprocess
 import sys
@@ -12,6 +14,7 @@ import pytest
 
 from tests.support.clusters import Embedded
 from tests.support.servers import find_program
+from tests.support.tables import mixed, predictions_from, spec_for
 
 ROOT = Path(__file__).parents[2]
 
@@ -56,3 +59,32 @@ def test_the_installed_package_works_as_a_client_and_as_a_server(
         for page in ("/", "/docs"):
             assets = re.findall(r'(?:src|href)="([^"#]+\.\w+)"', own.http.get(page).text)
             assert {own.http.get(asset).status_code for asset in assets} == {200}
+
+
+SCORING = """
+import json, sys
+from importlib.util import find_spec
+from boostyard import Client
+
+others = "celery duckdb fastapi pandas polars pyarrow sqlalchemy".split()
+assert not [name for name in others if find_spec(name)]
+url, job_id, records = sys.argv[1:]
+model = Client(url).load_model(job_id)
+print(json.dumps([model.predict_one(record) for record in json.loads(records)]))
+"""
+
+
+@pytest.mark.parametrize("package", ["wheel"], indirect=True)
+def test_the_extra_score_alone_loads_a_model_and_scores(package, embedded, tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
+    python = tmp_path / "venv/bin/python"
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    pip = [python, "-m", "pip", "install", "--quiet", f"boostyard[score] @ {package}"]
+    subprocess.run(pip, env=environment, check=True)
+
+    frame = mixed(200).round(3)
+    job = embedded.train(spec_for(frame, ranks=1))
+    records = frame[:20].to_json(orient="records")
+    scoring = [python, "-c", SCORING, embedded.url, job.id, records]
+    printed = subprocess.check_output(scoring, cwd=tmp_path, env=environment)
+    assert json.loads(printed) == predictions_from(embedded, job, frame[:20]).to_dict("records")

@@ -18,6 +18,8 @@ _ZONE = r"\s?(?:Z|UTC|[+-]\d\d(?::?\d\d)?)"
 TIME_AFTER_DATE = rf"(?:(?:T|,? ){TIME}(?:{_ZONE})?)?"
 
 _DATE_AND_TIME = re.compile(rf"({ANY_DATE})(?:(?:T|,? )({TIME})({_ZONE})?)?")
+_TIME = re.compile(TIME)
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
 _UNAMBIGUOUS_FORMATS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 
 
@@ -45,7 +47,7 @@ def parse_date(text: str, date_format: str | None, day_first: bool | None) -> fl
 
 def parse_time_of_day(clock: str) -> float:
     """Return a 12-hour or 24-hour time as seconds since midnight, or raise `ValueError`."""
-    if not re.fullmatch(TIME, clock):
+    if not _TIME.fullmatch(clock):
         raise ValueError(clock)
     digits = clock.lower().rstrip("apm").strip().replace(",", ".")
     hours, minutes, seconds, *_ = [*map(float, digits.split(":")), 0]
@@ -58,6 +60,8 @@ def parse_time_of_day(clock: str) -> float:
 @functools.lru_cache(maxsize=1 << 16)
 def _midnight_timestamp(date: str, day_first: bool | None) -> float:
     """Return the Unix time at which `date` begins in UTC, or raise `ValueError`."""
+    if _ISO_DATE.fullmatch(date):  # `strptime` would give the same, but is ten times slower.
+        return datetime.fromisoformat(f"{date}T00:00Z").timestamp()
     formats = list(_UNAMBIGUOUS_FORMATS)
     # A date written with points, such as 01.02.2024, always has the day before the month.
     if day_first is not None or "." in date:

@@ -30,6 +30,7 @@ UNSEEN = float("nan")
 
 _PLAIN_TYPES = frozenset([str, int, float, bool, list, dict, type(None)])
 _GAPS = frozenset(["", *cells.MISSING_WORDS, *cells.MISSING_MARKS])
+_PLAIN_NUMBER = re.compile(cells.PLAIN_NUMBER, re.ASCII)
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -50,7 +51,7 @@ class Rules:
 
 
 class Feature:
-    """Encodes one column. Itself, it serves a column that had no values in training."""
+    """Encodes one column. This base class serves a column that had no values in training."""
 
     def __init__(self, column: Column, rules: Rules) -> None:
         self.column = column
@@ -70,7 +71,7 @@ class Feature:
     def _plain(self, value: Any) -> Any:
         """Return the built-in value that `value` stands for, or None if it is missing."""
         if type(value) not in _PLAIN_TYPES:
-            is_narrow = self._missing and isinstance(value, np.floating)
+            is_narrow = self._missing and isinstance(value, np.float32 | np.float16)
             if is_narrow and float(value) in floats.as_stored(self._rules.missing, _bits(value)):
                 return None
             value = _built_in(value)
@@ -79,8 +80,7 @@ class Feature:
         return None if type(value) is float and value != value else value
 
     def _spells_missing_number(self, text: str, numbers: frozenset[float]) -> bool:
-        is_number = numbers and re.fullmatch(cells.PLAIN_NUMBER, text, re.ASCII)
-        return bool(is_number) and float(text) in numbers
+        return bool(numbers and _PLAIN_NUMBER.fullmatch(text)) and float(text) in numbers
 
     def _whole_number_in(self, text: str) -> int | None:
         """Return the number in text of only digits, or None for text that means a missing value."""
@@ -99,9 +99,12 @@ class Feature:
 
 
 class Number(Feature):
+    """Encodes numbers or booleans."""
+
     def __init__(self, column: Column, rules: Rules) -> None:
         super().__init__(column, rules)
         self._passed_over = frozenset(rules.csv.null_numbers) - self._missing
+        """The numbers that were missing only as text in training, and so are values here."""
         self._markers = self._missing | self._passed_over
 
     def one(self, value: Any) -> Any:
@@ -163,6 +166,8 @@ class Number(Feature):
 
 
 class Vector(Number):
+    """Encodes lists of numbers or Spark ML vectors, as one feature for each element."""
+
     def __init__(self, column: Column, rules: Rules) -> None:
         super().__init__(column, rules)
         self._element = Number(Column(name=column.name, kind=ColumnType.NUMBER), rules)
@@ -207,6 +212,8 @@ class Vector(Number):
 
 
 class Category(Feature):
+    """Encodes text or whole numbers as their index among the column's categories."""
+
     def __init__(self, column: Column, rules: Rules) -> None:
         super().__init__(column, rules)
         categories: Sequence[Any] = column.categories or []
@@ -266,6 +273,7 @@ class Time(Feature):
     def __init__(self, column: Column, rules: Rules) -> None:
         super().__init__(column, rules)
         self._is_date = column.kind is ColumnType.DATETIME
+        # A job takes no text for a time in a table, so the rules for records apply there too.
         self._null_values = frozenset(rules.csv.null_values)
         self._missing_as_text = self._missing | set(rules.csv.null_numbers)
         self._format = rules.csv.date_format
@@ -308,15 +316,16 @@ class Time(Feature):
     def _parse(self, text: str) -> float:
         if text.lower() in _GAPS or self._spells_missing_number(text, self._missing_as_text):
             return MISSING
-        with suppress(ValueError):
+        try:
             if self._is_date:
                 return dates.parse_date(text, self._format, self._day_first)
             if self.column.kind is ColumnType.TIME_OF_DAY:
                 return dates.parse_time_of_day(text)
             if _ISO_DURATION.fullmatch(text):
                 return self._number(_TIMEDELTA.validate_python(text))
-        if self._is_date:
-            return self._parse_in_either_order(text)
+        except ValueError:
+            if self._is_date:
+                return self._parse_in_either_order(text)
         example = "14:30:00" if self.column.kind is ColumnType.TIME_OF_DAY else "P1DT2H30M"
         complaint = f"has {for_message(text)}, but takes {self.column.kind} such as {example}."
         raise BadCell("bad_cell", 0, complaint)

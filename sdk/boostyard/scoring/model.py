@@ -75,6 +75,12 @@ class Model:
         model.booster.set_param({"nthread": threads, "device": "cpu"})
         for problem in model.problems:
             warnings.warn(problem, stacklevel=3)
+        if model.best_round:
+            warnings.warn(
+                f"{name} was best at round {model.best_round}, but all its rounds are used, as by "
+                f"Booster.predict. To stop there, save booster[:{model.best_round}].",
+                stacklevel=3,
+            )
         known = model.known
         self.base_margin = self._base_margin_columns(base_margin)
         """The columns that hold each row's base margin. Most models have none."""
@@ -142,7 +148,7 @@ class Model:
         """
         outputs = self._outputs_for(output, sort_quantiles)
         numbers = self._record_encoder.record(record, _handler_for(unseen))
-        columns = self._score(outputs, np.array([numbers], np.float32))
+        columns = self._score(outputs, np.array(numbers, np.float32, ndmin=2))
         scores = {name: values.tolist()[0] for name, values in columns.items()}
         if outputs.classes:
             scores["prediction"] = outputs.classes[scores["prediction"]]

@@ -111,6 +111,12 @@ def version_uri(name: str, version: int) -> str:
     return f"{REGISTRY_SCHEME}{name}/{version}"
 
 
+def split_checkpoint(model: str) -> tuple[str, int | None]:
+    """Return the job and the round of `job_…@<round>`, or any other reference and None."""
+    match = JOB_REFERENCE.fullmatch(model)
+    return (match[1], int(match[2])) if match and match[2] else (model, None)
+
+
 def _check_model_reference(reference: str) -> str:
     if reference.startswith(REGISTRY_SCHEME):
         registry_reference(reference)

@@ -26,7 +26,7 @@ def rows_of(scores):
     """Return any kind of output as text for each row, which shows every bit and every name."""
     if isinstance(scores, pd.DataFrame):
         scores = pa.Table.from_pandas(scores, preserve_index=False)
-    if isinstance(scores, pl.DataFrame):
+    elif isinstance(scores, pl.DataFrame):
         scores = scores.to_arrow()
     return [repr(row) for row in (scores if isinstance(scores, list) else scores.to_pylist())]
 
