@@ -15,7 +15,7 @@ from tests.support.teams import new_member
 from tests.support.waiting import until
 
 
-def test_jobs_that_workers_end_are_announced_and_a_sweeps_children_are_not(closed):
+def test_ended_jobs_and_promotions_are_announced_but_a_sweeps_children_are_not(closed):
     team, stranger = new_member(closed, "admin"), new_member(closed, "admin")
     subscription = closed.receiver.url, ["job.succeeded", "job.failed", "job.cancelled"]
     webhook, foreign = (each.client.create_webhook(*subscription) for each in (team, stranger))
@@ -23,7 +23,7 @@ def test_jobs_that_workers_end_are_announced_and_a_sweeps_children_are_not(close
     specs = [
         spec,
         spec | {"data": spec["data"] | {"label": "absent"}},
-        tune_spec({"data": spec["data"], "num_boost_round": 2}, trials=2),
+        tune_spec({"data": spec["data"] | {"validation_fraction": 0.2}}, trials=2),
     ]
     job_ids = [team.client.submit(each).id for each in specs]
 
@@ -38,6 +38,16 @@ def test_jobs_that_workers_end_are_announced_and_a_sweeps_children_are_not(close
     )
     assert len(ids) == 3
     assert list(stranger.client.deliveries(foreign.id)) == []
+
+    promotions = team.client.create_webhook(closed.receiver.url, "model.promoted")
+    team.client.register_model("churn", job_ids[0])
+    team.client.set_alias("churn", "production", 1)
+    (delivery,) = until(
+        lambda: list(team.client.deliveries(promotions.id, state="succeeded")), "it is delivered"
+    )
+    (request,) = [each for each in closed.receiver.requests if each.id == delivery.id]
+    assert request.verified(promotions.secret)["data"]["uri"] == "model://churn/1"
+
     assert webhook.secret not in closed.log("serve")
     assert (
         'boostyard_webhook_try_seconds_count{outcome="succeeded"}' in team.http.get("/metrics").text

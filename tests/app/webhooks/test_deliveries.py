@@ -12,6 +12,9 @@ from sqlalchemy import exc
 from standardwebhooks import WebhookVerificationError
 
 from boostyard import ApiError
+from boostyard_app.common.settings import Settings
+from boostyard_app.server.control_loops import ControlLoops
+from boostyard_app.storage.objects import Storage
 from boostyard_app.webhooks import backoff, deliveries, leases, sender
 from boostyard_app.webhooks.leases import Outcome
 from tests.app.webhooks.conftest import on_both_databases, on_postgres
@@ -189,7 +192,7 @@ def test_silent_receivers_and_slow_lookups_delay_neither_other_webhooks_nor_shut
 
 
 @on_both_databases
-def test_old_deliveries_are_deleted_unless_they_are_still_being_tried(rig):
+def test_old_deliveries_are_deleted_unless_they_are_still_being_tried(rig, tmp_path):
     webhooks = [rig.subscribe(rig.receiver(answering(each)).url) for each in (204, 410, 500)]
     rig.cancel_job()
     rig.start_sender()
@@ -198,7 +201,14 @@ def test_old_deliveries_are_deleted_unless_they_are_still_being_tried(rig):
 
     deliveries.delete_expired(rig.db, HOUR)
     assert [len(rig.deliveries(webhook)) for webhook in webhooks] == [1, 1, 1]
-    deliveries.delete_expired(rig.db, timedelta())
+
+    settings = Settings(state_dir=tmp_path, keep_deliveries_days=1e-9)
+    loops = ControlLoops(settings, rig.db, Storage(settings.storage_url))
+    loops.start()
+    try:
+        until(lambda: not rig.deliveries(webhooks[0]), "the cleaner has run")
+    finally:
+        loops.stop()
     assert [len(rig.deliveries(webhook)) for webhook in webhooks] == [0, 0, 1]
 
 
