@@ -11,12 +11,13 @@ import numpy as np
 
 from ..errors import BoostyardError
 from ..spelling import listing, nearest
-from .cells import SPARK_VECTOR_FIELDS, BadCell
+from .cells import BadCell
 from .columns import Column, ColumnType, KnownColumns
-from .features import MISSING, UNSEEN, Feature, Number, Rules, for_column, is_list
+from .features import MISSING, UNSEEN, Feature, Number, Rules, for_column
 from .floats import Array
 from .libraries import column_name
 from .tables import Cells, Table
+from .values import is_list, is_spark_vector
 
 BATCH_CELLS = 1 << 22
 """Roughly the most feature values of a table to encode at a time, which bounds memory use."""
@@ -184,11 +185,11 @@ def _number(name: str) -> Column:
 def _vector_width(values: Any) -> int:
     """Return the length of the first vector among `values`, or 0 if they are not vectors."""
     for value in values:
-        if isinstance(value, Mapping) and value.keys() == set(SPARK_VECTOR_FIELDS):
+        if is_spark_vector(value):
             return int(value["size"] or len(value["values"]))
         if is_list(value):
             return len(value)
-        if isinstance(values, np.ndarray):
+        if isinstance(values, np.ndarray):  # Its other rows are plain numbers too.
             break
     return 0
 
@@ -215,9 +216,9 @@ def _encode_cells(feature: Feature, cells: Cells, on_unseen: OnUnseen | None) ->
                 values, inverse = np.unique(values, return_inverse=True)
                 indices = inverse if indices is None else np.append(inverse, -1)[indices]
             if numbers is None and cells.is_time_of_day:
-                # Any other feature must see that these are not durations.
-                values = [(np.datetime64(0, "us") + each).astype("M8[us]") for each in values]
-                values = [moment.item().time() for moment in values]
+                # NumPy has no type for a time of day, and a feature of durations must refuse one.
+                moments = np.asarray(values, "m8[us]") + np.datetime64(0, "us")
+                values = [moment.time() for moment in moments.tolist()]
         if numbers is None:
             numbers = _encode_each(feature, values, on_unseen)
     except BadCell as bad:

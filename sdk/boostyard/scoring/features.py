@@ -12,7 +12,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
-from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ from . import cells, dates, floats
 from .cells import BadCell, for_message
 from .columns import Column, ColumnType, CsvConventions
 from .floats import Array
-from .libraries import is_a
+from .values import built_in, float_bits, is_list, is_spark_vector, kind_of
 
 MISSING = math.nan
 UNSEEN = float("nan")
@@ -72,9 +71,11 @@ class Feature:
         """Return the built-in value that `value` stands for, or None if it is missing."""
         if type(value) not in _PLAIN_TYPES:
             is_narrow = self._missing and isinstance(value, np.float32 | np.float16)
-            if is_narrow and float(value) in floats.as_stored(self._rules.missing, _bits(value)):
+            if is_narrow and float(value) in floats.as_stored(
+                self._rules.missing, float_bits(value)
+            ):
                 return None
-            value = _built_in(value)
+            value = built_in(value)
         if type(value) is str:
             return None if value in self._null_values else value
         return None if type(value) is float and value != value else value
@@ -145,7 +146,7 @@ class Number(Feature):
         if self._passed_over and np.isin(numbers, list(self._passed_over)).any():
             self._warn_of_null_numbers()
         if self._missing:
-            missing = floats.as_stored(self._rules.missing, _bits(values))
+            missing = floats.as_stored(self._rules.missing, float_bits(values))
             numbers = np.where(np.isin(numbers, missing), np.nan, numbers)
         return self._finite(numbers)
 
@@ -176,7 +177,7 @@ class Vector(Number):
         value, width = self._plain(value), self.column.width
         if value is None or (type(value) is str and not value.strip()):
             return [MISSING] * width
-        if isinstance(value, Mapping) and value.keys() == set(cells.SPARK_VECTOR_FIELDS):
+        if is_spark_vector(value):
             value = self._from_spark(value)
         if not is_list(value):
             raise self._conflict(value)
@@ -354,49 +355,3 @@ def for_column(column: Column, rules: Rules) -> Feature:
     by_kind = {ColumnType.EMPTY: Feature, ColumnType.VECTOR: Vector}
     is_time = column.feature_type == "time"
     return by_kind.get(column.kind, Time if is_time else Number)(column, rules)
-
-
-def kind_of(values: Array) -> ColumnType:
-    """Return what an array of numbers, dates or durations holds."""
-    kinds = {"M": ColumnType.DATETIME, "m": ColumnType.DURATION}
-    return kinds.get(values.dtype.kind, ColumnType.NUMBER)
-
-
-def is_list(value: Any) -> bool:
-    return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim == 1)
-
-
-def _bits(values: Any) -> int:
-    """Return the size of the floats in which NumPy's values are compared with missing numbers."""
-    return min(64, 8 * int(values.dtype.itemsize)) if values.dtype.kind == "f" else 64
-
-
-def _built_in(value: Any) -> Any:
-    """Convert a library's scalar as uploading a frame would. Any other value stays as it is."""
-    if type(value).__name__ in ("NAType", "NaTType", "MaskedConstant"):
-        return None
-    if isinstance(value, np.datetime64 | np.timedelta64):
-        return None if np.isnat(value) else value
-    if isinstance(value, np.floating):
-        return float(value)
-    if isinstance(value, np.generic):
-        return _built_in(value.item())
-    if isinstance(value, Enum):
-        return _built_in(value.value)
-    if isinstance(value, Decimal):
-        return None if value.is_nan() else value
-    if isinstance(value, bytes):
-        with suppress(UnicodeError):
-            return value.decode()
-    if is_a(value, "pandas", "Timestamp") or is_a(value, "pandas", "Timedelta"):
-        return value.asm8
-    if is_a(value, "pandas", "Period"):
-        return value.start_time.asm8
-    if is_a(value, "pandas", "Interval"):
-        return str(value)
-    if is_a(value, "pyarrow", "Scalar"):
-        return _built_in(value.as_py())
-    for kind in (bool, str, int, float):
-        if isinstance(value, kind):
-            return kind(value)
-    return value

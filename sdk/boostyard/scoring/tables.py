@@ -14,9 +14,9 @@ import numpy as np
 
 from ..errors import BoostyardError
 from .columns import ColumnType
-from .features import kind_of
 from .floats import Array
 from .libraries import column_name, is_a
+from .values import kind_of
 
 
 @dataclass(frozen=True)

@@ -208,7 +208,7 @@ def one_step_up(numbers):
         (features.Category, "_code_of_text", lambda code: features.UNSEEN, "records"),
         (features.Vector, "one", lambda numbers: np.nan_to_num(numbers).tolist(), "records"),
         (floats, "from_ticks", one_step_up, "table"),
-        (features, "_bits", lambda bits: 64, "table"),
+        (features, "float_bits", lambda bits: 64, "table"),
     ],
 )
 def test_a_small_fault_in_the_encoding_would_show(
