@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Self, Un
 
 import httpx
 
+import boostyard  # It imports `Model`, and so XGBoost, only on first use.
 from boostyard import calls, endings, routes, submitting, transfers, waiting
 from boostyard.calls import Answer, Call, Endpoint, Listing
 from boostyard.errors import ApiError, BoostyardError
@@ -206,7 +207,7 @@ class Client:
         job_id, round = split_checkpoint(model)
         with tempfile.TemporaryDirectory() as folder:
             path = self.download_model(job_id, Path(folder, "model.ubj"), round=round)
-            return transfers.open_model(path, model, options)
+            return boostyard.Model(path.read_bytes(), model, **options)
 
     def download_predictions(
         self,

@@ -7,14 +7,11 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from boostyard import frames
 from boostyard.errors import BoostyardError
 from boostyard.views import Dataset
-
-if TYPE_CHECKING:
-    from boostyard.scoring.model import Model, ModelOptions
 
 CHUNK_BYTES = 1 << 20
 CHECKSUMMED_MEDIA_TYPE = "application/vnd.boostyard.checksummed"
@@ -126,10 +123,3 @@ def saving(target: Path, headers: Mapping[str, str]) -> Iterator[Callable[[bytes
         if expected not in (None, digest.hexdigest()):
             raise BoostyardError("damaged_download", f"{target.name} arrived damaged. Try again.")
         partial.replace(target)
-
-
-def open_model(path: Path, name: str, options: "ModelOptions") -> "Model":
-    """Load a downloaded model. XGBoost is imported only now, since most programs never need it."""
-    from boostyard.scoring.model import Model
-
-    return Model(path.read_bytes(), name, **options)
