@@ -16,7 +16,7 @@ import pytest
 from tests.promises.test_docs import blocks
 from tests.support.exports import LARGE_ID, as_json, customers, export_of, train_on
 from tests.support.servers import Server
-from tests.support.tables import predictions_from
+from tests.support.tables import predictions_from, put_frame, spec_for
 
 MLFLOW = "mlflow==3.18.2"
 """It is not in constraints.txt, because it needs an older pyarrow than Boostyard does."""
@@ -117,11 +117,13 @@ def test_two_releases_exports_score_frames_in_one_process(embedded, model, expec
     ROWS.to_parquet(tmp_path / "rows.parquet")
 
     done = run(f"""
-import importlib.util, mlflow, pandas
+import importlib.util, sys, mlflow, pandas
 assert not importlib.util.find_spec("boostyard")
 first, second = map(mlflow.pyfunc.load_model, [{str(model)!r}, "other"])
 rows = pandas.read_parquet("rows.parquet").astype({{"code": "category"}})
 first.predict(rows.set_axis(rows.index + 5)).to_parquet("first.parquet")
+assert {{"another_release", {package.name!r}}} <= sys.modules.keys()
+assert list(first.predict(rows.head(0))) == {list(expected)}
 second.predict(rows.iloc[:, ::-1]).to_parquet("second.parquet")
 """)
 
@@ -183,6 +185,41 @@ def test_what_would_be_misread_is_refused(server):
     as_text = [record | {"account": str(LARGE_ID + 1)}, record | {"account": None}]
     alone = scores_in(server.post(json={"dataframe_records": [record]}))
     assert scores_in(server.post(json={"dataframe_records": as_text}))[:1] == alone
+
+
+def test_other_classes_and_inputs_survive_serving(embedded, run, tmp_path):
+    sparse = embedded.data_root / "served.libsvm"
+    sparse.write_text("0 0:1\n1 1:3\n" * 20)
+    export_of(embedded, embedded.train({"data": {"train": sparse.as_uri()}}), tmp_path / "sparse")
+    cells, expected = pd.DataFrame({"x": ["-1", "1", "5"] * 20}), {}
+    data = {"exclude": [], "csv": {"null_values": ["-1"]}}
+    for name, (first, second) in {"boolean": (False, True), "large": (-4, LARGE_ID + 1)}.items():
+        uri = put_frame(embedded, cells.assign(label=[second, first, second] * 20), "csv")
+        job = embedded.train(spec_for(uri, data=data, params={"objective": "binary:logistic"}))
+        export_of(embedded, job, tmp_path / name)
+        expected[name] = predictions_from(embedded, job, uri).to_dict("records")
+    records = json.dumps({"dataframe_records": cells.to_dict("records")})
+
+    done = run(f"""
+import json, mlflow
+from mlflow.pyfunc.scoring_server import invocations
+
+def serve(name, body, content_type="application/json"):
+    model = mlflow.pyfunc.load_model(name)
+    try:
+        answer = invocations(body, content_type, model, model.metadata.get_input_schema())
+    except mlflow.MlflowException as error:
+        return error.message
+    return json.loads(answer.response)["predictions"]
+
+assert [row["prediction"] for row in serve("sparse", "f1,f0\\n3,\\n,1", "text/csv")] == [1, 0]
+assert "not_a_table" in serve("sparse", json.dumps(dict(inputs=[1, 3])))
+print(json.dumps({{name: serve(name, {records!r}) for name in {list(expected)}}}))
+""")
+
+    # They are compared as text, because Python's True equals 1.
+    assert done.stdout.strip() == json.dumps(expected)
+    assert [row["prediction"] for row in expected["large"][:2]] == [LARGE_ID + 1, -4]
 
 
 def test_the_docs_example_registers_the_model(embedded, trained, expected, run, tmp_path):

@@ -17,17 +17,25 @@ class PyfuncModel:
 
     def predict(self, model_input: Any, params: Mapping[str, Any] | None = None) -> Any:
         """Return a pandas frame of a predict job's columns. `params` go to `Model.predict`."""
-        pandas = importlib.import_module("pandas")
-        frame = pandas.DataFrame(model_input)
         try:
-            self._refuse_rounded_categories(frame)
-            # MLflow makes a frame of a JSON request too. Its rows are scored as records, so that
-            # the model's `null_values` apply as they do to a predict job's JSON.
-            records = self._model.predict(frame.to_dict("records"), **(params or {}))
+            return self._score(model_input, params or {})
         except BoostyardError as error:
             # MLflow's server shows the caller the message of its own exceptions only.
             refusal = importlib.import_module("mlflow.exceptions").MlflowException
             raise refusal.invalid_parameter_value(f"{error.code}: {error.message}") from error
+
+    def _score(self, frame: Any, options: Mapping[str, Any]) -> Any:
+        pandas = importlib.import_module("pandas")
+        # MLflow makes a frame of any input, unless the model has no input signature.
+        if not isinstance(frame, pandas.DataFrame):
+            message = "Give a pandas frame, or send dataframe_records, dataframe_split or CSV."
+            raise BoostyardError("not_a_table", message)
+        if not len(frame):  # An empty list of scores would not name the output's columns.
+            return self._model.predict(frame, **options)
+        self._refuse_rounded_categories(frame)
+        # The frame may come from a JSON request. Its rows are scored as records, so that the
+        # model's `null_values` apply as they do to a predict job's JSON.
+        records = self._model.predict(frame.to_dict("records"), **options)
         scores = pandas.DataFrame(records, index=frame.index)
         return scores.astype(dict.fromkeys(scores.select_dtypes("float"), "float32"))
 
