@@ -18,7 +18,7 @@ _ZONE = r"\s?(?:Z|UTC|[+-]\d\d(?::?\d\d)?)"
 TIME_AFTER_DATE = rf"(?:(?:T|,? ){TIME}(?:{_ZONE})?)?"
 
 _DATE_AND_TIME = re.compile(rf"({ANY_DATE})(?:(?:T|,? )({TIME})({_ZONE})?)?")
-_TIME = re.compile(TIME)
+_ISO_TIME = re.compile(r"([01]\d|2[0-3]):([0-5]\d):([0-5]\d(?:\.\d{1,9})?)", re.ASCII)
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
 _UNAMBIGUOUS_FORMATS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 
@@ -47,7 +47,9 @@ def parse_date(text: str, date_format: str | None, day_first: bool | None) -> fl
 
 def parse_time_of_day(clock: str) -> float:
     """Return a 12-hour or 24-hour time as seconds since midnight, or raise `ValueError`."""
-    if not _TIME.fullmatch(clock):
+    if iso := _ISO_TIME.fullmatch(clock):  # The usual spelling needs no further checks.
+        return int(iso[1]) * 3600 + int(iso[2]) * 60 + float(iso[3])
+    if not re.fullmatch(TIME, clock):
         raise ValueError(clock)
     digits = clock.lower().rstrip("apm").strip().replace(",", ".")
     hours, minutes, seconds, *_ = [*map(float, digits.split(":")), 0]

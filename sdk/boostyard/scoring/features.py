@@ -281,11 +281,13 @@ class Time(Feature):
         self._day_first = rules.csv.day_first.get(column.name, dates.is_day_first(self._format))
 
     def one(self, value: Any) -> Any:
+        if type(value) is str and value not in self._null_values:
+            return self._parse(value.strip())
         value, kind = self._plain(value), self.column.kind
         if value is None:
             return MISSING
         if type(value) is str:
-            return self._parse(value.strip())
+            return self.one(value)
         if isinstance(value, np.datetime64 | np.timedelta64):
             array = np.array([value])
             if (numbers := self.many(array, kind_of(array))) is not None:

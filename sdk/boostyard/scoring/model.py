@@ -6,7 +6,7 @@ import functools
 import os
 import threading
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, Literal, Self, TypedDict, Unpack, get_args
@@ -148,11 +148,7 @@ class Model:
         """
         outputs = self._outputs_for(output, sort_quantiles)
         numbers = self._record_encoder.record(record, _handler_for(unseen))
-        columns = self._score(outputs, np.array(numbers, np.float32, ndmin=2))
-        scores = {name: values.tolist()[0] for name, values in columns.items()}
-        if outputs.classes:
-            scores["prediction"] = outputs.classes[scores["prediction"]]
-        return scores
+        return self._score(outputs.row, np.array(numbers, np.float32, ndmin=2))
 
     def predict(
         self,
@@ -170,10 +166,12 @@ class Model:
         outputs = self._outputs_for(output, sort_quantiles)
         rows = data if isinstance(data, list | tuple) else open_table(data)
         batches = self._batches(rows, outputs.batch_rows, _handler_for(unseen))
-        parts = [self._score(outputs, batch) for batch in batches]
+        parts = [self._score(outputs.columns, batch) for batch in batches]
         if not parts:  # One row of zeros shows which columns an empty result has.
             zeros = np.zeros((1, self._model.known.width + len(self.base_margin)), np.float32)
-            parts = [{name: values[:0] for name, values in self._score(outputs, zeros).items()}]
+            parts = [
+                {name: values[:0] for name, values in self._score(outputs.columns, zeros).items()}
+            ]
         columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         if classes := outputs.classes:
             names = np.array(classes, object if isinstance(classes[0], str) else None)
@@ -236,14 +234,16 @@ class Model:
             numbers = [self._record_encoder.record(each, on_unseen, row) for row, each in records]
             yield np.array(numbers, np.float32)
 
-    def _score(self, outputs: Outputs, numbers: Array) -> dict[str, Array]:
+    def _score(
+        self, compute: Callable[[Array, Array | None], dict[str, Any]], numbers: Array
+    ) -> dict[str, Any]:
         features, base_margin = numbers, None
         if self.base_margin:
             width = self._model.known.width
             features, base_margin = numbers[:, :width].copy(), numbers[:, width:].copy()
         try:
             with self._lock:
-                return outputs.columns(features, base_margin)
+                return compute(features, base_margin)
         except XGBoostError as error:
             cause = str(error).partition("\n")[0]
             message = f"XGBoost cannot give this output for the model: {cause}"

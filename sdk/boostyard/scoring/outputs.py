@@ -42,6 +42,7 @@ class Outputs:
         self._can_predict_in_place = not on_gpu and model.params.get("booster") != "gblinear"
         self.classes = model.classes if output == "prediction" else None
         """The classes whose codes the column `prediction` holds, or None if it holds no codes."""
+        self._probability_names = [f"probability_{name}" for name in self.classes or []]
 
     @property
     def batch_rows(self) -> int:
@@ -59,8 +60,7 @@ class Outputs:
         if self.classes:
             probabilities, codes = self._classify(features, base_margin)
             columns = {"prediction": codes}
-            for code, name in enumerate(self.classes):
-                columns[f"probability_{name}"] = probabilities[:, code]
+            columns.update(zip(self._probability_names, probabilities.T, strict=True))
             return columns
         if self._output in ("prediction", "margin"):
             values = self.predict(features, base_margin, as_margin=self._output == "margin")
@@ -75,6 +75,16 @@ class Outputs:
         for index, name in enumerate(names):
             columns |= self._column_per_output(name, contributions[:, :, index])
         return columns
+
+    def row(self, features: Any, base_margin: Array | None) -> dict[str, Any]:
+        """Return the columns for a single row as plain values, with the class and not its code."""
+        if not self.classes:
+            columns = self.columns(features, base_margin)
+            return {name: values.tolist()[0] for name, values in columns.items()}
+        probabilities, codes = self._classify(features, base_margin)
+        row = {"prediction": self.classes[codes.item()]}
+        row.update(zip(self._probability_names, probabilities.tolist()[0], strict=True))
+        return row
 
     def predict(self, features: Any, base_margin: Array | None, *, as_margin: bool) -> Array:
         """Return XGBoost's predictions or margins, with a column for each of its outputs."""

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from boostyard.scoring import features
+from boostyard.scoring import dates, features
 from boostyard.scoring.columns import Column, ColumnType, CsvConventions
 from boostyard_workers.data.cells import arrays
 from boostyard_workers.data.cells.categories import Categories
@@ -64,3 +64,11 @@ def test_a_decimal_halfway_between_two_floats_rounds_the_same_way(scale):
     odd = pa.array(range(2**24 + 1, 2**24 + 2001, 2)).cast(pa.decimal128(38, scale))
     ours = np.array([float(value) for value in odd.to_pylist()], np.float32)
     np.testing.assert_array_equal(ours, arrays.as_numbers(odd).astype(np.float32))
+
+
+@given(st.datetimes(), st.sampled_from(["seconds", "milliseconds", "microseconds"]))
+def test_the_shortcuts_for_iso_8601_change_no_bit(moment, precision):
+    text = moment.isoformat(timespec=precision)
+    # Slashes and a decimal comma take the general path.
+    general = text.replace("-", "/").replace(".", ",") + (",0" if precision == "seconds" else "")
+    assert dates.parse_date(text, None, None) == dates.parse_date(general, None, None)
