@@ -17,6 +17,7 @@ import psutil
 from pyarrow.fs import FileSelector, LocalFileSystem
 
 from boostyard import Client
+from boostyard_workers.child.entry import BUSY_NAME
 from tests.support.servers import CLOUD_VARIABLES
 from tests.support.waiting import until
 
@@ -141,17 +142,16 @@ class Cluster:
             if (process.info["environ"] or {}).get(CLUSTER_ID_VARIABLE) == cluster_id
         ]
 
-    def rank_processes(self):
+    def rank_processes(self, name=BUSY_NAME):
         """Return the processes that fork servers have forked, including orphans.
 
-        These are the ranks, the trackers and the processes that prepare data.
+        These are the ranks, the trackers and the processes that prepare data, or with the `name`
+        `IDLE_NAME` the processes that wait for such a task.
         """
-        # A fork server's children share its command line, but only its own parent is a worker.
-        workers = {worker.pid for worker in self.client.workers()}
         forked = []
         for process in self.all_processes():
             with suppress(psutil.Error):
-                if "forkserver" in " ".join(process.cmdline()) and process.ppid() not in workers:
+                if process.name() == name:
                     forked.append(process)
         return forked
 

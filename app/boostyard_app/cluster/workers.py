@@ -39,6 +39,7 @@ class WorkerInfo:
     prepare_slots: int
     """How many jobs the worker may prepare at once."""
     xgboost_version: str
+    reads_deferred_plans: bool = False
 
 
 class HeartbeatResult(Enum):

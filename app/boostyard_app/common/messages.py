@@ -162,6 +162,10 @@ class Goal(BaseModel):
     """
     recipe: Recipe | None = None
     """What the sweep's preset chose, if it has one."""
+    deferred_plan: StoredObject | None = None
+    """The plan with which a trial's job skips preparing. See `DeferredPlan` in the workers."""
+    trial_size: DataSize | None = None
+    """The size of the largest such job's data. An older worker sets neither of these two."""
 
 
 class Assignment(BaseModel):
@@ -170,6 +174,8 @@ class Assignment(BaseModel):
     rank_id: int
     """The id of the rank's row in the database."""
     job_id: str
+    plan_owner: str = ""
+    """The job, or its sweep. A process runs only the tasks of one owner."""
     phase: Phase
     attempt: int
     """The attempt's number, counted from 1 for each phase of the job."""
@@ -197,6 +203,11 @@ class Assignment(BaseModel):
     stop_requested: bool
     prefix: str
     """The storage folder for this attempt's objects. No other attempt writes there."""
+
+    @property
+    def is_single_rank_of_sweep(self) -> bool:
+        """Whether this rank trains one of a sweep's jobs alone, so its process can run the next."""
+        return self.inputs.sweep_plan is not None and self.phase is Phase.RUN and self.ranks == 1
 
 
 class TrackerAddress(BaseModel):
@@ -364,7 +375,7 @@ class GroupBroke(BaseModel):
 
 
 class Exited(BaseModel):
-    """The rank's processes have exited. If the attempt is still open, it ends with `cause`."""
+    """The rank's processes have exited or become idle. An open attempt then ends with `cause`."""
 
     kind: Literal["exited"] = "exited"
     cause: Notice

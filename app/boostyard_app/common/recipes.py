@@ -39,8 +39,6 @@ class Recipe(BaseModel):
     """The most trials whose refits are averaged into the sweep's model."""
     single_rank: bool = False
     """Whether `"auto"` must mean one rank, because the model would depend on the number."""
-    single_cpu: bool = False
-    """Whether a trial's job is so small that jobs side by side use CPUs better than threads do."""
     portfolio: list[dict[str, Any]] = []
     """The parameter values of each trial, by its number."""
     rows_growth: float = 1
@@ -60,14 +58,14 @@ class Recipe(BaseModel):
         """Return the sweep that the refits follow."""
         resources = spec.train.resources
         if self.single_rank and resources.ranks == "auto":
-            return _with_resources(spec, ranks=resources.min_ranks or 1)
+            resources = resources.model_copy(update={"ranks": resources.min_ranks or 1})
+            train = spec.train.model_copy(update={"resources": resources})
+            return spec.model_copy(update={"train": train})
         return spec
 
     def for_trials(self, spec: TuneSpec) -> TuneSpec:
         """Return the sweep that the trials follow: `spec` with this recipe's choices filled in."""
         spec = self.for_refits(spec)
-        if self.single_cpu and spec.train.resources.cpus_per_rank == "auto":
-            spec = _with_resources(spec, cpus_per_rank=1)
         data, fold_by = spec.train.data, spec.fold_by
         if self.validation_fraction:
             group, fold_by = fold_by or data.validation_by, None
@@ -100,8 +98,3 @@ def with_default_params(spec: TuneSpec) -> TuneSpec:
     }
     train = spec.train.model_copy(update={"params": params, "early_stopping": None})
     return spec.model_copy(update={"train": train})
-
-
-def _with_resources(spec: TuneSpec, **changes: int) -> TuneSpec:
-    resources = spec.train.resources.model_copy(update=changes)
-    return spec.model_copy(update={"train": spec.train.model_copy(update={"resources": resources})})

@@ -55,6 +55,17 @@ class Demand(BaseModel):
     """See `DataSize.row_cells`."""
 
 
+class TrialRoom(BaseModel):
+    """What the cluster offers the jobs of one sweep's trials."""
+
+    free_gangs: int
+    """How many more of the jobs would fit in the free resources and the quota."""
+    resources: dict[str, int]
+    """The values that replace `"auto"` in each job's `resources`, so that jobs run side by side."""
+    can_skip_preparing: bool
+    """Whether every worker is new enough to run a job that has a deferred plan."""
+
+
 class TrialRecord(BaseModel):
     """One trial of a sweep: the fields of `views.Trial`, and the state that Optuna needs."""
 

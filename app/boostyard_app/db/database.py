@@ -31,6 +31,7 @@ AnyRow = Row[*tuple[Any, ...]]
 
 # Building a SQLAlchemy statement costs more than running it, so frequent statements are built once.
 _LOCK_CLUSTER = select(func.pg_advisory_xact_lock(CLUSTER_LOCK))
+_SHARE_CLUSTER_LOCK = select(func.pg_advisory_xact_lock_shared(CLUSTER_LOCK))
 _CLOCK = select(func.clock_timestamp())
 
 TRANSIENT_ERRORS = (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError)
@@ -80,10 +81,13 @@ class Database:
         transaction records carry that id.
         """
         progress.note()
+        last_steps: list[Callable[[], object]] = []
         callbacks: list[Callable[[], object]] = []
-        info = {"key_id": key_id, "after_commit": callbacks}
+        info = {"key_id": key_id, "before_commit": last_steps, "after_commit": callbacks}
         with Session(self.engine, expire_on_commit=False, info=info) as session, session.begin():
             yield session
+            for step in last_steps:
+                step()
         for callback in callbacks:
             callback()
 
@@ -109,6 +113,11 @@ def current_key_id(session: Session) -> str | None:
     return key_id
 
 
+def before_commit(session: Session, step: Callable[[], object]) -> None:
+    """Call `step` at the end of this `Database.write` session's transaction."""
+    session.info["before_commit"].append(step)
+
+
 def after_commit(session: Session, callback: Callable[[], object]) -> None:
     """Call `callback` after this `Database.write` session commits, but not after a rollback."""
     session.info["after_commit"].append(callback)
@@ -118,16 +127,17 @@ def on_sqlite(session: Session) -> bool:
     return session.get_bind().dialect.name == "sqlite"
 
 
-def lock_cluster(session: Session) -> None:
+def lock_cluster(session: Session, *, shared: bool = False) -> None:
     """Take the cluster-wide lock, and hold it until the transaction ends.
 
-    A transaction needs this lock to reserve workers' resources, or to change several jobs.
+    A transaction needs this lock to reserve workers' resources, or to change several jobs. A
+    `shared` lock keeps those transactions out, but not others that share it.
     """
     if on_sqlite(session):
         # This begins the transaction, which takes SQLite's single write lock.
         session.connection()
     else:
-        session.execute(_LOCK_CLUSTER)
+        session.execute(_SHARE_CLUSTER_LOCK if shared else _LOCK_CLUSTER)
 
 
 def now(session: Session) -> datetime:

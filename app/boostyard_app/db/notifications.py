@@ -15,11 +15,11 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 import psycopg
-from sqlalchemy import bindparam, func, select
+from sqlalchemy import ARRAY, Text, bindparam, func, insert, select
 from sqlalchemy.orm import Session
 
 from boostyard_app.common.file_watcher import FileWatcher
-from boostyard_app.db.database import Database, after_commit, on_sqlite
+from boostyard_app.db.database import Database, after_commit, before_commit, on_sqlite
 from boostyard_app.db.tables import Notification
 
 CHANNEL = "boostyard"
@@ -34,7 +34,8 @@ TUNE = "tune"
 GARBAGE = "garbage"
 WEBHOOKS = "webhooks"
 
-_NOTIFY = select(func.pg_notify(CHANNEL, bindparam("topic")))
+_NOTIFY = select(func.pg_notify(CHANNEL, func.unnest(bindparam("topics", type_=ARRAY(Text)))))
+_INSERT = insert(Notification)
 
 
 def job_ended(job_id: str) -> str:
@@ -49,11 +50,19 @@ def control_changed(incarnation: str) -> str:
 
 def send(session: Session, topic: str) -> None:
     """Notify all listeners of `topic` if and when the session's transaction commits."""
+    topics = session.info.setdefault("topics", {})
+    if not topics:
+        before_commit(session, lambda: _send_all(session, list(topics)))
+    topics[topic] = None
+
+
+def _send_all(session: Session, topics: list[str]) -> None:
+    """Send a transaction's notifications in one statement, each only once."""
     if on_sqlite(session):
-        session.add(Notification(topic=topic))
+        session.connection().execute(_INSERT, [{"topic": topic} for topic in topics])
         after_commit(session, lambda: _touch_database_file(session))
     else:
-        session.execute(_NOTIFY, {"topic": topic})
+        session.connection().execute(_NOTIFY, {"topics": topics})
 
 
 def listen(db: Database, on_notification: Callable[[str], None]) -> Callable[[], None]:

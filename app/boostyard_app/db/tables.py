@@ -406,6 +406,8 @@ class Rank(Base):
     reports_recorded: Mapped[int] = mapped_column(default=0, server_default="0")
     """How many of the rank's reports are recorded. A different count on the worker reveals a
     repeated batch, or a failover that lost some commits."""
+    is_handed_over: Mapped[bool] = mapped_column(default=False, server_default=false())
+    """Whether the rank took over an earlier rank's reservation. See `scheduling/handover.py`."""
 
     sent_at: Mapped[datetime | None]
     """When the rank's id was last sent to its worker through the broker."""
@@ -442,6 +444,8 @@ class Worker(Base):
     prepare_slots: Mapped[int]
     """How many jobs the worker may prepare at once, in addition to running ranks."""
     xgboost_version: Mapped[str]
+    reads_deferred_plans: Mapped[bool] = mapped_column(default=False, server_default=false())
+    """Whether the worker can run a trial that has skipped preparing. An older worker cannot."""
     registered_at: Mapped[datetime | None]
     heartbeat_at: Mapped[datetime]
     activity: Mapped[dict[int, Activity]] = mapped_column(TypedJson(dict[int, Activity]))

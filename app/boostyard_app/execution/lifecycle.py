@@ -3,8 +3,8 @@
 from boostyard.views import JobState
 
 LEGAL_TRANSITIONS: dict[JobState | None, frozenset[JobState]] = {
-    # None is the state of a job that is being created. A resumed job reuses the original job's
-    # plan, so it skips preparing and starts in the queue.
+    # None is the state of a job that is being created. A resumed job has the original's plan, and
+    # most trials have their sweep's, so they skip preparing and start in the queue.
     None: frozenset({JobState.PREPARING, JobState.QUEUED}),
     JobState.PREPARING: frozenset({JobState.QUEUED, JobState.FAILED, JobState.CANCELLED}),
     JobState.QUEUED: frozenset({JobState.RUNNING, JobState.FAILED, JobState.CANCELLED}),

@@ -29,11 +29,14 @@ class Claim:
     job_id: str
     rank_id: int
     spec: AnySpec
+    may_hand_over: bool = False
+    """Whether the rank runs a sweep's job alone. See `scheduling/handover.py`."""
     reports_recorded: int = 0
 
     @classmethod
     def of(cls, incarnation: str, assignment: Assignment) -> "Claim":
-        return cls(incarnation, assignment.job_id, assignment.rank_id, assignment.spec)
+        job_id, rank_id, spec = assignment.job_id, assignment.rank_id, assignment.spec
+        return cls(incarnation, job_id, rank_id, spec, assignment.is_single_rank_of_sweep)
 
     def is_ahead_of(self, rank: Rank | AnyRow) -> bool:
         """Return whether the database has lost the claim itself or some of the rank's reports."""
@@ -79,6 +82,7 @@ def claim(db: Database, incarnation: str, rank_id: int) -> Assignment | None:
         return Assignment(
             rank_id=rank.id,
             job_id=job.id,
+            plan_owner=job.plan_owner,
             phase=attempt.phase,
             attempt=attempt.number,
             rank=rank.number,

@@ -11,8 +11,9 @@ it is lower, a failover has lost commits, and the job restarts from what the dat
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import PurePosixPath
+from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import insert, select
 from sqlalchemy.orm import Session
 
 from boostyard.specs import AnySpec
@@ -27,6 +28,8 @@ from boostyard_app.kinds.handlers import handler_for
 from boostyard_app.predictions import output_parts
 from boostyard_app.storage import garbage
 
+_INSERT_SCORES, _INSERT_LOG_LINES = insert(RoundScores), insert(LogLine)
+
 
 def record(db: Database, claim: Claim, reports: Sequence[messages.Report]) -> None:
     """Apply a rank's next reports in one transaction, under the job's row lock.
@@ -34,29 +37,31 @@ def record(db: Database, claim: Claim, reports: Sequence[messages.Report]) -> No
     The caller adds them to `claim.reports_recorded` once this has returned.
     """
     with db.write() as session:
-        rank = attempts.lock_rank(session, claim.job_id, claim.rank_id)
-        if rank is None or rank.incarnation != claim.incarnation:
-            if any(isinstance(report, messages.Exited) for report in reports):
-                exiting_ranks.release(session, claim.rank_id)
-            return
-        recorder = _Recorder(session, rank, claim.spec, now(session))
-        if claim.is_ahead_of(rank):
-            attempts.abort_after_lost_reports(session, rank, recorder.current_time)
-        repeats = max(0, rank.reports_recorded - claim.reports_recorded)
-        rank.reports_recorded = max(rank.reports_recorded, claim.reports_recorded + len(reports))
-        for report in reports[repeats:]:
-            # Log lines and the process id are still recorded after the attempt has ended, because
-            # they may explain why it ended. They are ignored once the rank is released, which is
-            # the case for every rank of a worker that was marked lost.
-            is_diagnostic = isinstance(report, messages.Started | messages.Logged)
-            if rank.attempt.ended_at is None or (is_diagnostic and rank.released_at is None):
-                recorder.apply(report)
-            if isinstance(report, messages.Exited):
-                attempts.release(session, rank, recorder.current_time)
-        has_scores = any(isinstance(report, messages.Scored) for report in reports)
-        # Wake the tuner, because the new scores may make the sweep prune this trial.
-        if has_scores and recorder.job.parent_id and recorder.job.inputs.may_be_pruned:
-            notifications.send(session, notifications.TUNE)
+        if exited := apply(session, claim, reports):
+            attempts.release(session, exited, now(session))
+
+
+def apply(session: Session, claim: Claim, reports: Sequence[messages.Report]) -> Rank | None:
+    """Apply the reports, and return the rank if it has exited. The caller must then release it."""
+    rank = attempts.lock_rank(session, claim.job_id, claim.rank_id)
+    if rank is None or rank.incarnation != claim.incarnation:
+        if any(isinstance(report, messages.Exited) for report in reports):
+            exiting_ranks.release(session, claim.rank_id)
+        return None
+    recorder = _Recorder(session, rank, claim.spec, now(session))
+    if claim.is_ahead_of(rank):
+        attempts.abort_after_lost_reports(session, rank, recorder.current_time)
+    new_reports = reports[max(0, rank.reports_recorded - claim.reports_recorded) :]
+    rank.reports_recorded = max(rank.reports_recorded, claim.reports_recorded + len(reports))
+    for report in new_reports:
+        # Log lines and the process id are still recorded after the attempt has ended, because they
+        # may explain why it ended. They are ignored once the rank is released, which is the case
+        # for every rank of a worker that was marked lost.
+        is_diagnostic = isinstance(report, messages.Started | messages.Logged)
+        if rank.attempt.ended_at is None or (is_diagnostic and rank.released_at is None):
+            recorder.apply(report)
+    recorder.insert_rows()
+    return rank if any(isinstance(report, messages.Exited) for report in new_reports) else None
 
 
 class _Recorder:
@@ -70,6 +75,19 @@ class _Recorder:
         self.job = rank.attempt.job
         self.handler = handler_for(self.job.kind)
         self.current_time = current_time
+        self._scores: list[dict[str, Any]] = []
+        self._log_lines: list[dict[str, Any]] = []
+
+    def insert_rows(self) -> None:
+        """Insert the new scores and log lines in bulk, because ORM objects cost far more."""
+        connection = self.session.connection()
+        if self._log_lines:
+            connection.execute(_INSERT_LOG_LINES, self._log_lines)
+        if self._scores:
+            connection.execute(_INSERT_SCORES, self._scores)
+            # Wake the tuner, because the new scores may make the sweep prune this trial.
+            if self.job.parent_id and self.job.inputs.may_be_pruned:
+                notifications.send(self.session, notifications.TUNE)
 
     def apply(self, report: messages.Report) -> None:
         rank, attempt = self.rank, self.attempt
@@ -139,8 +157,9 @@ class _Recorder:
 
     def _scored(self, report: messages.Scored) -> None:
         if report.round > self.job.done:
-            scores = RoundScores(job_id=self.job.id, round=report.round, scores=report.scores)
-            self.session.add(scores)
+            self._scores.append(
+                {"job_id": self.job.id, "round": report.round, "scores": report.scores}
+            )
             self.job.done = report.round
             waited = self.current_time - (self.attempt.progressed_at or self.current_time)
             self.attempt.longest_round_seconds = max(
@@ -177,14 +196,14 @@ class _Recorder:
 
     def _logged(self, line: str) -> None:
         attempt_number = attempts.public_number(self.attempt)
-        self.session.add(
-            LogLine(
-                job_id=self.job.id,
-                at=self.current_time,
-                attempt=attempt_number,
-                rank=self.rank.number if attempt_number else None,
-                message=line.replace("\0", "\ufffd"),  # PostgreSQL refuses NUL in text.
-            )
+        self._log_lines.append(
+            {
+                "job_id": self.job.id,
+                "at": self.current_time,
+                "attempt": attempt_number,
+                "rank": self.rank.number if attempt_number else None,
+                "message": line.replace("\0", "\ufffd"),  # PostgreSQL refuses NUL in text.
+            }
         )
 
     def _prepared(self, report: messages.Prepared) -> None:

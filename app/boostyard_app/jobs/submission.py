@@ -233,16 +233,10 @@ class Submission:
         return job_views.read(session, original.id) if original else None
 
 
-def create_child_job(
-    session: Session,
-    parent: Job,
-    job_id: str,
-    spec: AnySpec,
-    current_time: datetime,
-    averaged_ids: Sequence[str],
-    may_be_pruned: bool,
-) -> None:
-    """Store a child job of the sweep `parent`.
+def new_child_job(
+    session: Session, parent: Job, job_id: str, averaged_ids: Sequence[str], may_be_pruned: bool
+) -> Job:
+    """Return a child job of the sweep `parent`, for `store_child_job` to store.
 
     The child reads the data that the sweep has prepared, so the child pins no datasets itself.
     `averaged_ids` are the sweep's other jobs whose models the child averages with its own.
@@ -250,7 +244,7 @@ def create_child_job(
     boosters = (select(Job.booster).where(Job.id == other_id) for other_id in averaged_ids)
     averaged = [booster["ubj"] for booster in map(session.scalar, boosters) if booster]
     own_inputs = {"sweep_plan": parent.plan, "averaged": averaged, "may_be_pruned": may_be_pruned}
-    job = Job(
+    return Job(
         id=job_id,
         project=parent.project,
         parent_id=parent.id,
@@ -258,8 +252,13 @@ def create_child_job(
         request_sha256="",
         inputs=parent.inputs.model_copy(update=own_inputs),
     )
+
+
+def store_child_job(session: Session, job: Job, spec: AnySpec, current_time: datetime) -> None:
+    """Store a sweep's new job. One that was given a plan skips preparing."""
     launched = Notice(code="submitted", message="Its sweep launched it.")
-    _store(session, job, spec, JobState.PREPARING, launched, current_time)
+    state = JobState.QUEUED if job.plan else JobState.PREPARING
+    _store(session, job, spec, state, launched, current_time)
 
 
 def _hash(request: str) -> str:

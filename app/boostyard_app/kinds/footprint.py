@@ -64,6 +64,12 @@ MODEL_FILE_BYTES = 32
 """The cost of reading an input model, for each byte of its file."""
 AVERAGED_FILE_BYTES = 24
 """The cost of averaging with a model and writing the result, for each byte of its UBJSON file."""
+SAMPLE_ROWS, SAMPLE_CELLS = 1 << 18, 1 << 24
+"""The most rows, and about the most cells, of the sample that gives the bin edges."""
+SAMPLE_CELL_BYTES = 12
+"""The cost of a sampled cell while a rank reads the sample and picks its training rows."""
+KEPT_CELLS = 1 << 23
+"""How many cells of a sweep's other folds a process keeps, besides those of the fold in use."""
 STATISTICS_BYTES = 384 * MIB
 """The cost of computing a report's statistics, which stream the rows through the scratch folder."""
 
@@ -113,6 +119,14 @@ def training_footprint(spec: TrainSpec, size: DataSize, *, external_memory: bool
             worst_case=tree_bytes,
         )
     return Footprint(own=own_bytes, shared=resident_bytes, worst_case=tree_bytes)
+
+
+def deferred_plan_bytes(size: DataSize, folds: int) -> int:
+    """Return what a trial's rank needs to plan its own job, and to keep other folds' matrices."""
+    rows = size.train_rows + size.eval_rows
+    sampled_cells = min(SAMPLE_CELLS, min(rows, SAMPLE_ROWS) * size.row_cells)
+    kept_cells = min(KEPT_CELLS, (folds - 1) * rows * size.row_cells)
+    return sampled_cells * SAMPLE_CELL_BYTES + kept_cells * EVAL_CELL_BYTES
 
 
 def gpu_bytes_per_rank(footprint: Footprint, ranks: int) -> int:

@@ -10,7 +10,8 @@ from typing import Any
 from sqlalchemy import JSON, Text, cast, select, type_coerce, update
 from sqlalchemy.orm import Session
 
-from boostyard.specs import TuneSpec
+from boostyard import params as xgboost_params
+from boostyard.specs import TrainSpec, TuneSpec
 from boostyard.views import TuneResult
 from boostyard_app.common.errors import job_not_started
 from boostyard_app.common.messages import DataSize, Prepared
@@ -19,7 +20,11 @@ from boostyard_app.db import notifications
 from boostyard_app.db.database import AnyRow
 from boostyard_app.db.tables import Job, Sweep, Trial
 from boostyard_app.kinds.base import JobKind
+from boostyard_app.kinds.footprint import DEFAULT_MAX_BIN, deferred_plan_bytes
 from boostyard_app.kinds.train import TrainKind
+
+OUTPUT_PARAMS = ("quantile_alpha", "expectile_alpha")
+"""The parameters that a sweep may search and that decide how many outputs the model has."""
 
 
 class TuneKind(JobKind[TuneSpec]):
@@ -31,6 +36,21 @@ class TuneKind(JobKind[TuneSpec]):
     def demand(self, spec: TuneSpec, size: DataSize) -> Demand:
         """Return one trial's demand, which the tuner uses to decide how many trials run at once."""
         return TrainKind().demand(spec.trial({}), size)
+
+    def trial_demand(self, spec: TuneSpec, trial: TrainSpec, size: DataSize) -> Demand | None:
+        """Return the demand of a trial's job that skips preparing, from the `size` of the sweep.
+
+        Return None if the trial's values may give it more bins or outputs than `size` counts.
+        """
+        planned, own = (xgboost_params.canonical(each.params) for each in (spec.train, trial))
+        if own.get("max_bin", DEFAULT_MAX_BIN) > planned.get("max_bin", DEFAULT_MAX_BIN):
+            return None
+        if any(own.get(name) != planned.get(name) for name in OUTPUT_PARAMS):
+            return None
+        demand = TrainKind().demand(trial, size)
+        for footprint in (demand.in_memory, demand.on_disk):
+            footprint.own += deferred_plan_bytes(size, spec.folds or 1)
+        return demand
 
     def progress_total(self, job: AnyRow) -> tuple[int, str]:
         return job.spec["trials"], "trials"

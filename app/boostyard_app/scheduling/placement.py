@@ -57,6 +57,8 @@ NEEDS_NEWER_WORKER = Notice(
 QUOTA_IN_USE = Notice(
     code="waiting_for_quota", message="Other jobs of its project are using the project's quota."
 )
+NEVER_FITS = ("exceeds_quota", "exceeds_cluster", NO_GPU_WORKERS.code, NEEDS_NEWER_WORKER.code)
+"""The codes of the reasons that say that a job would not fit even in an idle cluster."""
 
 
 class PendingJob(NamedTuple):

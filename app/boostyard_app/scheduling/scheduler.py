@@ -2,9 +2,9 @@
 
 Deciding takes time in proportion to the queue, so it happens outside any transaction. The decision
 is then applied under the cluster lock, but only if no other pass has reserved anything since the
-snapshot. Every other transaction can only release resources, so a decision cannot overbook a
-worker. A job may still change state after the snapshot, so each job is checked again under its row
-lock before it is started or evicted.
+snapshot. Every other transaction can only release resources or hand them over, so a decision cannot
+overbook a worker. A job may still change state after the snapshot, so each job is checked again
+under its row lock before it is started or evicted.
 """
 
 import functools
@@ -16,16 +16,13 @@ from boostyard.spelling import counted
 from boostyard.views import JobState, Notice, Resources
 from boostyard_app.common import prometheus
 from boostyard_app.common.messages import Phase
-from boostyard_app.common.records import Demand
 from boostyard_app.db.database import Database, after_commit, lock_cluster, now
 from boostyard_app.db.tables import Attempt, Checkpoint, ExitingRank, Job, Project, Rank
 from boostyard_app.execution import attempts, transitions
 from boostyard_app.kinds.handlers import handler_for
 from boostyard_app.scheduling import gang_requests, placement, preparing, waiting_jobs
-from boostyard_app.scheduling.capacity import UNLIMITED
 from boostyard_app.scheduling.placement import Decision, GangPlacement
-from boostyard_app.scheduling.sizing import Sizer
-from boostyard_app.scheduling.snapshot import Snapshot, newest_rank_id, schedulable_workers
+from boostyard_app.scheduling.snapshot import Snapshot, has_reserved_since, schedulable_workers
 
 PREEMPTED = Notice(
     code="preempted", message="It was pre-empted by a job that is ahead of it in the queue."
@@ -60,6 +57,8 @@ def schedule(db: Database) -> float | None:
             if not writer.is_still_valid(snapshot):
                 return 0
             writer.apply(to_run, to_prepare)
+        if writer.has_left_room:
+            return 0
 
     waiting_jobs.set_reasons(db, queued, JobState.QUEUED, to_run.reasons)
     waiting_jobs.set_reasons(db, unprepared, JobState.PREPARING, to_prepare.reasons)
@@ -77,19 +76,6 @@ def schedule(db: Database) -> float | None:
     )
 
 
-def free_gangs(session: Session, project: str, demand: Demand) -> int:
-    """Return how many gangs sized for `demand` would fit in the free resources and quota now."""
-    snapshot = Snapshot(session)
-    idle = snapshot.idle
-    free = idle.without(gang.allocation for gang in snapshot.gangs)
-    request = Sizer(idle.nodes).request_for(demand, idle.quota_of(project))
-    rank = request.rank_resources(request.ranks)
-    on_workers = sum(
-        resources.count_fitting(rank, UNLIMITED) for resources in free.on_workers.values()
-    )
-    return free.quota_of(project).count_fitting(rank, on_workers) // request.ranks
-
-
 class _DecisionWriter:
     """Evicts and starts jobs as a pass has decided. The caller holds the cluster lock."""
 
@@ -98,11 +84,13 @@ class _DecisionWriter:
         self._workers = {worker.name: worker for worker in schedulable_workers(session)}
         self._started_projects: set[str] = set()
         self._time = now(session)
+        self.has_left_room = False
+        """Whether a job that was to start had moved on, so that another could take its place."""
 
     def is_still_valid(self, snapshot: Snapshot) -> bool:
         """Return whether the snapshot's workers are all still here, with nothing newly reserved."""
         incarnations = {worker.incarnation for worker in self._workers.values()}
-        return newest_rank_id(self._session) <= snapshot.newest_rank_id and all(
+        return not has_reserved_since(self._session, snapshot.newest_rank_id) and all(
             worker.incarnation in incarnations for worker in snapshot.workers.values()
         )
 
@@ -117,6 +105,8 @@ class _DecisionWriter:
         for start in to_run.starts[:MAX_STARTS_AT_ONCE]:
             if job := self._lock_if_in_state(start.job_id, JobState.QUEUED):
                 self._start(job, start)
+            else:
+                self.has_left_room = True
         for start in to_prepare.starts[:MAX_STARTS_AT_ONCE]:
             if job := self._lock_if_in_state(start.job_id, JobState.PREPARING):
                 self._create_attempt(job, Phase.PREPARE, start)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from functools import cached_property
 
-from sqlalchemy import func, select
+from sqlalchemy import bindparam, exists, func, select
 from sqlalchemy.orm import Session
 
 from boostyard_app.common.messages import Phase
@@ -56,11 +56,15 @@ _NEWEST_RANKS = select(
         for table in (Rank, ExitingRank)
     )
 )
+_HAS_NEWER_RANK = select(
+    exists().where(Rank.id > bindparam("rank_id"), ~Rank.is_handed_over)
+    | exists().where(ExitingRank.id > bindparam("rank_id"))
+)
 
 
-def newest_rank_id(session: Session) -> int:
-    """Return the highest id of any rank. It rises only when a pass reserves resources."""
-    return int(max(session.execute(_NEWEST_RANKS).one()))
+def has_reserved_since(session: Session, rank_id: int) -> bool:
+    """Return whether a pass has reserved resources since `rank_id` was the highest id of a rank."""
+    return bool(session.scalar(_HAS_NEWER_RANK, {"rank_id": rank_id}))
 
 
 def schedulable_workers(session: Session) -> Sequence[Worker]:
@@ -87,7 +91,7 @@ class Snapshot:
     def __init__(self, session: Session, queued: Sequence[AnyRow] = ()) -> None:
         self.queued = queued
         """The rows from `waiting_jobs.queued`."""
-        self.newest_rank_id = newest_rank_id(session)
+        self.newest_rank_id = int(max(session.execute(_NEWEST_RANKS).one()))
         self.workers = {worker.name: worker for worker in schedulable_workers(session)}
         self.reservations = session.execute(_RESERVATIONS).all()
         self.time = now(session)

@@ -20,7 +20,7 @@ MAX_REASONS_AT_ONCE = 300
 """A change of workers can change every job's reason. Writing them all would delay the next pass."""
 
 # A kind that this replica does not know is left to a newer replica.
-_KINDS_WITH_RANKS = [kind for kind, handler in HANDLERS.items() if handler.runs_ranks]
+KINDS_WITH_RANKS = [kind for kind, handler in HANDLERS.items() if handler.runs_ranks]
 _HAS_OPEN_ATTEMPT = exists().where(Attempt.job_id == Job.id, Attempt.ended_at.is_(None))
 _UNPREPARED = Job.state == JobState.PREPARING, ~_HAS_OPEN_ATTEMPT
 # JSON columns are read as text, which can be a cache key, so each distinct value is parsed once.
@@ -39,7 +39,7 @@ _QUEUED = select(
     cast(Job.resources, Text).label("resources"),
     Job.xgboost_version,
     (Job.stop_requested & exists().where(Checkpoint.job_id == Job.id)).label("finalize_only"),
-).where(Job.state == JobState.QUEUED, Job.kind.in_(_KINDS_WITH_RANKS))
+).where(Job.state == JobState.QUEUED, Job.kind.in_(KINDS_WITH_RANKS))
 
 
 def queued(session: Session) -> Sequence[AnyRow]:

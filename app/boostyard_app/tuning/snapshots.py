@@ -22,9 +22,9 @@ from boostyard.views import Calibration, JobState, Notice, Scores
 from boostyard_app.common.records import UNFINISHED, TrialRecord
 from boostyard_app.db.database import AnyRow, Database, now
 from boostyard_app.db.tables import Job, RoundScores, Sweep, Trial
-from boostyard_app.scheduling import scheduler
+from boostyard_app.scheduling import trial_sizing
 from boostyard_app.tuning.steps import Child, Snapshot
-from boostyard_app.tuning.trials import rungs_of
+from boostyard_app.tuning.trials import max_parallel_trials, rungs_of
 
 ACTIVE = (JobState.QUEUED, JobState.RUNNING)
 """The states in which the tuner advances a sweep."""
@@ -123,13 +123,16 @@ def _with_children(
         RoundScores.job_id.in_([trial.job_ids[0] for trial in trials if trial.state == "running"]),
         RoundScores.round.in_([inherited + rung for rung in rungs_of(spec)]),
     )
+    recipe = sweep.goal.recipe
+    of_trials = recipe.for_trials(spec) if recipe else spec
+    parallel_jobs = max_parallel_trials(of_trials) * (of_trials.folds or 1)
     with db.read() as session:
         if not _is_unchanged(session, sweep):
             return None
         children = session.execute(_CHILDREN.where(Job.parent_id == sweep.id, is_needed)).all()
         rung_rows = session.execute(rung_scores).all()
         at = now(session)
-        free_gangs = scheduler.free_gangs(session, sweep.project, sweep.demand)
+        room = trial_sizing.room_for(session, sweep.project, sweep.demand, parallel_jobs)
         first_start = select(func.min(Job.started_at)).where(Job.parent_id == sweep.id)
         started_at = session.scalar(first_start) if spec.budget_seconds else None
 
@@ -155,20 +158,20 @@ def _with_children(
             stop_requested=job.stop_requested,
         )
 
-    timeout, recipe = spec.timeout_seconds, sweep.goal.recipe
+    timeout = spec.timeout_seconds
     # The wait for the first worker does not count, or a long queue would use up the whole budget.
     spent = (
         recipe.prepare_seconds + (at - started_at).total_seconds() if recipe and started_at else 0
     )
     snapshot = Snapshot(
-        spec=recipe.for_trials(spec) if recipe else spec,
+        spec=of_trials,
         refit_spec=recipe.for_refits(spec) if recipe else None,
         budget_spent=spent,
         goal=sweep.goal,
         trials=trials,
         children={job.id: child_of(job) for job in children},
         refit_id=sweep.refit_id,
-        free_gangs=free_gangs,
+        room=room,
         stop_requested=sweep.stop_requested,
         is_overdue=timeout is not None and seconds_run(sweep, at) > timeout,
     )

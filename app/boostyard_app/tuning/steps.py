@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 from boostyard.specs import TrainSpec, TuneSpec
 from boostyard.views import Calibration, JobState, Notice
 from boostyard_app.common.messages import Goal
-from boostyard_app.common.records import TrialRecord
+from boostyard_app.common.records import TrialRecord, TrialRoom
 
 AVERAGING_TOLERANCE = 0.04
 """A trial is averaged with the best only if its error is at most this much higher."""
+SECONDS_AHEAD = 1
+TRIALS_TIMED = 10
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,7 @@ class Snapshot:
     children: Mapping[str, Child]
     """By job id: the jobs that trials follow, the refits, and any other unfinished child."""
     refit_id: str | None
-    free_gangs: int
-    """How many more of the sweep's jobs would fit in the resources that are free now."""
+    room: TrialRoom
     stop_requested: bool
     is_overdue: bool = False
     """Whether the sweep has run for longer than its `timeout_seconds`."""
@@ -69,6 +70,27 @@ class Snapshot:
         # The error of a metric such as AUC is its distance from 1.
         margin = AVERAGING_TOLERANCE * abs(1 - best if self.goal.maximize else best)
         return [trial for trial in leaders if abs((trial.score or 0) - best) <= margin]
+
+    def count_of(self, *states: JobState) -> int:
+        """Return how many of the sweep's jobs are in one of these unfinished states."""
+        return sum(child.state in states for child in self.children.values())
+
+    @property
+    def jobs_per_second(self) -> float:
+        """How fast the running jobs are ending, judged by the latest trials that have succeeded."""
+        latest = [trial for trial in self.trials if trial.state == "succeeded"][-TRIALS_TIMED:]
+        seconds = sum(trial.seconds for trial in latest)
+        jobs = sum(len(trial.job_ids) for trial in latest)
+        return max(1, self.count_of(JobState.RUNNING)) * jobs / seconds if seconds else 0
+
+    @property
+    def jobs_ahead(self) -> int:
+        """How many more jobs to keep waiting, so that short ones need not wait for the tuner.
+
+        TPE gets none, because it chooses better the later it is asked.
+        """
+        is_adaptive = self.spec.search == "tpe"
+        return 0 if is_adaptive else int(self.jobs_per_second * SECONDS_AHEAD)
 
     @property
     def refit_ids(self) -> list[str]:
@@ -98,3 +120,9 @@ class Step:
     """Set when the sweep fails."""
     winner_id: str | None = None
     """Set when the sweep succeeds: the id of the job whose model becomes the sweep's model."""
+
+    @property
+    def refit_ids(self) -> list[str]:
+        """The ids of the refits among `launches`, and perhaps of some earlier ones."""
+        of_trials = (trial.refit_id for trial in self.trials.values())
+        return list(filter(None, [self.refit_id, *of_trials]))

@@ -4,8 +4,9 @@ A trial is one set of parameter values. It runs as one child `train` job, or as 
 Nothing here touches the database: `tuner.py` reads the snapshot and applies the step.
 
 Guarantees:
-- A sweep does not flood the queue. It keeps one job waiting, and launches more only if resources
-  are free for them. So another job of the same priority waits behind at most that one job.
+- A sweep does not flood the queue. It keeps one job waiting, or about a second's worth of short
+  ones, and launches more only if resources are free for them. Another job of the same priority
+  waits behind no more than that.
 - Trials are pruned on the scores of their first fold, which has the same rows in every trial. The
   other folds wait until the first has passed the first rung, where most weak trials are pruned.
 
@@ -36,13 +37,15 @@ from pydantic import ValidationError
 from boostyard.spelling import counted
 from boostyard.views import JobState, Notice
 from boostyard_app.common import recipes
-from boostyard_app.common.records import TrialRecord
+from boostyard_app.common.records import WAITING, TrialRecord
 from boostyard_app.tuning import budgets, refits
 from boostyard_app.tuning.steps import Child, Snapshot, Step
-from boostyard_app.tuning.trials import rungs_of
+from boostyard_app.tuning.trials import max_parallel_trials, rungs_of
 
 MAX_LAUNCHES = 64
 """The most jobs that one step launches, so that the step's transaction stays short."""
+PAUSE_SHARE, MAX_PAUSE_SECONDS = 0.6, 0.6
+"""A pause ends when this share of the waiting jobs should have started, or after this time."""
 TIMED_OUT = Notice(code="run_timeout", message="The sweep ran for longer than its timeout_seconds.")
 
 
@@ -91,6 +94,17 @@ def next_step(
     if sweep.is_overdue and not step.winner_id:
         return Step(step.trials, failure=TIMED_OUT)
     return step
+
+
+def pause_after(sweep: Snapshot, step: Step) -> float:
+    """Return for how many seconds the sweep needs no further step, because enough jobs wait.
+
+    A step for each short trial would cost a good part of the trial. A pruner cannot wait, though.
+    """
+    waiting = sweep.count_of(*WAITING) + len(step.launches) - sweep.room.free_gangs
+    if sweep.spec.pruner != "none" or not sweep.jobs_ahead or waiting < 2:
+        return 0
+    return min(MAX_PAUSE_SECONDS, PAUSE_SHARE * waiting / sweep.jobs_per_second)
 
 
 def failures_in(trials: Sequence[TrialRecord]) -> str | None:
@@ -194,15 +208,12 @@ def _too_many_failures(sweep: Snapshot) -> Notice | None:
 def _launch_jobs(sweep: Snapshot, search: Search, new_id: Callable[[], str], step: Step) -> None:
     """Add new jobs to `step`: first the remaining folds of running trials, then new trials."""
     spec, total = sweep.spec, sweep.spec.trials or 0
-    # TPE learns from finished trials, so by default only a quarter of its trials run at once.
-    max_parallel = spec.parallel_trials or (max(2, total // 4) if spec.search == "tpe" else total)
-    states = Counter(child.state for child in sweep.children.values())
-    waiting = states[JobState.PREPARING] + states[JobState.QUEUED]
-    for _ in range(min(MAX_LAUNCHES, max(1, sweep.free_gangs) - waiting)):
+    wanted = max(1, sweep.room.free_gangs) + sweep.jobs_ahead
+    for _ in range(min(MAX_LAUNCHES, wanted - sweep.count_of(*WAITING))):
         running = _running_trials(sweep)
         trial = next((trial for trial in running if _may_launch_fold(sweep, trial)), None)
         if trial is None:
-            if len(sweep.trials) >= total or len(running) >= max_parallel:
+            if len(sweep.trials) >= total or len(running) >= max_parallel_trials(spec):
                 return
             trial = search.ask()
             sweep.trials.append(trial)
@@ -218,6 +229,7 @@ def _launch_jobs(sweep: Snapshot, search: Search, new_id: Callable[[], str], ste
             trial.state, trial.error = "failed", Notice(code="invalid_params", message=cause)
             continue
         child.name = child.name or f"trial {trial.number}{f', fold {fold}' if spec.folds else ''}"
+        child.resources = child.resources.model_copy(update=sweep.room.resources)
         trial.job_ids.append(new_id())
         step.launches[trial.job_ids[-1]] = child
 

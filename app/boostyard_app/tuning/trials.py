@@ -38,6 +38,17 @@ class PortfolioSearch:
         return False
 
 
+def max_parallel_trials(spec: TuneSpec) -> int:
+    """Return how many trials may run at once.
+
+    TPE learns from finished trials, so by default only a quarter of its trials do.
+    """
+    total = spec.trials or 0
+    return min(
+        total, spec.parallel_trials or (max(2, total // 4) if spec.search == "tpe" else total)
+    )
+
+
 def first_rung(spec: TuneSpec) -> int:
     """Return the first rung: `grace_rounds`, or else 1/32 (ASHA) or 1/10 (median) of the rounds."""
     divisor = ASHA_FACTOR**3 // 2 if spec.pruner == "asha" else MEDIAN_RUNGS

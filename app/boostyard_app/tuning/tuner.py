@@ -20,13 +20,16 @@ import structlog
 from sqlalchemy import Text, cast, select
 from sqlalchemy.orm import Session
 
+from boostyard.specs import TrainSpec
 from boostyard.views import JobState, Notice, TrainResult
 from boostyard_app.common.messages import StoredBooster
+from boostyard_app.common.records import Demand
 from boostyard_app.db import notifications
 from boostyard_app.db.database import TRANSIENT_ERRORS, AnyRow, Database, lock_cluster, now
 from boostyard_app.db.tables import Job, Sweep, Trial
 from boostyard_app.execution import transitions
 from boostyard_app.jobs import job_actions, submission
+from boostyard_app.kinds.tune import TuneKind
 from boostyard_app.storage import folders
 from boostyard_app.tuning import (
     budgets,
@@ -46,6 +49,8 @@ log = structlog.get_logger()
 
 _database_error_at: dict[str, float] = {}
 """When each sweep last met a database error in this process, unless it has advanced since."""
+_paused_until: dict[str, float] = {}
+"""When each sweep next needs a step, if it has enough jobs waiting until then."""
 
 
 @dataclass(frozen=True)
@@ -67,40 +72,49 @@ class _Decision:
     reason: Notice | None
     warnings: list[Notice]
     success: _Success | None
+    demands: dict[str, Demand]
+    """The demand of each job to launch that can skip preparing, by its id."""
 
 
 def advance_all(db: Database) -> float | None:
     """Advance every queued or running sweep by one step, oldest first.
 
-    Return the seconds until the next pass is due, if some sweep has a budget to keep.
+    Return the seconds until the next pass is due, if some sweep cannot wait to be woken.
 
     A database error ends the pass, because in an outage each further sweep would wait out the same
     timeout. The error may be particular to one sweep, so the next pass takes that sweep last.
     """
     active = select(Job.id).where(Job.state.in_(snapshots.ACTIVE), Job.kind == "tune")
     job_ids = [job.id for job in db.fetch_all(active.order_by(Job.seq))]
-    for ended_id in _database_error_at.keys() - job_ids:
-        _database_error_at.pop(ended_id, None)
-    has_budget = False
+    for by_sweep in (_database_error_at, _paused_until):
+        for ended_id in by_sweep.keys() - job_ids:
+            by_sweep.pop(ended_id, None)
+    delays = []
     for job_id in sorted(job_ids, key=lambda job_id: _database_error_at.get(job_id, 0)):
         try:
-            has_budget |= _advance(db, job_id)
+            pause = _paused_until.get(job_id, 0) - time.monotonic()
+            delays.append(pause if pause > 0 else _advance(db, job_id))
         except TRANSIENT_ERRORS:
             _database_error_at[job_id] = time.monotonic()
             raise
         except Exception:
             log.exception("sweep could be neither advanced nor failed", job_id=job_id)
         _database_error_at.pop(job_id, None)
-    return budgets.CHECK_SECONDS if has_budget else None
+    return min(filter(None, delays), default=None)
 
 
-def _advance(db: Database, job_id: str) -> bool:
-    """Take one step of a sweep, and return whether the sweep has a budget."""
+def _advance(db: Database, job_id: str) -> float | None:
+    """Take one step of a sweep, and return the seconds until it needs another in any case."""
     try:
         if sweep := snapshots.read(db, job_id):
-            if decision := _decide(db, sweep):
+            decision = _decide(db, sweep)
+            if decision:
                 _apply(db, job_id, decision)
-            return sweep.snapshot.spec.budget_seconds is not None
+            if sweep.snapshot.spec.budget_seconds:
+                return budgets.CHECK_SECONDS
+            pause = sweeps.pause_after(sweep.snapshot, decision.step if decision else Step())
+            _paused_until[job_id] = time.monotonic() + pause
+            return pause
     except snapshots.UnreadableSweep as error:
         newer_sweeps.leave(db, job_id, str(error))
     except TRANSIENT_ERRORS:
@@ -110,7 +124,7 @@ def _advance(db: Database, job_id: str) -> bool:
         log.exception("sweep failed", job_id=job_id)
         message = f"{type(error).__name__} in the sweep. The API's log has the traceback."
         _fail(db, job_id, Notice(code="internal_error", message=message))
-    return False
+    return None
 
 
 def _decide(db: Database, sweep: snapshots.StoredSweep) -> _Decision | None:
@@ -130,7 +144,20 @@ def _decide(db: Database, sweep: snapshots.StoredSweep) -> _Decision | None:
     if (step, reason, warnings) == (Step(), sweep.reason, sweep.warnings):
         return None
     success = _success(db, snapshot, step.winner_id) if step.winner_id else None
-    return _Decision(sweep.revision, snapshot, step, reason, warnings, success)
+    demands = {
+        child_id: demand
+        for child_id, spec in step.launches.items()
+        if child_id not in step.refit_ids and (demand := _demand_without_preparing(snapshot, spec))
+    }
+    return _Decision(sweep.revision, snapshot, step, reason, warnings, success, demands)
+
+
+def _demand_without_preparing(sweep: Snapshot, trial: TrainSpec) -> Demand | None:
+    """Return the demand of a trial's job, or None if only preparing the job can tell it."""
+    size = sweep.goal.trial_size
+    if not (size and sweep.room.can_skip_preparing):
+        return None
+    return TuneKind().trial_demand(sweep.spec, trial, size)
 
 
 def _waiting_reason(children: Sequence[AnyRow]) -> Notice | None:
@@ -198,7 +225,10 @@ def _apply(db: Database, job_id: str, decision: _Decision) -> None:
         for child_id, spec in step.launches.items():
             averaged = step.averaged if child_id == step.refit_id else []
             may_be_pruned = decision.snapshot.spec.pruner != "none"
-            submission.create_child_job(session, job, child_id, spec, at, averaged, may_be_pruned)
+            child = submission.new_child_job(session, job, child_id, averaged, may_be_pruned)
+            if demand := decision.demands.get(child_id):
+                child.plan, child.demand = decision.snapshot.goal.deferred_plan, demand
+            submission.store_child_job(session, child, spec, at)
 
         if step.failure:
             job_actions.end(session, job, JobState.FAILED, step.failure, at)

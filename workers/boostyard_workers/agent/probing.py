@@ -8,7 +8,7 @@ import structlog
 from boostyard.errors import BoostyardError
 from boostyard_app.common.messages import Gpu
 from boostyard_workers.agent import gpus
-from boostyard_workers.ipc.child_config import ProbeConfig, ProbeResult
+from boostyard_workers.ipc.child_config import ProbeConfig, ProbeResult, Task
 from boostyard_workers.supervisor import exits
 from boostyard_workers.supervisor.processes import Child
 
@@ -74,7 +74,7 @@ def _dotted(numbers: tuple[int, ...]) -> str:
 
 def _run_probe(probe: ProbeConfig) -> ProbeResult:
     """Run a probe child and return its result. The child is always killed and reaped."""
-    child = Child("probe", probe, longest_output_line=1000)
+    child = Child(Task(role="probe", config=probe))
     output: list[bytes] = []
     try:
         while child.exit_code is None and wait(child.waitables(), PROBE_TIMEOUT_SECONDS):
@@ -84,8 +84,5 @@ def _run_probe(probe: ProbeConfig) -> ProbeResult:
                 return ProbeResult.model_validate_json(messages[0])
         outcome = "did not answer" if child.exit_code is None else exits.describe(child.exit_code)
     finally:
-        child.kill()
-        while child.exit_code is None:
-            wait(child.waitables())
-            child.poll()
+        child.kill_and_wait()
     raise ProbeFailed(f"Its process {outcome}. {b''.join(output[-1:]).decode(errors='replace')}")

@@ -4,8 +4,10 @@ During a database outage, claimed ranks keep running and their reports are kept 
 """
 
 import threading
+import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import structlog
 
@@ -15,6 +17,7 @@ from boostyard_app.common.messages import Assignment, Report
 from boostyard_app.db.database import TRANSIENT_ERRORS, Database
 from boostyard_app.db.loop import Loop
 from boostyard_app.execution import ranks, reports
+from boostyard_app.scheduling import handover
 
 BATCH_SECONDS = 0.2
 MAX_BATCH = 1000
@@ -24,6 +27,8 @@ BATCHED_REPORTS = (
     messages.Restored,
     messages.Loaded,
     messages.Scored,
+    messages.Checkpointed,
+    messages.Warned,
     messages.Logged,
 )
 """Reports that nothing waits for, which are therefore recorded with the next batch.
@@ -32,6 +37,13 @@ Batching keeps fast boosting rounds from costing one commit each.
 """
 
 log = structlog.get_logger()
+
+
+@dataclass
+class _Unsent:
+    reports: list[Report]
+    due_at: float
+    """The monotonic time from which the reports should be recorded."""
 
 
 class Reporter:
@@ -46,7 +58,7 @@ class Reporter:
         self._start = start
         self._to_claim: deque[int] = deque()
         self._claims: dict[int, ranks.Claim] = {}
-        self._unsent: dict[int, list[Report]] = {}
+        self._unsent: dict[int, _Unsent] = {}
         """The reports that are not yet recorded, by rank id."""
         self._repair_due = False
         self._lock = threading.Lock()
@@ -67,42 +79,52 @@ class Reporter:
         """
         self._repair_due = True
 
-    def report(self, assignment: Assignment, report: Report) -> None:
-        """Queue a report to be recorded. Any thread may call this, and it does no I/O."""
+    def report(self, assignment: Assignment, new_reports: Sequence[Report]) -> None:
+        """Queue reports to be recorded. Any thread may call this, and it does no I/O."""
+        is_urgent = not all(isinstance(report, BATCHED_REPORTS) for report in new_reports)
+        due_at = time.monotonic() + (0 if is_urgent else BATCH_SECONDS)
         with self._lock:
-            self._unsent.setdefault(assignment.rank_id, []).append(report)
-        if not isinstance(report, BATCHED_REPORTS):
+            unsent = self._unsent.setdefault(assignment.rank_id, _Unsent([], due_at))
+            unsent.reports += new_reports
+            unsent.due_at = min(unsent.due_at, due_at)
+        if is_urgent:
             self.loop.wake()
 
     def _step(self) -> float | None:
-        """Claim the requested ranks, and record one batch of each rank's reports.
+        """Claim the requested ranks, and record one batch of each rank whose reports are due.
 
-        Returns 0 if a batch was full, which makes the loop run again at once.
+        Returns the seconds until more reports are due.
         """
         try:
             while self._to_claim:
                 self._claim(self._to_claim.popleft())
         finally:
             # A claim that keeps failing must not hold up the reports of other ranks.
-            has_more = self._record_batches()
+            self._record_batches()
         if self._repair_due:
             self._repair_due = False
             ranks.repair(self._db, self._incarnation, self.claims())
-        return 0 if has_more else None
-
-    def _record_batches(self) -> bool:
-        """Record one batch of each rank's reports, and return whether any batch was full."""
         with self._lock:
-            batches = {rank_id: unsent[:MAX_BATCH] for rank_id, unsent in self._unsent.items()}
+            due_times = [unsent.due_at for unsent in self._unsent.values()]
+        return max(0, min(due_times) - time.monotonic()) if due_times else None
+
+    def _record_batches(self) -> None:
+        with self._lock:
+            batches = {
+                rank_id: unsent.reports[:MAX_BATCH]
+                for rank_id, unsent in self._unsent.items()
+                if unsent.due_at <= time.monotonic()
+            }
         for rank_id, batch in batches.items():
-            self._record(self._claims[rank_id], batch)
+            next_rank_id = self._record(self._claims[rank_id], batch)
             with self._lock:
-                del self._unsent[rank_id][: len(batch)]
-                if not self._unsent[rank_id]:
+                del self._unsent[rank_id].reports[: len(batch)]
+                if not self._unsent[rank_id].reports:
                     del self._unsent[rank_id]
             if isinstance(batch[-1], messages.Exited):  # Always a rank's last report.
                 del self._claims[rank_id]
-        return any(len(batch) == MAX_BATCH for batch in batches.values())
+            if next_rank_id:
+                self._claim(next_rank_id)
 
     def _claim(self, rank_id: int) -> None:
         if rank_id in self._claims:  # The broker message was a duplicate.
@@ -117,10 +139,17 @@ class Reporter:
             self._claims[rank_id] = ranks.Claim.of(self._incarnation, assignment)
             self._start(assignment)
 
-    def _record(self, claim: ranks.Claim, batch: list[Report]) -> None:
-        """Record a batch. If that fails for any reason but an outage, fail the rank instead."""
+    def _record(self, claim: ranks.Claim, batch: list[Report]) -> int | None:
+        """Record a batch. If that fails for any reason but an outage, fail the rank instead.
+
+        Return the id of the rank to which this one has handed over its reservation, if any.
+        """
+        next_rank_id = None
         try:
-            reports.record(self._db, claim, batch)
+            if claim.may_hand_over and isinstance(batch[-1], messages.Exited):
+                next_rank_id = handover.record_last_reports(self._db, claim, batch)
+            else:
+                reports.record(self._db, claim, batch)
         except TRANSIENT_ERRORS:
             raise
         except Exception as error:
@@ -131,3 +160,4 @@ class Reporter:
             batch = [failure, *(report for report in batch if isinstance(report, messages.Exited))]
             reports.record(self._db, claim, batch)
         claim.reports_recorded += len(batch)
+        return next_rank_id

@@ -20,7 +20,7 @@ from boostyard.errors import BoostyardError
 from boostyard.views import Notice
 from boostyard_app.cluster import workers
 from boostyard_app.common import gc_tuning
-from boostyard_app.common.messages import Assignment, Report
+from boostyard_app.common.messages import Assignment
 from boostyard_app.common.settings import Settings, load_settings
 from boostyard_app.db import notifications, schema
 from boostyard_app.db.database import TRANSIENT_ERRORS, Database
@@ -84,10 +84,14 @@ class Worker:
         """Whether another worker process has registered under this worker's name."""
         self._heartbeat = Loop("heartbeat", self._send_heartbeat, settings.heartbeat_seconds)
         self._control_loop = Loop("controls", self._read_controls, CONTROL_POLL_SECONDS)
-        self._supervisor = Supervisor(
-            self._report, self._control_loop.wake, settings.batch_scheduling
-        )
         self._reporter = Reporter(db, info.incarnation, self._start_rank)
+        self._supervisor = Supervisor(
+            self._reporter.report,
+            self._control_loop.wake,
+            settings.batch_scheduling,
+            self._cores,
+            info.memory_bytes,
+        )
 
     def run(self) -> None:
         info = self._info
@@ -238,9 +242,6 @@ class Worker:
     def _read_controls(self) -> None:
         if claims := self._reporter.claims():
             self._supervisor.send_controls(ranks.controls(self._db, claims))
-
-    def _report(self, assignment: Assignment, report: Report) -> None:
-        self._reporter.report(assignment, report)
 
     def _start_rank(self, assignment: Assignment) -> None:
         """Build the child's configuration for a claimed rank, and have the supervisor start it."""

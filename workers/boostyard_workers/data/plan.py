@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from enum import IntEnum
 from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 
 from boostyard.scoring.columns import TIME_UNITS as TIME_UNITS
 from boostyard.scoring.columns import Column as Column
@@ -21,11 +21,11 @@ from boostyard.views import LeftOut, Period, SourceVersion
 from boostyard_app.common.locations import DATASET_SCHEME
 from boostyard_app.common.messages import StoredObject
 
-PLAN_FORMAT = 3
+PLAN_FORMAT = 4
 """Format 2 adds `Schema.missing`, `Schema.respells_text`, and a file's selection and schema.
 
 Format 3 adds sets that are cut by `data.time`, scoring with a model that has a threshold, presets,
-and averaging.
+and averaging. Format 4 adds `DeferredPlan`.
 """
 
 AnyPlan = TypeVar("AnyPlan", bound="StoredPlan")
@@ -280,6 +280,23 @@ class SweepPlan(StoredPlan):
         return 3 if self.has_preset else self.data.oldest_format()
 
 
+class DeferredPlan(StoredPlan):
+    """The plan of every trial's job that skips preparing. Each rank derives the job's own `Plan`.
+
+    That is quick, because the sweep has read the data, and it gives the same `Plan` every time.
+    """
+
+    sweep: SweepPlan
+
+
+_TRAINING_PLAN: TypeAdapter[Plan | DeferredPlan] = TypeAdapter(Plan | DeferredPlan)
+
+
 def load_plan(plan_type: type[AnyPlan], content: bytes) -> AnyPlan:
     check_format(content, PLAN_FORMAT, "plan")
     return plan_type.model_validate_json(content)
+
+
+def load_training_plan(content: bytes) -> Plan | DeferredPlan:
+    check_format(content, PLAN_FORMAT, "plan")
+    return _TRAINING_PLAN.validate_json(content)

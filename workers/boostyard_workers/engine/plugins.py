@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import entry_points
-from typing import Any
+from typing import Any, ClassVar
 
 import xgboost
 
@@ -49,7 +49,11 @@ class Context:
 class Plugin:
     """One loaded entry point. Calling the plugin calls the entry point and wraps its errors."""
 
+    has_loaded_any: ClassVar[bool] = False
+    """Whether this process has run a plugin's code, whose state could then affect a later job."""
+
     def __init__(self, plugin_type: str, name: str) -> None:
+        Plugin.has_loaded_any = True
         self.name = name
         self._title = f"The {plugin_type} plugin {name!r}"
         installed = entry_points(group=f"boostyard.{plugin_type}s")

@@ -1,10 +1,14 @@
-"""The arguments that a worker passes to a child process when starting it."""
+"""What a worker tells a child process to do."""
 
 from pathlib import Path
+from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from boostyard_app.common.messages import Assignment, Gpu, Phase
+from boostyard_app.common.messages import Assignment, Gpu, Phase, RankControl
+
+Role = Literal["probe", "prepare", "rank", "tracker"]
+"""What a child does. Each is the name of a module in `child`."""
 
 
 class ChildConfig(BaseModel):
@@ -45,3 +49,23 @@ class ProbeResult(BaseModel):
 
     xgboost_version: str
     device: str
+
+
+class Task(BaseModel):
+    """One piece of work for a child: a role, and the arguments of that role."""
+
+    role: Role
+    config: ChildConfig | ProbeConfig = Field(union_mode="left_to_right")
+
+
+class Instruction(BaseModel):
+    """A message to a child: new controls for its task or, if the child is idle, its next task."""
+
+    control: RankControl = RankControl()
+    task: Task | None = None
+
+
+class Idle(BaseModel):
+    """A child's last message about a task, if the child could run another."""
+
+    kind: Literal["idle"] = "idle"

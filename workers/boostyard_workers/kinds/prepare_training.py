@@ -1,6 +1,7 @@
 """Prepares a train job: reads its data, checks its parameters, and makes its plan."""
 
-from dataclasses import dataclass
+import functools
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from boostyard_workers.data.rows import Rows
 from boostyard_workers.data.sources.store import Store
 from boostyard_workers.data.splits import sampling
 from boostyard_workers.engine import bins
-from boostyard_workers.engine.diagnostics import drift, training_warnings
+from boostyard_workers.engine.diagnostics import drift, leaks, training_warnings
 from boostyard_workers.engine.metrics import pooling
 from boostyard_workers.engine.models import input_models
 from boostyard_workers.engine.models.input_models import InputModel
@@ -30,14 +31,37 @@ NON_ASCII_FIXED_IN = (3, 3)
 """The first XGBoost version that reads non-ASCII categories in a pandas frame correctly."""
 
 
-@dataclass(frozen=True)
 class TrainingInputs:
-    """The planned data, its sample and the `init_model`, from which a training plan is made."""
+    """The planned data, its sample and the `init_model`, from which a training plan is made.
 
-    data: DataPlan
-    sample: Rows
-    model: InputModel | None
-    stored_model: StoredObject | None
+    What is derived from the sample is computed once, because a sweep's trials share these inputs.
+    """
+
+    def __init__(
+        self,
+        data: DataPlan,
+        sample: Rows,
+        model: InputModel | None,
+        stored_model: StoredObject | None,
+    ) -> None:
+        self.data, self.model, self.stored_model = data, model, stored_model
+        self.sample = sampling.training_rows(sample, data.sets[TRAIN_SET])
+        """The sampled rows that are in the training set."""
+        self._profile: str | None = None
+
+    @functools.cached_property
+    def leaking_features(self) -> list[int]:
+        return leaks.find(self.sample, self.data.columns)
+
+    def profile(self, spec: TrainSpec) -> str:
+        """Return the JSON that the final model carries for measuring drift."""
+        if self._profile is None:
+            self._profile = drift.profile_of(self.sample, self.data.columns, spec.data.time)
+        return self._profile
+
+    def edge_rows(self, params: Mapping[str, Any]) -> Rows:
+        train_rows = self.data.sets[TRAIN_SET].rows
+        return bins.edge_rows(self.sample, train_rows, self.data.columns, params)
 
 
 def prepare(assignment: Assignment, context: PrepareContext) -> common.Preparation:
@@ -53,10 +77,9 @@ def prepare(assignment: Assignment, context: PrepareContext) -> common.Preparati
     for number, other in enumerate(assignment.inputs.averaged):
         plan.averaged.append(store.put(f"{context.prefix}/averaged-{number}", store.get(other)))
     size.averaged_bytes = sum(other.bytes for other in plan.averaged)
-    sample = sampling.training_rows(inputs.sample, plan.data.sets[TRAIN_SET])
-    profile = drift.profile_of(sample, plan.data.columns, spec.data.time)
-    plan.profile = store.put(f"{context.prefix}/profile.json", profile.encode())
-    training_warnings.warn_of_data(spec, plan, sample, sweep_plan is not None, context.warn)
+    plan.profile = store.put(f"{context.prefix}/profile.json", inputs.profile(spec).encode())
+    is_in_sweep = sweep_plan is not None
+    training_warnings.warn_of_data(spec, plan, inputs.leaking_features, is_in_sweep, context.warn)
     return plan, size, None
 
 
@@ -117,47 +140,50 @@ def inputs_from_sweep(spec: TrainSpec, sweep_plan: SweepPlan, store: Store) -> T
     )
 
 
-def plan_training(
-    spec: TrainSpec, inputs: TrainingInputs, context: PrepareContext
-) -> tuple[Plan, DataSize]:
-    """Resolve the parameters, store the rows that fix the bin edges, and return plan and size."""
-    data, model = inputs.data, inputs.model
-    sample = sampling.training_rows(inputs.sample, data.sets[TRAIN_SET])
+def resolve(spec: TrainSpec, inputs: TrainingInputs, warn: Warn) -> Plan:
+    """Check and resolve the job's parameters, and return its plan without any stored objects."""
+    data, sample, model = inputs.data, inputs.sample, inputs.model
     if not len(sample):
         raise BoostyardError("empty_set", "So few rows are left to train on that none was sampled.")
-    user_params = _user_params(spec, model)
-    params, outputs = dry_run.resolve_params(user_params, data, sample, model, context.warn)
+    params, outputs = dry_run.resolve_params(_user_params(spec, model), data, sample, model, warn)
     if spec.plugins.objective:
-        unused_params.warn_of_replaced_objective(params, context.warn)
-    gpu_settings.check(spec.resources, params, data.columns, outputs, context.warn)
-    decision_checks.check(spec, data, model, context.warn)
+        unused_params.warn_of_replaced_objective(params, warn)
+    gpu_settings.check(spec.resources, params, data.columns, outputs, warn)
+    decision_checks.check(spec, data, model, warn)
     if spec.plugins.metric in params["eval_metric"]:
         raise BoostyardError("invalid_params", f"Two metrics are named {spec.plugins.metric!r}.")
-    bin_edges, edge_rows = None, sample
-    if spec.shares_bins():
-        edge_rows = bins.edge_rows(sample, data.sets[TRAIN_SET].rows, data.columns, params)
-        bin_edges = context.sources.store.put(f"{context.prefix}/bin-edges.npz", edge_rows.dump())
     stopping = spec.early_stopping
-    parts = [part for source in data.sources.values() for part in source.parts]
-    plan = Plan(
+    return Plan(
         data=data,
         params=params,
         init_model=inputs.stored_model,
-        bin_edges=bin_edges,
+        bin_edges=None,
         outputs=outputs,
         watched_metric=dry_run.reported_metric_name(stopping.metric, spec, params)
         if stopping
         else None,
     )
+
+
+def plan_training(
+    spec: TrainSpec, inputs: TrainingInputs, context: PrepareContext
+) -> tuple[Plan, DataSize]:
+    """Resolve the parameters, store the rows that fix the bin edges, and return plan and size."""
+    plan, store = resolve(spec, inputs, context.warn), context.sources.store
+    data, sample, edge_rows = inputs.data, inputs.sample, inputs.sample
+    if spec.shares_bins():
+        edge_rows = inputs.edge_rows(plan.params)
+        plan.bin_edges = store.put(f"{context.prefix}/bin-edges.npz", edge_rows.dump())
+    parts = [part for source in data.sources.values() for part in source.parts]
     return plan, DataSize(
         train_rows=data.sets[TRAIN_SET].rows,
         eval_rows=sum(data_set.rows for name, data_set in data.sets.items() if name != TRAIN_SET),
         features=data.columns.width,
         row_cells=max(1, sample.cells // len(sample)),
-        outputs=outputs,
+        outputs=plan.outputs,
         file_columns=len(data.columns.features),
         reader_rows=max(part.group_rows or part.rows for part in parts),
-        bins=bins.total_bins(edge_rows, data.columns, params),
+        bins=bins.total_bins(edge_rows, data.columns, plan.params),
         objective="" if spec.plugins.objective or spec.plugins.train_loop else data.objective,
         mean_weight=float(np.mean(sample.roles.get("weight", 1), dtype=float)),
         pooled_rows=pooling.pooled_rows(spec, plan),

@@ -1,18 +1,19 @@
 """Prepares a tune job: reads the data once, and makes the plan that all its trials share."""
 
 import functools
+import operator
 import statistics
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 
 from boostyard.specs import HOLDOUT_SET, TRAIN_SET, DataSpec, TrainSpec, TuneSpec
-from boostyard_app.common.messages import Assignment, Goal, StoredObject
+from boostyard_app.common.messages import Assignment, DataSize, Goal, StoredObject
 from boostyard_workers.data.errors import DataError
-from boostyard_workers.data.plan import DataPlan, SweepPlan
+from boostyard_workers.data.plan import DataPlan, DeferredPlan, SweepPlan
 from boostyard_workers.data.planning.context import PrepareContext
 from boostyard_workers.data.planning.planner import Planner
 from boostyard_workers.data.rows import Rows
-from boostyard_workers.data.splits import sampling
 from boostyard_workers.engine.plugins import Plugins
 from boostyard_workers.engine.training import dry_run, presets
 from boostyard_workers.kinds import common
@@ -71,15 +72,25 @@ def prepare(assignment: Assignment, context: PrepareContext) -> common.Preparati
         inherited_rounds=model.booster.num_boosted_rounds() if model else 0,
     )
     if spec.stops_on_usual_metric():
-        rows = sampling.training_rows(inputs.sample, plan.data.sets[TRAIN_SET])
-        goal.usual_metric = dry_run.default_metric(plan.params, plan.data.columns, rows, model)
+        goal.usual_metric = dry_run.default_metric(plan.params, data.columns, inputs.sample, model)
     if recipe:
         trial_rows = statistics.fmean(each.sets[TRAIN_SET].rows for each in planned)
         all_rows = sum(sweep_plan.data.sources[TRAIN_SET].member_rows.values())
         goal.recipe = presets.completed(recipe, spec, data.columns, size, all_rows / trial_rows)
         goal.recipe.prepare_seconds = time.monotonic() - started
         sweep_plan.has_preset = True
+    deferred = DeferredPlan(sweep=sweep_plan).dump()
+    goal.deferred_plan = context.sources.store.put(f"{context.prefix}/deferred.json", deferred)
+    goal.trial_size = _largest(size, planned)
     return sweep_plan, size, goal
+
+
+def _largest(size: DataSize, cuts: Sequence[DataPlan]) -> DataSize:
+    """Return `size` with the most training rows, and the most eval rows, of any cut."""
+    train_rows = [cut.sets[TRAIN_SET].rows for cut in cuts]
+    all_rows = [sum(row_set.rows for row_set in cut.sets.values()) for cut in cuts]
+    eval_rows = map(operator.sub, all_rows, train_rows)
+    return size.model_copy(update={"train_rows": max(train_rows), "eval_rows": max(eval_rows)})
 
 
 def _stored(

@@ -3,8 +3,10 @@
 Only child processes import this module, because the runners load XGBoost.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from boostyard_app.common.messages import Assignment
 from boostyard_workers.data.planning.context import PrepareContext
@@ -49,5 +51,11 @@ def store_for(config: ChildConfig) -> Store:
     assignment = config.assignment
     is_trial = assignment.inputs.sweep_plan is not None
     uses_cache = is_trial or RUNNERS[assignment.spec.kind].caches_inputs
-    cache = Cache(config.cache_folder, config.cache_bytes) if uses_cache else None
-    return Store(config.storage_url, config.outage_seconds, cache)
+    cache = (config.cache_folder, config.cache_bytes) if uses_cache else None
+    return _store(config.storage_url, config.outage_seconds, cache)
+
+
+@functools.cache
+def _store(url: str, outage_seconds: float, cache: tuple[Path, int] | None) -> Store:
+    """Return one `Store` for all of a process's tasks, because each has a thread of its own."""
+    return Store(url, outage_seconds, Cache(*cache) if cache else None)

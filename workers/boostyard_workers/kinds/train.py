@@ -21,7 +21,6 @@ from boostyard import views
 from boostyard.errors import BoostyardError
 from boostyard.specs import TRAIN_SET
 from boostyard_app.common import messages
-from boostyard_workers.data.plan import Plan, load_plan
 from boostyard_workers.data.sources.store import Store
 from boostyard_workers.engine.devices import device_of, try_gpu
 from boostyard_workers.engine.diagnostics import drift, training_warnings
@@ -43,7 +42,8 @@ from boostyard_workers.engine.training.round_decisions import RoundDecision, Tra
 from boostyard_workers.ipc.child_config import ChildConfig
 from boostyard_workers.ipc.failures import GroupError
 from boostyard_workers.ipc.worker_channel import WorkerChannel
-from boostyard_workers.kinds import common
+from boostyard_workers.kinds import common, rank_plans
+from boostyard_workers.kinds.rank_plans import RankPlan
 from boostyard_workers.kinds.train_result import train_result
 
 
@@ -53,17 +53,21 @@ def run(config: ChildConfig, channel: WorkerChannel, store: Store) -> None:
     if config.gpu:
         print(f"Pinned to {os.environ['CUDA_VISIBLE_DEVICES']}.")
     assignment = config.assignment
-    group, stored_plan = Group(assignment.rank, assignment.ranks), assignment.plan
-    assert stored_plan is not None
+    group = Group(assignment.rank, assignment.ranks)
+    warn = channel.warn if group.is_leader else lambda code, message: None
     # Joining is mostly waiting for other ranks, so load the plan and bin edges in the meantime.
-    plan = group.run_outside_group(lambda: load_plan(Plan, store.get(stored_plan)))
-    edges = group.run_outside_group(
-        lambda: reference_matrix_of(plan.result(), store, config.threads)
-    )
+    plan = group.run_outside_group(lambda: rank_plans.load(assignment, store, warn))
+    edges = group.run_outside_group(lambda: _reference_matrix(plan.result(), config.threads))
     _join(group, config, channel)
     training = _Training(config, channel, group, store, plan.result())
     training.timings["join"] = time.monotonic() - started
     training.run(edges)
+
+
+def _reference_matrix(plan: RankPlan, threads: int) -> ReferenceMatrix:
+    if plan.edge_rows is None or TRAIN_SET in plan.shards:
+        return None
+    return reference_matrix_of(plan.plan, plan.edge_rows(), threads)
 
 
 def _join(group: Group, config: ChildConfig, channel: WorkerChannel) -> None:
@@ -88,7 +92,12 @@ class _Training:
     """The state of one rank during one attempt of a train job."""
 
     def __init__(
-        self, config: ChildConfig, channel: WorkerChannel, group: Group, store: Store, plan: Plan
+        self,
+        config: ChildConfig,
+        channel: WorkerChannel,
+        group: Group,
+        store: Store,
+        rank_plan: RankPlan,
     ) -> None:
         self._config = config
         self._assignment = assignment = config.assignment
@@ -100,7 +109,8 @@ class _Training:
         self._channel = channel
         self._group = group
         self._store = store
-        self._plan = plan
+        self._rank_plan = rank_plan
+        self._plan = plan = rank_plan.plan
         self._sources = common.sources_for(config, store)
         self._conditions = reproducibility.RunConditions(
             ranks=group.size, xgboost_version=xgboost.__version__, on_gpu=assignment.gpu is not None
@@ -162,8 +172,9 @@ class _Training:
             final = self._final_model(booster)
             if self._group.is_leader:
                 self._finish_job(final, decision)
-        # Wait here instead of returning, which would spend time on freeing the matrices.
-        self._channel.wait_until_killed()
+        if not self._assignment.is_single_rank_of_sweep:
+            # Wait here instead of returning, which would spend time on freeing the matrices.
+            self._channel.wait_until_killed()
 
     def _load(
         self, restored: checkpoints.Restored | None, edges: Future[ReferenceMatrix]
@@ -178,7 +189,10 @@ class _Training:
                 for file in source.files:
                     self._sources.check_unchanged(file)
         if restored:
-            cause = reproducibility.why_not_exact(self._plan, restored.state.conditions, conditions)
+            shares_bins = self._rank_plan.edge_rows is not None
+            cause = reproducibility.why_not_exact(
+                self._plan.params, shares_bins, restored.state.conditions, conditions
+            )
             if self._plugins.may_keep_state:
                 cause = "a plugin may keep state that is not in the model"
             if cause:
@@ -192,8 +206,9 @@ class _Training:
         )
         scored = self._spec.scored_sets()
         vote = ChunkVote(self._spec, self._plan, self._group, self._store, assignment.prefix)
+        scratch, shards = self._config.scratch, self._rank_plan.shards
         boosting.load(
-            scored, edges, self._sources, self._config.scratch, assignment.external_memory, vote
+            scored, edges, self._sources, scratch, assignment.external_memory, vote, shards
         )
         decision_checks.check_held_out_rows(self._spec, boosting.matrices, self._group)
         return boosting
@@ -373,8 +388,8 @@ class _Training:
                     "metric does not suit that set, or training diverged: try a lower eta.",
                 )
         with self._timed("save"):
-            profile = self._plan.profile
-            attributes = {drift.ATTRIBUTE: self._store.get(profile).decode()} if profile else {}
+            profile = self._rank_plan.profile
+            attributes = {drift.ATTRIBUTE: profile()} if profile else {}
             stored, importance = self._writer.write_final_model(
                 final, self._plan.params, attributes
             )

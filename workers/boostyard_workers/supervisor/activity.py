@@ -9,6 +9,7 @@ from contextlib import suppress
 import psutil
 
 from boostyard_app.common.messages import Activity
+from boostyard_workers.ipc.process_memory import private_memory_bytes
 
 NOTICEABLE_CPU_SECONDS = 0.1
 """How much more CPU time a process must use before that counts as activity."""
@@ -20,7 +21,9 @@ class ActivityMeter:
 
     def __init__(self, pid: int) -> None:
         self._pid = pid
-        self._cpu_seconds = self._cpu_seconds_when_active = 0.0
+        self._cpu_seconds = self._cpu_seconds_when_active = self._earlier_cpu_seconds = 0.0
+        self._earlier_cpu_seconds, self._cpu_seconds = self.cpu_seconds(), 0.0
+        """The CPU time of the process's earlier tasks."""
         self._active_at = self._not_suspended_at = time.monotonic()
 
     def record_activity(self) -> None:
@@ -28,19 +31,15 @@ class ActivityMeter:
         self._active_at = time.monotonic()
 
     def cpu_seconds(self) -> float:
-        """Return the process's CPU time, or the last reading if the process has exited."""
+        """Return the rank's CPU time, or the last reading if the process has exited."""
         # psutil raises if the process has just died, which the supervisor reports separately.
         with suppress(psutil.Error):
             times = psutil.Process(self._pid).cpu_times()
-            self._cpu_seconds = times.user + times.system
+            self._cpu_seconds = times.user + times.system - self._earlier_cpu_seconds
         return self._cpu_seconds
 
     def memory_bytes(self) -> int:
-        """Return the process's resident memory, without the files that it has mapped."""
-        with suppress(psutil.Error):
-            memory = psutil.Process(self._pid).memory_info()
-            return int(memory.rss - memory.shared)
-        return 0
+        return private_memory_bytes(self._pid)
 
     def measure(self) -> Activity:
         now = time.monotonic()

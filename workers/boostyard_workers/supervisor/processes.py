@@ -4,14 +4,17 @@ import os
 import signal
 import socket
 from contextlib import suppress
+from multiprocessing.connection import wait
 from typing import Any
 
-from pydantic import BaseModel
-
 from boostyard_workers.child import entry
+from boostyard_workers.ipc.child_config import Instruction, Task
 from boostyard_workers.supervisor import fork_server
 
 READ_BYTES = 1 << 18
+MAX_OUTPUT_LINE_BYTES = 4_000
+MAX_INSTRUCTION_BYTES = 1 << 16
+"""What surely fits in the socket's buffer, so that sending never has to wait for the child."""
 
 
 class LineReader:
@@ -41,17 +44,25 @@ class LineReader:
         self.unfinished = unfinished[: self._longest_line]
         return [line[: self._longest_line] for line in lines]
 
+    def read_all(self) -> list[bytes]:
+        """Return all the whole lines that have arrived."""
+        lines: list[bytes] = []
+        while more := self.read():
+            lines += more
+        return lines
+
 
 class Child:
     """A forked child process, with one socket for messages and one for its printed output."""
 
-    def __init__(self, role: entry.Role, config: BaseModel, longest_output_line: int) -> None:
+    def __init__(self, task: Task | None) -> None:
+        """Fork a child that runs `task`, or a spare one that waits for a task."""
         channel, child_channel = socket.socketpair()
         output, child_output = socket.socketpair()
         self._channel = LineReader(channel)
-        self._output = LineReader(output, longest_output_line)
+        self._output = LineReader(output, MAX_OUTPUT_LINE_BYTES)
         with child_channel, child_output:
-            arguments = role, config.model_dump_json(), child_channel, child_output
+            arguments = task and task.model_dump_json(), child_channel, child_output
             self._process = fork_server.CONTEXT.Process(target=entry.main, args=arguments)
             self._process.start()
         assert self._process.pid is not None
@@ -75,19 +86,37 @@ class Child:
         if exit_code is not None:
             # An exit code is also reported when the fork server dies. The child is then still
             # running, and closing its channel makes it exit.
-            for reader, lines in ((self._channel, messages), (self._output, output)):
-                while more := reader.read():
-                    lines += more
-                reader.source.close()
-            output += [self._output.unfinished] if self._output.unfinished else []
+            messages += self._channel.read_all()
+            output += self.remaining_output()
+            self._channel.source.close()
+            self._output.source.close()
             self._process.close()
             self.exit_code = exit_code
         return messages, output
 
-    def send(self, message: BaseModel) -> None:
-        # Sending fails if the child has died, which `poll` will detect.
+    def remaining_output(self) -> list[bytes]:
+        """Return the unread output of a task that is over, including an unfinished last line."""
+        lines = self._output.read_all()
+        last, self._output.unfinished = self._output.unfinished, b""
+        return [*lines, last] if last else lines
+
+    def send(self, instruction: Instruction) -> bool:
+        """Send an instruction, and return whether that worked.
+
+        It fails if the instruction is too long, or if the child has died, which `poll` will detect.
+        """
+        line = instruction.model_dump_json().encode() + b"\n"
         with suppress(OSError):
-            self._channel.source.sendall(message.model_dump_json().encode() + b"\n")
+            if len(line) <= MAX_INSTRUCTION_BYTES:
+                self._channel.source.sendall(line)
+                return True
+        return False
+
+    def kill_and_wait(self, timeout: float | None = None) -> None:
+        """Kill the child, and discard its messages until it has exited or `timeout` has passed."""
+        self.kill()
+        while self.exit_code is None and wait(self.waitables(), timeout):
+            self.poll()
 
     def kill(self) -> None:
         if self.exit_code is None and self._process.exitcode is None:

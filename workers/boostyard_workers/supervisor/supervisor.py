@@ -8,7 +8,8 @@ the broker.
 import functools
 import queue
 import socket
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from multiprocessing.connection import wait
 
@@ -18,9 +19,15 @@ from boostyard_workers.ipc.child_config import ChildConfig
 from boostyard_workers.supervisor import memory_guard
 from boostyard_workers.supervisor.batch_scheduling import BatchScheduling, Mode
 from boostyard_workers.supervisor.exits import OomWatch
-from boostyard_workers.supervisor.running_rank import RunningRank
+from boostyard_workers.supervisor.idle_children import IdleChildren
+from boostyard_workers.supervisor.running_rank import ATTEMPT_OVER, RunningRank
 
-ATTEMPT_OVER = Notice(code="attempt_over", message="The attempt had ended.")
+SPARE_DELAY_SECONDS = 0.2
+"""How long after a rank has started or ended a spare child may be forked.
+
+Forking sooner would take CPU time from a short job, or from the client that fetches its model.
+"""
+SPARE_INTERVAL_SECONDS = 0.05
 
 
 class Supervisor:
@@ -28,10 +35,16 @@ class Supervisor:
 
     def __init__(
         self,
-        report: Callable[[Assignment, Report], None],
+        report: Callable[[Assignment, Sequence[Report]], None],
         on_rank_started: Callable[[], None],
         batch_scheduling: Mode,
+        cores: int,
+        memory_bytes: int,
     ) -> None:
+        self._cores = cores
+        self._memory_bytes = memory_bytes
+        self._idle_children = IdleChildren()
+        self._spare_due_at = 0.0
         self._report = report
         self._on_rank_started = on_rank_started
         self._ranks: dict[int, RunningRank] = {}
@@ -71,16 +84,26 @@ class Supervisor:
         """Wait up to `timeout` seconds for an event, run queued requests, and poll every rank."""
         if self._ranks and self._memory_guard.is_needed:
             timeout = min(timeout, memory_guard.CHECK_SECONDS)
+        if self._wants_spare():
+            timeout = min(timeout, max(0, self._spare_due_at - time.monotonic()))
         waitables = [waitable for rank in self._ranks.values() for waitable in rank.waitables()]
-        ready = wait([self._wake_reader, *waitables], timeout)
+        ready = wait([self._wake_reader, *waitables, *self._idle_children.waitables()], timeout)
+        self._idle_children.poll(ready)
         if self._wake_reader in ready:
             self._wake_reader.recv(4096)
         while not self._requests.empty():
             self._requests.get()()
         for rank_id, rank in self._ranks.copy().items():
-            if not rank.poll():
-                self._ended_ranks_cpu_seconds += self._ranks.pop(rank_id).meter.cpu_seconds()
+            if reports := rank.poll():
+                self._report(rank.config.assignment, reports)
+                if isinstance(reports[-1], Exited):
+                    self._ended_ranks_cpu_seconds += self._ranks.pop(rank_id).meter.cpu_seconds()
+                    self._spare_due_at = time.monotonic() + SPARE_DELAY_SECONDS
+        self._share_trackers()
         self._memory_guard.check(self._ranks.values())
+        if self._wants_spare() and time.monotonic() >= self._spare_due_at:
+            self._idle_children.add_spare()
+            self._spare_due_at = time.monotonic() + SPARE_INTERVAL_SECONDS
 
     def watch_machine(self) -> None:
         """Follow the machine's load and its out-of-memory kills. Call this about once a second."""
@@ -95,14 +118,38 @@ class Supervisor:
             rank.end(cause)
 
     def _start(self, config: ChildConfig) -> None:
-        report = functools.partial(self._report, config.assignment)
+        assignment = config.assignment
+        self._spare_due_at = time.monotonic() + SPARE_DELAY_SECONDS
         try:
-            self._ranks[config.assignment.rank_id] = RunningRank(config, report, self._oom_watch)
+            rank = RunningRank(config, self._idle_children, self._oom_watch)
         except (OSError, EOFError) as error:
             message = f"The process of {config.display_name} could not be started: {error!r}."
-            report(Exited(cause=Notice(code="rank_lost", message=message)))
+            self._report(assignment, [Exited(cause=Notice(code="rank_lost", message=message))])
+            return
+        self._ranks[assignment.rank_id] = rank
+        reserved = sum(each.config.assignment.memory_bytes for each in self._ranks.values())
+        self._idle_children.make_room(config, self._memory_bytes - reserved)
         self._set_scheduling_policy()
         self._on_rank_started()
+
+    def _wants_spare(self) -> bool:
+        threads = sum(rank.config.threads for rank in self._ranks.values())
+        return self._idle_children.lacks_spares and threads < self._cores
+
+    def _share_trackers(self) -> None:
+        """Give each rank the address of its tracker, if that is on this worker too.
+
+        Ranks on other workers learn the address from the database, which takes longer.
+        """
+        by_attempt = {
+            rank.config.assignment.prefix: rank.tracker_address
+            for rank in self._ranks.values()
+            if rank.tracker_address
+        }
+        for rank in self._ranks.values():
+            address = by_attempt.get(rank.config.assignment.prefix)
+            if address and not rank.tracker_address:
+                rank.set_tracker(address)
 
     def _set_scheduling_policy(self) -> None:
         # Children outside a group have no peer to wake, so `SCHED_BATCH` would only delay them.

@@ -129,14 +129,14 @@ def test_the_profile_is_bounded_and_keeps_the_fullest_features(files):
 
 def test_held_out_rows_do_not_reach_the_profile(files, monkeypatch):
     # A sample that is smaller than its source ends with the extremes of all the source's rows.
-    monkeypatch.setattr(sampling, "MAX_ROWS", 500)
+    monkeypatch.setattr(sampling, "SAMPLE_ROWS", 500)
     monkeypatch.setattr(sampling, "MIN_ROWS", 500)
     frame = table()
     before = files.training(frame, validation_fraction=0.5)
     monkeypatch.undo()
     trained_on = files.training(frame, validation_fraction=0.5).sample.features[:, 1]
     frame.loc[~frame.x1.isin(trained_on), "x2"] = 1e6
-    monkeypatch.setattr(sampling, "MAX_ROWS", 500)
+    monkeypatch.setattr(sampling, "SAMPLE_ROWS", 500)
     monkeypatch.setattr(sampling, "MIN_ROWS", 500)
     assert files.training(frame, validation_fraction=0.5).profile() == before.profile()
 

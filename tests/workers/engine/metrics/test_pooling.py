@@ -14,6 +14,7 @@ from xgboost.tracker import RabitTracker
 from boostyard import TrainSpec
 from boostyard_app.common.messages import Inputs, TrackerAddress
 from boostyard_workers.data.planning.context import PrepareContext
+from boostyard_workers.data.rows import Rows
 from boostyard_workers.data.sources.source_files import InputFiles
 from boostyard_workers.data.sources.store import Store
 from boostyard_workers.engine import group as group_module
@@ -50,7 +51,9 @@ class Job:
         port = tracker.worker_args()["dmlc_tracker_port"]
         address = TrackerAddress(worker="w", host="127.0.0.1", port=port)
         edges = Future()
-        edges.set_result(reference_matrix_of(self.plan, self.store, 1))
+        edges.set_result(
+            reference_matrix_of(self.plan, Rows.load(self.store.get(self.plan.bin_edges)), 1)
+        )
 
         def run(rank):
             group = Group(rank, ranks)
@@ -60,7 +63,9 @@ class Job:
             group.join(address)
             try:
                 boosting = Boosting(self.plan, group, Plugins(self.spec.plugins), 1, on_gpu=False)
-                boosting.load(["train"], edges, self.sources, self.folder / str(rank), False, vote)
+                boosting.load(
+                    ["train"], edges, self.sources, self.folder / str(rank), False, vote, {}
+                )
                 booster = boosting.begin(None, None)
                 boosting.update(booster, 0)
                 return boosting.score(booster)

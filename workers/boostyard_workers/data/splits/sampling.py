@@ -8,6 +8,7 @@ import re
 import numpy as np
 from scipy import sparse
 
+from boostyard_app.kinds.footprint import SAMPLE_CELLS, SAMPLE_ROWS
 from boostyard_workers.data.errors import Warn
 from boostyard_workers.data.plan import ColumnType, Membership, RowSet, Schema
 from boostyard_workers.data.rows import Array, Rows
@@ -15,10 +16,7 @@ from boostyard_workers.data.splits.row_hashes import is_picked
 
 MEMBER = "member"
 """The key in a sample's `roles` that holds each row's `Membership`."""
-MAX_ROWS = 1 << 18
 MIN_ROWS = 1 << 12
-MAX_CELLS = 1 << 24
-"""The number of feature values to aim for, as far as `MIN_ROWS` and `MAX_ROWS` allow."""
 ID_CHECK_MIN_ROWS = 30
 ID_NAME = re.compile(r"(^|[\W_])(?i:id|index)$|[a-z](Id|ID)$")
 """Matches column names such as `id`, `user_id`, `userId` and `row_index`."""
@@ -48,7 +46,7 @@ class Sampler:
         is_kept = members != Membership.DROPPED
         if self._sample_size is None:
             row_cells = max(1, rows.cells // len(rows))
-            self._sample_size = max(MIN_ROWS, min(MAX_ROWS, MAX_CELLS // row_cells))
+            self._sample_size = max(MIN_ROWS, min(SAMPLE_ROWS, SAMPLE_CELLS // row_cells))
         numbers = first_row + np.arange(len(rows))
         self._batches.append(
             rows[is_kept & is_picked(numbers, self._source_rows, self._sample_size, 0)]

@@ -1,14 +1,13 @@
 """Warnings that a train job's scores may not mean what they seem to."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from boostyard import params as xgboost_params
 from boostyard.specs import TrainSpec
 from boostyard.spelling import listing
 from boostyard_workers.data.errors import Warn
 from boostyard_workers.data.plan import ColumnType, Plan
-from boostyard_workers.data.rows import Rows
-from boostyard_workers.engine.diagnostics import leaks, learning_curves
+from boostyard_workers.engine.diagnostics import learning_curves
 from boostyard_workers.engine.diagnostics.learning_curves import Curve
 from boostyard_workers.engine.training.history import History
 
@@ -16,8 +15,10 @@ MOST_LEAKS_NAMED = 5
 NEARLY_ALL_GAIN = 0.95
 
 
-def warn_of_data(spec: TrainSpec, plan: Plan, sample: Rows, is_in_sweep: bool, warn: Warn) -> None:
-    """Give the warnings that the spec and a sample of the training rows show."""
+def warn_of_data(
+    spec: TrainSpec, plan: Plan, leaking_features: Sequence[int], is_in_sweep: bool, warn: Warn
+) -> None:
+    """Give the warnings that the spec shows, and those of the features that `leaks.find` found."""
     schema = plan.data.columns
     # A sweep's refit holds nothing out, but the sweep's own score came from held-out rows.
     if spec.eval_train and not spec.data.eval_names() and not is_in_sweep:
@@ -35,7 +36,7 @@ def warn_of_data(spec: TrainSpec, plan: Plan, sample: Rows, is_in_sweep: bool, w
             "model then trains on rows later than those that score it, which flatters a forecast. "
             f"To hold out the latest rows, set {_prefix(is_in_sweep)}data.time to {dates[0]!r}.",
         )
-    for feature in leaks.find(sample, schema)[:MOST_LEAKS_NAMED]:
+    for feature in leaking_features[:MOST_LEAKS_NAMED]:
         warn("possible_leak", _leak_message(spec, plan, feature, is_in_sweep))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Future
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,8 @@ from boostyard.specs import TRAIN_SET
 from boostyard.views import Scores
 from boostyard_workers.data.plan import Plan
 from boostyard_workers.data.planning.shards import Shard
-from boostyard_workers.data.rows import Rows
+from boostyard_workers.data.rows import Array, Rows
 from boostyard_workers.data.sources.source_files import InputFiles
-from boostyard_workers.data.sources.store import Store
 from boostyard_workers.engine import devices
 from boostyard_workers.engine.group import Group
 from boostyard_workers.engine.matrices import CachedShard, MatrixBuilder, set_row_info
@@ -26,15 +26,21 @@ ReferenceMatrix = xgboost.QuantileDMatrix | None
 """The reference matrix that fixes the bin edges, or None if the job has no shared edges."""
 
 
-def reference_matrix_of(plan: Plan, store: Store, threads: int) -> ReferenceMatrix:
-    """Build the reference matrix from the plan's stored rows (see `bins.edge_rows`), if any.
+@dataclass(frozen=True)
+class LoadedShard:
+    """This rank's shard of a set, with the values that a pooled metric needs."""
+
+    loaded: LoadedSet
+    roles: dict[str, Array]
+    query_sizes: Array | None
+
+
+def reference_matrix_of(plan: Plan, edge_rows: Rows, threads: int) -> ReferenceMatrix:
+    """Build the reference matrix from the rows that `bins.edge_rows` gave.
 
     Call this outside the rabit group, so that the edges do not depend on the number of ranks.
     """
-    if plan.bin_edges is None:
-        return None
-    builder = MatrixBuilder(plan.data.columns, plan.params, threads)
-    return builder.reference(Rows.load(store.get(plan.bin_edges)))
+    return MatrixBuilder(plan.data.columns, plan.params, threads).reference(edge_rows)
 
 
 class Boosting:
@@ -79,14 +85,18 @@ class Boosting:
         scratch: Path,
         external_memory: bool,
         vote: ChunkVote,
+        shards: dict[str, LoadedShard],
     ) -> None:
-        """Read this rank's shard of the training set and of each scored set into matrices."""
+        """Read this rank's shard of the training set and of each scored set into matrices.
+
+        A set that is in `shards` is not read again, and one that is read is added to it.
+        """
         data, group = self._plan.data, self._group
         cache = scratch / "pages" if external_memory else None
         to_gpu = devices.gpu_transfer() if self._params["device"] == "cuda" else None
         builder = MatrixBuilder(data.columns, self._params, self._params["nthread"], cache, to_gpu)
-        vote.cast()
-        for name in dict.fromkeys([TRAIN_SET, *scored_sets]):
+
+        def read(name: str) -> LoadedShard:
             shard = Shard(data, name, group.rank, group.size, sources)
             cached = CachedShard(shard, data.columns, scratch / "spool")
             if name == TRAIN_SET and (edges := reference.result()) is not None:
@@ -97,11 +107,19 @@ class Boosting:
                 # Building a matrix is a collective call, so every rank that votes has done so.
                 group.gathers_in_chunks = vote.has_passed()
             set_row_info(matrix, cached.roles, shard.query_sizes)
-            self._sets[name] = LoadedSet(matrix, shard.first, shard.rows, shard.set_rows)
-            if name in scored_sets:
-                self._scorer.add_set(name, self._sets[name], cached.roles, shard.query_sizes)
             cached.discard()
             print(f"Loaded {shard.rows:,} of the {shard.set_rows:,} rows of {name!r}.")
+            loaded = LoadedSet(matrix, shard.first, shard.rows, shard.set_rows)
+            return LoadedShard(loaded, cached.roles, shard.query_sizes)
+
+        vote.cast()
+        for name in dict.fromkeys([TRAIN_SET, *scored_sets]):
+            if name in shards:
+                print(f"Reused the {shards[name].loaded.rows:,} rows of {name!r}.")
+            shard = shards[name] = shards.get(name) or read(name)
+            self._sets[name] = shard.loaded
+            if name in scored_sets:
+                self._scorer.add_set(name, shard.loaded, shard.roles, shard.query_sizes)
 
     def begin(
         self, init_model: xgboost.Booster | None, restored: xgboost.Booster | None

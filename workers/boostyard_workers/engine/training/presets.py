@@ -47,7 +47,6 @@ HELD_OUT_FRACTION = 0.2
 MAX_BACKTEST_FOLDS = 3
 """With more folds, the first ones would have too little past to resemble the refit."""
 MAX_ETA = 0.3
-SINGLE_CPU_CELLS = 2_000_000
 DISTRIBUTED_ROWS = 1_000_000
 """From this many rows on, no set samples rows, so any number of ranks trains the same model."""
 
@@ -163,7 +162,6 @@ def completed(
         update={
             "rows_growth": rows_growth,
             "single_rank": on_gpus or samples_rows or not spec.train.shares_bins(),
-            "single_cpu": size.train_rows * size.row_cells * size.outputs <= SINGLE_CPU_CELLS,
         }
     )
 

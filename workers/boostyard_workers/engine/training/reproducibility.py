@@ -8,7 +8,6 @@ import xgboost
 from pydantic import BaseModel
 
 from boostyard import params as xgboost_params
-from boostyard_workers.data.plan import Plan
 
 COLUMN_SAMPLING = ("colsample_bytree", "colsample_bylevel", "colsample_bynode")
 
@@ -46,17 +45,18 @@ def seed_round(booster: xgboost.Booster, seed: int, round: int) -> None:
     booster.load_config(booster.save_config())
 
 
-def why_not_exact(plan: Plan, before: RunConditions, now: RunConditions) -> str | None:
+def why_not_exact(
+    params: Mapping[str, Any], shares_bins: bool, before: RunConditions, now: RunConditions
+) -> str | None:
     """Return why a resumed job's model may differ from an uninterrupted run's, or None.
 
     `before` holds the conditions stored in the checkpoint, and `now` those of this attempt.
     """
-    params = plan.params
     if before.xgboost_version != now.xgboost_version:
         return f"XGBoost changed from {before.xgboost_version} to {now.xgboost_version}"
     if before.ranks != now.ranks:
         change = f"the rank count changed from {before.ranks} to {now.ranks}"
-        if plan.bin_edges is None:
+        if not shares_bins:
             return f"{change}, and tree_method is not 'hist', or there is an init_model"
         if samples_rows(params):
             return f"{change}, and rows are sampled"

@@ -1,0 +1,17 @@
+"""Add what lets one process run a sweep's trials one after another.
+
+Every change is an addition with a default, so older processes keep working during the upgrade.
+"""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0005"
+down_revision = "0004"
+
+
+def upgrade() -> None:
+    for table, name in (("ranks", "is_handed_over"), ("workers", "reads_deferred_plans")):
+        op.add_column(
+            table, sa.Column(name, sa.Boolean(), nullable=False, server_default=sa.false())
+        )
