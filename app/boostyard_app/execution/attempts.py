@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import bindparam, delete, exists, func, select
 from sqlalchemy.orm import Session, joinedload
+from sqlalchemy.orm.attributes import set_committed_value
 
 from boostyard.spelling import counted
 from boostyard.views import JobState, Notice
@@ -19,7 +20,7 @@ from boostyard_app.kinds.handlers import handler_for
 _ATTEMPTS = (
     select(Attempt)
     .where(Attempt.job_id == bindparam("job_id"))
-    .options(joinedload(Attempt.ranks), joinedload(Attempt.job))
+    .options(joinedload(Attempt.ranks))
     .execution_options(populate_existing=True)
 )
 _OPEN_ATTEMPT = _ATTEMPTS.where(Attempt.ended_at.is_(None))
@@ -28,7 +29,8 @@ _ATTEMPT_OF_RANK = _ATTEMPTS.where(Attempt.ranks.any(Rank.id == bindparam("rank_
 
 def current_attempt(session: Session, job: Job) -> Attempt | None:
     """Return the job's attempt that has not ended, if any. A job has at most one such attempt."""
-    return session.scalars(_OPEN_ATTEMPT, {"job_id": job.id}).unique().one_or_none()
+    attempt = session.scalars(_OPEN_ATTEMPT, {"job_id": job.id}).unique().one_or_none()
+    return attempt and _linked(attempt, job)
 
 
 def lock_rank(session: Session, job_id: str, rank_id: int) -> Rank | None:
@@ -41,7 +43,15 @@ def lock_rank(session: Session, job_id: str, rank_id: int) -> Rank | None:
     attempt = matches.unique().one_or_none()
     if job is None or attempt is None:
         return None
-    return next(rank for rank in attempt.ranks if rank.id == rank_id)
+    return next(rank for rank in _linked(attempt, job).ranks if rank.id == rank_id)
+
+
+def _linked(attempt: Attempt, job: Job) -> Attempt:
+    """Link the loaded rows to each other. The session would otherwise drop them and query again."""
+    set_committed_value(attempt, "job", job)
+    for rank in attempt.ranks:
+        set_committed_value(rank, "attempt", attempt)
+    return attempt
 
 
 def public_number(attempt: Attempt) -> int | None:

@@ -2,9 +2,11 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
 from pydantic import ValidationError
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
+from sqlalchemy.orm import Session
 
 from boostyard.specs import ANY_SPEC, AnySpec
 from boostyard.views import Notice
@@ -15,6 +17,29 @@ from boostyard_app.execution import attempts
 from boostyard_app.kinds.handlers import handler_for
 from boostyard_app.predictions import output_parts
 from boostyard_app.storage import folders
+
+_JOB_OF_RANK = (
+    select(Job.id, Job.spec)
+    .join(Attempt)
+    .join(Rank)
+    .where(Rank.id == bindparam("rank_id"), Rank.incarnation == bindparam("incarnation"))
+)
+_CONTROLS = (
+    select(
+        Rank.id,
+        Rank.incarnation,
+        Attempt.job_id,
+        Attempt.tracker,
+        Attempt.eviction.label("eviction"),
+        Job.stop_requested,
+        Job.kind,
+        Job.done,
+        Job.demand,
+    )
+    .join(Rank.attempt)
+    .join(Attempt.job)
+    .where(Rank.id.in_(bindparam("rank_ids", expanding=True)), Attempt.ended_at.is_(None))
+)
 
 
 @dataclass
@@ -53,8 +78,7 @@ def claim(db: Database, incarnation: str, rank_id: int) -> Assignment | None:
     worker itself must therefore make sure that it starts each rank only once.
     """
     cluster_id = db.cluster_id
-    is_own_rank = Rank.id == rank_id, Rank.incarnation == incarnation
-    jobs = db.fetch_all(select(Job.id, Job.spec).join(Attempt).join(Rank).where(*is_own_rank))
+    jobs = db.fetch_all(_JOB_OF_RANK, rank_id=rank_id, incarnation=incarnation)
     if not jobs:
         return None
     # A sweep with a large space takes seconds to parse, which is too long for a transaction.
@@ -67,8 +91,7 @@ def claim(db: Database, incarnation: str, rank_id: int) -> Assignment | None:
         rank = attempts.lock_rank(session, jobs[0].id, rank_id)
         if rank is None:
             return None
-        attempt, job = rank.attempt, rank.attempt.job
-        if attempt.ended_at:
+        if rank.attempt.ended_at:
             attempts.release(session, rank, now(session))
             return None
         if rank.reports_recorded:
@@ -78,34 +101,42 @@ def claim(db: Database, incarnation: str, rank_id: int) -> Assignment | None:
             attempts.decline(session, rank, cause, now(session))
             return None
         rank.claimed_at = rank.claimed_at or now(session)
-        checkpoint_query = select(Checkpoint).where(Checkpoint.job_id == job.id)
-        return Assignment(
-            rank_id=rank.id,
-            job_id=job.id,
-            plan_owner=job.plan_owner,
-            phase=attempt.phase,
-            attempt=attempt.number,
-            rank=rank.number,
-            ranks=len(attempt.ranks),
-            needs_tracker=attempt.phase is Phase.RUN and handler_for(job.kind).needs_tracker,
-            cpus=rank.cpus,
-            memory_bytes=rank.memory_bytes,
-            gpu=rank.gpu,
-            external_memory=bool(job.resources and job.resources.external_memory),
-            spec=spec,
-            inputs=job.inputs,
-            plan=job.plan,
-            checkpoints=[
-                SavedCheckpoint(round=checkpoint.round, booster=checkpoint.booster)
-                for checkpoint in session.scalars(
-                    checkpoint_query.order_by(Checkpoint.round.desc())
-                )
-            ],
-            parts_done=output_parts.parts_of(session, job.id, before_attempt=attempt.number),
-            is_restart=attempt.number > 1 or job.resumed_from is not None,
-            stop_requested=job.stop_requested,
-            prefix=folders.of_attempt(cluster_id, attempt),
-        )
+        return Assignment(spec=spec, **assignment_fields(session, rank, cluster_id))
+
+
+def assignment_fields(session: Session, rank: Rank, cluster_id: str) -> dict[str, Any]:
+    """Return the fields of a claimed rank's `Assignment`, except the spec."""
+    attempt, job = rank.attempt, rank.attempt.job
+    is_restart = attempt.number > 1 or job.resumed_from is not None
+    checkpoints, parts_done = [], []
+    if is_restart:
+        of_job = select(Checkpoint).where(Checkpoint.job_id == job.id)
+        checkpoints = [
+            SavedCheckpoint(round=checkpoint.round, booster=checkpoint.booster)
+            for checkpoint in session.scalars(of_job.order_by(Checkpoint.round.desc()))
+        ]
+        parts_done = output_parts.parts_of(session, job.id, before_attempt=attempt.number)
+    return {
+        "rank_id": rank.id,
+        "job_id": job.id,
+        "plan_owner": job.plan_owner,
+        "phase": attempt.phase,
+        "attempt": attempt.number,
+        "rank": rank.number,
+        "ranks": len(attempt.ranks),
+        "needs_tracker": attempt.phase is Phase.RUN and handler_for(job.kind).needs_tracker,
+        "cpus": rank.cpus,
+        "memory_bytes": rank.memory_bytes,
+        "gpu": rank.gpu,
+        "external_memory": bool(job.resources and job.resources.external_memory),
+        "inputs": job.inputs,
+        "plan": job.plan,
+        "checkpoints": checkpoints,
+        "parts_done": parts_done,
+        "is_restart": is_restart,
+        "stop_requested": job.stop_requested,
+        "prefix": folders.of_attempt(cluster_id, attempt),
+    }
 
 
 def _worker_too_old_notice(rank: Rank, error: ValidationError) -> Notice:
@@ -120,19 +151,7 @@ def _worker_too_old_notice(rank: Rank, error: ValidationError) -> Notice:
 
 def controls(db: Database, claims: Collection[Claim]) -> dict[int, RankControl | None]:
     """Return what each rank should do now, by rank id. None means that its attempt has ended."""
-    columns = select(
-        Rank.id,
-        Rank.incarnation,
-        Attempt.job_id,
-        Attempt.tracker,
-        Attempt.eviction.label("eviction"),
-        Job.stop_requested,
-        Job.kind,
-        Job.done,
-        Job.demand,
-    )
     rank_ids = [claim.rank_id for claim in claims]
-    is_active = Rank.id.in_(rank_ids), Attempt.ended_at.is_(None)
     active_controls = {
         (row.incarnation, row.job_id, row.id): RankControl(
             tracker=row.tracker,
@@ -140,7 +159,7 @@ def controls(db: Database, claims: Collection[Claim]) -> dict[int, RankControl |
             evict=row.eviction is not None,
             all_parts_done=handler_for(row.kind).all_parts_done(row),
         )
-        for row in db.fetch_all(columns.join(Rank.attempt).join(Attempt.job).where(*is_active))
+        for row in db.fetch_all(_CONTROLS, rank_ids=rank_ids)
     }
     return {
         claim.rank_id: active_controls.get((claim.incarnation, claim.job_id, claim.rank_id))

@@ -13,7 +13,7 @@ from datetime import datetime
 from pathlib import PurePosixPath
 from typing import Any
 
-from sqlalchemy import insert, select
+from sqlalchemy import bindparam, insert, select
 from sqlalchemy.orm import Session
 
 from boostyard.specs import AnySpec
@@ -29,6 +29,11 @@ from boostyard_app.predictions import output_parts
 from boostyard_app.storage import garbage
 
 _INSERT_SCORES, _INSERT_LOG_LINES = insert(RoundScores), insert(LogLine)
+_CHECKPOINTS = (
+    select(Checkpoint)
+    .where(Checkpoint.job_id == bindparam("job_id"))
+    .order_by(Checkpoint.round.desc())
+)
 
 
 def record(db: Database, claim: Claim, reports: Sequence[messages.Report]) -> None:
@@ -185,8 +190,11 @@ class _Recorder:
 
     def _checkpoints(self) -> Sequence[Checkpoint]:
         """Return the job's checkpoints, newest first."""
-        query = select(Checkpoint).where(Checkpoint.job_id == self.job.id)
-        return self.session.scalars(query.order_by(Checkpoint.round.desc())).all()
+        # Flushing would also write the job's other changes, which later reports then change again.
+        if any(isinstance(row, Checkpoint) for row in (*self.session.new, *self.session.deleted)):
+            self.session.flush()
+        with self.session.no_autoflush:
+            return self.session.scalars(_CHECKPOINTS, {"job_id": self.job.id}).all()
 
     def _discard(self, checkpoints: Sequence[Checkpoint]) -> None:
         for checkpoint in checkpoints:

@@ -13,15 +13,17 @@ Guarantees:
 from collections.abc import Sequence
 from datetime import datetime
 
+from pydantic import ValidationError
 from sqlalchemy import Text, bindparam, cast, exists, func, not_, or_, select
 from sqlalchemy.orm import Session
 
+from boostyard.specs import ANY_SPEC
 from boostyard.views import JobState, Notice
-from boostyard_app.common.messages import Phase, Report
+from boostyard_app.common.messages import Assignment, Phase, Report
 from boostyard_app.common.records import Demand
 from boostyard_app.db.database import Database, lock_cluster, now
 from boostyard_app.db.tables import Attempt, Job, Project, Rank, Worker, WorkerState
-from boostyard_app.execution import attempts, reports, transitions
+from boostyard_app.execution import attempts, ranks, reports, transitions
 from boostyard_app.execution.ranks import Claim
 from boostyard_app.scheduling import placement, waiting_jobs
 from boostyard_app.scheduling.snapshot import Snapshot
@@ -55,12 +57,13 @@ _REQUESTED = {"ranks", "min_ranks", "cpus", "gpus", "memory", "external_memory",
 """The fields of `Demand` that must be equal, for the scheduler to have sized two jobs alike."""
 
 
-def record_last_reports(db: Database, claim: Claim, batch: Sequence[Report]) -> int | None:
+def record_last_reports(db: Database, claim: Claim, batch: Sequence[Report]) -> Assignment | None:
     """Record the last reports of a rank that ran a sweep's job alone, and pass on its reservation.
 
-    Return the id of the rank that has taken over, which the worker must claim, or None if the
-    reservation was released. If the worker never learns of the new rank, the scheduler sends it.
+    Return the assignment of the rank that has taken over, which is already claimed, or None if the
+    reservation was released. If the commit's answer is lost, `ranks.repair` restarts that job.
     """
+    cluster_id = db.cluster_id
     with db.write() as session:
         # The lock keeps out the transactions that drain a worker, end a sweep or place its jobs.
         lock_cluster(session, shared=True)
@@ -74,7 +77,12 @@ def record_last_reports(db: Database, claim: Claim, batch: Sequence[Report]) -> 
             return None
         successor = _start(session, job, rank, current_time)
         session.flush()
-        return successor.id
+        fields = ranks.assignment_fields(session, successor, cluster_id)
+    # A long spec takes too long to parse in a transaction.
+    try:
+        return Assignment(spec=ANY_SPEC.validate_python(job.spec), **fields)
+    except ValidationError:
+        return ranks.claim(db, claim.incarnation, successor.id)  # This declines the job.
 
 
 def _next_job(session: Session, rank: Rank) -> Job | None:
@@ -131,9 +139,10 @@ def _start(session: Session, job: Job, earlier: Rank, at: datetime) -> Rank:
         memory_bytes=earlier.memory_bytes,
         is_handed_over=True,
         sent_at=at,
+        claimed_at=at,
     )
     first = {"phase": Phase.RUN, "number": 1, "start_round": 0}
-    session.add(Attempt(job_id=job.id, **first, started_at=at, dispatched_at=at, ranks=[rank]))
+    session.add(Attempt(job=job, **first, started_at=at, dispatched_at=at, ranks=[rank]))
     job.resources, job.xgboost_version = finished.resources, finished.xgboost_version
     message = f"1 rank placed on {rank.worker}, after {finished.id}."
     placed = Notice(code="placed", message=message)

@@ -11,19 +11,19 @@ newer replica, one whose step raises is failed, and one that meets a database er
 import functools
 import importlib
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 import structlog
-from sqlalchemy import Text, cast, select
+from sqlalchemy import Text, cast, delete, insert, select
 from sqlalchemy.orm import Session
 
 from boostyard.specs import TrainSpec
 from boostyard.views import JobState, Notice, TrainResult
 from boostyard_app.common.messages import StoredBooster
-from boostyard_app.common.records import Demand
+from boostyard_app.common.records import Demand, TrialRecord
 from boostyard_app.db import notifications
 from boostyard_app.db.database import TRANSIENT_ERRORS, AnyRow, Database, lock_cluster, now
 from boostyard_app.db.tables import Job, Sweep, Trial
@@ -208,8 +208,7 @@ def _apply(db: Database, job_id: str, decision: _Decision) -> None:
         job.reason, job.warnings = decision.reason, decision.warnings
         job.done = sum(trial.state != "running" for trial in decision.snapshot.trials)
 
-        for number, record in step.trials.items():
-            session.merge(Trial(job_id=job_id, number=number, record=record))
+        _store_trials(session, job_id, step.trials)
         for child_id in step.prunes:
             job_actions.prune(session, transitions.lock_job(session, child_id), at)
         for child_id in step.cancels:
@@ -237,6 +236,15 @@ def _apply(db: Database, job_id: str, decision: _Decision) -> None:
         elif step.trials:
             # Wake the tuner again, because there may be more jobs to launch than one step allows.
             notifications.send(session, notifications.TUNE)
+
+
+def _store_trials(session: Session, job_id: str, records: Mapping[int, TrialRecord]) -> None:
+    """Add or replace trials, in two statements however many there are."""
+    if records:
+        rows = [{"job_id": job_id, "number": each, "record": records[each]} for each in records]
+        connection = session.connection()
+        connection.execute(delete(Trial).where(Trial.job_id == job_id, Trial.number.in_(records)))
+        connection.execute(insert(Trial), rows)
 
 
 def _succeed(session: Session, job: Job, success: _Success, at: datetime) -> None:

@@ -20,6 +20,8 @@ from boostyard_app.execution import ranks, reports
 from boostyard_app.scheduling import handover
 
 BATCH_SECONDS = 0.2
+TRIAL_BATCH_SECONDS = 0.5
+"""The same for a trial that no pruner follows, so that a short trial needs only one commit."""
 MAX_BATCH = 1000
 BATCHED_REPORTS = (
     messages.Started,
@@ -82,7 +84,9 @@ class Reporter:
     def report(self, assignment: Assignment, new_reports: Sequence[Report]) -> None:
         """Queue reports to be recorded. Any thread may call this, and it does no I/O."""
         is_urgent = not all(isinstance(report, BATCHED_REPORTS) for report in new_reports)
-        due_at = time.monotonic() + (0 if is_urgent else BATCH_SECONDS)
+        can_wait = assignment.is_single_rank_of_sweep and not assignment.inputs.may_be_pruned
+        delay = TRIAL_BATCH_SECONDS if can_wait else BATCH_SECONDS
+        due_at = time.monotonic() + (0 if is_urgent else delay)
         with self._lock:
             unsent = self._unsent.setdefault(assignment.rank_id, _Unsent([], due_at))
             unsent.reports += new_reports
@@ -116,15 +120,15 @@ class Reporter:
                 if unsent.due_at <= time.monotonic()
             }
         for rank_id, batch in batches.items():
-            next_rank_id = self._record(self._claims[rank_id], batch)
+            successor = self._record(self._claims[rank_id], batch)
             with self._lock:
                 del self._unsent[rank_id].reports[: len(batch)]
                 if not self._unsent[rank_id].reports:
                     del self._unsent[rank_id]
             if isinstance(batch[-1], messages.Exited):  # Always a rank's last report.
                 del self._claims[rank_id]
-            if next_rank_id:
-                self._claim(next_rank_id)
+            if successor:
+                self._begin(successor)
 
     def _claim(self, rank_id: int) -> None:
         if rank_id in self._claims:  # The broker message was a duplicate.
@@ -136,18 +140,21 @@ class Reporter:
             self._to_claim.append(rank_id)
             raise
         if assignment:
-            self._claims[rank_id] = ranks.Claim.of(self._incarnation, assignment)
-            self._start(assignment)
+            self._begin(assignment)
 
-    def _record(self, claim: ranks.Claim, batch: list[Report]) -> int | None:
+    def _begin(self, assignment: Assignment) -> None:
+        self._claims[assignment.rank_id] = ranks.Claim.of(self._incarnation, assignment)
+        self._start(assignment)
+
+    def _record(self, claim: ranks.Claim, batch: list[Report]) -> Assignment | None:
         """Record a batch. If that fails for any reason but an outage, fail the rank instead.
 
-        Return the id of the rank to which this one has handed over its reservation, if any.
+        Return the assignment of the rank to which this one has handed over its reservation, if any.
         """
-        next_rank_id = None
+        successor = None
         try:
             if claim.may_hand_over and isinstance(batch[-1], messages.Exited):
-                next_rank_id = handover.record_last_reports(self._db, claim, batch)
+                successor = handover.record_last_reports(self._db, claim, batch)
             else:
                 reports.record(self._db, claim, batch)
         except TRANSIENT_ERRORS:
@@ -160,4 +167,4 @@ class Reporter:
             batch = [failure, *(report for report in batch if isinstance(report, messages.Exited))]
             reports.record(self._db, claim, batch)
         claim.reports_recorded += len(batch)
-        return next_rank_id
+        return successor
