@@ -5,7 +5,8 @@ from collections import Counter
 from contextlib import suppress
 
 from boostyard import ApiError, Unreachable
-from tests.support.tables import mixed, spec_for
+from tests.support.jobs import children_of
+from tests.support.tables import mixed, spec_for, tune_spec
 from tests.support.waiting import until
 
 IN_FLIGHT = 8
@@ -19,6 +20,7 @@ def job_specs(cluster):
     mixed(3000).to_csv(csv, index=False)
     csv_uri = cluster.client.upload(csv).uri
     sampled = {"max_depth": 4, "subsample": 0.8, "colsample_bynode": 0.8}
+    colsample = {"colsample_bynode": 0.8}
     common = {
         "data": {"validation_fraction": 0.2},
         "checkpoint": {"every_rounds": 10},
@@ -32,6 +34,9 @@ def job_specs(cluster):
         spec_for(uri, "label", 2, 900, sampled, early_stopping={"rounds": 12}, **common),
         # Staging a CSV file and paging a matrix both write to the worker's scratch disk.
         spec_for(csv_uri, "y", 1, 25, sampled, resources={"external_memory": True}, **common),
+        # The trials of a sweep share processes, and hand their reservations to each other.
+        tune_spec(spec_for(uri, "label", 1, 25, colsample, **common), trials=6),
+        tune_spec(spec_for(uri, "y", 1, 15, colsample, max_restarts=50), trials=2, folds=3),
     ]
 
 
@@ -53,7 +58,9 @@ class Workload:
 
     def count_unfinished(self):
         states = ["preparing", "queued", "running"]
-        return _with_retries(lambda: len(list(self._cluster.client.jobs(state=states))))
+        return _with_retries(
+            lambda: len(list(self._cluster.client.jobs(state=states, top_level=True)))
+        )
 
     def top_up(self):
         """Submit jobs until `IN_FLIGHT` are unfinished."""
@@ -74,15 +81,17 @@ class Workload:
     def problems(self):
         """Print how the jobs ended, and return a line for each that was lost or went wrong."""
         client, outcomes = self._cluster.client, Counter()
-        listed = {job.id for job in client.jobs()} - {job.id for _, job in self.baselines}
+        listed = {job.id for job in client.jobs(top_level=True)} - {
+            job.id for _, job in self.baselines
+        }
         problems = [f"{job_id} was lost" for job_id in self._baseline_of.keys() - listed]
         for job_id in listed & self._baseline_of.keys():
             job, baseline = client.job(job_id), self._baseline_of[job_id]
-            outcomes.update(attempt.outcome for attempt in job.attempts)
-            history, expected = (client.metrics(run.id) for run in (job, baseline))
-            if not job.result or job.result.model.sha256 != baseline.result.model.sha256:
-                problems.append(f"{job_id}: {job.state}, {job.error}, {job.warnings}")
-            elif (history.rounds, history.metrics) != (expected.rounds, expected.metrics):
+            runs, expected = (self._with_children(each) for each in (job, baseline))
+            outcomes.update(attempt.outcome for run in runs for attempt in run.attempts)
+            if _models(runs) != _models(expected):
+                problems += [f"{job_id}: {[(run.state, run.error, run.warnings) for run in runs]}"]
+            elif self._histories(runs) != self._histories(expected):
                 problems.append(f"{job_id}: its history differs")
             elif not self._cluster.http.get(f"/v1/jobs/{job_id}/model").is_success:
                 problems.append(f"{job_id}: its model cannot be downloaded")
@@ -92,12 +101,24 @@ class Workload:
         unexpected = listed - self._baseline_of.keys()
         return problems + [f"{job_id} should not exist" for job_id in unexpected]
 
+    def _with_children(self, job):
+        """Return the job and, for a sweep, its jobs in an order that does not depend on timing."""
+        return [job, *sorted(children_of(self._cluster, job), key=lambda child: child.name)]
+
+    def _histories(self, jobs):
+        histories = (self._cluster.client.metrics(job.id) for job in jobs)
+        return [(history.rounds, history.metrics) for history in histories]
+
     def _submit(self):
         (spec, baseline), key = self._rng.choice(self.baselines), uuid.uuid4().hex
         spec = spec | {"priority": self._rng.choice([0, 0, 0, 1])}
         job = _with_retries(lambda: self._cluster.client.submit(spec, idempotency_key=key))
         self._baseline_of[job.id] = baseline
         return job.id
+
+
+def _models(jobs):
+    return [job.result and job.result.model.sha256 for job in jobs]
 
 
 def _with_retries(call):

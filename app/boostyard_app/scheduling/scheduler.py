@@ -20,7 +20,7 @@ from boostyard_app.db.database import Database, after_commit, lock_cluster, now
 from boostyard_app.db.tables import Attempt, Checkpoint, ExitingRank, Job, Project, Rank
 from boostyard_app.execution import attempts, transitions
 from boostyard_app.kinds.handlers import handler_for
-from boostyard_app.scheduling import gang_requests, placement, preparing, waiting_jobs
+from boostyard_app.scheduling import dispatch, gang_requests, placement, preparing, waiting_jobs
 from boostyard_app.scheduling.placement import Decision, GangPlacement
 from boostyard_app.scheduling.snapshot import Snapshot, has_reserved_since, schedulable_workers
 
@@ -31,11 +31,11 @@ MAX_STARTS_AT_ONCE = 200
 """This bounds the time for which a pass holds the cluster lock. The next pass starts the rest."""
 
 
-def schedule(db: Database) -> float | None:
+def schedule(db: Database, send: dispatch.Send = lambda incarnation, rank_id: None) -> float | None:
     """Run one scheduling pass, which creates the ranks of the waiting jobs that can start.
 
-    `dispatch.dispatch` then sends those ranks to their workers. Return the seconds until another
-    pass is needed, or None if only a change in the cluster can let a job start.
+    Those ranks are passed to `send`. Return the seconds until another pass is needed, or None if
+    only a change in the cluster can let a job start.
     """
     with db.read() as session:
         queued = waiting_jobs.queued(session)
@@ -57,6 +57,7 @@ def schedule(db: Database) -> float | None:
             if not writer.is_still_valid(snapshot):
                 return 0
             writer.apply(to_run, to_prepare)
+        dispatch.send_new(db, writer.new_ranks(), send)
         if writer.has_left_room:
             return 0
 
@@ -84,6 +85,7 @@ class _DecisionWriter:
         self._workers = {worker.name: worker for worker in schedulable_workers(session)}
         self._started_projects: set[str] = set()
         self._time = now(session)
+        self._attempts: list[Attempt] = []
         self.has_left_room = False
         """Whether a job that was to start had moved on, so that another could take its place."""
 
@@ -114,6 +116,14 @@ class _DecisionWriter:
         if self._started_projects:
             started = update(Project).where(Project.name.in_(self._started_projects))
             self._session.execute(started.values(last_started_at=self._time))
+
+    def new_ranks(self) -> list[dispatch.DueRank]:
+        """Return the ranks that were placed. They have ids once the transaction has committed."""
+        return [
+            dispatch.DueRank(rank.id, rank.incarnation, attempt.job_id)
+            for attempt in self._attempts
+            for rank in attempt.ranks
+        ]
 
     def _lock_if_in_state(self, job_id: str, state: JobState) -> Job | None:
         """Lock the job's row, and return the job if it still exists and is still in `state`."""
@@ -160,6 +170,7 @@ class _DecisionWriter:
             start_round=self._session.scalar(newest_checkpoint) or 0,
             backfilled_past=start.backfilled_past,
             started_at=self._time,
+            dispatched_at=self._time,
         )
         attempt.ranks = [
             Rank(
@@ -169,10 +180,12 @@ class _DecisionWriter:
                 cpus=start.rank_resources.cpus,
                 gpu=self._take_gpu(name) if start.rank_resources.gpus else None,
                 memory_bytes=start.rank_resources.memory,
+                sent_at=self._time,
             )
             for number, name in enumerate(start.workers)
         ]
         self._session.add(attempt)
+        self._attempts.append(attempt)
         return attempt
 
     def _take_gpu(self, name: str) -> str:

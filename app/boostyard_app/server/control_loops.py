@@ -118,7 +118,7 @@ class ControlLoops:
 
     def _schedule(self) -> float | None:
         """Schedule and dispatch. Return the seconds until the earliest backoff ends, if any."""
-        seconds_to_backoff_end = scheduler.schedule(self._db)
+        seconds_to_backoff_end = scheduler.schedule(self._db, self._send)
         dispatch.dispatch(self._db, self._send)
         return seconds_to_backoff_end
 

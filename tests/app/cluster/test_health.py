@@ -112,7 +112,7 @@ def test_a_stalled_scheduler_is_restarted_and_fails_liveness_until_it_works(
 ):
     schedule, hung = scheduler.schedule, []
 
-    def hang(_):
+    def hang(*_):
         hung.append(threading.current_thread())
         release.wait()
 

@@ -7,8 +7,23 @@ import xgboost
 from tests.support import plugins
 from tests.support.clusters import Embedded
 from tests.support.faults import assert_matches_reference, kill, run_until_write_blocks
-from tests.support.jobs import ENDLESS, failure_of, outcomes, wait_for_round, warnings_of
-from tests.support.tables import booster_of, intercept, numbers, predict, put_frame, spec_for
+from tests.support.jobs import (
+    ENDLESS,
+    children_of,
+    failure_of,
+    outcomes,
+    wait_for_round,
+    warnings_of,
+)
+from tests.support.tables import (
+    booster_of,
+    intercept,
+    numbers,
+    predict,
+    put_frame,
+    spec_for,
+    tune_spec,
+)
 
 FRAME = numbers()
 DEEPEN = {"train_loop": "deepen", "config": {"rounds_per_level": 5}}
@@ -171,3 +186,10 @@ def test_a_model_of_plugins_is_calibrated_and_scored_again(cluster):
     probabilities = predict(booster_of(cluster, job), valid)
     assert probabilities.mean() == pytest.approx(valid.label.mean(), rel=1e-3)
     assert job.result.metrics["valid"]["hits"] == 2 * ((probabilities > 0.5) == valid.label).sum()
+
+
+def test_each_trial_with_a_plugin_has_a_new_process(cluster, uri):
+    fields = {"data": {"validation_fraction": 0.2}, "plugins": {"metric": "hits"}}
+    train = spec_for(uri, ranks=1, resources={"cpus_per_rank": 3}, **fields)
+    trials = children_of(cluster, cluster.train(tune_spec(train, trials=3)))
+    assert len({trial.attempts[0].ranks[0].pid for trial in trials}) == 3

@@ -40,7 +40,6 @@ def main(task_json: str | None, channel_socket: socket.socket, output: socket.so
     channel = WorkerChannel(channel_socket)
     if task is None:
         _set_own("comm", IDLE_NAME)
-        _module("warm_up").run()
 
     while _run(task or channel.wait_for_task(), channel):
         task = None

@@ -21,8 +21,7 @@ import boostyard_workers.child.entry  # noqa: E402
 import boostyard_workers.child.prepare  # noqa: E402
 import boostyard_workers.child.probe  # noqa: E402
 import boostyard_workers.child.rank  # noqa: E402
-import boostyard_workers.child.tracker  # noqa: E402
-import boostyard_workers.child.warm_up  # noqa: E402, F401
+import boostyard_workers.child.tracker  # noqa: E402, F401
 
 # Without this, a garbage collection in a child would write to the objects of all these modules, and
 # so copy memory pages that the child shares with the fork server.
