@@ -63,7 +63,7 @@ class TrialRoom(BaseModel):
     resources: dict[str, int]
     """The values that replace `"auto"` in each job's `resources`, so that jobs run side by side."""
     can_skip_preparing: bool
-    """Whether every worker is new enough to run a job that has a deferred plan."""
+    """Whether a job has one rank, and every worker is new enough for a deferred plan."""
 
 
 class TrialRecord(BaseModel):

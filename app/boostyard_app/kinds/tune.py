@@ -48,6 +48,7 @@ class TuneKind(JobKind[TuneSpec]):
         if any(own.get(name) != planned.get(name) for name in OUTPUT_PARAMS):
             return None
         demand = TrainKind().demand(trial, size)
+        demand.ranks = 1
         for footprint in (demand.in_memory, demand.on_disk):
             footprint.own += deferred_plan_bytes(size, spec.folds or 1)
         return demand

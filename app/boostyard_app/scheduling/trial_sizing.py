@@ -28,7 +28,9 @@ def room_for(session: Session, project: str, demand: Demand, parallel_jobs: int)
     free = idle.without(gang.allocation for gang in snapshot.gangs)
     are_new = all(worker.reads_deferred_plans for worker in snapshot.workers.values())
     return TrialRoom(
-        free_gangs=_gangs(free, project, request), resources=resources, can_skip_preparing=are_new
+        free_gangs=_gangs(free, project, request),
+        resources=resources,
+        can_skip_preparing=are_new and request.ranks == 1,
     )
 
 

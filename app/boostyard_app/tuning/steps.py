@@ -89,8 +89,9 @@ class Snapshot:
 
         TPE gets none, because it chooses better the later it is asked.
         """
-        is_adaptive = self.spec.search == "tpe"
-        return 0 if is_adaptive else int(self.jobs_per_second * SECONDS_AHEAD)
+        if self.spec.search == "tpe" or not self.room.can_skip_preparing:
+            return 0
+        return int(self.jobs_per_second * SECONDS_AHEAD)
 
     @property
     def refit_ids(self) -> list[str]:

@@ -9,7 +9,7 @@ from boostyard import JobState, TuneSpec
 from boostyard.views import TrainResult
 from boostyard_app.common.messages import Goal
 from boostyard_app.common.recipes import Recipe
-from boostyard_app.common.records import TrialRecord
+from boostyard_app.common.records import TrialRecord, TrialRoom
 from boostyard_app.tuning import sweep_views, sweep_warnings, sweeps
 from boostyard_app.tuning.steps import Child, Snapshot
 from boostyard_app.tuning.trials import PortfolioSearch
@@ -40,8 +40,9 @@ class Simulation:
         trials, refit_id = [], None
         while True:
             free = self.slots - sum(not each.state.is_final for each in self.children.values())
+            room = TrialRoom(free_gangs=free, resources={}, can_skip_preparing=True)
             sweep = Snapshot(
-                *(spec, goal, trials, dict(self.children), refit_id, free, False),
+                *(spec, goal, trials, dict(self.children), refit_id, room, False),
                 refit_spec=self.spec,
                 budget_spent=self.seconds,
             )

@@ -8,7 +8,7 @@ import pytest
 
 from boostyard import JobState, TuneSpec
 from boostyard_app.common.messages import Goal
-from boostyard_app.common.records import TrialRecord
+from boostyard_app.common.records import TrialRecord, TrialRoom
 from boostyard_app.tuning import sweeps
 from boostyard_app.tuning.search import OptunaSearch
 from boostyard_app.tuning.steps import Child, Snapshot
@@ -41,7 +41,8 @@ def run_sweep(slots=1, maximize=False, **options):
     while True:
         children = {name: child(name) for name in ages}
         free = slots - sum(each.state is JobState.RUNNING for each in children.values())
-        snapshot = Snapshot(spec, goal, trials, children, None, free, False)
+        room = TrialRoom(free_gangs=free, resources={}, can_skip_preparing=True)
+        snapshot = Snapshot(spec, goal, trials, children, None, room, False)
         step = sweeps.next_step(snapshot, search, lambda: next(ids))
         if step.winner_id:
             return trials

@@ -281,7 +281,7 @@ class SweepPlan(StoredPlan):
 
 
 class DeferredPlan(StoredPlan):
-    """The plan of every trial's job that skips preparing. Each rank derives the job's own `Plan`.
+    """The plan of a trial's job that skips preparing. Its one rank derives the job's own `Plan`.
 
     That is quick, because the sweep has read the data, and it gives the same `Plan` every time.
     """

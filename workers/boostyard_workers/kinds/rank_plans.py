@@ -57,7 +57,7 @@ _folds: dict[int, _Fold] = {}
 
 
 def load(assignment: Assignment, store: Store, warn: Warn) -> RankPlan:
-    """Return the rank's plan. Call this outside the rabit group, because it may run a tiny fit."""
+    """Return the rank's plan. Only a job of one rank has a deferred plan, which runs a tiny fit."""
     stored, spec = assignment.plan, assignment.spec
     assert stored is not None and spec.kind == "train"
     plan = _deferred.get(stored.key) or load_training_plan(store.get(stored))
@@ -76,7 +76,7 @@ def load(assignment: Assignment, store: Store, warn: Warn) -> RankPlan:
     training_warnings.warn_of_data(spec, own, inputs.leaking_features, True, warn)
     own.seconds = time.monotonic() - started
     # Without shared edges, XGBoost keeps bins in the matrix that depend on the trial's parameters.
-    is_kept = spec.shares_bins() and assignment.ranks == 1 and not assignment.external_memory
+    is_kept = spec.shares_bins() and not assignment.external_memory
     if not is_kept or fold.max_bin != bins.max_bin(own.params):
         fold.max_bin, fold.shards = bins.max_bin(own.params), {}
     return RankPlan(

@@ -54,12 +54,19 @@ def run(config: ChildConfig, channel: WorkerChannel, store: Store) -> None:
         print(f"Pinned to {os.environ['CUDA_VISIBLE_DEVICES']}.")
     assignment = config.assignment
     group = Group(assignment.rank, assignment.ranks)
-    warn = channel.warn if group.is_leader else lambda code, message: None
-    # Joining is mostly waiting for other ranks, so load the plan and bin edges in the meantime.
-    plan = group.run_outside_group(lambda: rank_plans.load(assignment, store, warn))
-    edges = group.run_outside_group(lambda: _reference_matrix(plan.result(), config.threads))
-    _join(group, config, channel)
-    training = _Training(config, channel, group, store, plan.result())
+    load_plan = functools.partial(rank_plans.load, assignment, store, channel.warn)
+    if group.size == 1:
+        _join(group, config, channel)
+        # A deferred plan needs the main thread, because XGBoost reports its warnings only there.
+        plan = load_plan()
+        edges = group.run_outside_group(lambda: _reference_matrix(plan, config.threads))
+    else:
+        # Joining is mostly waiting for other ranks, so load the plan and bin edges in the meantime.
+        loading = group.run_outside_group(load_plan)
+        edges = group.run_outside_group(lambda: _reference_matrix(loading.result(), config.threads))
+        _join(group, config, channel)
+        plan = loading.result()
+    training = _Training(config, channel, group, store, plan)
     training.timings["join"] = time.monotonic() - started
     training.run(edges)
 
