@@ -7,7 +7,8 @@ from sqlalchemy import JSON, BigInteger, ForeignKey, ForeignKeyConstraint, Index
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from boostyard_app.common.messages import StoredBooster
-from boostyard_app.db.tables import NEVER_REUSE_IDS, Base, TypedJson, _serial
+from boostyard_app.db.columns import NEVER_REUSE_IDS, TypedJson, serial_key
+from boostyard_app.db.tables import Base
 
 
 def _of_model() -> ForeignKeyConstraint:
@@ -22,7 +23,7 @@ class RegisteredModel(Base):
     __tablename__ = "registered_models"
     __table_args__ = (UniqueConstraint("project", "name"), NEVER_REUSE_IDS)
 
-    seq: Mapped[int] = _serial()
+    seq: Mapped[int] = serial_key()
     project: Mapped[str]
     name: Mapped[str]
     versions_registered: Mapped[int]
@@ -65,7 +66,7 @@ class AliasMove(Base):
         NEVER_REUSE_IDS,
     )
 
-    seq: Mapped[int] = _serial()
+    seq: Mapped[int] = serial_key()
     project: Mapped[str]
     name: Mapped[str]
     alias: Mapped[str]

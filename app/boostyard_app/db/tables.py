@@ -3,24 +3,18 @@
 A `seq` column numbers a table's rows in order of creation, and is the key by which lists are paged.
 """
 
-from datetime import UTC, datetime
+from datetime import datetime
 from enum import StrEnum
 from typing import Any, ClassVar
 
-from pydantic import TypeAdapter
 from sqlalchemy import (
     JSON,
     BigInteger,
-    DateTime,
-    Dialect,
     Double,
-    Enum,
     ForeignKey,
     Index,
-    Integer,
     MetaData,
     Text,
-    TypeDecorator,
     UniqueConstraint,
     false,
     text,
@@ -40,47 +34,9 @@ from boostyard_app.common.messages import (
     TrackerAddress,
 )
 from boostyard_app.common.records import Demand, TrialRecord
+from boostyard_app.db.columns import NEVER_REUSE_IDS, TypedJson, UtcTime, serial_key, text_enum
 
 DEFAULT_PROJECT = "default"
-
-
-class UtcTime(TypeDecorator[datetime]):
-    """A timestamp that is always stored and returned in UTC.
-
-    SQLite drops a time zone without converting the time, so the conversion is done here.
-    """
-
-    impl = DateTime(timezone=True)
-    cache_ok = True
-
-    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
-        return value and value.astimezone(UTC)
-
-    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
-        if value is None:
-            return None
-        return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
-
-
-class TypedJson(TypeDecorator[Any]):
-    """A value of a pydantic type, stored as JSON and validated when it is read.
-
-    The column is not JSONB, because JSONB reorders keys and refuses NUL characters.
-    """
-
-    impl = JSON(none_as_null=True)
-    cache_ok = True
-
-    def __init__(self, shape: Any) -> None:
-        super().__init__()
-        self.shape = shape
-        self._adapter = TypeAdapter(shape)
-
-    def process_bind_param(self, value: Any, dialect: Dialect) -> Any:
-        return None if value is None else self._adapter.dump_python(value, mode="json")
-
-    def process_result_value(self, value: Any, dialect: Dialect) -> Any:
-        return None if value is None else self._adapter.validate_python(value)
 
 
 class WorkerState(StrEnum):
@@ -89,21 +45,6 @@ class WorkerState(StrEnum):
     """The worker shut down cleanly."""
     LOST = "lost"
     """The worker missed its heartbeats."""
-
-
-def _enum(enum_type: type[StrEnum]) -> Enum:
-    """Return a column type that stores the enum's values, not its member names, as text."""
-    return Enum(
-        enum_type,
-        native_enum=False,
-        length=32,
-        values_callable=lambda members: list(map(str, members)),
-    )
-
-
-def _serial() -> Mapped[int]:
-    """Return an auto-incrementing primary key. SQLite auto-increments only the type INTEGER."""
-    return mapped_column(BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
 
 
 def _job_id(*, primary_key: bool = False) -> Mapped[str]:
@@ -115,11 +56,6 @@ def _partial_index(name: str, column: str, where: str, *, unique: bool = False) 
     return Index(
         name, column, unique=unique, postgresql_where=text(where), sqlite_where=text(where)
     )
-
-
-# By default SQLite may give a deleted row's id to a new row. A delayed message about the deleted
-# row would then be applied to the new row.
-NEVER_REUSE_IDS = {"sqlite_autoincrement": True}
 
 
 class Base(DeclarativeBase):
@@ -136,7 +72,7 @@ class Base(DeclarativeBase):
         int: BigInteger,
         float: Double,
         datetime: UtcTime,
-        JobState: _enum(JobState),
+        JobState: text_enum(JobState),
         Notice: TypedJson(Notice),
     }
 
@@ -168,7 +104,7 @@ class Project(Base):
     __tablename__ = "projects"
     __table_args__ = NEVER_REUSE_IDS
 
-    seq: Mapped[int] = _serial()
+    seq: Mapped[int] = serial_key()
     name: Mapped[str] = mapped_column(unique=True)
     cpus: Mapped[int | None]
     gpus: Mapped[int | None]
@@ -196,12 +132,12 @@ class Key(Base):
     __tablename__ = "keys"
     __table_args__ = NEVER_REUSE_IDS
 
-    seq: Mapped[int] = _serial()
+    seq: Mapped[int] = serial_key()
     id: Mapped[str] = mapped_column(unique=True)
     sha256: Mapped[str] = mapped_column(unique=True)
     name: Mapped[str | None]
     project: Mapped[str]
-    role: Mapped[Role] = mapped_column(_enum(Role))
+    role: Mapped[Role] = mapped_column(text_enum(Role))
     created_at: Mapped[datetime]
     revoked_at: Mapped[datetime | None]
 
@@ -216,7 +152,7 @@ class Dataset(Base):
         NEVER_REUSE_IDS,
     )
 
-    seq: Mapped[int] = _serial()
+    seq: Mapped[int] = serial_key()
     id: Mapped[str] = mapped_column(unique=True)
     project: Mapped[str]
     idempotency_key: Mapped[str | None]
@@ -237,7 +173,7 @@ class Job(Base):
         NEVER_REUSE_IDS,
     )
 
-    seq: Mapped[int] = _serial()
+    seq: Mapped[int] = serial_key()
     """The job's order of arrival: a lower number was submitted earlier."""
     id: Mapped[str] = mapped_column(unique=True)
     project: Mapped[str]
@@ -337,9 +273,9 @@ class Attempt(Base):
         NEVER_REUSE_IDS,
     )
 
-    id: Mapped[int] = _serial()
+    id: Mapped[int] = serial_key()
     job_id: Mapped[str] = _job_id()
-    phase: Mapped[Phase] = mapped_column(_enum(Phase))
+    phase: Mapped[Phase] = mapped_column(text_enum(Phase))
     number: Mapped[int]
     """Counted from 1 for each phase of the job."""
     start_round: Mapped[int]
@@ -389,7 +325,7 @@ class Rank(Base):
         NEVER_REUSE_IDS,
     )
 
-    id: Mapped[int] = _serial()
+    id: Mapped[int] = serial_key()
     attempt_id: Mapped[int] = mapped_column(ForeignKey("attempts.id", ondelete="CASCADE"))
     number: Mapped[int]
     """The rank's number within its gang, counted from 0."""
@@ -425,11 +361,11 @@ class Worker(Base):
     __tablename__ = "workers"
     __table_args__ = NEVER_REUSE_IDS
 
-    seq: Mapped[int] = _serial()
+    seq: Mapped[int] = serial_key()
     name: Mapped[str] = mapped_column(unique=True)
     incarnation: Mapped[str]
     """An id that is new each time the worker's process starts. It also names the Celery queue."""
-    state: Mapped[WorkerState] = mapped_column(_enum(WorkerState))
+    state: Mapped[WorkerState] = mapped_column(text_enum(WorkerState))
     draining: Mapped[bool]
     """Whether the worker's ranks are being evicted, and no new ranks are placed on it."""
     drained_by_operator: Mapped[bool] = mapped_column(default=False, server_default=false())
@@ -457,7 +393,7 @@ class WorkerFault(Base):
 
     __tablename__ = "worker_faults"
 
-    id: Mapped[int] = _serial()
+    id: Mapped[int] = serial_key()
     worker: Mapped[str]
     job_id: Mapped[str]
     cause: Mapped[Notice]
@@ -541,7 +477,7 @@ class Event(Base):
     __tablename__ = "events"
     __table_args__ = (Index(None, "job_id", "id"),)
 
-    id: Mapped[int] = _serial()
+    id: Mapped[int] = serial_key()
     job_id: Mapped[str] = _job_id()
     at: Mapped[datetime]
     notice: Mapped[Notice]
@@ -556,7 +492,7 @@ class LogLine(Base):
     __tablename__ = "log_lines"
     __table_args__ = (Index(None, "job_id", "id"),)
 
-    id: Mapped[int] = _serial()
+    id: Mapped[int] = serial_key()
     job_id: Mapped[str] = _job_id()
     at: Mapped[datetime]
     attempt: Mapped[int | None]
@@ -569,7 +505,7 @@ class Garbage(Base):
 
     __tablename__ = "garbage"
 
-    id: Mapped[int] = _serial()
+    id: Mapped[int] = serial_key()
     prefix: Mapped[str]
     not_before: Mapped[datetime]
 
@@ -580,5 +516,5 @@ class Notification(Base):
     __tablename__ = "signals"
     __table_args__ = NEVER_REUSE_IDS
 
-    id: Mapped[int] = _serial()
+    id: Mapped[int] = serial_key()
     topic: Mapped[str]

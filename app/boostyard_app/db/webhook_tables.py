@@ -7,7 +7,8 @@ from sqlalchemy.orm import Mapped, mapped_column
 
 from boostyard.views import Notice
 from boostyard.webhook_views import DeliveryState, DeliveryTry
-from boostyard_app.db.tables import NEVER_REUSE_IDS, Base, TypedJson, _enum, _serial
+from boostyard_app.db.columns import NEVER_REUSE_IDS, TypedJson, serial_key, text_enum
+from boostyard_app.db.tables import Base
 
 _IS_PENDING = text("due_at IS NOT NULL")
 
@@ -18,7 +19,7 @@ class Webhook(Base):
     __tablename__ = "webhooks"
     __table_args__ = NEVER_REUSE_IDS
 
-    seq: Mapped[int] = _serial()
+    seq: Mapped[int] = serial_key()
     id: Mapped[str] = mapped_column(unique=True)
     project: Mapped[str] = mapped_column(index=True)
     url: Mapped[str]
@@ -46,7 +47,7 @@ class Delivery(Base):
         NEVER_REUSE_IDS,
     )
 
-    seq: Mapped[int] = _serial()
+    seq: Mapped[int] = serial_key()
     id: Mapped[str] = mapped_column(unique=True)
     webhook_id: Mapped[str]
     """This is not a foreign key, because ending a job would then wait for, and fail after, the
@@ -54,7 +55,7 @@ class Delivery(Base):
     type: Mapped[str]
     body: Mapped[str]
     """The request's body, which every try sends byte for byte."""
-    state: Mapped[DeliveryState] = mapped_column(_enum(DeliveryState))
+    state: Mapped[DeliveryState] = mapped_column(text_enum(DeliveryState))
     due_at: Mapped[datetime | None]
     """When a replica may next claim the delivery: the time of the next try or, during a try, the
     end of the lease. None unless the delivery is pending."""
