@@ -1,7 +1,7 @@
 """Compares Boostyard with `xgboost.dask` and plain `xgboost.train`.
 
 Boostyard is timed from the POST until the model is on the client's disk. To run only some of the
-comparisons, name them as arguments: small, large, sweep, start.
+comparisons, give their names in `COMPARISONS` as arguments.
 """
 
 import functools
@@ -11,7 +11,7 @@ import time
 from collections import defaultdict
 from contextlib import contextmanager
 
-from benchmarks import sweep
+from benchmarks import grid, sweep
 from benchmarks.common import (
     MIB,
     PARAMS,
@@ -59,9 +59,11 @@ def alternate(title, contenders, data_sets):
     print(f"\n{title}")
     for name, runs in results.items():
         seconds, losses = zip(*runs, strict=True)
-        ratios = [f"{medians[name] / medians[peer]:.2f} x {peer}" for peer in ("Dask", "plain")]
+        peers = [peer for peer in ("Dask", "plain") if peer in medians and peer != name]
+        ratios = [f"{medians[name] / medians[peer]:.2f} x {peer}" for peer in peers]
         loss = f"logloss {statistics.mean(losses):.5f}"
         print(f"  {name}: {median_and_range(seconds)}", *ratios, loss, sep=", ", flush=True)
+    return results
 
 
 @contextmanager
@@ -101,7 +103,22 @@ def large():
             with PeakMemory(process_tree(pid)) as peak:
                 contenders[name](sets[0])
             print(f"{name}: {peak.bytes / MIB:.0f} MiB above idle", flush=True)
-        alternate("2M rows and 200,000 to evaluate, 100 rounds", contenders, sets[1:])
+        runs = alternate("2M rows and 200,000 to evaluate, 100 rounds", contenders, sets[1:])
+        pairs = zip(runs["Boostyard"], runs["Dask"], strict=True)
+        print("  Each run x Dask:", *(f"{own[0] / dask[0]:.2f}" for own, dask in pairs))
+
+
+def compare_grid():
+    with embedded() as local, production(workers=1, cpus=2) as full:
+        contenders = {
+            "Boostyard": functools.partial(grid.run_boostyard, local),
+            "on Postgres, Redis and S3": functools.partial(grid.run_boostyard, full),
+            "plain": grid.run_script,
+        }
+        folders = grid.write_sets(local.data_root)
+        for cluster in (local, full):
+            grid.run_boostyard(cluster, folders, trials=2)  # The first sweep imports Optuna.
+        alternate("A grid of 60 trials of 20,000 x 20, 50 rounds", contenders, [folders] * 3)
 
 
 def compare_sweep():
@@ -153,7 +170,13 @@ def cpu_seconds(processes):
     return sum(sum(process.cpu_times()[:2]) for process in processes)
 
 
-COMPARISONS = {"small": small, "large": large, "sweep": compare_sweep, "start": start}
+COMPARISONS = {
+    "small": small,
+    "large": large,
+    "grid": compare_grid,
+    "sweep": compare_sweep,
+    "start": start,
+}
 
 if __name__ == "__main__":
     for comparison in sys.argv[1:] or COMPARISONS:

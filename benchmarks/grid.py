@@ -24,14 +24,14 @@ def write_sets(folder):
     }
 
 
-def run_boostyard(cluster, folders):
+def run_boostyard(cluster, folders, **changes):
     """Run the sweep with default resources, and return its seconds and best validation logloss."""
     uris = {name: uri_on(cluster, folder) for name, folder in folders.items()}
     data = {"train": uris["train"], "label": "label", "evals": {"valid": uris["valid"]}}
     space = {name: {"choice": values} for name, values in GRID.items()}
     train = {"data": data, "num_boost_round": ROUNDS}
     seconds, job = time_job(
-        cluster, {"kind": "tune", "train": train, "space": space, "search": "grid"}
+        cluster, {"kind": "tune", "train": train, "space": space, "search": "grid", **changes}
     )
     return seconds, job.result.best.score
 

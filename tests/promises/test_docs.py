@@ -83,6 +83,6 @@ def test_the_examples_run_as_they_are_written(embedded, tmp_path):
     assert "'stop_reason': 'early_stopping'" in run("bash", "-eo", "pipefail", "-c", curl)
     scoring = blocks("docs/jobs.md", "python")[0] + "print(len(chances), classes)"
     assert run(sys.executable, "-c", scoring) == "2000 ['No', 'Yes']\n"
-    training = blocks("README.md", "python")[0].replace("http://127.0.0.1:8000", embedded.url)
-    run(sys.executable, "-c", training)
+    program = "".join(blocks("README.md", "python")).replace("http://127.0.0.1:8000", embedded.url)
+    assert "'probability_Yes': 0." in run(sys.executable, "-c", program)
     assert (tmp_path / "model.ubj").exists()
