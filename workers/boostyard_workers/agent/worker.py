@@ -20,13 +20,14 @@ from boostyard.errors import BoostyardError
 from boostyard.views import Notice
 from boostyard_app.cluster import workers
 from boostyard_app.common import gc_tuning
-from boostyard_app.common.messages import Assignment
+from boostyard_app.common.messages import Assignment, Phase
 from boostyard_app.common.settings import Settings, load_settings
 from boostyard_app.db import notifications, schema
 from boostyard_app.db.database import TRANSIENT_ERRORS, Database
 from boostyard_app.db.loop import Loop
 from boostyard_app.execution import ranks
 from boostyard_workers.agent import consumer, discovery, serve_link, state_folder
+from boostyard_workers.agent.preparing_threads import preparing_threads
 from boostyard_workers.agent.reporter import Reporter
 from boostyard_workers.data.sources.cache import Cache
 from boostyard_workers.ipc.child_config import ChildConfig
@@ -257,7 +258,7 @@ class Worker:
             assignment=assignment,
             worker=self._info.name,
             host=self._info.host,
-            threads=min(max(1, assignment.cpus), self._cores),
+            threads=min(self._threads_for(assignment), self._cores),
             gpu=next((gpu for gpu in self._info.gpus if gpu.uuid == assignment.gpu), None),
             scratch=self._scratch / f"rank-{assignment.rank_id}",
             storage_url=self._settings.storage_url,
@@ -266,3 +267,8 @@ class Worker:
             cache_bytes=self._settings.cache_size,
         )
         self._supervisor.start_rank(config)
+
+    def _threads_for(self, assignment: Assignment) -> int:
+        if assignment.phase is Phase.RUN:
+            return max(1, assignment.cpus)
+        return preparing_threads(assignment, self._supervisor.assignments(), self._info.cpus)

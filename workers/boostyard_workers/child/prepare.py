@@ -21,11 +21,11 @@ def run(config: ChildConfig, channel: WorkerChannel) -> bool:
     """Prepare the job, and return whether this process may go on to run one of its ranks."""
     started, memory_before = time.monotonic(), private_memory_bytes(os.getpid())
     channel.send(Joined())
-    # Preparing reserves no CPUs, so it uses as few threads as possible.
-    pyarrow.set_cpu_count(1)
+    pyarrow.set_cpu_count(config.threads)
     assignment, store = config.assignment, runners.store_for(config)
+    sources = common.sources_for(config, store)
     context = PrepareContext(
-        common.sources_for(config, store), assignment.prefix, config.scratch, channel.warn
+        sources, assignment.prefix, config.scratch, channel.warn, config.threads
     )
 
     plan, size, goal = runners.RUNNERS[assignment.spec.kind].prepare(assignment, context)

@@ -137,6 +137,7 @@ def _plan_cuts(
             f"{context.prefix}/{folder}",
             context.scratch / folder,
             functools.partial(warn, title),
+            context.threads,
         )
         print(f"Preparing {title}")
         try:

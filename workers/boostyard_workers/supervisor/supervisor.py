@@ -61,6 +61,9 @@ class Supervisor:
     def rank_ids(self) -> list[int]:
         return list(self._ranks)
 
+    def assignments(self) -> list[Assignment]:
+        return [rank.config.assignment for rank in self._ranks.copy().values()]
+
     def activity(self) -> dict[int, Activity]:
         return {rank_id: rank.meter.measure() for rank_id, rank in self._ranks.copy().items()}
 

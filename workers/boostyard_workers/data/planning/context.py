@@ -17,3 +17,5 @@ class PrepareContext:
     scratch: Path
     """A local folder for temporary files."""
     warn: Warn
+    threads: int = 1
+    """How many threads preparing may use. No result may depend on this number."""
