@@ -6,7 +6,7 @@ from boostyard.specs import TrainSpec, TuneSpec
 from boostyard_app.common.messages import Assignment, Phase
 from boostyard_workers.agent.preparing_threads import MAX_THREADS, preparing_threads
 
-TRAIN = {"data": {"train": "file:///data", "label": "y"}}
+TRAIN = {"data": {"train": "file:///data", "label": "y", "validation_fraction": 0.2}}
 PREPARING = Assignment.model_construct(phase=Phase.PREPARE, cpus=0, spec=TrainSpec(**TRAIN))
 
 
