@@ -6,7 +6,8 @@ import pytest
 import typer
 
 import boostyard
-from boostyard.cli import create_app, evaluate, flags, predict, scores, train
+from boostyard.cli import create_app, flags, scores
+from boostyard.cli.job_commands import evaluate, predict, train
 from boostyard.views import Calibration, Period, TrainResult
 
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from boostyard import AsyncClient, calls
-from boostyard.cli import outputs
+from boostyard.cli.job_commands import outputs
 from boostyard_app.db.tables import LogLine
 from boostyard_app.jobs import job_outputs
 from boostyard_app.jobs.long_poll import LongPolls

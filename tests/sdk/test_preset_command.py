@@ -11,7 +11,8 @@ from rich.console import Console
 from typer.testing import CliRunner
 
 import boostyard
-from boostyard.cli import create_app, following, presets, show, train
+from boostyard.cli import create_app, following, presets
+from boostyard.cli.job_commands import show, train
 from boostyard.views import JobState, Validation
 from boostyard_app.common import recipes
 from tests.support.tables import mixed

@@ -7,7 +7,8 @@ import typer
 from typer.testing import CliRunner
 
 from boostyard import ApiError, Client, TrainResult, TuneSpec, cli
-from boostyard.cli import following, show, sources
+from boostyard.cli import following, sources
+from boostyard.cli.job_commands import show
 
 LOANS = "s3://lake/loans"
 

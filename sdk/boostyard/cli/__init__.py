@@ -10,21 +10,8 @@ from typing import Annotated
 
 import typer
 
-from boostyard.cli import (
-    evaluate,
-    jobs,
-    keys,
-    models,
-    outputs,
-    predict,
-    server,
-    show,
-    submit,
-    train,
-    watch,
-    webhooks,
-    workers,
-)
+from boostyard.cli.job_commands import evaluate, jobs, outputs, predict, show, submit, train, watch
+from boostyard.cli.service_commands import keys, models, server, webhooks, workers
 from boostyard.errors import BoostyardError
 from boostyard.spelling import printable
 

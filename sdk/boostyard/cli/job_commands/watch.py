@@ -6,7 +6,7 @@ import typer
 
 import boostyard
 from boostyard.cli import common, following
-from boostyard.cli.show import summary_of
+from boostyard.cli.job_commands.show import summary_of
 
 
 def watch(

@@ -4,7 +4,8 @@ import json
 from typing import TYPE_CHECKING
 
 import boostyard
-from boostyard.cli import common, evaluate, presets, scores, sources
+from boostyard.cli import common, presets, scores, sources
+from boostyard.cli.job_commands import evaluate
 
 if TYPE_CHECKING:
     from boostyard.views import Goal
