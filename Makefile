@@ -41,7 +41,8 @@ test-slow: $(INSTALLED)
 
 # The tests whose outcome can depend on the version of XGBoost.
 test-engine: $(INSTALLED)
-	$(PYTEST) -k 'not production' tests/workers/engine tests/workers/kinds tests/promises/test_stored_states.py
+	$(PYTEST) -k 'not production' tests/workers/engine tests/workers/kinds tests/sdk/scoring \
+		tests/promises/test_stored_states.py
 
 test-gpu: $(INSTALLED)
 	$(BIN)/pytest -m gpu
