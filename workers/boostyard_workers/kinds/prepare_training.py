@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import xgboost
 
 from boostyard import params as xgboost_params
 from boostyard.errors import BoostyardError
@@ -25,6 +24,7 @@ from boostyard_workers.engine.models import input_models
 from boostyard_workers.engine.models.input_models import InputModel
 from boostyard_workers.engine.plugins import Plugins
 from boostyard_workers.engine.training import decision_checks, dry_run, gpu_settings, unused_params
+from boostyard_workers.engine.training.reproducibility import XGBOOST_RELEASE
 from boostyard_workers.kinds import common
 
 NON_ASCII_FIXED_IN = (3, 3)
@@ -198,7 +198,7 @@ def _user_params(spec: TrainSpec, model: InputModel | None) -> dict[str, Any]:
 
 
 def warn_of_non_ascii(schema: Schema, warn: Warn) -> None:
-    if tuple(map(int, xgboost.__version__.split(".")[:2])) >= NON_ASCII_FIXED_IN:
+    if XGBOOST_RELEASE >= NON_ASCII_FIXED_IN:
         return
     for column in schema.features:
         if not all(str(category).isascii() for category in column.categories or []):

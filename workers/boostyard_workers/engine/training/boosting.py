@@ -58,7 +58,7 @@ class Boosting:
             # Preparing has already validated the parameters and warned about unused ones.
             "validate_parameters": False,
         }
-        self._reseeds_each_round = reproducibility.draws_random_numbers(self._params)
+        self._seeder = reproducibility.RoundSeeder(self._params, plugins.may_keep_state)
         self._sets: dict[str, LoadedSet] = {}
         has_queries = "qid" in plan.data.columns.roles
         self._scorer = Scorer(group, self._params, has_queries, plugins)
@@ -138,8 +138,7 @@ class Boosting:
 
     def update(self, booster: xgboost.Booster, rounds_done: int) -> None:
         """Train one more round, with the objective plugin's gradients if the job has one."""
-        if self._reseeds_each_round:
-            reproducibility.seed_round(booster, self._params.get("seed", 0), rounds_done)
+        self._seeder.seed(booster, rounds_done)
         matrix = self._sets[TRAIN_SET].matrix
         if not (plugin := self._plugins.objective):
             booster.update(matrix, rounds_done)
