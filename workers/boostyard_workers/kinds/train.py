@@ -132,6 +132,7 @@ class _Training:
             )
         self._writer = checkpoints.CheckpointWriter(
             store,
+            group,
             assignment.prefix,
             plan.data.columns,
             spec.metadata,
@@ -287,7 +288,7 @@ class _Training:
             message = "A train_loop must report every round, and return its last booster."
             raise BoostyardError("plugin_failed", message)
         if self._group.is_leader:
-            self._checkpoint(booster)
+            self._checkpoint(booster, is_last=True)
         return booster
 
     def _end_round(
@@ -314,6 +315,7 @@ class _Training:
         history.add(scores, self._early_stopping)
         self._report(messages.Scored(round=history.rounds, scores=scores))
         decision = self._agree_on_decision()
+        is_last = decision is not RoundDecision.CONTINUE
 
         is_due = (policy.every_rounds and history.rounds % policy.every_rounds == 0) or (
             policy.every_seconds and time.monotonic() - self._saved_at > policy.every_seconds
@@ -321,16 +323,16 @@ class _Training:
         if self._group.is_leader:
             # This does not wait. It raises the error of any background write that has failed.
             self._writer.flush(at_most=checkpoints.MAX_WRITES_PENDING)
-            if checkpoint or is_due or decision is not RoundDecision.CONTINUE:
-                self._checkpoint(booster)
-        if decision is not RoundDecision.CONTINUE:
+            if checkpoint or is_due or is_last:
+                self._checkpoint(booster, is_last)
+        if is_last:
             raise TrainingEnded(booster, decision)
 
-    def _checkpoint(self, booster: xgboost.Booster) -> None:
+    def _checkpoint(self, booster: xgboost.Booster, is_last: bool) -> None:
         """Queue a checkpoint, unless this attempt has already queued one for the current round."""
         if self._saved_round < self._history.rounds:
             state = checkpoints.TrainingState(history=self._history, conditions=self._conditions)
-            self._writer.checkpoint(booster, state)
+            self._writer.checkpoint(booster, state, is_last)
             self._saved_at, self._saved_round = time.monotonic(), self._history.rounds
 
     def _agree_on_decision(self) -> RoundDecision:

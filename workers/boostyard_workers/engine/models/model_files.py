@@ -25,6 +25,13 @@ from boostyard_workers.engine.models import ubjson
 INT64_TYPE_CODE = 15
 """The code by which XGBoost's model JSON marks categories as 64-bit integers."""
 FORMATS: tuple[ModelFormat, ...] = ("ubj", "json")
+TREES_START: dict[ModelFormat, bytes] = {
+    "ubj": ubjson.object_start("gbtree_model_param"),
+    "json": b'"gbtree_model_param":{',
+}
+"""In a model's file, the attributes, names and categories come before this, and the trees after."""
+
+ModelFiles = dict[ModelFormat, bytes]
 
 
 def to_exported(
@@ -34,16 +41,49 @@ def to_exported(
     attributes: Mapping[str, str],
     calibration: Calibration | None = None,
     threshold: float | None = None,
-) -> dict[ModelFormat, bytes]:
+    earlier: ModelFiles | None = None,
+) -> ModelFiles:
     """Return the model's file in each format, with its names, its description and `attributes`.
 
-    `calibration` is only recorded: it must already be folded into `trained`.
-
-    This function may modify `trained`, so pass a copy of a booster that is still in use.
+    `calibration` is only recorded: it must already be folded into `trained`. If the files `earlier`
+    have the same trees, their JSON is reused. Call this outside the rabit group.
     """
-    booster = trained
+    description = _description(schema, metadata)
+    if calibration:
+        description["calibration"] = calibration.model_dump()
+    if threshold is not None:
+        description |= {"format": 3, "threshold": threshold}
+    added = {ATTRIBUTE: json.dumps(description), **attributes}
+
+    content = trained.save_raw("ubj")
+    if TREES_START["ubj"] not in content:  # A linear model has no trees.
+        return _with_names(load(content), schema, added)
+    trees = {"ubj": _split(content, "ubj")[1]}
+    if earlier and _split(earlier["ubj"], "ubj")[1] == trees["ubj"]:
+        trees["json"] = _split(earlier["json"], "json")[1]
+    else:
+        trees["json"] = _split(trained.save_raw("json"), "json")[1]
+    # Loading a copy of the whole model takes longer than saving it in both formats. So only a copy
+    # of its first round is given the names, and the start of that file is joined to all the trees.
+    first_round = _with_names(trained[:1], schema, trained.attributes() | added)
+    return {
+        format: b"".join([_split(first_round[format], format)[0], trees[format]])
+        for format in FORMATS
+    }
+
+
+def _split(content: bytes | bytearray, format: ModelFormat) -> tuple[memoryview, memoryview]:
+    """Return the parts of a model's file before and from `TREES_START`, without copying them."""
+    start, view = content.index(TREES_START[format]), memoryview(content)
+    return view[:start], view[start:]
+
+
+def _with_names(
+    booster: xgboost.Booster, schema: Schema, attributes: Mapping[str, str | None]
+) -> ModelFiles:
+    """Return the files of `booster` with names, categories and `attributes`. This may modify it."""
     if any(column.categories for column in schema.features):
-        content = trained.save_raw("ubj")
+        content = booster.save_raw("ubj")
         ubjson.replace_object(content, "cats", _categories_block(schema))
         booster = load(content)
     # LIBSVM data has no feature names. If the model had names, stock XGBoost would require them of
@@ -51,12 +91,7 @@ def to_exported(
     if not schema.is_sparse:
         booster.feature_names = schema.feature_names()
         booster.feature_types = feature_types(schema)
-    description = _description(schema, metadata)
-    if calibration:
-        description["calibration"] = calibration.model_dump()
-    if threshold is not None:
-        description |= {"format": 3, "threshold": threshold}
-    booster.set_attr(**{ATTRIBUTE: json.dumps(description)}, **attributes)
+    booster.set_attr(**attributes)
     return {format: bytes(booster.save_raw(format)) for format in FORMATS}
 
 

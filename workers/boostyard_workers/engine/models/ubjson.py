@@ -32,12 +32,20 @@ def dumps(document: Any) -> bytearray:
     return content
 
 
-def replace_object(content: bytearray, name: str, value: dict[str, Any]) -> None:
-    """Replace the first object called `name`, without reading the rest of the document."""
+def object_start(name: str) -> bytes:
+    """Return the bytes with which an object called `name` starts, up to its opening brace.
+
+    The name's length has zero bytes, which no text in a model has, so these are safe to search for.
+    """
     key = bytearray()
     _write_text(name, key)
-    # The key's length has zero bytes, which no text in a model has.
-    start = content.index(key + b"{") + len(key)
+    return bytes(key + b"{")
+
+
+def replace_object(content: bytearray, name: str, value: dict[str, Any]) -> None:
+    """Replace the first object called `name`, without reading the rest of the document."""
+    marker = object_start(name)
+    start = content.index(marker) + len(marker) - 1
     content[start : _read(content, start)[1]] = dumps(value)
 
 

@@ -13,13 +13,14 @@ from typing import Any
 import xgboost
 from pydantic import BaseModel
 
-from boostyard_app.common.messages import ModelFormat, SavedCheckpoint, StoredBooster
+from boostyard_app.common.messages import SavedCheckpoint, StoredBooster
 from boostyard_app.storage.objects import DamagedObject
 from boostyard_workers.data.errors import Warn
 from boostyard_workers.data.plan import Schema, check_format
 from boostyard_workers.data.sources.store import Store
 from boostyard_workers.engine.group import Group
 from boostyard_workers.engine.models import model_files
+from boostyard_workers.engine.models.model_files import ModelFiles
 from boostyard_workers.engine.training.decisions import FinalModel
 from boostyard_workers.engine.training.history import History
 from boostyard_workers.engine.training.reproducibility import RunConditions
@@ -75,7 +76,7 @@ def restore(
 
 
 class CheckpointWriter:
-    """Writes checkpoints and the final model in order, on a background thread.
+    """Writes checkpoints in order, on a background thread, and the final model beside them.
 
     `on_saved` is called on that thread, after each checkpoint has been stored.
     """
@@ -83,32 +84,48 @@ class CheckpointWriter:
     def __init__(
         self,
         store: Store,
+        group: Group,
         prefix: str,
         schema: Schema,
         metadata: Any,
         on_saved: Callable[[SavedCheckpoint], None],
     ) -> None:
         self._store = store
+        self._group = group
         self._prefix = prefix
         self._schema = schema
         self._metadata = metadata
         self._on_saved = on_saved
         self._writer = ThreadPoolExecutor(1, "checkpoint-writer")
+        self._uploader = ThreadPoolExecutor(2 * len(model_files.FORMATS), "model-uploader")
+        """Has a thread for each file of a checkpoint and of the final model."""
         self._pending: deque[Future[None]] = deque()
+        self._last_files: ModelFiles | None = None
+        """The files of the last round's checkpoint, whose trees the final model often has."""
 
-    def checkpoint(self, booster: xgboost.Booster, state: TrainingState) -> None:
-        """Snapshot `booster` and `state`, and queue the write. Blocks while the queue is full."""
+    def checkpoint(self, booster: xgboost.Booster, state: TrainingState, is_last: bool) -> None:
+        """Snapshot `booster` and `state`, and queue the write. Blocks while the queue is full.
+
+        So that training can go on, a copy of `booster` is exported in the background. After the
+        last round, it is quicker to export `booster` itself at once.
+        """
         self.flush(at_most=MAX_WRITES_PENDING - 1)
-        raw, round, state_json = booster.save_raw(), state.history.rounds, state.model_dump_json()
+        round, attributes = state.history.rounds, {ATTRIBUTE: state.model_dump_json()}
 
-        def write() -> None:
-            files = model_files.to_exported(
-                model_files.load(raw), self._schema, self._metadata, {ATTRIBUTE: state_json}
-            )
+        def export(model: xgboost.Booster) -> ModelFiles:
+            return model_files.to_exported(model, self._schema, self._metadata, attributes)
+
+        def write(files: ModelFiles) -> None:
             stored = self._put(files, f"round-{round}")
             self._on_saved(SavedCheckpoint(round=round, booster=stored))
 
-        self._pending.append(self._writer.submit(write))
+        if is_last:
+            self._last_files = self._group.run_outside_group(lambda: export(booster)).result()
+            queued = self._writer.submit(write, self._last_files)
+        else:
+            raw = booster.save_raw()
+            queued = self._writer.submit(lambda: write(export(model_files.load(raw))))
+        self._pending.append(queued)
 
     def write_final_model(
         self,
@@ -120,29 +137,36 @@ class CheckpointWriter:
 
         Returns the stored files and the importance of each feature.
         """
-        raw = final.booster.save_raw()
 
-        def write() -> tuple[StoredBooster, dict[str, float]]:
-            model = model_files.load(raw)
+        def export() -> tuple[ModelFiles, dict[str, float]]:
+            model = final.booster
             if final.rounds < model.num_boosted_rounds():
                 model = model[: final.rounds]
-            importance = model_files.importance(model, self._schema, params)
             files = model_files.to_exported(
-                model, self._schema, self._metadata, attributes, final.calibration, final.threshold
+                model,
+                self._schema,
+                self._metadata,
+                attributes,
+                final.calibration,
+                final.threshold,
+                self._last_files,
             )
-            return self._put(files, "final"), importance
+            return files, model_files.importance(model, self._schema, params)
 
-        final_write = self._writer.submit(write)
-        self.flush()
-        return final_write.result()
+        files, importance = self._group.run_outside_group(export).result()
+        self._last_files = None
+        try:
+            return self._put(files, "final"), importance
+        finally:
+            # Even if the final model cannot be stored, the checkpoint may be, and saves its rounds.
+            self.flush()
 
     def flush(self, at_most: int = 0) -> None:
         """Wait until at most `at_most` writes are pending, and raise if a write has failed."""
         while self._pending and (len(self._pending) > at_most or self._pending[0].done()):
             self._pending.popleft().result()
 
-    def _put(self, files: Mapping[ModelFormat, bytes], folder: str) -> StoredBooster:
-        return {
-            format: self._store.put(f"{self._prefix}/{folder}/model.{format}", content)
-            for format, content in files.items()
-        }
+    def _put(self, files: ModelFiles, folder: str) -> StoredBooster:
+        keys = [f"{self._prefix}/{folder}/model.{format}" for format in files]
+        stored = self._uploader.map(self._store.put, keys, files.values())
+        return dict(zip(files, stored, strict=True))
