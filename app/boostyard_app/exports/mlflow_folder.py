@@ -13,7 +13,6 @@ from ruamel.yaml import YAML
 
 from boostyard.scoring.columns import ColumnType
 from boostyard.scoring.description import Description
-from boostyard.scoring.floats import as_stored
 from boostyard_app.common.messages import StoredObject
 from boostyard_app.exports import scorer_source
 from boostyard_app.exports.model_facts import ModelFacts
@@ -78,14 +77,7 @@ def other_files(
 
 def _loader_config(description: Description) -> dict[str, Any]:
     """Return the options of `Model.load`. MLflow lets `model_config` change only those listed."""
-    # MLflow widens a float32 column, after which its -999.9 no longer equals the marker -999.9.
-    # A whole number that float32 rounds is not added, because it may be a real count or id.
-    narrowed = as_stored(description.missing, 32).tolist()
-    return {
-        "threads": 1,
-        "missing": [each for each in narrowed if each % 1 > 0 or abs(each) >= 2**63],
-        "infinite_as_missing": description.infinite_as_missing,
-    }
+    return {"threads": 1, "missing": [], "infinite_as_missing": description.infinite_as_missing}
 
 
 def _signature(facts: ModelFacts) -> dict[str, str | None]:

@@ -34,6 +34,14 @@ TIME_UNITS = {
     ColumnType.DURATION: "seconds",
 }
 """The unit of the number that XGBoost sees, for each column type that holds times."""
+CONVERSION_ADVICE = {
+    ColumnType.DATETIME: "Convert it, as pandas.to_datetime does.",
+    ColumnType.TEXT: "Read it as text, as pandas does with dtype=str, so that leading zeros stay.",
+    ColumnType.INTEGER: "Convert it, as pandas.to_numeric does.",
+    ColumnType.NUMBER: "Convert it, as pandas.to_numeric does.",
+    ColumnType.BOOLEAN: "Save it as booleans.",
+}
+"""What to do about a column that has the wrong type, by the type that was expected."""
 
 
 class Column(BaseModel):

@@ -19,7 +19,7 @@ from pydantic import TypeAdapter
 
 from . import cells, dates, floats
 from .cells import BadCell, for_message
-from .columns import Column, ColumnType, CsvConventions
+from .columns import CONVERSION_ADVICE, Column, ColumnType, CsvConventions
 from .floats import Array
 from .values import built_in, float_bits, is_list, is_spark_vector, kind_of
 
@@ -96,7 +96,8 @@ class Feature:
     def _conflict(self, value: Any, expected: str | None = None) -> BadCell:
         shown = f"{for_message(value):.80} ({type(value).__name__})"
         complaint = f"has {shown}, but the model takes {expected or self.column.kind}."
-        return BadCell("type_conflict", 0, complaint)
+        advice = CONVERSION_ADVICE.get(self.column.kind, "")
+        return BadCell("type_conflict", 0, f"{complaint} {advice}".rstrip())
 
 
 class Number(Feature):

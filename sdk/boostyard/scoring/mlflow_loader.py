@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import BoostyardError
+from .floats import as_stored
 from .model import Model
 
 EXACT_FLOATS = 2**53
@@ -52,4 +53,11 @@ class PyfuncModel:
 
 def _load_pyfunc(path: str, model_config: Mapping[str, Any]) -> PyfuncModel:
     """Load the model file at `path`. MLflow calls this, with the `config` from `MLmodel`."""
-    return PyfuncModel(Model.load(path, **model_config))
+    model = Model.load(path, **model_config)
+    # MLflow widens a float32 column, after which its -999.9 no longer equals the marker -999.9.
+    # A whole number that float32 rounds is not added, because it may be a real count or id.
+    narrowed = as_stored(model.missing, 32).tolist()
+    widened = {each for each in narrowed if each % 1 > 0 or abs(each) >= 2**63}
+    if not widened.issubset(model.missing):
+        model = Model.load(path, **{**model_config, "missing": [*model.missing, *widened]})
+    return PyfuncModel(model)

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import functools
+import math
 import os
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from decimal import Decimal
+from numbers import Real
 from pathlib import Path
 from typing import Any, Literal, Self, TypedDict, Unpack, get_args
 
 from ..errors import BoostyardError
 from ..spelling import listing
 from .columns import Column, ColumnType
+from .libraries import is_a
 
 # `from boostyard import *` must work without the extra, so only loading a model needs it.
 try:
@@ -35,12 +39,15 @@ else:
 Output = Literal["prediction", "margin", "contributions", "leaf"]
 Unseen = Literal["missing", "error"]
 
+PANDAS_GAPS = frozenset(["NA", "N/A", "n/a", "#N/A", "<NA>", "None", "NULL", "null", "NaN", "nan"])
+"""Words that `pandas.read_csv` reads as missing, but that a job keeps in a column of text."""
+
 
 class ModelOptions(TypedDict, total=False):
     """The keyword arguments for loading a model. `Model` describes them."""
 
     threads: int
-    missing: Iterable[float]
+    missing: float | Iterable[float]
     infinite_as_missing: bool | None
     base_margin: str | Sequence[str] | None
 
@@ -62,15 +69,17 @@ class Model:
         name: str = "The model",
         *,
         threads: int = 1,
-        missing: Iterable[float] = (),
+        missing: float | Iterable[float] = (),
         infinite_as_missing: bool | None = None,
         base_margin: str | Sequence[str] | None = None,
     ) -> None:
         if _absent_library:
             message = f"Scoring needs {_absent_library}. Run: pip install 'boostyard[score]'"
             raise BoostyardError("missing_extra", message)
-        if threads < 1:
-            raise BoostyardError("invalid_params", f"threads is {threads}, but must be 1 or more.")
+        if not isinstance(threads, int | np.integer) or threads < 1:
+            message = f"threads is {threads!r}, but must be a whole number, 1 or more."
+            raise BoostyardError("invalid_params", message)
+        missing = _finite_numbers(missing)
         self._model = model = loading.read(content, name, reader="Boostyard").for_predicting()
         model.booster.set_param({"nthread": threads, "device": "cpu"})
         for problem in model.problems:
@@ -92,13 +101,21 @@ class Model:
         """The classes in the order of their probabilities, or None if the model has none."""
         self.threshold = model.threshold
         """The probability above which a row has the second class, if the model stores one."""
+        self.missing = tuple(sorted({*known.missing, *missing}))
+        """The numbers that mean a missing value: the model's own, and any that were added."""
 
-        missing = tuple(sorted({*known.missing, *map(float, missing)}))
+        self._gap_words = {
+            column.name: words
+            for column in self.features
+            if (words := sorted(PANDAS_GAPS.intersection(column.categories or [])))
+        }
         if infinite_as_missing is None:
             infinite_as_missing = model.infinite_as_missing
         self._record_encoder, self._table_encoder = (
             Encoder(
-                known, self.base_margin, Rules(known.csv, missing, infinite_as_missing, is_json)
+                known,
+                self.base_margin,
+                Rules(known.csv, self.missing, infinite_as_missing, is_json),
             )
             for is_json in (True, False)
         )
@@ -124,6 +141,9 @@ class Model:
         """Load a UBJSON or JSON model, from its path or its bytes."""
         if isinstance(source, bytes | bytearray | memoryview):
             return cls(bytes(source), **options)
+        if isinstance(source, str) and "://" in source:
+            message = f"{source} is not a file's path. For a model:// URI, call client.load_model."
+            raise BoostyardError("not_a_file", message)
         return cls(Path(source).read_bytes(), os.fspath(source), **options)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -167,6 +187,8 @@ class Model:
         rows = data if isinstance(data, list | tuple) else open_table(data)
         batches = self._batches(rows, outputs.batch_rows, _handler_for(unseen))
         parts = [self._score(outputs.columns, batch) for batch in batches]
+        if is_a(data, "pandas", "DataFrame"):
+            self._warn_of_lost_categories(data)
         if not parts:  # One row of zeros shows which columns an empty result has.
             zeros = np.zeros((1, self._model.known.width + len(self.base_margin)), np.float32)
             parts = [
@@ -198,6 +220,18 @@ class Model:
         for _ in self._batches(rows, BATCH_CELLS, collect):
             pass
         return {name: list(values) for name, values in found.items()}
+
+    def _warn_of_lost_categories(self, frame: Any) -> None:
+        """Warn if pandas may have read a category such as `None` as a missing value."""
+        for name, words in self._gap_words.items():
+            if name in frame and frame[name].hasnans and not frame[name].isin(words).any():
+                warnings.warn(
+                    f"Column {name!r} has missing values, and the model has the category "
+                    f"{listing(words)}, which pandas.read_csv reads as missing. Such rows then "
+                    "score differently from a predict job on the file. To keep the category, "
+                    "read this column with keep_default_na=False.",
+                    stacklevel=3,
+                )
 
     def _base_margin_columns(self, given: str | Sequence[str] | None) -> list[str]:
         trained_on = self._model.roles.get("base_margin", [])
@@ -248,6 +282,16 @@ class Model:
             cause = str(error).partition("\n")[0]
             message = f"XGBoost cannot give this output for the model: {cause}"
             raise BoostyardError("invalid_params", message) from error
+
+
+def _finite_numbers(missing: Any) -> list[float]:
+    """Return the option `missing`, which is one number or several, as a list."""
+    is_several = isinstance(missing, Iterable) and not isinstance(missing, str | bytes)
+    numbers = list(missing) if is_several else [missing]
+    if not all(isinstance(each, Real | Decimal) and math.isfinite(each) for each in numbers):
+        message = f"missing is {missing!r}, but takes finite numbers. NaN is always missing."
+        raise BoostyardError("invalid_params", message)
+    return list(map(float, numbers))
 
 
 def _handler_for(unseen: str) -> OnUnseen | None:

@@ -12,16 +12,18 @@ import tracemalloc
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import xgboost
 import yaml
 
 from boostyard import AsyncClient
+from boostyard.scoring import mlflow_loader
 from boostyard_app.exports import scorer_source
 from tests.promises.stored_state import ARCHIVES
 from tests.support.bare_api import bare_api
-from tests.support.exports import ODD_NAME, customers, export_of, train_on
+from tests.support.exports import MARKER, ODD_NAME, customers, export_of, train_on
 from tests.support.tables import booster_of, predict, predictions_from
 
 LOADING = """
@@ -125,6 +127,19 @@ def test_the_loader_scores_as_a_predict_job_without_boostyard(embedded, trained,
         assert columns_in(tmp_path / name, "outputs") == outputs
     assert "start" in columns_in(tmp_path / "float", "inputs")
     assert mlmodel_of(tmp_path / "sparse")["signature"]["inputs"] is None
+
+
+def test_markers_match_a_float32_column_that_mlflow_has_widened(embedded, trained, tmp_path):
+    path = export_of(embedded, trained[0], tmp_path) / "data/model.ubj"
+    config = mlmodel_of(tmp_path)["flavors"]["python_function"]["config"] | {"missing": [1.1]}
+    model = mlflow_loader._load_pyfunc(path, config)
+
+    def scores(value):
+        return model.predict(customers().assign(**{ODD_NAME: float(np.float32(value))}))
+
+    assert scores(MARKER).equals(scores(np.nan))
+    assert scores(1.1).equals(scores(np.nan))
+    assert not any(scores(value).equals(scores(np.nan)) for value in (-999.8, 1.2))
 
 
 def test_a_model_of_version_0_1_0_exports(api, tmp_path):

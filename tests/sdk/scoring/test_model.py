@@ -5,6 +5,7 @@ import json
 import pickle
 import subprocess
 import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -19,6 +20,7 @@ import xgboost
 
 from boostyard import AsyncClient, BoostyardError, Client, Model
 from boostyard.scoring import encoding
+from tests.promises.test_docs import blocks
 from tests.sdk.scoring.comparing import job_output, model_of, rows_of
 from tests.support.tables import booster_of, numbers, spec_for
 
@@ -251,6 +253,37 @@ def test_a_wrong_argument_is_named(model):
     assert "Choose from 'prediction'" in error_of(model.predict_one, RECORD, output="shap")
     assert "Choose from 'missing'" in error_of(model.predict_one, RECORD, unseen="raise")
     assert "several quantiles" in error_of(model.predict_one, RECORD, sort_quantiles=True)
+    assert "pandas.to_numeric" in error_of(model.predict_one, RECORD | {"calls": "2.5"})
+    assert "call client.load_model" in error_of(Model.load, "model://churn@production")
+
+
+def test_an_option_is_never_misread(embedded, job, model):
+    for missing in ("33", ["NA"], None, [np.inf], np.nan):
+        assert "takes finite numbers" in error_of(model_of, embedded, job, missing=missing)
+    for threads in (0, 2.5, None):
+        assert "whole number" in error_of(model_of, embedded, job, threads=threads)
+    for missing in (3, np.array([3]), iter([3.0])):
+        scores = model_of(embedded, job, missing=missing).predict_one(RECORD)
+        assert scores == model.predict_one(RECORD | {"calls": None}) != model.predict_one(RECORD)
+
+
+def test_a_category_that_pandas_reads_as_missing_warns_and_the_docs_recipe_keeps_it(
+    embedded, tmp_path, monkeypatch
+):
+    rows = ["None,007,1.5,9", "Garage,7,2.5,5", ",007, ,1", "Street,x,NA,3"] * 20
+    (path := tmp_path / "new.csv").write_text("\n".join(["parking,code,fee,y", *rows]))
+    job = embedded.train(spec_for(path, "y", 1, data={"exclude": []}))
+    model, expected = model_of(embedded, job), rows_of(job_output(embedded, job, path))
+
+    with pytest.warns(UserWarning, match="'parking'.*'None'.*keep_default_na"):
+        assert rows_of(model.predict(pd.read_csv(path, na_values=" "))) != expected
+
+    monkeypatch.chdir(tmp_path)
+    names = {"model": model, "pandas": pd}
+    exec(blocks("docs/scoring.md", "python")[1], names)
+    for frame in (names["frame"], names["frame"].replace({"parking": {"": None}})):
+        with warnings.catch_warnings(action="error"):
+            assert rows_of(model.predict(frame)) == expected
 
 
 def test_the_conventions_of_csv_training_files_apply(embedded, tmp_path):

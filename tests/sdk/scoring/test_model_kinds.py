@@ -23,6 +23,7 @@ FRAME = FRAME.assign(
     grade=pd.qcut(FRAME["y"], 3, labels=False) * 10,
     is_high=FRAME["y"] > 0,
     days=np.exp(FRAME["y"] / 3),
+    days_at_most=np.exp(FRAME["y"] / 3).where(np.arange(300) % 4 > 0, np.inf),
     query=np.arange(300) // 10,
 )
 ROWS = pa.Table.from_pandas(FRAME[:25])
@@ -62,6 +63,12 @@ def case(name, label, params=None, data=None, options=None, marks=(), **more):
             marks=slow,
         ),
         case("cox", "days", {"objective": "survival:cox"}, marks=slow),
+        case(
+            "accelerated failure time",
+            None,
+            data={"label_lower_bound": "days", "label_upper_bound": "days_at_most"},
+            marks=slow,
+        ),
         case("ranking", "grade", {"objective": "rank:ndcg"}, {"qid": "query"}, marks=slow),
         case(
             "contributions and base margins",

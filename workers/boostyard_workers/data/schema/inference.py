@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from boostyard.scoring.columns import CONVERSION_ADVICE
 from boostyard.specs import DataSpec
 from boostyard.spelling import listing, nearest, suggest
 from boostyard_workers.data.cells import cell_values, missing_numbers
@@ -28,14 +29,6 @@ CATEGORY_TYPES = (ColumnType.TEXT, ColumnType.INTEGER, ColumnType.NUMBER)
 """The column types that can be encoded as categories."""
 DECIMAL_MARKS = frozenset([CellPattern.POINT, CellPattern.COMMA])
 EXCLUDE_ADVICE = "To train without a feature, name it in data.exclude."
-CONVERSION_ADVICE = {
-    ColumnType.DATETIME: "Convert it, as pandas.to_datetime does.",
-    ColumnType.TEXT: "Read it as text, as pandas does with dtype=str, so that leading zeros stay.",
-    ColumnType.INTEGER: "Convert it, as pandas.to_numeric does.",
-    ColumnType.NUMBER: "Convert it, as pandas.to_numeric does.",
-    ColumnType.BOOLEAN: "Save it as booleans.",
-}
-"""What to do about a file whose column has the wrong type, by the type that was expected."""
 
 
 def find_schema(
