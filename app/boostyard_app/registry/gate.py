@@ -66,13 +66,14 @@ def judge(
     result.metric = metric = report.main_metric if gate.metric is None else gate.metric
     is_forward = _compared(report, new, present)
     if not (report.comparison and (is_forward or _compared(report, present, new))):
-        raise _failure(
-            result,
-            "other_models",
-            f"{gate.evaluation} compared {report.model} with {report.compare_to or 'nothing'}. "
+        advice = (
             f"Evaluate version {new.version} against version {present.version}, which the alias "
-            "names now.",
+            "names now."
         )
+        if new.version == present.version:
+            advice = f"The alias already names version {new.version}."
+        compared = f"{report.model} with {report.compare_to or 'nothing'}"
+        raise _failure(result, "other_models", f"{gate.evaluation} compared {compared}. {advice}")
     result.rows, result.warnings = report.rows, report.warnings
     if report_text.target_of(metric) is not None and metric in report.metrics:
         message = f"{metric} is best at its quantile, so neither direction is a loss."

@@ -5,7 +5,16 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, StringConstraints, field_validator
 
-from boostyard.specs.base import ALIAS, MAX_VERSION, MODEL_NAME, VERSION, Spec, Text
+from boostyard.specs.base import (
+    ALIAS,
+    MAX_VERSION,
+    MODEL_NAME,
+    VERSION,
+    Spec,
+    Text,
+    expecting,
+    split_checkpoint,
+)
 
 
 def _check_alias(alias: str) -> str:
@@ -23,7 +32,11 @@ def _check_version_or_alias(text: str) -> str:
     return text
 
 
-ModelName = Annotated[str, StringConstraints(pattern=f"^{MODEL_NAME}$")]
+ModelName = Annotated[
+    str,
+    StringConstraints(pattern=f"^{MODEL_NAME}$"),
+    expecting("up to 128 ASCII letters, digits, '.', '_' and '-', with a letter or digit first"),
+]
 AliasName = Annotated[str, AfterValidator(_check_alias)]
 VersionOrAlias = Annotated[str, AfterValidator(_check_version_or_alias)]
 
@@ -33,6 +46,13 @@ class ModelVersionSpec(Spec):
 
     job: Text
     """The id of a train job or a sweep that has succeeded."""
+
+    @field_validator("job")
+    @classmethod
+    def _refuse_checkpoint(cls, job: str) -> str:
+        if split_checkpoint(job)[1]:
+            raise ValueError("Only a job's final model can be registered, so leave out @<round>")
+        return job
 
 
 class GateSpec(Spec):

@@ -81,10 +81,11 @@ def test_the_evaluation_must_have_compared_these_two_versions(trained, name, pro
     for old, new, evaluation in [
         (other, STRONG, comparison),
         (WEAK, other, comparison),
-        (STRONG, STRONG, comparison),
         (WEAK, STRONG, alone),
     ]:
         assert failure(promote, old, new, evaluation, max_loss=1)["reason"] == "other_models"
+    repeated = failure(promote, STRONG, STRONG, comparison, words="already names version 2")
+    assert repeated["reason"] == "other_models"
     for evaluation in ("job_unknown", trained.strong.id):
         assert failure(promote, WEAK, STRONG, evaluation)["reason"] == "no_report"
     misspelt = failure(promote, WEAK, STRONG, comparison, "loglos", words="mean 'logloss'")

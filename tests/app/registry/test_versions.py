@@ -174,6 +174,13 @@ def test_a_malformed_name_version_or_alias_is_refused(embedded, request_line):
     assert embedded.http.request(*request_line.split()).json()["code"] == "invalid_parameter"
 
 
+def test_a_bad_name_or_a_checkpoint_is_refused_in_words(trained, name):
+    with refused(422, "invalid_parameter", "up to 128 ASCII letters"):
+        trained.client.register_model("churn model", trained.weak.id)
+    with refused(422, "invalid_spec", "leave out @<round>"):
+        trained.client.register_model(name, f"{trained.strong.id}@5")
+
+
 def test_the_async_client_pages_through_versions(trained, name):
     async def use():
         async with AsyncClient(trained.cluster.url, "") as client:
