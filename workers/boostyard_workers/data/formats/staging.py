@@ -16,12 +16,16 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from boostyard.specs import CsvSpec, DataSpec
 from boostyard.specs.data import FileFormat
 from boostyard_workers.data.errors import DataError, Warn
-from boostyard_workers.data.formats import jsonl_files, libsvm_files, libsvm_side_files
+from boostyard_workers.data.formats import (
+    jsonl_files,
+    libsvm_files,
+    libsvm_side_files,
+    staged_copies,
+)
 from boostyard_workers.data.formats.csv.csv_files import HEAD_LINES, CsvReader
 from boostyard_workers.data.formats.decompression import decompressed
 from boostyard_workers.data.formats.excel.workbook_files import ExcelReader, with_booleans
@@ -31,6 +35,7 @@ from boostyard_workers.data.formats.used_columns import UsedColumns
 from boostyard_workers.data.plan import SourceFile
 from boostyard_workers.data.sources.disks import blaming_disk
 from boostyard_workers.data.sources.source_files import InputFiles, naming_file_in_errors
+from boostyard_workers.data.threads import threads_for
 
 HEAD_BYTES = 4096
 """How many bytes are read to detect a format.
@@ -66,7 +71,9 @@ class Stager:
         scratch: Path,
         warn: Warn,
         kept_columns: Sequence[str] | None = None,
+        threads: int = 1,
     ) -> None:
+        self._threads = threads
         self._sources = sources
         self._data = data
         self._scratch = scratch
@@ -265,10 +272,10 @@ class Stager:
         text_columns: Collection[str] = (),
     ) -> Table:
         path = self._scratch / uuid.uuid4().hex
-        with pq.ParquetWriter(path, schema, use_dictionary=False) as writer:
-            for batch in batches:
-                writer.write_batch(batch)
-        return Table(self._sources, file, path, format, text_columns)
+        untyped = schema.names if format == "csv" else text_columns
+        threads = threads_for(file.bytes, self._threads)
+        parsed = staged_copies.write(path, schema, batches, untyped, threads)
+        return Table(self._sources, file, path, format, text_columns, parsed)
 
     @contextmanager
     def _local_copy(self, file: SourceFile) -> Iterator[Path]:

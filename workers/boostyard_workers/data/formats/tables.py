@@ -3,7 +3,7 @@
 import copy
 import functools
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,13 +14,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from boostyard.specs.data import FileFormat
-from boostyard_workers.data.cells import cell_values
+from boostyard_workers.data.cells import cell_values, missing_numbers
 from boostyard_workers.data.cells.arrays import is_text
+from boostyard_workers.data.cells.cell_patterns import Profile
 from boostyard_workers.data.cells.cell_values import CellFormat
 from boostyard_workers.data.errors import BadCell, DataError
 from boostyard_workers.data.formats.column_mapping import ColumnMapping
+from boostyard_workers.data.formats.parsed_columns import ParsedColumns
 from boostyard_workers.data.formats.selections import Selection
-from boostyard_workers.data.plan import Column, SourceFile
+from boostyard_workers.data.plan import Column, ColumnType, SourceFile
 from boostyard_workers.data.rows import Array
 from boostyard_workers.data.sources.disks import blaming_disk
 from boostyard_workers.data.sources.source_files import InputFiles, naming_file_in_errors
@@ -90,7 +92,8 @@ class Table:
 
     A Parquet file is read in place. For any other format, `staged` is the path of the Parquet copy
     in the scratch folder that is read instead. `text_columns` are the columns whose text may stand
-    for numbers or dates, which in a CSV file is true of every column.
+    for numbers or dates, which in a CSV file is true of every column. `parsed` has the values of
+    those that hold only plain numbers.
 
     A file of a Delta or Iceberg table has that table's columns, whatever the file's own are.
 
@@ -105,8 +108,10 @@ class Table:
         staged: Path | None = None,
         format: FileFormat = "parquet",
         text_columns: Collection[str] = (),
+        parsed: ParsedColumns | None = None,
     ) -> None:
         self.file = file
+        self._parsed = parsed
         self.staged = staged
         self.format = format
         self.is_csv = format == "csv"
@@ -217,40 +222,60 @@ class Table:
         null_masks = (batch.arrays[name].is_null(nan_is_null=True) for batch in self.raw([name]))
         return not any(is_null.false_count for is_null in null_masks)
 
+    def known_profile(self, name: str) -> Profile | None:
+        """Return an untyped column's profile, with no date format, if staging has found it."""
+        return self._parsed.profile(name) if self._parsed and not self._selection else None
+
     def batches(
         self, columns: Sequence[Column], start: int = 0, stop: int | None = None
     ) -> Iterator[Batch]:
         """Yield the rows from `start` up to `stop`, with untyped text parsed by column type."""
         names = [column.name for column in columns]
         width = sum(column.width for column in columns)
-        for batch in self.raw(names, start, stop, width):
-            for column in columns:
-                if self.is_untyped(column.name):
-                    cell_format = self.cell_formats.get(column.name, CellFormat())
-                    with batch.locating_errors(column.name):
-                        cells = batch.arrays[column.name]
-                        batch.arrays[column.name] = cell_values.read(
-                            cells, column.kind, cell_format
-                        )
+        untyped = [
+            (column.name, column.kind, self.cell_formats.get(column.name, CellFormat()))
+            for column in columns
+            if self.is_untyped(column.name)
+        ]
+        parsed = {
+            name: kind
+            for name, kind, cell_format in untyped
+            if self._parsed and self._parsed.can_read(name, kind, cell_format.decimal)
+        }
+        for batch in self.raw(names, start, stop, width, parsed):
+            for name, kind, cell_format in untyped:
+                array = batch.arrays[name]
+                if name in parsed:
+                    batch.arrays[name] = missing_numbers.without(array, cell_format.null_numbers)
+                else:
+                    with batch.locating_errors(name):
+                        batch.arrays[name] = cell_values.read(array, kind, cell_format)
             yield batch
 
     def raw(
-        self, names: Sequence[str], start: int = 0, stop: int | None = None, width: int = 0
+        self,
+        names: Sequence[str],
+        start: int = 0,
+        stop: int | None = None,
+        width: int = 0,
+        parsed: Mapping[str, ColumnType] = {},
     ) -> Iterator[Batch]:
         """Yield the rows from `start` up to `stop` as they are stored, without parsing any text.
 
         `width` is the number of values in a row, if vectors make that more than the number of
-        columns. Wider rows are read in smaller batches.
+        columns. Wider rows are read in smaller batches. The columns in `parsed` come as the numbers
+        that staging found, with the given types.
         """
         stop = self.rows if stop is None else stop
         batch_rows = max(1024, min(MAX_BATCH_ROWS, BATCH_CELLS // max(width, len(names))))
         names_in_file = [name for name in names if name in self._file_columns]
+        numbers = {name: parsed[name] for name in names if name in parsed}
         stream: Iterator[Any] | None = None
 
         def next_batch(position: int) -> Any:
             nonlocal stream
             try:
-                stream = stream or self._stream(names_in_file, position, batch_rows)
+                stream = stream or self._stream(names_in_file, numbers, position, batch_rows)
                 return next(stream)
             except OSError:
                 stream = None  # The retry then reopens the file at the same row.
@@ -268,25 +293,34 @@ class Table:
             yield Batch(self, start, rows, arrays)
             start += rows
 
-    def _stream(self, names: list[str], start: int, batch_rows: int) -> Iterator[Any]:
+    def _stream(
+        self, names: list[str], parsed: Mapping[str, ColumnType], start: int, batch_rows: int
+    ) -> Iterator[Any]:
         """Yield a row count and arrays by name, from row `start` on. The caller must stop."""
-        stored_names = self._mapping.stored_names(names) if self._mapping else names
+        unparsed = [name for name in names if name not in parsed]
+        stored_names = self._mapping.stored_names(unparsed) if self._mapping else unparsed
         with self._open() as parquet:
-            position = stored_end = 0
+            position = group_end = 0
             # Each row group gets a new reader, because a reader keeps everything that it has
             # buffered until it finishes.
             for group, group_rows in enumerate(self.row_group_sizes):
-                stored_row, stored_end = stored_end, stored_end + self._stored_group_sizes[group]
+                stored_row = group_start = group_end
+                group_end += self._stored_group_sizes[group]
                 if not group_rows or position + group_rows <= start:
                     position += group_rows
                     continue
                 batches = parquet.iter_batches(batch_rows, [group], stored_names, use_threads=False)
                 for batch in batches:
-                    rows, arrays = len(batch), {name: self._column(batch, name) for name in names}
+                    rows, arrays = (
+                        len(batch),
+                        {name: self._column(batch, name) for name in unparsed},
+                    )
+                    if parsed and self._parsed:
+                        arrays |= self._parsed.read(parsed, group, stored_row - group_start, rows)
+                    stored_row += rows
                     if self._selection:
-                        mask = self._selection.mask(stored_row, stored_row + rows)
-                        stored_row, rows = stored_row + rows, int(np.count_nonzero(mask))
-                        arrays = _filtered(arrays, mask)
+                        mask = self._selection.mask(stored_row - rows, stored_row)
+                        rows, arrays = int(np.count_nonzero(mask)), _filtered(arrays, mask)
                     if (skipped := max(0, start - position)) < rows:
                         yield rows - skipped, {name: arrays[name][skipped:] for name in names}
                     position += rows

@@ -6,7 +6,7 @@ cannot read in place.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +24,7 @@ from boostyard_workers.data.sources.store import Store
 from boostyard_workers.data.splits.fold_assignment import Split
 from boostyard_workers.data.splits.queries import Queries
 from boostyard_workers.data.splits.sampling import Sampler
+from boostyard_workers.data.threads import read_ahead, threads_for
 
 
 class EncodingPass:
@@ -55,7 +56,9 @@ class EncodingPass:
         self.classes_seen: dict[int, set[float]] = defaultdict(set)
         """The class codes that occur in the rows with each `Membership`."""
 
-    def run(self, store: Store, prefix: str, scratch: Path, *, as_blocks: bool = False) -> Source:
+    def run(
+        self, store: Store, prefix: str, scratch: Path, *, as_blocks: bool = False, threads: int = 1
+    ) -> Source:
         """Read every row, store any blocks and layout under `prefix`, and return the `Source`.
 
         `as_blocks` stores blocks even for the files that ranks could read in place.
@@ -69,13 +72,15 @@ class EncodingPass:
             # Ranks read a file in place only if it is Parquet and needs no inferred cell formats,
             # because ranks do not run type inference.
             needs_blocks = as_blocks or table.staged is not None or table.has_resolved_formats
-            for batch in table.batches(self._encoder.columns):
-                rows = self._process_batch(batch, position)
+            # Reading, encoding and storing are three steps, which overlap if there are threads.
+            usable = threads_for(table.file.bytes, threads)
+            batches = read_ahead(table.batches(self._encoder.columns), usable - needs_blocks)
+            for rows in read_ahead(self._encoded(batches, position), usable if needs_blocks else 1):
                 if sorter:
                     sorter.add(rows, position)
                 elif needs_blocks:
                     parts.append(writer.write(rows))
-                position += batch.rows
+                position += len(rows)
             if not needs_blocks:
                 group_rows = table.largest_stored_group
                 parts.append(Part(rows=table.rows, file=table.file, group_rows=group_rows))
@@ -130,6 +135,10 @@ class EncodingPass:
                     f"In {name!r}, {counted(by_column.total(), 'value')} {description} counted as "
                     f"missing, in {listing(column for column, _ in by_column.most_common())}.",
                 )
+
+    def _encoded(self, batches: Iterable[Batch], position: int) -> Iterator[Rows]:
+        """Process the batches of a table whose first row is row `position` of the source."""
+        return (self._process_batch(batch, position + batch.first_row) for batch in batches)
 
     def _process_batch(self, batch: Batch, position: int) -> Rows:
         """Encode and validate a batch that starts at row `position`, and record its memberships."""

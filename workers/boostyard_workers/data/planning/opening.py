@@ -117,7 +117,13 @@ class _Opener:
         self._missing = [*data.missing, *(known.missing if known else [])]
         features, scratch = known.names() if known else [], context.scratch / "staged"
         self._stager = Stager(
-            context.sources, self._data, features, scratch, context.warn, kept_columns
+            context.sources,
+            self._data,
+            features,
+            scratch,
+            context.warn,
+            kept_columns,
+            context.threads,
         )
         self._table_reader = TableReader(
             context.sources, context.prefix, context.scratch, data.filtered_columns()

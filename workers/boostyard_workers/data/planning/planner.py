@@ -145,6 +145,7 @@ class Planner:
                 f"{context.prefix}/{folder}",
                 context.scratch / folder,
                 as_blocks=name in copied,
+                threads=context.threads,
             )
             # The model records this flag, and rows after a cut must leave no trace in the model.
             schema.respells_text |= encoding_pass.has_respelt and of_set is not later

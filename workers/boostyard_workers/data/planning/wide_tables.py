@@ -5,7 +5,7 @@ columns. A rank reserves memory for that, but preparing must start before any fi
 """
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from boostyard_app.kinds.footprint import PREPARE_READER_BYTES, reader_column_bytes
 from boostyard_workers.data.formats.tables import Batch, Table
-from boostyard_workers.data.plan import SourceFile
+from boostyard_workers.data.plan import ColumnType, SourceFile
 
 
 class BandedTable(Table):
@@ -34,11 +34,16 @@ class BandedTable(Table):
         self._scratch = scratch
 
     def raw(
-        self, names: Sequence[str], start: int = 0, stop: int | None = None, width: int = 0
+        self,
+        names: Sequence[str],
+        start: int = 0,
+        stop: int | None = None,
+        width: int = 0,
+        parsed: Mapping[str, ColumnType] = {},
     ) -> Iterator[Batch]:
         band_size = PREPARE_READER_BYTES // reader_column_bytes(self.largest_stored_group)
         if len(names) <= band_size:
-            yield from super().raw(names, start, stop, width)
+            yield from super().raw(names, start, stop, width, parsed)
             return
         bands = [names[first : first + band_size] for first in range(0, len(names), band_size)]
         stop = self.rows if stop is None else stop
@@ -47,10 +52,15 @@ class BandedTable(Table):
             low, group_end = max(start, group_end), group_end + group_rows
             if low < (high := min(stop, group_end)):
                 # Every band is read with the whole row's width, so that their batches line up.
-                yield from self._joined(bands, low, high, max(width, len(names)))
+                yield from self._joined(bands, low, high, max(width, len(names)), parsed)
 
     def _joined(
-        self, bands: Sequence[Sequence[str]], start: int, stop: int, width: int
+        self,
+        bands: Sequence[Sequence[str]],
+        start: int,
+        stop: int,
+        width: int,
+        parsed: Mapping[str, ColumnType],
     ) -> Iterator[Batch]:
         """Yield rows of one row group, with the columns of all `bands`."""
         self._scratch.mkdir(parents=True, exist_ok=True)
@@ -59,13 +69,13 @@ class BandedTable(Table):
             for band in bands[:-1]:
                 file = stack.enter_context(tempfile.TemporaryFile(dir=self._scratch))
                 writer = None
-                for batch in super().raw(band, start, stop, width):
+                for batch in super().raw(band, start, stop, width, parsed):
                     columns = pa.record_batch(batch.arrays)
                     writer = writer or pa.ipc.new_stream(file, columns.schema)
                     writer.write_batch(columns)
                 file.seek(0)
                 copies.append(pa.ipc.open_stream(file))
-            for batch in super().raw(bands[-1], start, stop, width):
+            for batch in super().raw(bands[-1], start, stop, width, parsed):
                 arrays = dict(batch.arrays)
                 for copy in copies:
                     columns = copy.read_next_batch()

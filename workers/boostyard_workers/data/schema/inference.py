@@ -319,13 +319,17 @@ class TypeInferrer:
     def _profile(self, table: Table) -> dict[str, Profile]:
         """Return a profile of each untyped column of `table`, by name."""
         profiles: dict[str, Profile] = defaultdict(Profile)
-        if untyped := [name for name in self._names if table.is_untyped(name)]:
+        names = [name for name in self._names if table.is_untyped(name)]
+        known = {
+            name: not self._options.date_format and table.known_profile(name) for name in names
+        }
+        if untyped := [name for name in names if not known[name]]:
             # A `key=value` folder's column holds one value, so reading one row is enough.
-            stop = 1 if all(map(table.is_from_folder, untyped)) else None
-            for batch in table.raw(untyped, stop=stop):
+            stop = 1 if all(map(table.is_from_folder, names)) else None
+            for batch in table.raw(untyped, stop=stop, width=len(names)):
                 for name, cells in batch.arrays.items():
                     profiles[name].add(cells, self._options.date_format)
-        return dict(profiles)
+        return {name: known[name] or profiles[name] for name in names if table.rows}
 
     def _merged_profile(self, name: str, tables: Iterable[Table]) -> Profile:
         merged = Profile()

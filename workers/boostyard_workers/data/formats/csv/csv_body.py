@@ -67,7 +67,8 @@ class Body:
             chunk = "".join(first_lines) + text.readline()
             while chunk:
                 self.has_backslash_quote |= "\\" in chunk and '\\"' in chunk
-                file.write(BLANK_LINE.sub("\n", "\n" + chunk)[1:])
+                has_spaces = " " in chunk or "\t" in chunk
+                file.write(BLANK_LINE.sub("\n", "\n" + chunk)[1:] if has_spaces else chunk)
                 chunk = text.read(1 << 20) + text.readline()
 
     def lines(self) -> Iterator[str]:

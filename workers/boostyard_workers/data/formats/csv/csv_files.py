@@ -16,11 +16,13 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from boostyard.specs import CsvSpec
 from boostyard.spelling import counted, listing
+from boostyard_workers.data.cells import arrays
 from boostyard_workers.data.errors import DataError, Warn, for_message
 from boostyard_workers.data.formats.csv import csv_escapes
 from boostyard_workers.data.formats.csv.csv_body import MAX_LINE_BYTES, Body, Row
@@ -187,29 +189,22 @@ class CsvReader:
         )
         columns = {f"c{index}": "VARCHAR" for index in range(len(schema))}
         arguments = {"path": str(body.path), "delimiter": header.delimiter, "columns": columns}
-        null_texts = pa.array(["", *(value.strip() for value in self._options.null_values)])
-        null_texts_by_column = [
-            null_texts[:1] if column in self._verbatim_columns else null_texts
-            for column in schema.names
-        ]
+        null_texts = pa.array([value.strip() for value in self._options.null_values], pa.string())
         rows = empty_rows = 0
         try:
             relation: Any = self._duckdb.sql(query, params=arguments)
             for batch in relation.to_arrow_reader(max(1, BATCH_CELLS // len(schema))):
-                cells = [_strip_padding(column) for column in batch.columns]
-                has_text = [pc.fill_null(pc.not_equal(column, ""), False) for column in cells]
-                non_empty = pa.record_batch(cells, schema).filter(
-                    functools.reduce(pc.or_, has_text)
-                )
+                cells = [_trimmed(column) for column in batch.columns]
+                non_empty = _without_empty_rows(pa.record_batch(cells, schema))
                 _reject_repeated_header(non_empty, header, name, rows)
                 records.add(non_empty)
                 rows += len(non_empty)
                 empty_rows += len(batch) - len(non_empty)
                 cells = [
-                    pc.if_else(pc.is_in(column_cells, missing), None, column_cells)
-                    for column_cells, missing in zip(
-                        non_empty.columns, null_texts_by_column, strict=True
-                    )
+                    pc.if_else(pc.is_in(column, null_texts), None, column)
+                    if len(null_texts) and heading not in self._verbatim_columns
+                    else column
+                    for heading, column in zip(schema.names, non_empty.columns, strict=True)
                 ]
                 yield pa.record_batch(cells, schema)
         except (duckdb.InvalidInputException, duckdb.IOException, OSError) as error:
@@ -245,12 +240,25 @@ def _reject_repeated_header(batch: Any, header: Header, name: str, rows_above: i
     raise DataError("malformed_csv", message)
 
 
-def _strip_padding(cells: Any) -> Any:
+def _trimmed(cells: Any) -> Any:
+    """Return the cells without their padding, and null for those that have nothing else.
+
+    DuckDB has already made null of the cells that were empty in the file, quoted or not.
+    """
+    # As signed numbers, the bytes of every kind of space are at most that of the plain space.
+    if np.frombuffer(cells.buffers()[2] or b"", np.int8).min(initial=127) > ord(" "):
+        return cells
     # DuckDB recognises an opening quote after at most one space, so a cell with more padding still
     # has its quotes.
     if pc.starts_with(cells, "  ").true_count:
         cells = pc.replace_substring_regex(cells, r'^ +"([^"]*)" *$', r"\1")
-    return pc.utf8_trim_whitespace(cells)
+    return arrays.trimmed(cells)
+
+
+def _without_empty_rows(batch: Any) -> Any:
+    if not all(column.null_count for column in batch.columns):
+        return batch
+    return batch.filter(functools.reduce(pc.or_, (column.is_valid() for column in batch.columns)))
 
 
 def _malformed_csv_error(
