@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Literal
 from urllib.parse import quote, unquote
 
@@ -56,7 +56,7 @@ class Location:
     def is_within(self, root: "Location") -> bool:
         is_same_store = (self.scheme, self.account) == (root.scheme, root.account)
         # Whole path segments are compared, so that /data-private is not inside /data.
-        return is_same_store and PurePosixPath(self.path).is_relative_to(root.path)
+        return is_same_store and f"{self.path}/".startswith(f"{root.path.rstrip('/')}/")
 
 
 def parse(uri: str) -> Location:

@@ -72,6 +72,7 @@ class Lake:
     def __init__(self, folder):
         self.root = folder / "lake"
         self.root.mkdir()
+        self.threads = 1
         self._folder = folder
 
     def write(self, name, content):
@@ -106,9 +107,8 @@ class Lake:
             store, Inputs(data_roots=[self.root.as_uri()], uploads={}), own / "sources"
         )
         data = DataSpec(**{"train": train, "label": "y", **options})
-        plan, _ = plan_data(
-            data, params or {}, PrepareContext(sources, "plan", own / "scratch", warn)
-        )
+        context = PrepareContext(sources, "plan", own / "scratch", warn, self.threads)
+        plan, _ = plan_data(data, params or {}, context)
         return Prepared(DataPlan.model_validate_json(plan.model_dump_json()), sources, warnings)
 
     def read(self, content, **options):

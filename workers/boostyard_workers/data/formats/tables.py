@@ -342,7 +342,7 @@ class Table:
             if self.staged
             else self._sources.reading(self.file) as file
         ):
-            is_local = isinstance(file, pa.OSFile) or not self._sources.locate(self.file).is_remote
+            is_local = isinstance(file, pa.OSFile) or not self._sources.is_remote(self.file)
             # Spark's INT96 timestamps are read as milliseconds. In the default unit, nanoseconds,
             # the year 9999 overflows and becomes 1816.
             yield pq.ParquetFile(

@@ -1,5 +1,6 @@
 """Mapping Arrow types to `ColumnType`s, and combining the types that files give one column."""
 
+import functools
 from typing import Any
 
 import pyarrow as pa
@@ -26,6 +27,7 @@ _ARROW_TYPE_TESTS = {
 }
 
 
+@functools.lru_cache(maxsize=256)
 def column_type_of(arrow_type: Any) -> ColumnType | None:
     """Return the `ColumnType` of an Arrow type, or None if such a column cannot be a feature."""
     if types.is_dictionary(arrow_type):

@@ -1,12 +1,10 @@
 """Expands a job's URIs into files, and opens a file only if it has not changed since listing."""
 
-import fnmatch
-import re
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
@@ -20,7 +18,7 @@ from boostyard_app.storage import store_errors
 from boostyard_app.storage.objects import filesystem_of
 from boostyard_workers.data.errors import DataError
 from boostyard_workers.data.plan import SourceFile
-from boostyard_workers.data.sources import disks, table_formats
+from boostyard_workers.data.sources import disks, globs, table_formats
 from boostyard_workers.data.sources.store import Store
 from boostyard_workers.data.sources.table_formats import TableAddress
 
@@ -28,7 +26,9 @@ MAX_FILES = 100_000
 SMALL_FILE_BYTES = 8 << 20
 MAX_FETCHED_BYTES = 1 << 30
 FETCH_THREADS = 8
-WILDCARD = re.compile(r"[*?\[]")
+FEW_FOLDERS = 32
+"""Listing a folder in an object store takes a request, and listing a whole tree takes one for each
+1,000 keys. So the tree is listed if a glob reaches more folders than this, and over a quarter."""
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -95,6 +95,10 @@ class InputFiles:
             return self.store.locate(self._inputs.uploads[file.uri].key)
         return self.confine(file.uri)
 
+    def is_remote(self, file: SourceFile) -> bool:
+        """Return whether the file is in an object store, without the cost of resolving links."""
+        return (self.locate(file) if file.is_upload else locations.parse(file.uri)).is_remote
+
     def fetch_small(self, files: Iterable[SourceFile]) -> None:
         """Download the small S3 files among `files` in parallel, for `open` to use later.
 
@@ -105,7 +109,7 @@ class InputFiles:
         for file in files:
             is_new = file.version not in to_fetch and file.version not in self._fetched
             fits = file.bytes <= min(SMALL_FILE_BYTES, self._fetch_bytes_left)
-            if is_new and fits and self.locate(file).is_remote:
+            if is_new and fits and self.is_remote(file):
                 to_fetch[file.version] = file
                 self._fetch_bytes_left -= file.bytes
 
@@ -145,7 +149,7 @@ class InputFiles:
             folder, cache = None, self.store.cache
             if file.version in self._fetched:
                 folder = self._scratch
-            elif cache and isinstance(stream, pa.OSFile) and self.locate(file).is_remote:
+            elif cache and isinstance(stream, pa.OSFile) and self.is_remote(file):
                 folder = cache.folder
             with disks.blaming_disk(folder) if folder else nullcontext():
                 yield stream
@@ -211,9 +215,10 @@ class InputFiles:
         info = self._file_or_folder_info(location)
         if info.type == FileType.File:
             return table_formats.table_of_file(location) or [_source_file(uri, location, info)]
-        folder, pattern = location, ["**"]
+        folder = location
+        pattern: Sequence[str] = globs.EVERYTHING
         if info.type == FileType.NotFound:
-            folder, pattern = _split_glob(location)
+            folder, pattern = globs.split(location)
             if not pattern or self._file_or_folder_info(folder).type != FileType.Directory:
                 raise DataError("file_not_found", f"There is no file or folder {uri}.")
         elif table := table_formats.table_in(folder, self._is_folder, self._names_if_any):
@@ -223,16 +228,18 @@ class InputFiles:
             raise DataError("no_files", f"There are no data files at {uri}.")
         return files
 
-    def _search(self, folder: Location, pattern: list[str]) -> list[SourceFile]:
+    def _search(self, folder: Location, pattern: Sequence[str]) -> list[SourceFile]:
         """Return the files below `folder` that match `pattern`, except hidden and empty ones."""
         table_formats.reject_enclosing_table(folder, self._names_if_any)
         files = []
-        for info in sorted(self._walk(folder, ()), key=lambda entry: entry.path):
-            listed = folder.at(info.path)
-            segments = PurePosixPath(info.path).relative_to(folder.path).parts
+        walk = self._walk_store if folder.is_remote else self._walk
+        for info in sorted(walk(folder, pattern), key=lambda entry: entry.path):
+            below = info.path.removeprefix(folder.path).split("/")
+            segments = [name for name in below if name not in ("", ".")]
             table_formats.reject_table_metadata(folder, segments)
-            if info.type != FileType.File or not _matches(segments, pattern):
+            if info.type != FileType.File or not globs.matches(segments, pattern):
                 continue
+            listed = folder.at(info.path)
             if any(map(_is_hidden, segments)) or info.size == 0:
                 print(f"Skipped {listed.uri}")
                 continue
@@ -241,24 +248,49 @@ class InputFiles:
             files.append(file)
         return files
 
-    def _walk(self, folder: Location, ancestors: tuple[Location, ...]) -> Iterator[Any]:
-        """Yield a pyarrow `FileInfo` for each entry below `folder`, at any depth.
+    def _walk(
+        self, folder: Location, pattern: Sequence[str], ancestors: tuple[Location, ...] = ()
+    ) -> Iterator[Any]:
+        """Yield a pyarrow `FileInfo` for each entry of the local folders that `pattern` reaches.
 
-        `ancestors` are the resolved folders above this one, for detecting a loop of links.
+        Each folder is checked before it is listed, so that a link that leads out of the data roots
+        is never listed. `ancestors` are the resolved folders above this one, to detect a loop.
         """
-        selector = FileSelector(folder.path, recursive=folder.is_remote)
         resolved = self.confine(folder.uri)
         if resolved in ancestors:
             raise DataError("duplicate_file", f"{folder.uri} links to a folder that holds it.")
-        for info in self._list(folder, selector):
+        for info in self._list(folder, FileSelector(folder.path)):
             yield info
-            # Local folders are listed one level at a time and each is checked first, so that a link
-            # that leads out of the data roots is never listed.
-            is_local_folder = folder.scheme == "file" and info.type == FileType.Directory
-            if is_local_folder and not _is_hidden(info.base_name):
-                yield from self._walk(folder.at(info.path), (*ancestors, resolved))
+            if inner := _pattern_within(info, pattern):
+                yield from self._walk(folder.at(info.path), inner, (*ancestors, resolved))
             elif info.type == FileType.NotFound and not _is_hidden(info.base_name):
                 raise DataError("file_not_found", f"{info.path} is a link to nothing.")
+
+    def _walk_store(self, folder: Location, pattern: Sequence[str]) -> list[Any]:
+        """Return the entries of the folders that `pattern` reaches in an object store, or more."""
+
+        def list_folder(inner: Location, pattern: Sequence[str]) -> tuple[list[Any], list[Any]]:
+            """Return a folder's entries, and the folders in it that are still to be listed."""
+            if pattern[0] != "**":
+                entries = self._list(inner, FileSelector(inner.path))
+                reached = [
+                    (inner.at(info.path), rest)
+                    for info in entries
+                    if (rest := _pattern_within(info, pattern))
+                ]
+                # A key with an empty segment has a folder that cannot be listed by its name.
+                are_named = all(info.base_name and info.path != inner.path for info in entries)
+                if are_named and len(reached) <= max(FEW_FOLDERS, len(entries) // 4):
+                    return entries, reached
+            return self._list(inner, FileSelector(inner.path, recursive=True)), []
+
+        found, level = [], [(folder, pattern)]
+        with ThreadPoolExecutor(FETCH_THREADS, "list") as pool:
+            while level:
+                listed = list(pool.map(list_folder, *zip(*level, strict=True)))
+                found += [info for entries, _ in listed for info in entries]
+                level = [inner for _, reached in listed for inner in reached]
+        return found
 
     def _is_folder(self, location: Location) -> bool:
         try:
@@ -291,7 +323,7 @@ class InputFiles:
                     raise
                 if filesystem.get_file_info(FileSelector(path, allow_not_found=True)):
                     return FileInfo(path, FileType.Directory)
-                if WILDCARD.search(path):
+                if globs.WILDCARD.search(path):
                     return FileInfo(path, FileType.NotFound)
                 raise
 
@@ -342,30 +374,14 @@ def _modified_ns(location: Location, info: Any) -> int:
     return nanoseconds - nanoseconds % 10**9 if location.is_remote else nanoseconds
 
 
-def _split_glob(location: Location) -> tuple[Location, list[str]]:
-    """Split a glob into the folder before its first wildcard, and the remaining path segments."""
-    segments = location.path.split("/")
-    first_wildcard = next(
-        (index for index, segment in enumerate(segments) if WILDCARD.search(segment)), len(segments)
-    )
-    return (
-        location.at("/".join(segments[:first_wildcard]) or "/"),
-        segments[first_wildcard:],
-    )
-
-
-def _matches(segments: Sequence[str], pattern: Sequence[str]) -> bool:
-    """Return whether the glob `pattern` matches the path, or a folder that contains it.
-
-    Both are given as path segments. `**` matches any number of folders.
-    """
-    if not pattern:
-        return True
-    if pattern[0] == "**":
-        return any(_matches(segments[skip:], pattern[1:]) for skip in range(len(segments)))
-    if not segments or not fnmatch.fnmatchcase(segments[0], pattern[0]):
-        return False
-    return _matches(segments[1:], pattern[1:])
+def _pattern_within(info: Any, pattern: Sequence[str]) -> Sequence[str] | None:
+    """Return the pattern by which to list a folder's entry, or None if it need not be listed."""
+    if info.type != FileType.Directory or _is_hidden(info.base_name):
+        return None
+    # Only its metadata shows that the files beside this folder belong to an Iceberg table.
+    if info.base_name == table_formats.ICEBERG_FOLDER:
+        return globs.EVERYTHING
+    return globs.within(info.base_name, pattern)
 
 
 def _is_hidden(segment: str) -> bool:
