@@ -11,7 +11,7 @@ import time
 from collections import defaultdict
 from contextlib import contextmanager
 
-from benchmarks import grid, sweep
+from benchmarks import grid, sweep, text
 from benchmarks.common import (
     MIB,
     PARAMS,
@@ -59,7 +59,7 @@ def alternate(title, contenders, data_sets):
     print(f"\n{title}")
     for name, runs in results.items():
         seconds, losses = zip(*runs, strict=True)
-        peers = [peer for peer in ("Dask", "plain") if peer in medians and peer != name]
+        peers = [peer for peer in ("Dask", "plain", "listed") if peer in medians and peer != name]
         ratios = [f"{medians[name] / medians[peer]:.2f} x {peer}" for peer in peers]
         loss = f"logloss {statistics.mean(losses):.5f}"
         print(f"  {name}: {median_and_range(seconds)}", *ratios, loss, sep=", ", flush=True)
@@ -121,6 +121,22 @@ def compare_grid():
         alternate("A grid of 60 trials of 20,000 x 20, 50 rounds", contenders, [folders] * 3)
 
 
+def compare_csv():
+    with embedded() as local:
+        run_boostyard(local, 10, write_sets(local.data_root, 1000, 2, 1000))
+        folder = text.write_csv(local.data_root)
+        alternate("A CSV of 1M x 28, 20 rounds", text.csv_contenders(local, folder), [folder] * 3)
+
+
+def compare_glob():
+    with embedded() as local, production(workers=1, cpus=2) as full:
+        folder = text.write_days(local.data_root / "days")
+        for place, cluster in {"a local disk": local, "S3": full}.items():
+            contenders = text.glob_contenders(cluster, folder)
+            contenders["listed"](folder)  # The first job warms the cluster up.
+            alternate(f"30 of 3,000 day folders on {place}", contenders, [folder] * 7)
+
+
 def compare_sweep():
     """Compare the time for each trial. The peers train the trials that Boostyard's sweep chose."""
     with embedded() as local, Peer(Dask) as dask, Peer(Plain) as plain:
@@ -174,6 +190,8 @@ COMPARISONS = {
     "small": small,
     "large": large,
     "grid": compare_grid,
+    "csv": compare_csv,
+    "glob": compare_glob,
     "sweep": compare_sweep,
     "start": start,
 }
