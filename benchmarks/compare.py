@@ -11,7 +11,7 @@ import time
 from collections import defaultdict
 from contextlib import contextmanager
 
-from benchmarks import grid, sweep, text
+from benchmarks import grid, load, sweep, text
 from benchmarks.common import (
     MIB,
     PARAMS,
@@ -194,6 +194,7 @@ COMPARISONS = {
     "glob": compare_glob,
     "sweep": compare_sweep,
     "start": start,
+    "submissions": load.submissions,
 }
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Measures the API's read latency and submission rate under load.
 
 The API runs on Postgres, with 100,000 jobs stored, 200 clients long-polling and a job training.
+`submissions`, which `compare.py` runs, measures the submission rate with no workers instead.
 """
 
 import http.client
@@ -133,6 +134,14 @@ def time_submissions(cluster, spec):
         f"Submissions: {len(responses) / seconds:.0f} a second, {len(lost)} lost; "
         f"{1000 * cpu_seconds / len(responses):.1f} ms of the API's CPU time each"
     )
+
+
+def submissions():
+    """Submit jobs to one replica whose workers are stopped, so that every job stays waiting."""
+    with production(workers=0, first_key=FIRST_KEY) as cluster:
+        uri = cluster.client.upload(next(write_data(cluster.data_root, 1000).glob("*.parquet"))).uri
+        print(f"\n{SUBMISSIONS:,} jobs from {SUBMITTERS} clients, with the workers stopped")
+        time_submissions(cluster, spec_for(uri, 10))
 
 
 def main():

@@ -12,7 +12,7 @@ from boostyard_app.common import locations
 from boostyard_app.common.errors import Invalid, NotFound, OverQuota, no_such_job
 from boostyard_app.common.records import WAITING
 from boostyard_app.db import notifications
-from boostyard_app.db.database import Database, lock_cluster
+from boostyard_app.db.database import AnyRow, Database, lock_cluster
 from boostyard_app.db.paging import PageRequest, page
 from boostyard_app.db.tables import Attempt, Job, Project, Rank
 
@@ -76,7 +76,7 @@ def check_owns_job(db: Database, job_id: str, project: str) -> None:
         raise no_such_job(job_id)
 
 
-def check_admission(session: Session, project: Project, priority: int) -> None:
+def check_admission(session: Session, project: AnyRow, priority: int) -> None:
     """Refuse a new job that would exceed its project's `max_priority` or `queued_jobs` quota."""
     if project.max_priority is not None and priority > project.max_priority:
         message = f"Jobs of the project {project.name!r} may have at most {project.max_priority}."
@@ -104,7 +104,7 @@ def _data_root_uri(root: str) -> str:
         raise Invalid.field(error.code, "data_roots", message) from None
 
 
-def _count_queued_jobs(session: Session, project: Project) -> int:
+def _count_queued_jobs(session: Session, project: Project | AnyRow) -> int:
     """Count the project's preparing and queued jobs, except for jobs that a sweep launched."""
     waiting = Job.project == project.name, Job.state.in_(WAITING), Job.parent_id.is_(None)
     return session.scalars(select(func.count()).where(*waiting)).one()

@@ -12,6 +12,7 @@ from sqlalchemy import (
     Connection,
     Executable,
     Row,
+    Select,
     create_engine,
     event,
     exc,
@@ -148,8 +149,23 @@ def now(session: Session) -> datetime:
     if on_sqlite(session):
         session.connection()  # Wait for the write lock, if one is needed, before reading the clock.
         return datetime.now(UTC)
-    database_time: datetime = session.execute(_CLOCK).scalar_one()
+    database_time: datetime = session.connection().execute(_CLOCK).scalar_one()
     return database_time.astimezone(UTC)
+
+
+def read_with_time(
+    session: Session, query: Select[*tuple[Any, ...]], **values: Any
+) -> tuple[AnyRow, datetime]:
+    """Return the only row of a prebuilt `query`, and the time as `now` would, in one round trip."""
+    if on_sqlite(session):
+        return session.connection().execute(query, values).one(), now(session)
+    row = session.connection().execute(_with_clock(query), values).one()
+    return row, row.clock.astimezone(UTC)
+
+
+@functools.lru_cache
+def _with_clock(query: Select[*tuple[Any, ...]]) -> Executable:
+    return query.add_columns(func.clock_timestamp().label("clock"))
 
 
 def describe(error: Exception) -> str:

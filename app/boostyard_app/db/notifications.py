@@ -33,6 +33,8 @@ SCHEDULE = "schedule"
 TUNE = "tune"
 GARBAGE = "garbage"
 WEBHOOKS = "webhooks"
+SUBMITTED = "submitted"
+"""A new job waits to be prepared. This wakes the scheduler only if a slot for that may be free."""
 
 _NOTIFY = select(func.pg_notify(CHANNEL, func.unnest(bindparam("topics", type_=ARRAY(Text)))))
 _INSERT = insert(Notification)

@@ -10,6 +10,7 @@ from collections.abc import Generator
 from typing import Any, TypeVar
 
 import psycopg
+from psycopg import generators
 from sqlalchemy import URL, create_engine, event, exc, make_url
 from sqlalchemy.orm import Session
 
@@ -111,13 +112,16 @@ class Connection(psycopg.Connection[Any]):
         """Return True, or close the connection and raise unless the server can still be written."""
         if self._is_suspect:
             raise self._abandon("another connection to the server went silent")
-        was_autocommit, self.autocommit = self.autocommit, True
         self.patience_seconds = PING_SECONDS
+        # Every checkout pings, so this goes straight to libpq: a cursor costs much more.
+        self.pgconn.send_query(b"SHOW transaction_read_only")
+        answer = self.wait(generators.execute(self.pgconn))[0]
+        if answer.error_message:
+            raise self._abandon(answer.get_error_message())
         # A primary that is demoted, or set to read-only, may keep its connections open.
-        if self.execute("SHOW transaction_read_only").fetchone() != ("off",):
+        if answer.get_value(0, 0) != b"off":
             raise self._abandon("the server has become read-only")
         self.patience_seconds = SILENCE_SECONDS
-        self.autocommit = was_autocommit
         return True
 
     def wait(self, gen: Generator[Any, Any, Result], *_: Any, **options: Any) -> Result:

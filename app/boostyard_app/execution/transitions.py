@@ -4,6 +4,7 @@ Every state change goes through `change_state`, whose caller must hold the job's
 """
 
 import functools
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 import structlog
@@ -12,9 +13,9 @@ from sqlalchemy.orm import Session
 
 from boostyard.views import JobState, Notice
 from boostyard_app.common.errors import no_such_job
-from boostyard_app.db import notifications
+from boostyard_app.db import inserts, notifications
 from boostyard_app.db.database import after_commit, current_key_id
-from boostyard_app.db.tables import Event, Job
+from boostyard_app.db.tables import Base, Event, Job
 from boostyard_app.execution.lifecycle import check_transition
 from boostyard_app.kinds.handlers import handler_for
 from boostyard_app.webhooks import events as webhook_events
@@ -52,11 +53,14 @@ def change_state(
     notice: Notice,
     current_time: datetime,
     attempt: int | None = None,
+    *,
+    new_rows: Sequence[Base] = (),
 ) -> None:
     """Change the job's state, record the event, and wake the loops and long polls that it affects.
 
-    A new job, whose state is still None, is also inserted. `attempt` is the attempt number to show
-    on the event. When a job ends, its webhook deliveries are recorded too.
+    A new job, whose state is still None, is also inserted, with the `new_rows` that refer to it. It
+    does not join the session. `attempt` is the attempt number to show on the event. When a job
+    ends, its webhook deliveries are recorded too.
     """
     source = job.state
     check_transition(source, target)
@@ -70,34 +74,40 @@ def change_state(
         job.error = notice if target is JobState.FAILED else None
         notifications.send(session, notifications.job_ended(job.id))
     else:
-        start_waiting(session, job, current_time)
+        is_submitted = source is None and target is JobState.PREPARING
+        topic = notifications.SUBMITTED if is_submitted else notifications.SCHEDULE
+        start_waiting(session, job, current_time, topic)
     if job.parent_id or not handler_for(job.kind).runs_ranks:
         notifications.send(session, notifications.TUNE)
-    if source is None:
-        session.add(job)
-        session.flush()
     if target.is_final and not job.parent_id:
         webhook_events.record_job_ended(session, job, current_time)
-    _record(session, job, Event(at=current_time, notice=notice, from_state=source, attempt=attempt))
+    event = _event(session, job, notice, at=current_time, from_state=source, attempt=attempt)
+    if source is None:
+        inserts.insert_all(session, [job, event, *new_rows])
+    else:
+        session.add(event)
 
 
-def start_waiting(session: Session, job: Job, current_time: datetime) -> None:
+def start_waiting(
+    session: Session, job: Job, current_time: datetime, topic: str = notifications.SCHEDULE
+) -> None:
     """Start the job's queue timeout afresh, and wake the scheduler."""
     job.waiting_since = current_time
     timeout = job.spec["queue_timeout_seconds"]
     job.queue_deadline = current_time + timedelta(seconds=timeout) if timeout else None
-    notifications.send(session, notifications.SCHEDULE)
+    notifications.send(session, topic)
 
 
 def record_event(
     session: Session, job: Job, notice: Notice, current_time: datetime, attempt: int | None = None
 ) -> None:
     """Record an event that does not change the job's state."""
-    _record(session, job, Event(at=current_time, notice=notice, attempt=attempt))
+    session.add(_event(session, job, notice, at=current_time, attempt=attempt))
 
 
-def _record(session: Session, job: Job, event: Event) -> None:
-    event.job_id, event.state, event.key_id = job.id, job.state, current_key_id(session)
-    session.add(event)
-    log_fields = {"job_id": job.id, "project": job.project, "code": event.notice.code}
+def _event(session: Session, job: Job, notice: Notice, **fields: object) -> Event:
+    """Return an event for the caller to store, and log it once the transaction has committed."""
+    log_fields = {"job_id": job.id, "project": job.project, "code": notice.code}
     after_commit(session, functools.partial(log.info, f"job {job.state}", **log_fields))
+    key_id = current_key_id(session)
+    return Event(job_id=job.id, state=job.state, key_id=key_id, notice=notice, **fields)

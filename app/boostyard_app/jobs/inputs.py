@@ -14,7 +14,8 @@ from boostyard_app.common import locations
 from boostyard_app.common.errors import Conflict, Invalid, NotFound
 from boostyard_app.common.messages import Inputs, Upload
 from boostyard_app.common.settings import Settings
-from boostyard_app.db.tables import Dataset, Project
+from boostyard_app.db.database import AnyRow
+from boostyard_app.db.tables import Dataset
 from boostyard_app.kinds.handlers import handler_for
 
 HELD_OUT_FIELD = "data"
@@ -26,7 +27,7 @@ _DATASET = select(Dataset.name, Dataset.content).where(
 _DATASET_LOCKED = _DATASET.with_for_update(read=True)
 
 
-def allowed_for_project(project: Project, settings: Settings, cluster_id: str) -> Inputs:
+def allowed_for_project(project: AnyRow, settings: Settings, cluster_id: str) -> Inputs:
     """Return the locations that the project's jobs may and may not read, with no uploads yet."""
     roots = settings.data_roots if project.data_roots is None else project.data_roots
     return Inputs(data_roots=roots, off_limits=settings.off_limits(cluster_id, roots), uploads={})
@@ -79,9 +80,7 @@ def check_files(uris: Uris, allowed: Inputs) -> None:
             raise Invalid.field(error.code, field, error.message) from None
 
 
-def find_uploads(
-    session: Session, project: Project, uris: Uris, *, lock: bool
-) -> dict[str, Upload]:
+def find_uploads(session: Session, project: AnyRow, uris: Uris, *, lock: bool) -> dict[str, Upload]:
     """Return the upload for each dataset URI, or raise `Invalid` if the project lacks one.
 
     With `lock`, the datasets' rows are locked, so that the datasets cannot be deleted before the
@@ -90,7 +89,9 @@ def find_uploads(
     uploads = {}
     for uri, field in uris.datasets.items():
         values = {"id": dataset_id_in(uri), "project": project.name}
-        dataset = session.execute(_DATASET_LOCKED if lock else _DATASET, values).first()
+        dataset = (
+            session.connection().execute(_DATASET_LOCKED if lock else _DATASET, values).first()
+        )
         if dataset is None:
             message = f"There is no dataset {uri!r}. Upload it with POST /v1/datasets."
             if field == HELD_OUT_FIELD:

@@ -52,6 +52,7 @@ _JOBS = select(
     cast(Job.result, Text).label("result"),
     Sweep.goal,
 ).outerjoin(Sweep)
+_JOB_COLUMNS = _JOBS.selected_columns.keys()
 _JOB = _JOBS.where(Job.id == bindparam("job_id"))
 _RANKS = (
     select(
@@ -85,7 +86,8 @@ AttemptRows = list[AnyRow]
 class JobRows:
     """Everything that the database holds for one job's view."""
 
-    job: AnyRow
+    job: dict[str, Any]
+    """The columns of `_JOBS`. The spec is still text if it was read from the database."""
     attempts: list[AttemptRows]
     ended_usage: tuple[float, float]
     """The CPU and GPU seconds of the attempts that have ended."""
@@ -104,10 +106,15 @@ def get(db: Database, job_id: str) -> views.Job:
 
 def read(session: Session, job_id: str) -> JobRows:
     """Read a job within the caller's transaction. Pass the result to `view` after it has ended."""
-    job = session.execute(_JOB, {"job_id": job_id}).first()
+    job = session.connection().execute(_JOB, {"job_id": job_id}).first()
     if job is None:
         raise no_such_job(job_id)
     return _with_attempts(session, [job])[0]
+
+
+def of_new(job: Job) -> JobRows:
+    """Return what `read` would for a job that has just been inserted, without a query."""
+    return JobRows({name: vars(job).get(name) for name in _JOB_COLUMNS}, [], (0.0, 0.0))
 
 
 def list_jobs(
@@ -148,7 +155,8 @@ def _with_attempts(session: Session, jobs: Sequence[AnyRow]) -> list[JobRows]:
         for rank in session.execute(_RANKS, {"job_ids": started_ids}):
             attempts[rank.job_id][rank.number].append(rank)
     return [
-        JobRows(job, list(attempts[job.id].values()), _ended_usage(session, job)) for job in jobs
+        JobRows(job._asdict(), list(attempts[job.id].values()), _ended_usage(session, job))
+        for job in jobs
     ]
 
 
@@ -164,7 +172,9 @@ def _ended_usage(session: Session, job: AnyRow) -> tuple[float, float]:
 
 def view(rows: JobRows) -> views.Job:
     attempts = rows.attempts
-    job: Any = SimpleNamespace(**rows.job._asdict() | {"spec": json.loads(rows.job.spec)})
+    job: Any = SimpleNamespace(**rows.job)
+    if isinstance(job.spec, str):
+        job.spec = json.loads(job.spec)
     handler = handler_for(job.kind)
     total, unit = handler.progress_total(job)
     eta = _eta(attempts[-1], job.done, total, unit) if attempts else None

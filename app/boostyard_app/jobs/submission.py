@@ -27,8 +27,16 @@ from boostyard_app.common.errors import (
 from boostyard_app.common.messages import Inputs, StoredBooster
 from boostyard_app.common.settings import Settings
 from boostyard_app.db import database
-from boostyard_app.db.database import Database
-from boostyard_app.db.tables import Checkpoint, Job, JobDataset, JobLabel, RoundScores
+from boostyard_app.db.database import AnyRow, Database
+from boostyard_app.db.tables import (
+    Base,
+    Checkpoint,
+    Job,
+    JobDataset,
+    JobLabel,
+    Project,
+    RoundScores,
+)
 from boostyard_app.execution import transitions
 from boostyard_app.jobs import input_models, inputs, job_views, trainings
 from boostyard_app.kinds import new_specs
@@ -41,8 +49,19 @@ COMMIT_RETRY_SECONDS = 20
 CHECKPOINTS_INHERITED = 2
 """The most checkpoints that a resumed job copies from the original, newest undamaged first."""
 
-_JOB_WITH_IDEMPOTENCY_KEY = select(Job.id, Job.request_sha256).where(
-    Job.project == bindparam("project"), Job.idempotency_key == bindparam("key")
+# The caller's project, and the job that already has the request's idempotency key, if any.
+_PROJECT_AND_ORIGINAL = (
+    select(
+        Project.seq,
+        Project.name,
+        Project.data_roots,
+        Project.max_priority,
+        Project.queued_jobs,
+        Job.id.label("original_id"),
+        Job.request_sha256,
+    )
+    .outerjoin(Job, (Job.project == Project.name) & (Job.idempotency_key == bindparam("key")))
+    .where(Project.name == bindparam("project"))
 )
 
 
@@ -90,10 +109,10 @@ class Submission:
                 spec = input_models.pinned(spec, model.field, model.reference)
                 message += f" Its {model.field} was {given}, which named {model.reference}."
 
-        def create(session: Session, job: Job, current_time: datetime) -> None:
+        def create(session: Session, project: AnyRow, job: Job, current_time: datetime) -> None:
             new_specs.check(spec)
             job.plan_owner = job.id
-            job.inputs = self._admit(session, spec, uris).model_copy(update=copied)
+            job.inputs = self._admit(session, project, spec, uris).model_copy(update=copied)
             accepted = Notice(code="submitted", message=message)
             _store(session, job, spec, JobState.PREPARING, accepted, current_time)
 
@@ -112,9 +131,9 @@ class Submission:
         folder = f"{folders.of_job(self.db.cluster_id, job_id)}/inherited"
         inherited = _copy_checkpoints(self.storage, checkpoints, folder)
 
-        def create(session: Session, job: Job, current_time: datetime) -> None:
+        def create(session: Session, project: AnyRow, job: Job, current_time: datetime) -> None:
             original = transitions.lock_job(session, original_id)
-            job.inputs, job.resumed_from = self._admit(session, spec, uris), original.id
+            job.inputs, job.resumed_from = self._admit(session, project, spec, uris), original.id
             job.plan, job.plan_owner = original.plan, original.plan_owner
             job.demand, job.resources = original.demand, original.resources
             job.xgboost_version, job.warnings = original.xgboost_version, original.warnings
@@ -141,25 +160,24 @@ class Submission:
     def _check_inputs(self, uris: inputs.Uris) -> None:
         """Check that the project may read everything that a spec names, without taking any lock."""
         with self.db.read() as session:
-            project = projects.get_by_name(session, self.caller.project)
+            project, _ = self._read_project(session)
             inputs.find_uploads(session, project, uris, lock=False)
         inputs.check_files(
             uris, inputs.allowed_for_project(project, self.settings, self.db.cluster_id)
         )
 
-    def _admit(self, session: Session, spec: AnySpec, uris: inputs.Uris) -> Inputs:
+    def _admit(self, session: Session, project: AnyRow, spec: AnySpec, uris: inputs.Uris) -> Inputs:
         """Lock the datasets against deletion, check the project's limits, and return the inputs.
 
         The caller must have checked any files in `uris`, with `_check_inputs`.
         """
-        project = projects.get_by_name(session, self.caller.project)
         allowed = inputs.allowed_for_project(project, self.settings, self.db.cluster_id)
         uploads = inputs.find_uploads(session, project, uris, lock=True)
         projects.check_admission(session, project, spec.priority)
         return allowed.model_copy(update={"uploads": uploads})
 
     def _accept(
-        self, job_id: str, request: str, create: Callable[[Session, Job, datetime], None]
+        self, job_id: str, request: str, create: Callable[[Session, AnyRow, Job, datetime], None]
     ) -> job_views.JobRows:
         """Store the job in one transaction and return its rows, retrying if the outcome is unknown.
 
@@ -174,7 +192,8 @@ class Submission:
                     # An earlier try may have committed, although the connection failed.
                     if reached_commit and session.scalar(select(Job.id).where(Job.id == job_id)):
                         return job_views.read(session, job_id)
-                    if existing := self._find_by_idempotency_key(session, request):
+                    project, current_time = self._read_project(session)
+                    if existing := _read_original(session, project, request):
                         return existing
                     job = Job(
                         id=job_id,
@@ -182,16 +201,10 @@ class Submission:
                         idempotency_key=self.idempotency_key,
                         request_sha256=_hash(request),
                     )
-                    create(session, job, database.now(session))
-                    session.add_all(
-                        JobDataset(job_id=job_id, dataset_id=inputs.dataset_id_in(uri))
-                        for uri in job.inputs.uploads
-                    )
-                    # Read the response before the commit, so that no query can fail after the job
-                    # is stored.
-                    accepted = job_views.read(session, job_id)
+                    create(session, project, job, current_time)
                     reached_commit = True
-                return accepted
+                # The response takes no query, which could fail after the job is stored.
+                return job_views.of_new(job)
             except exc.IntegrityError:
                 # A job with this id or idempotency key was committed concurrently. The next try
                 # finds that job and returns it.
@@ -213,24 +226,30 @@ class Submission:
     def _find_repeated(self, request: str) -> views.Job | None:
         """Look for the job of an earlier request, in a transaction of its own."""
         with self.db.read() as session:
-            existing = self._find_by_idempotency_key(session, request)
+            project, _ = self._read_project(session)
+            existing = _read_original(session, project, request)
         return job_views.view(existing) if existing else None
 
-    def _find_by_idempotency_key(self, session: Session, request: str) -> job_views.JobRows | None:
-        """Return the job that an earlier request with this idempotency key created, if any.
-
-        Raise `Conflict` if the earlier request differed from `request`.
-        """
-        if self.idempotency_key is None:
-            return None
+    def _read_project(self, session: Session) -> tuple[AnyRow, datetime]:
+        """Return the row of `_PROJECT_AND_ORIGINAL` for this request, and the database's time."""
         values = {"project": self.caller.project, "key": self.idempotency_key}
-        original = session.execute(_JOB_WITH_IDEMPOTENCY_KEY, values).first()
-        if original and original.request_sha256 != _hash(request):
-            raise Conflict(
-                "idempotency_conflict",
-                f"This Idempotency-Key made {original.id} from a different request. Use a new key.",
-            )
-        return job_views.read(session, original.id) if original else None
+        return database.read_with_time(session, _PROJECT_AND_ORIGINAL, **values)
+
+
+def _read_original(session: Session, project: AnyRow, request: str) -> job_views.JobRows | None:
+    """Return the job that an earlier request with the same idempotency key created, if any.
+
+    Raise `Conflict` if the earlier request differed from `request`.
+    """
+    if project.original_id is None:
+        return None
+    if project.request_sha256 != _hash(request):
+        raise Conflict(
+            "idempotency_conflict",
+            f"This Idempotency-Key made {project.original_id} from a different request. "
+            "Use a new key.",
+        )
+    return job_views.read(session, project.original_id)
 
 
 def new_child_job(
@@ -273,11 +292,16 @@ def _store(
     notice: Notice,
     current_time: datetime,
 ) -> None:
-    """Insert a new job in its first state, with its labels and its first event."""
+    """Insert a new job in its first state, with its labels, its datasets and its first event."""
     job.kind, job.priority, job.spec = spec.kind, spec.priority, spec.model_dump(mode="json")
     job.created_at = current_time
-    transitions.change_state(session, job, state, notice, current_time)
-    session.add_all(JobLabel(job_id=job.id, key=key, value=spec.labels[key]) for key in spec.labels)
+    rows: list[Base] = [
+        JobLabel(job_id=job.id, key=key, value=spec.labels[key]) for key in spec.labels
+    ]
+    if not job.parent_id:
+        dataset_ids = map(inputs.dataset_id_in, job.inputs.uploads)
+        rows += [JobDataset(job_id=job.id, dataset_id=dataset_id) for dataset_id in dataset_ids]
+    transitions.change_state(session, job, state, notice, current_time, new_rows=rows)
 
 
 def _spec_and_checkpoints_to_resume(

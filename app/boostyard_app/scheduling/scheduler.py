@@ -8,6 +8,7 @@ under its row lock before it is started or evicted.
 """
 
 import functools
+from collections.abc import Callable
 
 from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
@@ -31,20 +32,27 @@ MAX_STARTS_AT_ONCE = 200
 """This bounds the time for which a pass holds the cluster lock. The next pass starts the rest."""
 
 
-def schedule(db: Database, send: dispatch.Send = lambda incarnation, rank_id: None) -> float | None:
+def schedule(
+    db: Database,
+    send: dispatch.Send = lambda incarnation, rank_id: None,
+    note_backlog: Callable[[bool], None] = lambda has_backlog: None,
+) -> float | None:
     """Run one scheduling pass, which creates the ranks of the waiting jobs that can start.
 
     Those ranks are passed to `send`. Return the seconds until another pass is needed, or None if
-    only a change in the cluster can let a job start.
+    only a change in the cluster can let a job start. `note_backlog` is told whether jobs wait to be
+    prepared while no slot is free.
     """
     with db.read() as session:
         queued = waiting_jobs.queued(session)
         has_unprepared = waiting_jobs.is_any_unprepared(session)
         if not queued and not has_unprepared:
+            note_backlog(False)
             return None
         snapshot = Snapshot(session, queued)
         slots = preparing.free_slots(snapshot).total() if has_unprepared else 0
         unprepared = waiting_jobs.first_unprepared(session, slots, snapshot.time) if slots else []
+    note_backlog(has_unprepared and not slots)
 
     queue = list(gang_requests.pending_jobs(snapshot))
     to_run = placement.place(snapshot.idle, snapshot.gangs, queue, snapshot.last_started)

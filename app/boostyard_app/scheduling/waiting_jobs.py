@@ -8,7 +8,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 
-from sqlalchemy import Text, cast, exists, func, select, update
+from sqlalchemy import Text, bindparam, cast, exists, func, select, update
 from sqlalchemy.orm import Session
 
 from boostyard.views import JobState, Notice
@@ -40,6 +40,17 @@ _QUEUED = select(
     Job.xgboost_version,
     (Job.stop_requested & exists().where(Checkpoint.job_id == Job.id)).label("finalize_only"),
 ).where(Job.state == JobState.QUEUED, Job.kind.in_(KINDS_WITH_RANKS))
+_ANY_UNPREPARED = select(exists().where(*_UNPREPARED))
+_POSITION = func.row_number().over(
+    partition_by=(
+        Job.project,
+        func.coalesce(Job.not_before > bindparam("at", type_=Job.not_before.type), False),
+        Job.declined_by.is_(None),
+    ),
+    order_by=(Job.priority.desc(), Job.seq),
+)
+_NUMBERED = select(*_COLUMNS, _POSITION.label("position")).where(*_UNPREPARED).subquery()
+_FIRST_UNPREPARED = select(_NUMBERED).where(_NUMBERED.c.position <= bindparam("count"))
 
 
 def queued(session: Session) -> Sequence[AnyRow]:
@@ -49,7 +60,7 @@ def queued(session: Session) -> Sequence[AnyRow]:
 
 def is_any_unprepared(session: Session) -> bool:
     """Return whether any job is waiting for a slot in which to be prepared."""
-    return bool(session.scalar(select(exists().where(*_UNPREPARED))))
+    return bool(session.connection().scalar(_ANY_UNPREPARED))
 
 
 def first_unprepared(session: Session, count: int, at: datetime) -> Sequence[AnyRow]:
@@ -58,10 +69,7 @@ def first_unprepared(session: Session, count: int, at: datetime) -> Sequence[Any
     Jobs that are backing off, or that a worker has declined, are counted separately, so that they
     cannot crowd out jobs that could start.
     """
-    groups = Job.project, func.coalesce(Job.not_before > at, False), Job.declined_by.is_(None)
-    position = func.row_number().over(partition_by=groups, order_by=(Job.priority.desc(), Job.seq))
-    numbered = select(*_COLUMNS, position.label("position")).where(*_UNPREPARED).subquery()
-    return session.execute(select(numbered).where(numbered.c.position <= count)).all()
+    return session.connection().execute(_FIRST_UNPREPARED, {"count": count, "at": at}).all()
 
 
 def set_reasons(

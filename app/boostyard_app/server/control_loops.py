@@ -55,6 +55,8 @@ class ControlLoops:
         self._send = functools.partial(
             celery_app.send_rank, celery_app.make_celery(settings.broker_url)
         )
+        self._has_backlog = False
+        """Whether the last scheduling pass found jobs to prepare, and no free slot for them."""
         self._scheduler = Loop(
             "scheduler", self._schedule, SCHEDULER_FALLBACK_SECONDS, throttled=True
         )
@@ -105,6 +107,11 @@ class ControlLoops:
     def on_notification(self, topic: str) -> None:
         if topic == notifications.SCHEDULE:
             self._scheduler.wake()
+        elif topic == notifications.SUBMITTED:
+            # A job that joins a backlog cannot start until a slot is freed, which sends SCHEDULE.
+            # The scheduler's timer gives the job its reason.
+            if not self._has_backlog:
+                self._scheduler.wake()
         elif topic == notifications.TUNE:
             self._tuner.wake()
         elif topic == notifications.GARBAGE:
@@ -118,9 +125,14 @@ class ControlLoops:
 
     def _schedule(self) -> float | None:
         """Schedule and dispatch. Return the seconds until the earliest backoff ends, if any."""
-        seconds_to_backoff_end = scheduler.schedule(self._db, self._send)
+        seconds_to_backoff_end = scheduler.schedule(self._db, self._send, self._note_backlog)
         dispatch.dispatch(self._db, self._send)
         return seconds_to_backoff_end
+
+    def _note_backlog(self, has_backlog: bool) -> None:
+        had_backlog, self._has_backlog = self._has_backlog, has_backlog
+        if had_backlog and not has_backlog:
+            self._scheduler.wake()  # A job may have been submitted since this pass's snapshot.
 
     def _clean(self) -> float | None:
         """Delete old rows, expired jobs and objects that are scheduled for deletion.

@@ -50,6 +50,8 @@ class Replica(uvicorn.Server):
 
         def on_notification(topic: str) -> None:
             self._control.on_notification(topic)
+            if not topic.startswith(notifications.job_ended("")):
+                return
             # This callback runs on the listener's thread, which may outlive the event loop.
             # Scheduling a call raises RuntimeError once the event loop has closed.
             with suppress(RuntimeError):
