@@ -5,6 +5,7 @@ A job's spec refers to a plugin by its name in `ENTRY_POINTS`.
 
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import xgboost
@@ -19,6 +20,7 @@ raises = {__name__}:raises
 hits = {__name__}:hits
 [boostyard.callbacks]
 stop_at = {__name__}:StopAt
+wait_for_file = {__name__}:WaitForFile
 [boostyard.train_loops]
 raises_on_rank_1 = {__name__}:raises_on_rank_1
 silent = {__name__}:silent
@@ -59,6 +61,19 @@ class StopAt(xgboost.callback.TrainingCallback):
 
     def after_iteration(self, model, epoch, evals_log):
         return epoch + 1 == self._round
+
+
+class WaitForFile(xgboost.callback.TrainingCallback):
+    """A callback that waits until `config["path"]` exists, and then raises if `config["fails"]`."""
+
+    def __init__(self, context):
+        self._config = context.config
+
+    def after_iteration(self, model, epoch, evals_log):
+        print("waiting for the file", flush=True)
+        while not Path(self._config["path"]).exists():
+            time.sleep(0.02)
+        return self._config["fails"] and raises()
 
 
 def raises_on_rank_1(context):
