@@ -56,3 +56,50 @@ def test_sparse_rows_keep_their_absent_entries_out_of_the_bins():
     matrix.data += 5
     cuts = cuts_of(matrix, [Column(name="features", kind=ColumnType.SPARSE, width=3)])
     assert [(len(each), each[1] > 5) for each in cuts] == [(65, True)] * 3
+
+
+def mixed_rows(rows, *, is_weighted=False):
+    random = np.random.default_rng(0)
+    smooth = random.normal(size=rows)
+    features = [
+        smooth,
+        random.integers(0, 5, rows),
+        np.where(random.random(rows) < 0.8, 0, smooth),
+        np.where(random.random(rows) < 0.5, np.nan, smooth),
+        np.full(rows, np.nan),
+        random.integers(1, 100, rows),
+    ]
+    columns = [Column(name=name, kind=ColumnType.NUMBER) for name in "abcde"]
+    columns.append(Column(name="f", kind=ColumnType.TEXT, categories=list(map(str, range(100)))))
+    roles = {"weight": (smooth[:, None] < 2).astype(np.float32)} if is_weighted else {}
+    return Rows(np.column_stack(features).astype("f4"), roles), Schema(features=columns, roles={})
+
+
+@pytest.mark.parametrize("kind", ["dense", "weighted", "sparse"])
+def test_a_small_set_is_condensed_to_a_few_rows_with_the_same_edges(kind):
+    rows, schema = mixed_rows(5000, is_weighted=kind == "weighted")
+    if kind == "sparse":
+        rows = Rows(sparse.csr_matrix(np.nan_to_num(rows.features)), {})
+        schema = Schema(features=[Column(name="x", kind=ColumnType.SPARSE, width=6)], roles={})
+    sketch = MatrixBuilder(schema, PARAMS, threads=2).reference
+
+    few = bins.condensed(rows, schema, PARAMS, sketch)
+
+    assert len(few) <= PARAMS["max_bin"] + 1
+    one_thread = MatrixBuilder(schema, PARAMS, threads=1).reference
+    np.testing.assert_equal(one_thread(few).get_quantile_cut(), one_thread(rows).get_quantile_cut())
+
+
+def test_a_set_is_kept_whole_if_a_few_rows_give_other_edges():
+    rows, schema = mixed_rows(5000)
+
+    def sketch(given):
+        return MatrixBuilder(schema, {"max_bin": len(given) // 10}, threads=1).reference(given)
+
+    assert bins.condensed(rows, schema, PARAMS, sketch) is rows
+
+
+def test_total_bins_counts_distinct_values_that_come_late():
+    rows, schema = mixed_rows(5000)
+    rows.features[:1000] = 0
+    assert bins.total_bins(rows, schema, PARAMS) == 64 + 5 + 64 + 64 + 2 + 100

@@ -6,10 +6,11 @@ computed once, while the job is prepared. XGBoost then keeps them unchanged, bec
 edge of every value when a feature has no more distinct values than there are bins.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import xgboost
 from scipy import sparse
 
 from boostyard_workers.data.plan import Column, Schema
@@ -21,6 +22,9 @@ MAX_ROWS_SKETCHED = 1 << 15
 
 Up to this size, the bin edges are the same as those of stock XGBoost in a single process.
 """
+
+MAX_CELLS_CONDENSED = 1 << 21
+"""A larger set is left for the ranks to sketch, because they have reserved the memory for that."""
 
 WEIGHT_CAPPING_PASSES = 8
 
@@ -46,7 +50,38 @@ def edge_rows(sample: Rows, train_rows: int, schema: Schema, params: Mapping[str
         # needs only its lowest and highest code.
         count = 2 if column.categories else max_bin(params)
         edges.append(_quantiles(values, None if weights is None else weights[rows, 0], count))
+    return _as_rows(edges, schema)
 
+
+def condensed(
+    rows: Rows,
+    schema: Schema,
+    params: Mapping[str, Any],
+    sketch: Callable[[Rows], xgboost.QuantileDMatrix],
+) -> Rows:
+    """Return a few rows from which `sketch` finds the same edges as from `rows`, or else `rows`.
+
+    Those few hold each feature's edges and its extremes. They save every rank its own sketch.
+    """
+    if len(rows) <= 4 * max_bin(params) or len(rows) * schema.width > MAX_CELLS_CONDENSED:
+        return rows
+    starts, cuts = sketch(rows).get_quantile_cut()
+    # The sketch passes over a row whose weight is 0.
+    counted = rows[rows.roles["weight"][:, 0] > 0] if "weight" in rows.roles else rows
+    edges = []
+    for index, (column, values, _) in enumerate(_by_feature(counted, schema)):
+        present = values[~np.isnan(values)]
+        extremes = [present.min(), present.max()] if len(present) else present
+        # A number's first and last cut lie beyond its values, and are derived from the extremes.
+        inner = cuts[:0] if column.categories else cuts[starts[index] : starts[index + 1]][1:-1]
+        edges.append(np.union1d(extremes, inner))
+    few = _as_rows(edges, schema)
+    is_same = all(map(np.array_equal, sketch(few).get_quantile_cut(), (starts, cuts)))
+    return few if is_same else rows
+
+
+def _as_rows(edges: list[Array], schema: Schema) -> Rows:
+    """Return rows in which each feature's column lists its `edges`, and then missing values."""
     lengths = [len(feature_edges) for feature_edges in edges]
     rows = np.concatenate([np.arange(length) for length in lengths])
     columns = np.repeat(np.arange(len(edges)), lengths)
@@ -65,9 +100,16 @@ def total_bins(sample: Rows, schema: Schema, params: Mapping[str, Any]) -> int:
     `max_bin`.
     """
     return sum(
-        len(column.categories or []) or min(max_bin(params), len(np.unique(values)) or 1)
+        len(column.categories or []) or _distinct_count(values, max_bin(params)) or 1
         for column, values, _ in _by_feature(sample, schema)
     )
+
+
+def _distinct_count(values: Array, most: int) -> int:
+    # The first few values of a continuous feature already reach the limit.
+    if len(np.unique(values[: 2 * most])) >= most:
+        return most
+    return min(most, len(np.unique(values)))
 
 
 def _by_feature(sample: Rows, schema: Schema) -> Iterator[tuple[Column, Array, Array | slice]]:

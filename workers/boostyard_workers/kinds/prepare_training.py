@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from boostyard_workers.data.sources.store import Store
 from boostyard_workers.data.splits import sampling
 from boostyard_workers.engine import bins
 from boostyard_workers.engine.diagnostics import drift, leaks, training_warnings
+from boostyard_workers.engine.matrices import MatrixBuilder
 from boostyard_workers.engine.metrics import pooling
 from boostyard_workers.engine.models import input_models
 from boostyard_workers.engine.models.input_models import InputModel
@@ -47,6 +49,8 @@ class TrainingInputs:
         self.data, self.model, self.stored_model = data, model, stored_model
         self.sample = sampling.training_rows(sample, data.sets[TRAIN_SET])
         """The sampled rows that are in the training set."""
+        self.intercepts: dict[str, str] = {}
+        """The intercepts that `dry_run.resolve_params` has estimated from the sample."""
         self._profile: str | None = None
 
     @functools.cached_property
@@ -77,7 +81,6 @@ def prepare(assignment: Assignment, context: PrepareContext) -> common.Preparati
     for number, other in enumerate(assignment.inputs.averaged):
         plan.averaged.append(store.put(f"{context.prefix}/averaged-{number}", store.get(other)))
     size.averaged_bytes = sum(other.bytes for other in plan.averaged)
-    plan.profile = store.put(f"{context.prefix}/profile.json", inputs.profile(spec).encode())
     is_in_sweep = sweep_plan is not None
     training_warnings.warn_of_data(spec, plan, inputs.leaking_features, is_in_sweep, context.warn)
     return plan, size, None
@@ -145,7 +148,9 @@ def resolve(spec: TrainSpec, inputs: TrainingInputs, warn: Warn) -> Plan:
     data, sample, model = inputs.data, inputs.sample, inputs.model
     if not len(sample):
         raise BoostyardError("empty_set", "So few rows are left to train on that none was sampled.")
-    params, outputs = dry_run.resolve_params(_user_params(spec, model), data, sample, model, warn)
+    params, outputs = dry_run.resolve_params(
+        _user_params(spec, model), data, sample, model, warn, inputs.intercepts
+    )
     if spec.plugins.objective:
         unused_params.warn_of_replaced_objective(params, warn)
     gpu_settings.check(spec.resources, params, data.columns, outputs, warn)
@@ -168,14 +173,31 @@ def resolve(spec: TrainSpec, inputs: TrainingInputs, warn: Warn) -> Plan:
 def plan_training(
     spec: TrainSpec, inputs: TrainingInputs, context: PrepareContext
 ) -> tuple[Plan, DataSize]:
-    """Resolve the parameters, store the rows that fix the bin edges, and return plan and size."""
+    """Resolve the parameters, store the profile and the bin edges, and return plan and size."""
     plan, store = resolve(spec, inputs, context.warn), context.sources.store
-    data, sample, edge_rows = inputs.data, inputs.sample, inputs.sample
-    if spec.shares_bins():
-        edge_rows = inputs.edge_rows(plan.params)
-        plan.bin_edges = store.put(f"{context.prefix}/bin-edges.npz", edge_rows.dump())
+    edge_rows = inputs.edge_rows(plan.params) if spec.shares_bins() else None
+
+    def store_edges(rows: Rows) -> StoredObject:
+        builder = MatrixBuilder(plan.data.columns, plan.params, context.threads)
+        fewest = bins.condensed(rows, plan.data.columns, plan.params, builder.reference)
+        return store.put(f"{context.prefix}/bin-edges.npz", fewest.dump())
+
+    # XGBoost's sketch releases the GIL, so the profile and the size are worked out meanwhile.
+    with ThreadPoolExecutor(1) as thread:
+        storing = thread.submit(store_edges, edge_rows) if edge_rows else None
+        plan.profile = store.put(f"{context.prefix}/profile.json", inputs.profile(spec).encode())
+        size = size_of(spec, plan, inputs, edge_rows)
+    plan.bin_edges = storing.result() if storing else None
+    return plan, size
+
+
+def size_of(
+    spec: TrainSpec, plan: Plan, inputs: TrainingInputs, edge_rows: Rows | None
+) -> DataSize:
+    """Return the job's size. `edge_rows` is None if the job has no shared bin edges."""
+    data, sample = inputs.data, inputs.sample
     parts = [part for source in data.sources.values() for part in source.parts]
-    return plan, DataSize(
+    return DataSize(
         train_rows=data.sets[TRAIN_SET].rows,
         eval_rows=sum(data_set.rows for name, data_set in data.sets.items() if name != TRAIN_SET),
         features=data.columns.width,
@@ -183,7 +205,7 @@ def plan_training(
         outputs=plan.outputs,
         file_columns=len(data.columns.features),
         reader_rows=max(part.group_rows or part.rows for part in parts),
-        bins=bins.total_bins(edge_rows, data.columns, plan.params),
+        bins=bins.total_bins(edge_rows or sample, data.columns, plan.params),
         objective="" if spec.plugins.objective or spec.plugins.train_loop else data.objective,
         mean_weight=float(np.mean(sample.roles.get("weight", 1), dtype=float)),
         pooled_rows=pooling.pooled_rows(spec, plan),

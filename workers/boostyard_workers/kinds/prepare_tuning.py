@@ -5,7 +5,6 @@ import operator
 import statistics
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 
 from boostyard.specs import HOLDOUT_SET, TRAIN_SET, DataSpec, TrainSpec, TuneSpec
 from boostyard_app.common.messages import Assignment, DataSize, Goal, StoredObject
@@ -21,7 +20,8 @@ from boostyard_workers.kinds.prepare_training import (
     TrainingInputs,
     last_metric,
     open_data,
-    plan_training,
+    resolve,
+    size_of,
     warn_of_non_ascii,
 )
 
@@ -61,7 +61,9 @@ def prepare(assignment: Assignment, context: PrepareContext) -> common.Preparati
     inputs = TrainingInputs(data, sample, model, stored_model)
     # Warnings are dropped, because a parameter that is unused here may be used once a trial adds
     # its values from the search space.
-    plan, size = plan_training(trial, inputs, replace(context, warn=lambda code, message: None))
+    plan = resolve(trial, inputs, lambda code, message: None)
+    edge_rows = inputs.edge_rows(plan.params) if trial.shares_bins() else None
+    size = size_of(trial, plan, inputs, edge_rows)
     if spec.folds:
         size.fold_rows = plan.data.sets[HOLDOUT_SET].rows
     metric = dry_run.reported_metric_name(spec.metric, trial, plan.params)

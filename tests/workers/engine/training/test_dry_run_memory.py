@@ -28,7 +28,9 @@ def resolve(params, labels, classes=None, features=1, weights=None):
     schema = Schema(features=columns("x", features), roles=roles)
     data = DataPlan(columns=schema, objective=params["objective"], sources={})
     sample = Rows(np.random.default_rng(0).random((len(labels), features), np.float32), values)
-    return dry_run.resolve_params(params, data, sample, None, lambda *warning: pytest.fail(warning))
+    return dry_run.resolve_params(
+        params, data, sample, None, lambda *warning: pytest.fail(warning), {}
+    )
 
 
 def peak_bytes():

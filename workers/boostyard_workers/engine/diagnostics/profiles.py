@@ -51,7 +51,8 @@ class Histogram(BaseModel):
 
     def count(self, numbers: Array, unseen: int = 0) -> Array:
         """Count `numbers` by bin. `unseen` of the NaNs stand for unseen categories."""
-        counts = _count(numbers, np.array(self.values, "f4"), np.array(self.edges, "f4"))
+        values, edges = np.array(self.values, "f4"), np.array(self.edges, "f4")
+        counts = _count(_sorted_present(numbers), len(numbers), values, edges)
         counts[-2:] += (unseen, -unseen)
         return counts
 
@@ -92,7 +93,7 @@ def build(sample: Rows, schema: Schema, time_column: str | None) -> Profile:
 
 
 def _histogram(feature: int, column: Column, numbers: Array) -> Histogram:
-    present = np.sort(numbers[~np.isnan(numbers)])
+    present = _sorted_present(numbers)
     values, counts = np.unique(present, return_counts=True)
     min_share = MIN_NUMBER_SHARE if column.categories is None else MIN_CATEGORY_SHARE
     is_frequent = counts >= max(MIN_VALUE_ROWS, min_share * len(numbers))
@@ -105,13 +106,17 @@ def _histogram(feature: int, column: Column, numbers: Array) -> Histogram:
         feature=feature,
         values=[float(str(value)) for value in values],
         edges=[float(str(edge)) for edge in edges],
-        counts=_count(numbers, values, edges).tolist(),
+        counts=_count(present, len(numbers), values, edges).tolist(),
     )
 
 
-def _count(numbers: Array, values: Array, edges: Array) -> Array:
-    present = np.sort(numbers[~np.isnan(numbers)])
+def _sorted_present(numbers: Array) -> Array:
+    return np.sort(numbers[~np.isnan(numbers)])
+
+
+def _count(present: Array, rows: int, values: Array, edges: Array) -> Array:
+    """Count `rows` numbers by bin, given the sorted ones that are not missing."""
     equal = np.searchsorted(present, values, "right") - np.searchsorted(present, values, "left")
     in_ranges = np.diff([0, *np.searchsorted(present, edges, "right"), len(present)])
     np.subtract.at(in_ranges, np.searchsorted(edges, values), equal)
-    return np.array([*equal, *in_ranges, len(numbers) - len(present)], np.int64)
+    return np.array([*equal, *in_ranges, rows - len(present)], np.int64)

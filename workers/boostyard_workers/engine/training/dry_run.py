@@ -17,6 +17,7 @@ from boostyard import params as xgboost_params
 from boostyard.errors import BoostyardError
 from boostyard.specs import TrainSpec
 from boostyard.spelling import suggest
+from boostyard_app.common.recipes import TUNED_PARAMS
 from boostyard_workers.data.errors import Warn
 from boostyard_workers.data.plan import DataPlan, Schema
 from boostyard_workers.data.rows import Rows
@@ -79,8 +80,12 @@ def resolve_params(
     sample: Rows,
     model: InputModel | None,
     warn: Warn,
+    intercepts: dict[str, str],
 ) -> tuple[dict[str, Any], int]:
-    """Return the parameters that every rank will use, and how many outputs the model has."""
+    """Return the parameters that every rank will use, and how many outputs the model has.
+
+    `intercepts` keeps what has been estimated from this sample, for a sweep's later trials.
+    """
     schema = data.columns
     params = {
         name: value for name, value in user_params.items() if name not in ("device", "num_class")
@@ -100,9 +105,15 @@ def resolve_params(
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             reported_metrics, outputs = _tiny_fit(params, schema, sample[:TINY_FIT_ROWS], model)
-        with warnings.catch_warnings(action="ignore"):
-            if model is None and "base_score" not in params:
-                params["base_score"] = _intercept(params, schema, sample, outputs)
+        if model is None and "base_score" not in params:
+            # The parameters that shape the trees do not affect the intercept.
+            problem = json.dumps(
+                {name: params[name] for name in params if name not in TUNED_PARAMS}
+            )
+            if problem not in intercepts:
+                with warnings.catch_warnings(action="ignore"):
+                    intercepts[problem] = _intercept(params, schema, sample, outputs)
+            params["base_score"] = intercepts[problem]
     except XGBoostError as error:
         message = f"XGBoost refuses these parameters for this data: {xgboost_text(error)}"
         raise BoostyardError("invalid_params", message) from error
