@@ -5,6 +5,7 @@ thread: the Celery consumer, the reporter, the heartbeat, and the loop that read
 `RankControl` from the database.
 """
 
+import multiprocessing
 import shutil
 import signal
 import threading
@@ -198,6 +199,9 @@ class Worker:
         while self._supervisor.rank_ids():
             self._supervisor.end_all(Notice(code="drained", message="The worker shut down."))
             self._supervisor.step(WATCH_SECONDS)
+        # Python waits for its children when it exits, and an idle child waits for its worker.
+        for idle_child in multiprocessing.active_children():
+            idle_child.kill()
 
         def deregister() -> None:
             # If the database is down, missed heartbeats will mark this worker as lost.
