@@ -110,6 +110,9 @@ class Resources(View):
     ranks: int | None = None
     cpus_per_rank: int | None = None
     gpus_per_rank: int | None = None
+    """How many GPUs each rank uses: 0 or 1, even if it shares that GPU."""
+    gpu_share: float | None = None
+    """The fraction of its GPU that the rank reserves. Null unless the rank shares a GPU."""
     memory_per_rank: int | None = None
     external_memory: bool | None = None
 
@@ -493,6 +496,9 @@ class Worker(Capacity):
     host: str
     pid: int
     free: Capacity
+    """What no rank reserves. Its `gpus` counts only the GPUs that are wholly free."""
+    free_gpu_shares: list[float] = []
+    """The free fraction of each GPU that is partly reserved."""
     xgboost_version: str
     heartbeat_at: datetime
     avoid_reason: Notice | None = None
@@ -536,7 +542,9 @@ class ProjectUsage(Usage):
     cpus: int
     """How many CPUs the project's jobs currently hold."""
     gpus: int
-    """How many GPUs the project's jobs currently hold."""
+    """How many GPUs the project's jobs currently hold, rounded up."""
+    exact_gpus: float | None = None
+    """The same without rounding, as the quota counts it. Null from an older service."""
     queued_jobs: int
 
 

@@ -60,6 +60,7 @@ def test_options_reach_the_job(train, embedded, tmp_path):
         (["churn.csv", "--label", "Churn", "-p", "etta=1"], "Did you mean 'eta'?"),
         (["churn.csv"], "Set --label to the column"),
         (["absent.csv", "--label", "Churn"], "absent.csv"),
+        (["churn.csv", "--label", "Churn", "--ranks", "2", "--gpus-per-rank", "0.5"], "NCCL"),
     ],
 )
 def test_a_mistake_gets_one_clear_line(train, tmp_path, arguments, advice):

@@ -28,9 +28,11 @@ class SimulatedCluster:
         self.db = Database(Settings(database_url=database_url).database_url)
         schema.upgrade(self.db)
 
-    def add_worker(self, name, cpus=2, memory=64 << 30, incarnation=None):
+    def add_worker(self, name, cpus=2, memory=64 << 30, incarnation=None, gpus=()):
         """Register a worker, and return its `WorkerInfo` and the time of its registration."""
-        info = workers.WorkerInfo(name, incarnation or name, "host", 1, cpus, [], memory, 2, "3.4")
+        info = workers.WorkerInfo(
+            name, incarnation or name, "host", 1, cpus, list(gpus), memory, 2, "3.4", True
+        )
         return info, workers.register(self.db, info)
 
     def add_jobs(self, row_counts, state=JobState.QUEUED, **fields):

@@ -1,5 +1,7 @@
 """Projects: their quotas, data roots and usage."""
 
+import math
+
 from sqlalchemy import bindparam, func, select
 from sqlalchemy.orm import Session
 
@@ -10,6 +12,7 @@ from boostyard.spelling import counted
 from boostyard_app.access.callers import Caller
 from boostyard_app.common import locations
 from boostyard_app.common.errors import Invalid, NotFound, OverQuota, no_such_job
+from boostyard_app.common.gpu_shares import fraction_of, held_units
 from boostyard_app.common.records import WAITING
 from boostyard_app.db import notifications
 from boostyard_app.db.database import AnyRow, Database, lock_cluster
@@ -114,17 +117,17 @@ def _view(session: Session, project: Project) -> views.Project:
     in_project = Job.project == project.name
     seconds_used = select(func.sum(Job.cpu_seconds), func.sum(Job.gpu_seconds)).where(in_project)
     cpu_seconds, gpu_seconds = session.execute(seconds_used).one()
-    reserved = (
-        select(func.sum(Rank.cpus), func.count(Rank.gpu)).join(Rank.attempt).join(Attempt.job)
-    )
-    cpus, gpus = session.execute(reserved.where(in_project, Rank.released_at.is_(None))).one()
+    reserved = select(Rank.cpus, Rank.gpu, Rank.gpu_share).join(Rank.attempt).join(Attempt.job)
+    ranks = session.execute(reserved.where(in_project, Rank.released_at.is_(None))).all()
+    gpus = fraction_of(sum(held_units(rank.gpu, rank.gpu_share) for rank in ranks))
     return views.Project(
         name=project.name,
         quotas=views.Quotas.model_validate(project, from_attributes=True),
         data_roots=project.data_roots,
         usage=views.ProjectUsage(
-            cpus=cpus or 0,
-            gpus=gpus,
+            cpus=sum(rank.cpus for rank in ranks),
+            gpus=math.ceil(gpus),
+            exact_gpus=gpus,
             queued_jobs=_count_queued_jobs(session, project),
             cpu_seconds=round(project.retired_cpu_seconds + (cpu_seconds or 0), 3),
             gpu_seconds=round(project.retired_gpu_seconds + (gpu_seconds or 0), 3),

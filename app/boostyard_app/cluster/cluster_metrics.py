@@ -5,7 +5,6 @@ The metrics are read from the database, so every replica reports the same values
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
 from typing import Any
 
 from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -15,6 +14,7 @@ from sqlalchemy.orm import Session
 
 from boostyard.views import JobState
 from boostyard_app.cluster.workers import reserved_by_worker
+from boostyard_app.common.gpu_shares import fraction_of
 from boostyard_app.common.records import WAITING
 from boostyard_app.db.database import Database, now
 from boostyard_app.db.tables import Attempt, Cluster, Job, Worker, WorkerState
@@ -72,9 +72,14 @@ def _worker_metrics(session: Session) -> Iterator[Metric]:
     yield _gauge("boostyard_workers", "Workers that are listed.", "state", states)
     alive = [worker for worker in workers if worker.state is WorkerState.ALIVE]
     offered = sum(map(capacity_of, alive), ResourceSet())
-    yield _gauge("boostyard_capacity", "What live workers offer.", "resource", asdict(offered))
+    yield _gauge("boostyard_capacity", "What live workers offer.", "resource", _amounts(offered))
     reserved = sum(reserved_by_worker(session).values(), ResourceSet())
-    yield _gauge("boostyard_reserved", "What ranks hold.", "resource", asdict(reserved))
+    yield _gauge("boostyard_reserved", "What ranks hold.", "resource", _amounts(reserved))
+
+
+def _amounts(resources: ResourceSet) -> dict[str, float]:
+    gpus = fraction_of(resources.gpu_units)
+    return {"cpus": resources.cpus, "gpus": gpus, "memory": resources.memory}
 
 
 def _webhook_metrics(session: Session) -> Iterator[Metric]:
@@ -95,7 +100,7 @@ def _webhook_metrics(session: Session) -> Iterator[Metric]:
     )
 
 
-def _gauge(name: str, help_text: str, label: str, values: Mapping[Any, int]) -> Metric:
+def _gauge(name: str, help_text: str, label: str, values: Mapping[Any, float]) -> Metric:
     """Return a gauge with one sample for each item of `values`, whose key is the `label` value."""
     family = GaugeMetricFamily(name, help_text, labels=[label])
     for key, value in values.items():

@@ -13,6 +13,7 @@ from boostyard import views
 from boostyard.spelling import suggest
 from boostyard.views import Notice
 from boostyard_app.common.errors import Conflict, NotFound
+from boostyard_app.common.gpu_shares import fraction_of
 from boostyard_app.common.messages import Activity, Gpu
 from boostyard_app.db import notifications
 from boostyard_app.db.database import Database, lock_cluster, now
@@ -222,6 +223,7 @@ def _view(
         gpus=len(worker.gpus),
         memory_bytes=worker.memory_bytes,
         free=views.Capacity(cpus=free.cpus, gpus=free.gpus, memory_bytes=free.memory),
+        free_gpu_shares=[fraction_of(units) for _, units in free.shares],
         xgboost_version=worker.xgboost_version,
         heartbeat_at=worker.heartbeat_at,
         avoid_reason=avoidance.reason if avoidance else None,

@@ -97,6 +97,11 @@ class Inputs(BaseModel):
     """For a preset's last refit: the other refits' models, with which its own is averaged."""
     may_be_pruned: bool = True
     """For a job that a sweep launched: whether the sweep follows its score in each round."""
+    gpu_share: int | None = omitted_while(None)
+    """For a trial's job: the units of a GPU that its sweep chose in place of a whole one.
+
+    The share is kept out of the job's spec, because older clients refuse a fraction there.
+    """
 
 
 class Gpu(BaseModel):
@@ -104,6 +109,8 @@ class Gpu(BaseModel):
     """The GPU's index, as `nvidia-smi` shows it on the worker's machine."""
     uuid: str
     memory_bytes: int
+    is_shareable: bool = False
+    """Whether several ranks may use the GPU at once. An older worker leaves this false."""
 
 
 class OutputPart(BaseModel):
@@ -190,6 +197,8 @@ class Assignment(BaseModel):
     """The memory that is reserved for the rank."""
     gpu: str | None
     """The UUID of the rank's GPU, if it has one."""
+    gpu_share: int | None = None
+    """The units of that GPU that the rank reserves, or None if it has the whole GPU."""
     external_memory: bool
     spec: AnySpec
     inputs: Inputs

@@ -24,6 +24,8 @@ class Footprint(BaseModel):
     """The host memory for the job's data, which is divided equally between the ranks."""
     shared_on_gpu: int = 0
     """The GPU memory for the job's data, which is divided equally between the ranks."""
+    own_on_gpu: int = 0
+    """The GPU memory that each rank needs besides CUDA's own, however many ranks there are."""
     worst_case: int = 0
     """The part of `own` that only trees of the largest possible size would need."""
 
@@ -44,6 +46,8 @@ class Demand(BaseModel):
     """The fewest ranks that the job may start with, or None if the spec gives no minimum."""
     cpus: int | None
     gpus: int
+    gpu_share: int | None = None
+    """The units of its GPU that are enough for the job. An older scheduler gives it all of one."""
     memory: int | None
     external_memory: bool | None
     in_memory: Footprint
@@ -64,6 +68,8 @@ class TrialRoom(BaseModel):
     """The values that replace `"auto"` in each job's `resources`, so that jobs run side by side."""
     can_skip_preparing: bool
     """Whether a job has one rank, and every worker is new enough for a deferred plan."""
+    gpu_share: int | None = None
+    """The units of a GPU for each job, if the jobs are to share GPUs by default."""
 
 
 class TrialRecord(BaseModel):

@@ -335,6 +335,8 @@ class Rank(Base):
     cpus: Mapped[int]
     gpu: Mapped[str | None]
     """The UUID of the rank's GPU, if it has one."""
+    gpu_share: Mapped[int | None]
+    """The units of that GPU that the rank reserves, or None for all. See `common/gpu_shares.py`."""
     memory_bytes: Mapped[int]
     pid: Mapped[int | None]
     device: Mapped[str | None]
@@ -412,6 +414,7 @@ class ExitingRank(Base):
     incarnation: Mapped[str]
     cpus: Mapped[int]
     gpu: Mapped[str | None]
+    gpu_share: Mapped[int | None]
     memory_bytes: Mapped[int]
     deleted_at: Mapped[datetime]
 

@@ -11,6 +11,7 @@ from sqlalchemy.orm.attributes import set_committed_value
 
 from boostyard.spelling import counted
 from boostyard.views import JobState, Notice
+from boostyard_app.common import gpu_shares
 from boostyard_app.common.messages import Phase
 from boostyard_app.db import notifications
 from boostyard_app.db.tables import Attempt, Job, Rank, RoundScores, Worker, WorkerState
@@ -91,7 +92,8 @@ def close(session: Session, attempt: Attempt, outcome: str, current_time: dateti
     attempt.ended_at = current_time
     seconds = max(0.0, (current_time - attempt.started_at).total_seconds())
     attempt.job.cpu_seconds += seconds * sum(rank.cpus for rank in attempt.ranks)
-    attempt.job.gpu_seconds += seconds * sum(rank.gpu is not None for rank in attempt.ranks)
+    gpu_units = sum(gpu_shares.held_units(rank.gpu, rank.gpu_share) for rank in attempt.ranks)
+    attempt.job.gpu_seconds += seconds * gpu_shares.fraction_of(gpu_units)
     for rank in attempt.ranks:
         if rank.claimed_at is None:
             release(session, rank, current_time)
@@ -161,6 +163,9 @@ def abort_for_rank(session: Session, rank: Rank, cause: Notice, current_time: da
     if cause.code == retry.WORKER_TOO_OLD and reads_own_formats:
         decline(session, rank, cause, current_time)
         return
+    if cause.code == "gpu_out_of_memory" and rank.gpu_share:
+        _abort_on_full_shared_gpu(session, rank, rank.gpu_share, current_time)
+        return
     excused = False
     if cause.code in retry.WORKER_FAULTS and _has_other_worker(session, rank):
         earlier = Attempt.job_id == attempt.job_id, Attempt.outcome.in_(retry.WORKER_FAULTS)
@@ -168,6 +173,22 @@ def abort_for_rank(session: Session, rank: Rank, cause: Notice, current_time: da
         excused = count < retry.MAX_EXCUSED_WORKER_FAULTS
     worker_faults.record(session, rank.worker, attempt.job_id, cause, current_time)
     abort(session, attempt, cause, current_time, excused=excused)
+
+
+def _abort_on_full_shared_gpu(session: Session, rank: Rank, share: int, at: datetime) -> None:
+    """Fail a job that asked for its share, but restart on a whole GPU one whose sweep chose it."""
+    job = rank.attempt.job
+    problem = (
+        f"The GPU of {describe_rank(rank)} ran out of memory. The job reserved "
+        f"{gpu_shares.describe(share)}, and it or another job there used more than its share."
+    )
+    if job.demand and not gpu_shares.is_asked_for(job.spec):
+        job.demand = job.demand.model_copy(update={"gpu_share": None})
+        cause = Notice(code="shared_gpu_full", message=f"{problem} It restarts on a whole GPU.")
+    else:
+        advice = "Raise resources.gpus_per_rank (1 shares nothing), or lower max_bin or max_depth."
+        cause = Notice(code="gpu_out_of_memory", message=f"{problem} {advice}")
+    abort(session, rank.attempt, cause, at)
 
 
 def decline(session: Session, rank: Rank, cause: Notice, current_time: datetime) -> None:

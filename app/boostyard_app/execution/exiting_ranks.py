@@ -26,6 +26,7 @@ def keep_reservations(session: Session, jobs: ColumnElement[bool], at: datetime)
                 incarnation=rank.incarnation,
                 cpus=rank.cpus,
                 gpu=rank.gpu,
+                gpu_share=rank.gpu_share,
                 memory_bytes=rank.memory_bytes,
                 deleted_at=at,
             )

@@ -128,6 +128,7 @@ def assignment_fields(session: Session, rank: Rank, cluster_id: str) -> dict[str
         "cpus": rank.cpus,
         "memory_bytes": rank.memory_bytes,
         "gpu": rank.gpu,
+        "gpu_share": rank.gpu_share,
         "external_memory": bool(job.resources and job.resources.external_memory),
         "inputs": job.inputs,
         "plan": job.plan,

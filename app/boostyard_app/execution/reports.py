@@ -218,6 +218,7 @@ class _Recorder:
         size = report.size
         self.job.plan = report.plan
         self.job.demand = self.handler.demand(self.spec, size)
+        self.job.demand.gpu_share = self.job.demand.gpu_share or self.job.inputs.gpu_share
         self.handler.on_prepared(self.session, self.job, report)
         attempts.close(self.session, self.attempt, "succeeded", self.current_time)
         message = f"Found {size.train_rows + size.fold_rows:,} rows and {size.features:,} features."

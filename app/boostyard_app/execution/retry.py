@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-EVICTIONS = frozenset({"preempted", "drained"})
-"""The causes for which the service itself ends a healthy attempt. The job always restarts."""
+EVICTIONS = frozenset({"preempted", "drained", "shared_gpu_full"})
+"""The causes that are the service's own doing, and not a fault. The job always restarts."""
 
 WORKER_FAULTS = frozenset({"worker_disk_failed", "gpu_failed", "gpu_unavailable"})
 """The errors that are known to be the worker's fault, and not the job's."""

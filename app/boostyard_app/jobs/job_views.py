@@ -18,6 +18,7 @@ from sqlalchemy.orm import Session
 from boostyard import views
 from boostyard.views import JobState, Page
 from boostyard_app.common.errors import no_such_job
+from boostyard_app.common.gpu_shares import fraction_of, held_units
 from boostyard_app.common.messages import Phase
 from boostyard_app.common.records import UNFINISHED
 from boostyard_app.db.database import AnyRow, Database
@@ -72,6 +73,7 @@ _RANKS = (
         Rank.rows,
         Rank.cpus,
         Rank.gpu,
+        Rank.gpu_share,
     )
     .join(Rank)
     .where(Attempt.job_id.in_(bindparam("job_ids")), Attempt.phase == Phase.RUN)
@@ -204,7 +206,7 @@ def _usage(rows: JobRows) -> dict[str, float]:
         if rank.ended_at is None and rank.progressed_at:
             seconds = max(0.0, (rank.progressed_at - rank.started_at).total_seconds())
             cpu_seconds += seconds * rank.cpus
-            gpu_seconds += seconds * (rank.gpu is not None)
+            gpu_seconds += seconds * fraction_of(held_units(rank.gpu, rank.gpu_share))
     return {"cpu_seconds": round(cpu_seconds, 3), "gpu_seconds": round(gpu_seconds, 3)}
 
 

@@ -294,7 +294,7 @@ def _store(
 ) -> None:
     """Insert a new job in its first state, with its labels, its datasets and its first event."""
     job.kind, job.priority, job.spec = spec.kind, spec.priority, spec.model_dump(mode="json")
-    job.created_at = current_time
+    job.created_at, job.declined_by = current_time, new_specs.workers_too_old(session, spec)
     rows: list[Base] = [
         JobLabel(job_id=job.id, key=key, value=spec.labels[key]) for key in spec.labels
     ]

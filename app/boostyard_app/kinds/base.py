@@ -7,6 +7,7 @@ from sqlalchemy.orm import Session
 
 from boostyard.specs import ResourcesSpec
 from boostyard.views import Notice, View
+from boostyard_app.common.gpu_shares import units_of
 from boostyard_app.common.messages import DataSize, Prepared
 from boostyard_app.common.records import Demand, Footprint
 from boostyard_app.db.database import AnyRow
@@ -78,7 +79,8 @@ def requested_demand(
         ranks=None if resources.ranks == "auto" else resources.ranks,
         min_ranks=resources.min_ranks,
         cpus=None if resources.cpus_per_rank == "auto" else resources.cpus_per_rank,
-        gpus=resources.gpus_per_rank,
+        gpus=int(resources.gpus_per_rank > 0),
+        gpu_share=units_of(resources.gpus_per_rank) if resources.shares_gpu() else None,
         memory=resources.memory_per_rank,
         external_memory=None if resources.external_memory == "auto" else resources.external_memory,
         in_memory=in_memory,

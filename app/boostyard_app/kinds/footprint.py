@@ -5,7 +5,7 @@ peaks.
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from boostyard import params as xgboost_params
 from boostyard.specs import TrainSpec
@@ -23,7 +23,7 @@ PREPARE_READER_BYTES = 256 * MIB
 PAGING_BYTES = 256 * MIB
 """The extra cost of a rank that streams its data: with external memory, or when predicting."""
 CUDA_BYTES = 1024 * MIB
-"""The cost of CUDA, NCCL and the histograms. It is counted on the host and again on the GPU."""
+"""The cost of CUDA and NCCL. It is counted on the host and again on the GPU."""
 
 DEFAULT_MAX_BIN = 256
 BIN_BYTES = 16
@@ -33,6 +33,8 @@ DEFAULT_CACHED_HISTOGRAMS, HISTOGRAMS_PER_STEP = 1 << 16, 512
 
 Boostyard does not lower the limit, because the limit can change the model.
 """
+GPU_CACHED_HISTOGRAMS, GPU_HISTOGRAMS_PER_STEP = 1 << 12, 1024
+"""The same default on a GPU, and how many more histograms one step may build there."""
 SPARE_HISTOGRAMS = 32
 """An allowance for each thread's own histogram, and for finding the bin edges."""
 SKETCH_HISTOGRAMS = 128
@@ -62,6 +64,8 @@ before them. Without these limits, such a job would fit on no worker.
 """
 MODEL_FILE_BYTES = 32
 """The cost of reading an input model, for each byte of its file."""
+GPU_MODEL_FILE_BYTES = 4
+"""The cost of that model on a GPU, which holds only its nodes."""
 AVERAGED_FILE_BYTES = 24
 """The cost of averaging with a model and writing the result, for each byte of its UBJSON file."""
 SAMPLE_ROWS, SAMPLE_CELLS = 1 << 18, 1 << 24
@@ -83,13 +87,14 @@ def predicting_footprint(size: DataSize, *, on_gpu: bool) -> Footprint:
     metrics_bytes = size.eval_rows * size.outputs * ROW_OUTPUT_BYTES
     own_bytes = RANK_BYTES + PAGING_BYTES + _reader_bytes(size) + CUDA_BYTES * on_gpu
     own_bytes += size.model_bytes * MODEL_FILE_BYTES
-    return Footprint(own=own_bytes + metrics_bytes, shared=0)
+    gpu_bytes = (PAGING_BYTES + size.model_bytes * GPU_MODEL_FILE_BYTES) * on_gpu
+    return Footprint(own=own_bytes + metrics_bytes, shared=0, own_on_gpu=gpu_bytes)
 
 
 def evaluating_footprint(size: DataSize, *, on_gpu: bool) -> Footprint:
     """Estimate the memory of an evaluate job, which does not grow with the row count."""
     scoring = predicting_footprint(size.model_copy(update={"eval_rows": 0}), on_gpu=on_gpu)
-    return Footprint(own=scoring.own + STATISTICS_BYTES, shared=0)
+    return scoring.model_copy(update={"own": scoring.own + STATISTICS_BYTES})
 
 
 def training_footprint(spec: TrainSpec, size: DataSize, *, external_memory: bool) -> Footprint:
@@ -104,7 +109,7 @@ def training_footprint(spec: TrainSpec, size: DataSize, *, external_memory: bool
         size.train_rows * cell_bytes + size.eval_rows * EVAL_CELL_BYTES
     )
     all_rows_bytes = (size.train_rows + size.eval_rows) * size.outputs * ROW_OUTPUT_BYTES
-    tree_bytes = _histogram_bytes(spec, params, size)
+    tree_bytes = _histogram_bytes(spec, params, size, "cpu")
     tree_bytes += _model_bytes(params, size, spec.num_boost_round)
     own_bytes = RANK_BYTES + _reader_bytes(size) + tree_bytes
     own_bytes += size.pooled_rows * (POOLED_ROW_BYTES + size.outputs * POOLED_OUTPUT_BYTES)
@@ -116,6 +121,7 @@ def training_footprint(spec: TrainSpec, size: DataSize, *, external_memory: bool
             own=own_bytes + CUDA_BYTES,
             shared=all_rows_bytes + all_cells_bytes,
             shared_on_gpu=resident_bytes,
+            own_on_gpu=_histogram_bytes(spec, params, size, "cuda"),
             worst_case=tree_bytes,
         )
     return Footprint(own=own_bytes, shared=resident_bytes, worst_case=tree_bytes)
@@ -125,12 +131,17 @@ def deferred_plan_bytes(size: DataSize, folds: int) -> int:
     """Return what a trial's rank needs to plan its own job, and to keep other folds' matrices."""
     rows = size.train_rows + size.eval_rows
     sampled_cells = min(SAMPLE_CELLS, min(rows, SAMPLE_ROWS) * size.row_cells)
-    kept_cells = min(KEPT_CELLS, (folds - 1) * rows * size.row_cells)
-    return sampled_cells * SAMPLE_CELL_BYTES + kept_cells * EVAL_CELL_BYTES
+    return sampled_cells * SAMPLE_CELL_BYTES + kept_folds_bytes(size, folds)
+
+
+def kept_folds_bytes(size: DataSize, folds: int) -> int:
+    """Return the memory of other folds' matrices, which a trial's process keeps on its device."""
+    cells = (folds - 1) * (size.train_rows + size.eval_rows) * size.row_cells
+    return min(KEPT_CELLS, cells) * EVAL_CELL_BYTES
 
 
 def gpu_bytes_per_rank(footprint: Footprint, ranks: int) -> int:
-    return CUDA_BYTES + footprint.shared_on_gpu // ranks
+    return CUDA_BYTES + footprint.own_on_gpu + footprint.shared_on_gpu // ranks
 
 
 def reader_column_bytes(group_rows: int) -> int:
@@ -143,15 +154,22 @@ def _reader_bytes(size: DataSize) -> int:
     return size.file_columns * reader_column_bytes(size.reader_rows)
 
 
-def _histogram_bytes(spec: TrainSpec, params: Mapping[str, Any], size: DataSize) -> int:
-    """Return the host memory of one rank's histograms, which cover the whole group's trees."""
+def _histogram_bytes(
+    spec: TrainSpec, params: Mapping[str, Any], size: DataSize, device: Literal["cpu", "cuda"]
+) -> int:
+    """Return the memory on `device` of one rank's histograms, which cover the group's trees."""
     if params.get("booster") == "gblinear" or params.get("tree_method") == "exact":
         return 0
     bins = size.bins or size.row_cells * min(
         params.get("max_bin", DEFAULT_MAX_BIN), size.train_rows
     )
     histograms = SPARE_HISTOGRAMS + SKETCH_HISTOGRAMS * (not spec.shares_bins())
-    if not spec.resources.gpus_per_rank:
+    if device == "cuda":
+        trees = tree_sizes(params, size)
+        limit = params.get("max_cached_hist_node", GPU_CACHED_HISTOGRAMS) + GPU_HISTOGRAMS_PER_STEP
+        # The cache grows by doubling, so it can be twice as large as its contents.
+        histograms += 2 * min(trees.histograms_per_tree, limit) * trees.outputs_per_tree
+    elif not spec.resources.gpus_per_rank:
         trees = tree_sizes(params, size)
         limit = params.get("max_cached_hist_node", DEFAULT_CACHED_HISTOGRAMS)
         cached = min(trees.histograms_per_tree, max(limit, HISTOGRAMS_PER_STEP))

@@ -20,7 +20,7 @@ from boostyard_app.db import notifications
 from boostyard_app.db.database import AnyRow
 from boostyard_app.db.tables import Job, Sweep, Trial
 from boostyard_app.kinds.base import JobKind
-from boostyard_app.kinds.footprint import DEFAULT_MAX_BIN, deferred_plan_bytes
+from boostyard_app.kinds.footprint import DEFAULT_MAX_BIN, deferred_plan_bytes, kept_folds_bytes
 from boostyard_app.kinds.train import TrainKind
 
 OUTPUT_PARAMS = ("quantile_alpha", "expectile_alpha")
@@ -51,6 +51,7 @@ class TuneKind(JobKind[TuneSpec]):
         demand.ranks = 1
         for footprint in (demand.in_memory, demand.on_disk):
             footprint.own += deferred_plan_bytes(size, spec.folds or 1)
+            footprint.own_on_gpu += kept_folds_bytes(size, spec.folds or 1) * demand.gpus
         return demand
 
     def progress_total(self, job: AnyRow) -> tuple[int, str]:

@@ -6,39 +6,94 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from boostyard.spelling import counted
+from boostyard_app.common import gpu_shares
+from boostyard_app.common.gpu_shares import GPU_UNITS
+
+Shares = tuple[tuple[str, int], ...]
+"""Parts of GPUs, as sorted pairs of a device's name and a number of units below `GPU_UNITS`."""
+ANY_DEVICE = ""
+"""The device of a share that is not placed yet, or that is a sum over devices, as in a quota."""
 
 
-@dataclass(frozen=True, slots=True)
-class ResourceSet:
-    """A number of CPUs, a number of GPUs, and memory in bytes."""
+class ResourceSet(NamedTuple):
+    """A number of CPUs, a number of whole GPUs, memory in bytes, and parts of particular GPUs.
+
+    Whole GPUs are interchangeable, so only shared ones have names. Arithmetic carries and borrows:
+    subtracting a device's first share breaks up a whole GPU, and adding it back restores that GPU.
+    """
 
     cpus: int = 0
     gpus: int = 0
     memory: int = 0
+    shares: Shares = ()
 
-    def __add__(self, other: "ResourceSet") -> "ResourceSet":
-        return ResourceSet(
-            self.cpus + other.cpus, self.gpus + other.gpus, self.memory + other.memory
+    def __add__(self, other: "ResourceSet") -> "ResourceSet":  # type: ignore[override]
+        result = ResourceSet(
+            self.cpus + other.cpus, self.gpus + other.gpus, self.memory + other.memory, self.shares
         )
+        return result._with_shares(other.shares) if other.shares else result
 
     def __sub__(self, other: "ResourceSet") -> "ResourceSet":
-        return ResourceSet(
-            self.cpus - other.cpus, self.gpus - other.gpus, self.memory - other.memory
+        result = ResourceSet(
+            self.cpus - other.cpus, self.gpus - other.gpus, self.memory - other.memory, self.shares
         )
+        if other.shares:
+            return result._with_shares((device, -units) for device, units in other.shares)
+        return result
+
+    def _with_shares(self, changes: Iterable[tuple[str, int]]) -> "ResourceSet":
+        gpus, by_device = self.gpus, dict(self.shares)
+        for device, units in changes:
+            carried, by_device[device] = divmod(by_device.get(device, 0) + units, GPU_UNITS)
+            gpus += carried
+        shares = tuple(sorted(share for share in by_device.items() if share[1]))
+        return ResourceSet(self.cpus, gpus, self.memory, shares)
+
+    @property
+    def gpu_units(self) -> int:
+        """The whole GPUs and the shares together."""
+        whole = self.gpus * GPU_UNITS
+        return whole + sum(units for _, units in self.shares) if self.shares else whole
+
+    def pooled(self) -> "ResourceSet":
+        """Return these resources with their shares added up, whichever devices they are on."""
+        if not self.shares:
+            return self
+        return self._replace(shares=())._with_shares((ANY_DEVICE, each) for _, each in self.shares)
 
     def capped(self, limit: "ResourceSet") -> "ResourceSet":
-        """Return these resources, with each amount reduced to at most that of `limit`."""
-        return ResourceSet(
-            min(self.cpus, limit.cpus), min(self.gpus, limit.gpus), min(self.memory, limit.memory)
-        )
+        """Return these resources, with each amount reduced to at most that of `limit`.
+
+        A share is dropped if `limit` has no part of its device, which may be promised as a whole.
+        """
+        shares = self.shares
+        if shares:
+            limits = dict(limit.shares)
+            shares = tuple(
+                (device, min(units, limits[device])) for device, units in shares if device in limits
+            )
+        cpus, gpus = min(self.cpus, limit.cpus), min(self.gpus, limit.gpus)
+        return ResourceSet(cpus, gpus, min(self.memory, limit.memory), shares)
 
     def count_fitting(self, rank: "ResourceSet", at_most: int) -> int:
         """Return how many ranks of size `rank` fit in these resources, up to `at_most`."""
+        for _, share in rank.shares:
+            on_shared = sum(units // share for _, units in self.shares)
+            at_most = min(at_most, self.gpus * (GPU_UNITS // share) + on_shared)
         pairs = ((self.cpus, rank.cpus), (self.gpus, rank.gpus), (self.memory, rank.memory))
         return max(0, min([at_most, *(have // need for have, need in pairs if need)]))
 
+    def best_fit(self, share: int) -> tuple[int, str | None]:
+        """Return the free units and the name of the fullest shared GPU that has room for `share`.
+
+        If there is none, return the units of a whole GPU, and no name.
+        """
+        fitting = ((units, device) for device, units in self.shares if units >= share)
+        return min(fitting, default=(GPU_UNITS, None))
+
     def __str__(self) -> str:
         gpus = f", {counted(self.gpus, 'GPU')}" if self.gpus else ""
+        gpus += "".join(f", {gpu_shares.describe(units)}" for _, units in self.shares)
         return f"{counted(self.cpus, 'CPU')}{gpus} and {self.memory / 2**30:,.1f} GiB"
 
 
@@ -55,6 +110,8 @@ class Node:
     xgboost_version: str
     gpu_memory: int = 0
     """The memory of the worker's smallest GPU, in bytes."""
+    shares_gpus: bool = False
+    """Whether the worker has GPUs, and several ranks can run on each of them."""
 
 
 class GangRequest(NamedTuple):
@@ -78,12 +135,16 @@ class GangRequest(NamedTuple):
     excluded_workers: frozenset[str] = frozenset()
     suspect_workers: frozenset[str] = frozenset()
     """The workers to use only if the others have too little free, because of recent failures."""
+    gpu_share: int = 0
+    """The units of its GPU that a gang of one rank needs, or 0 if no GPU is to be shared."""
 
     def rank_memory(self, ranks: int) -> int:
         return self.fixed_memory + self.divided_memory // ranks
 
-    def rank_resources(self, ranks: int) -> ResourceSet:
-        """Return what one rank reserves in a gang of `ranks` ranks."""
+    def rank_resources(self, ranks: int, device: str = ANY_DEVICE) -> ResourceSet:
+        """Return what one rank reserves in a gang of `ranks` ranks. A share is on `device`."""
+        if self.gpu_share:
+            return ResourceSet(self.cpus, 0, self.rank_memory(ranks), ((device, self.gpu_share),))
         return ResourceSet(self.cpus, self.gpus, self.rank_memory(ranks))
 
     def within(self, quota: ResourceSet) -> "GangRequest | None":
@@ -106,9 +167,13 @@ class CapacityIndex:
         """`workers` holds each worker's XGBoost version and its available resources."""
         self._by_version: dict[str, list[tuple[int, int, int, int]]] = defaultdict(list)
         self._total_cpus = self._total_gpus = self._most_cpus = self._most_memory = 0
+        self._with_shares: set[tuple[int, int, int]] = set()
+        """The largest free share, the CPUs and the memory of each worker with a shared GPU."""
         for (version, free), count in Counter(workers).items():
             cpus, gpus, memory = max(0, free.cpus), max(0, free.gpus), max(0, free.memory)
             self._by_version[version].append((cpus, gpus, memory, count))
+            if free.shares:
+                self._with_shares.add((max(units for _, units in free.shares), cpus, memory))
             self._total_cpus += cpus * count
             self._total_gpus += gpus * count
             self._most_cpus = max(self._most_cpus, cpus)
@@ -141,6 +206,11 @@ class CapacityIndex:
 
     def largest_gang(self, request: GangRequest) -> int | None:
         """Return the largest rank count that `request` accepts and that fits, if there is one."""
+        if request.gpu_share:
+            for share, cpus, memory in self._with_shares:
+                has_room = share >= request.gpu_share and cpus >= request.cpus
+                if has_room and memory >= request.rank_memory(1):
+                    return 1
         for ranks in range(request.ranks, request.min_ranks - 1, -1):
             if self.holds(ranks, request.cpus, request.gpus, request.rank_memory(ranks)):
                 return ranks
@@ -161,13 +231,20 @@ def pack(
         # In order: stay off suspect workers, keep GPU workers for GPU jobs, spread the gang over as
         # few workers as possible, and leave the workers with the most free CPUs for larger ranks.
         is_suspect = node.name in request.suspect_workers
-        wastes_gpu = node.total.gpus > 0 and rank.gpus == 0
+        wastes_gpu = node.total.gpus > 0 and request.gpus == 0
         return is_suspect, wastes_gpu, -slots[node.name], free[node.name].cpus, node.name
 
+    def preference_for_share(node: Node) -> tuple[bool, int, int, str]:
+        # Fill the fullest GPU first, and keep the workers with the most whole GPUs for gangs.
+        room, _ = free[node.name].best_fit(request.gpu_share)
+        return node.name in request.suspect_workers, room, free[node.name].gpus, node.name
+
     by_version: dict[str, list[str]] = defaultdict(list)
-    for node in sorted(nodes, key=preference):
-        if node.name not in request.excluded_workers:
+    for node in sorted(nodes, key=preference_for_share if request.gpu_share else preference):
+        if slots[node.name] and node.name not in request.excluded_workers:
             by_version[node.xgboost_version] += [node.name] * slots[node.name]
     versions = [version for version, names in by_version.items() if len(names) >= ranks]
-    chosen = request.preferred_version if request.preferred_version in versions else min(versions)
+    # A share takes the version of the best worker, or it would break up a whole GPU needlessly.
+    default = versions[0] if request.gpu_share else min(versions)
+    chosen = request.preferred_version if request.preferred_version in versions else default
     return by_version[chosen][:ranks]

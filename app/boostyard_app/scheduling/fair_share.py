@@ -60,5 +60,5 @@ class FairShare:
 
     def _sort_key(self, job: Queued) -> tuple[float, float, int, str]:
         held, total = self._held[job.project], self._total
-        share = max(held.cpus / (total.cpus or 1), held.gpus / (total.gpus or 1))
+        share = max(held.cpus / (total.cpus or 1), held.gpu_units / (total.gpu_units or 1))
         return share, self._last_started.get(job.project, 0), job.seq, job.project

@@ -23,16 +23,16 @@ class Allocation:
     by_worker: Mapping[str, ResourceSet]
 
     @classmethod
-    def of_gang(cls, project: str, request: GangRequest, workers: Sequence[str]) -> Self:
-        """Return the allocation of a gang that has one rank for each entry in `workers`."""
+    def of_gang(cls, project: str, rank: ResourceSet, workers: Sequence[str]) -> Self:
+        """Return the allocation of a gang that has one `rank` for each entry in `workers`."""
         by_worker: dict[str, ResourceSet] = defaultdict(ResourceSet)
         for name in workers:
-            by_worker[name] += request.rank_resources(len(workers))
+            by_worker[name] += rank
         return cls(project, dict(by_worker))
 
     @property
     def total(self) -> ResourceSet:
-        return sum(self.by_worker.values(), ResourceSet())
+        return sum(self.by_worker.values(), ResourceSet()).pooled()
 
 
 @dataclass(frozen=True)

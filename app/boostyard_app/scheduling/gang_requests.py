@@ -47,6 +47,8 @@ def _cached_requests(
     When the workers change, the outer cache drops the function, and the function's cache with it.
     """
 
+    unshareable = frozenset(node.name for node in nodes if node.total.gpus and not node.shares_gpus)
+
     @functools.lru_cache(maxsize=64)
     def sizer_without(excluded: frozenset[str]) -> Sizer:
         return Sizer([node for node in nodes if node.name not in excluded])
@@ -68,6 +70,8 @@ def _cached_requests(
                 _parsed_demand(demand_json), quota, earlier.ranks if earlier else None
             )
 
+        if unshareable and not finalize_only and _parsed_demand(demand_json).gpu_share:
+            too_old |= unshareable
         excluded = too_old | avoided
         request = sized_without(excluded)
         if avoided and not sizer_without(excluded).capacity.largest_gang(request):

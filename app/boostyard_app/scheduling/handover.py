@@ -19,12 +19,14 @@ from sqlalchemy.orm import Session
 
 from boostyard.specs import ANY_SPEC
 from boostyard.views import JobState, Notice
+from boostyard_app.common.gpu_shares import GPU_UNITS, held_units
 from boostyard_app.common.messages import Assignment, Phase, Report
 from boostyard_app.common.records import Demand
 from boostyard_app.db.database import Database, lock_cluster, now
 from boostyard_app.db.tables import Attempt, Job, Project, Rank, Worker, WorkerState
 from boostyard_app.execution import attempts, ranks, reports, transitions
 from boostyard_app.execution.ranks import Claim
+from boostyard_app.kinds.footprint import gpu_bytes_per_rank
 from boostyard_app.scheduling import placement, waiting_jobs
 from boostyard_app.scheduling.snapshot import Snapshot
 
@@ -104,19 +106,28 @@ def _next_job(session: Session, rank: Rank) -> Job | None:
     # A job that has run before has a back-off, checkpoints and workers to avoid.
     if job is None or job.started_at or not (job.demand and finished.demand and finished.resources):
         return None
-    is_in_memory = not finished.resources.external_memory
-    return job if is_in_memory and _fits(job.demand, finished.demand, rank) else None
+    if finished.resources.external_memory or not _fits(job.demand, finished.demand, rank):
+        return None
+    return job if rank.gpu is None or _fits_gpu(session, job.demand, rank) else None
 
 
 def _fits(demand: Demand, earlier: Demand, rank: Rank) -> bool:
     """Return whether a job with `demand` can run on what `rank` reserved for the `earlier` one."""
-    own, other = demand.in_memory, earlier.in_memory
     return (
         rank.cpus > 0
         and demand.model_dump(include=_REQUESTED) == earlier.model_dump(include=_REQUESTED)
-        and (demand.memory or own.per_rank(1)) <= rank.memory_bytes
-        and own.shared_on_gpu <= other.shared_on_gpu
+        and (demand.memory or demand.in_memory.per_rank(1)) <= rank.memory_bytes
     )
+
+
+def _fits_gpu(session: Session, demand: Demand, rank: Rank) -> bool:
+    """Return whether a job asks for just the part of a GPU that `rank` holds, and fits in it."""
+    with session.no_autoflush:
+        gpus = session.scalars(select(Worker.gpus).where(Worker.name == rank.worker)).one()
+    memory = sum(gpu.memory_bytes for gpu in gpus if gpu.uuid == rank.gpu)
+    held_bytes = memory * held_units(rank.gpu, rank.gpu_share) // GPU_UNITS
+    needed_bytes = gpu_bytes_per_rank(demand.in_memory, 1)
+    return demand.gpu_share == rank.gpu_share and needed_bytes <= held_bytes
 
 
 def _exceeds_quota(session: Session, job: Job) -> bool:
@@ -136,6 +147,7 @@ def _start(session: Session, job: Job, earlier: Rank, at: datetime) -> Rank:
         incarnation=earlier.incarnation,
         cpus=earlier.cpus,
         gpu=earlier.gpu,
+        gpu_share=earlier.gpu_share,
         memory_bytes=earlier.memory_bytes,
         is_handed_over=True,
         sent_at=at,

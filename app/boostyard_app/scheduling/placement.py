@@ -10,6 +10,7 @@ Guarantees:
 - A later job may backfill: start on resources that a waiting job of its priority cannot use yet.
   Backfilling cannot starve the waiting job, because the later job is pre-empted as soon as that
   would let the first job that it passed start, or any earlier job of its own project.
+- The shares on one GPU add up to at most 1, and a rank that takes a whole GPU has it to itself.
 - A job that could never fit on the present workers or in its quota does not affect any other job.
 
 The algorithm is one pass over the queue, which keeps two views of the free resources. "Free now"
@@ -49,6 +50,11 @@ AWAITING_EVICTIONS = Notice(
 NO_GPU_WORKERS = Notice(
     code="no_gpu_workers",
     message="It needs a GPU, and no worker has one. It will not train on a CPU instead.",
+)
+NO_SHAREABLE_GPUS = Notice(
+    code=NO_GPU_WORKERS.code,
+    message="It needs a share of a GPU, and no worker can share one. Upgrade the workers, put "
+    "their GPUs in the default compute mode, or set resources.gpus_per_rank to 1.",
 )
 NEEDS_NEWER_WORKER = Notice(
     code="needs_newer_worker",
@@ -110,6 +116,7 @@ class GangPlacement:
     workers: list[str]
     """The name of each rank's worker, in rank order."""
     rank_resources: ResourceSet
+    """A share's device is a GPU's UUID or, if this pass begins to share the GPU, a job's id."""
     backfilled_past: int | None = None
     external_memory: bool = False
 
@@ -201,7 +208,7 @@ class _PlacementPass:
             return None
 
         # Keep the job's resources out of both views, so that no later job takes them meanwhile.
-        self._reserve(job, workers_soon)
+        self._reserve(job, _rank_on(self._free_soon, job, workers_soon), workers_soon)
         self.free_now = self.free_now.capped(self._free_soon)
         return BACKING_OFF if job.backing_off else AWAITING_EVICTIONS
 
@@ -210,17 +217,17 @@ class _PlacementPass:
         backfilled_past = waiting.get(
             (job.priority, None), waiting.get((job.priority, job.project))
         )
-        rank_resources = job.request.rank_resources(len(workers))
+        rank_resources = _rank_on(self.free_now, job, workers)
         self.decision.starts.append(
             GangPlacement(
                 job.job_id, workers, rank_resources, backfilled_past, job.request.external_memory
             )
         )
-        self.free_now = self.free_now.without([self._reserve(job, workers)])
+        self.free_now = self.free_now.without([self._reserve(job, rank_resources, workers)])
 
-    def _reserve(self, job: PendingJob, workers: list[str]) -> Allocation:
+    def _reserve(self, job: PendingJob, rank: ResourceSet, workers: list[str]) -> Allocation:
         """Subtract the gang from what is free soon, and charge it to its project's fair share."""
-        allocation = Allocation.of_gang(job.project, job.request, workers)
+        allocation = Allocation.of_gang(job.project, rank, workers)
         self._free_soon = self._free_soon.without([allocation])
         self._shares.charge(job.project, allocation.total)
         return allocation
@@ -269,6 +276,8 @@ class _PlacementPass:
                 message=f"It needs {_describe(request)}, which is more than its project's quota. "
                 "Ask for less in `resources`, or have an operator raise the quota.",
             )
+        if request.gpu_share and self._has_gpus and not self._shares_gpus:
+            return NO_SHAREABLE_GPUS
         if request.excluded_workers:
             return NEEDS_NEWER_WORKER
         if request.gpus and not self._has_gpus:
@@ -280,12 +289,24 @@ class _PlacementPass:
         return any(node.total.gpus for node in self._idle.nodes)
 
     @functools.cached_property
+    def _shares_gpus(self) -> bool:
+        return any(node.shares_gpus for node in self._idle.nodes)
+
+    @functools.cached_property
     def _worker_sizes(self) -> str:
         """The cluster in words, such as "2 workers with 4 CPUs and 16.0 GiB (XGBoost 3.4.1)"."""
         sizes = Counter(
             f"{node.total} (XGBoost {node.xgboost_version})" for node in self._idle.nodes
         )
         return "; ".join(f"{counted(count, 'worker')} with {size}" for size, count in sizes.items())
+
+
+def _rank_on(free: FreeResources, job: PendingJob, workers: Sequence[str]) -> ResourceSet:
+    """Return what each of the job's ranks reserves on `workers`, and choose a share's device."""
+    if not job.request.gpu_share:
+        return job.request.rank_resources(len(workers))
+    _, device = free.on_workers[workers[0]].best_fit(job.request.gpu_share)
+    return job.request.rank_resources(1, device or job.job_id)
 
 
 def _describe(request: GangRequest) -> str:

@@ -7,7 +7,6 @@ overbook a worker. A job may still change state after the snapshot, so each job 
 under its row lock before it is started or evicted.
 """
 
-import functools
 from collections.abc import Callable
 
 from sqlalchemy import func, select, update
@@ -15,13 +14,14 @@ from sqlalchemy.orm import Session
 
 from boostyard.spelling import counted
 from boostyard.views import JobState, Notice, Resources
-from boostyard_app.common import prometheus
+from boostyard_app.common import gpu_shares, prometheus
 from boostyard_app.common.messages import Phase
 from boostyard_app.db.database import Database, after_commit, lock_cluster, now
-from boostyard_app.db.tables import Attempt, Checkpoint, ExitingRank, Job, Project, Rank
+from boostyard_app.db.tables import Attempt, Checkpoint, Job, Project, Rank
 from boostyard_app.execution import attempts, transitions
 from boostyard_app.kinds.handlers import handler_for
 from boostyard_app.scheduling import dispatch, gang_requests, placement, preparing, waiting_jobs
+from boostyard_app.scheduling.gpu_devices import DevicePicker
 from boostyard_app.scheduling.placement import Decision, GangPlacement
 from boostyard_app.scheduling.snapshot import Snapshot, has_reserved_since, schedulable_workers
 
@@ -61,7 +61,7 @@ def schedule(
     if to_run.starts or to_run.preemptions or to_prepare.starts:
         with db.write() as session:
             lock_cluster(session)
-            writer = _DecisionWriter(session)
+            writer = _DecisionWriter(session, to_run)
             if not writer.is_still_valid(snapshot):
                 return 0
             writer.apply(to_run, to_prepare)
@@ -88,9 +88,10 @@ def schedule(
 class _DecisionWriter:
     """Evicts and starts jobs as a pass has decided. The caller holds the cluster lock."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, to_run: Decision) -> None:
         self._session = session
         self._workers = {worker.name: worker for worker in schedulable_workers(session)}
+        self._devices = DevicePicker(session, to_run.starts)
         self._started_projects: set[str] = set()
         self._time = now(session)
         self._attempts: list[Attempt] = []
@@ -147,11 +148,16 @@ class _DecisionWriter:
         # reserves no CPUs (`gang_requests.FINALIZE_ONLY`). Such an attempt says nothing about the
         # job's size, so it must not overwrite `job.resources`.
         if start.rank_resources.cpus:
+            gpu_units = start.rank_resources.gpu_units
+            _warn_if_share_raised(job, gpu_units, start.external_memory)
             job.xgboost_version = self._workers[start.workers[0]].xgboost_version
             job.resources = Resources(
                 ranks=len(start.workers),
                 cpus_per_rank=start.rank_resources.cpus,
-                gpus_per_rank=start.rank_resources.gpus,
+                gpus_per_rank=int(gpu_units > 0),
+                gpu_share=gpu_shares.fraction_of(gpu_units)
+                if start.rank_resources.shares
+                else None,
                 memory_per_rank=start.rank_resources.memory,
                 external_memory=start.external_memory,
             )
@@ -186,7 +192,8 @@ class _DecisionWriter:
                 worker=name,
                 incarnation=self._workers[name].incarnation,
                 cpus=start.rank_resources.cpus,
-                gpu=self._take_gpu(name) if start.rank_resources.gpus else None,
+                gpu=self._devices.pick(self._workers[name], start.rank_resources),
+                gpu_share=start.rank_resources.gpu_units if start.rank_resources.shares else None,
                 memory_bytes=start.rank_resources.memory,
                 sent_at=self._time,
             )
@@ -196,15 +203,19 @@ class _DecisionWriter:
         self._attempts.append(attempt)
         return attempt
 
-    def _take_gpu(self, name: str) -> str:
-        """Return the UUID of a free GPU on the named worker, and mark that GPU as taken."""
-        uuids = (gpu.uuid for gpu in self._workers[name].gpus)
-        gpu = next(uuid for uuid in uuids if (name, uuid) not in self._gpus_taken)
-        self._gpus_taken.add((name, gpu))
-        return gpu
 
-    @functools.cached_property
-    def _gpus_taken(self) -> set[tuple[str, str | None]]:
-        reservations = select(Rank.worker, Rank.gpu).where(Rank.released_at.is_(None))
-        exiting = select(ExitingRank.worker, ExitingRank.gpu)
-        return {(name, gpu) for name, gpu in self._session.execute(reservations.union(exiting))}
+def _warn_if_share_raised(job: Job, gpu_units: int, external_memory: bool) -> None:
+    """Warn a job that gets more of a GPU than its spec asks for. A sweep's own choice is exempt."""
+    asked = job.demand.gpu_share if job.demand else None
+    if asked and gpu_units > asked and gpu_shares.is_asked_for(job.spec):
+        cause = (
+            "it uses external memory"
+            if external_memory
+            else "its estimated memory does not fit in that share of the smallest GPU"
+        )
+        message = (
+            f"The job reserves {gpu_shares.describe(gpu_units)}, and not the "
+            f"{gpu_shares.describe(asked)} in resources.gpus_per_rank, because {cause}."
+        )
+        others = [each for each in job.warnings if each.code != "gpu_share_raised"]
+        job.warnings = [*others, Notice(code="gpu_share_raised", message=message)]

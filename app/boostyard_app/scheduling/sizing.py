@@ -7,8 +7,9 @@ import bisect
 import math
 from collections.abc import Iterator, Sequence
 
-from boostyard_app.common.records import Demand
-from boostyard_app.kinds.footprint import gpu_bytes_per_rank
+from boostyard_app.common.gpu_shares import GPU_UNITS
+from boostyard_app.common.records import Demand, Footprint
+from boostyard_app.kinds.footprint import CUDA_BYTES, gpu_bytes_per_rank
 from boostyard_app.scheduling.capacity import (
     NO_QUOTA,
     CapacityIndex,
@@ -21,6 +22,8 @@ CELLS_PER_CPU = 200_000
 """A job gets at most one CPU for this many cells (rows times cells per row) of its data."""
 ROWS_PER_RANK = 1_000_000
 """With fewer rows per rank than this, communication costs more time than another rank saves."""
+SHARE_STEPS = 100
+"""A share that is too small for its job is raised to a whole number of hundredths of a GPU."""
 
 
 class Sizer:
@@ -32,7 +35,7 @@ class Sizer:
         self._worker_count = len(nodes)
         self._gpu_count = sum(node.total.gpus for node in gpu_nodes)
         self._largest_worker_cpus = max((node.total.cpus for node in nodes), default=1)
-        self._smallest_gpu_bytes = min((node.gpu_memory for node in gpu_nodes), default=0)
+        self.smallest_gpu_bytes = min((node.gpu_memory for node in gpu_nodes), default=0)
         self._cpus_per_gpu = min(
             (node.total.cpus // node.total.gpus for node in gpu_nodes), default=1
         )
@@ -66,11 +69,17 @@ class Sizer:
 
             fixed = bisect.bisect_left(range(fixed), True, key=is_too_much) - 1
 
+        # The layout above is the one for a whole GPU, so sharing cannot change the model.
+        share = GPU_UNITS
+        if demand.gpu_share and ranks == 1 and not external_memory:
+            share = self._share_for(demand.gpu_share, footprint)
+
         cpus = demand.cpus
         if cpus is None:
             # Give each rank as many CPUs as it can keep busy, provided that the gang still fits. A
             # GPU rank takes at most its GPU's share, or the worker's other GPUs would sit idle.
-            limit = self._cpus_per_gpu * demand.gpus if demand.gpus else self._largest_worker_cpus
+            of_share = self._cpus_per_gpu * share // GPU_UNITS
+            limit = of_share if demand.gpus else self._largest_worker_cpus
             cpus = min(math.ceil(useful_cpus / ranks), limit)
 
             def is_too_many(count: int) -> bool:
@@ -79,9 +88,24 @@ class Sizer:
             if is_too_many(cpus):
                 cpus = bisect.bisect_left(range(1, cpus), True, key=is_too_many)
         min_ranks = demand.min_ranks or ranks
-        return GangRequest(
+        request = GangRequest(
             ranks, min_ranks, max(1, cpus), demand.gpus, fixed, divided, external_memory
         )
+        return request._replace(gpu_share=share) if share < GPU_UNITS else request
+
+    def _share_for(self, requested: int, footprint: Footprint) -> int:
+        """Return the `requested` share, or a larger one that holds the job on the smallest GPU."""
+        needed, memory = gpu_bytes_per_rank(footprint, 1), self.smallest_gpu_bytes
+        if not memory or needed * GPU_UNITS <= requested * memory:
+            return requested
+        return min(GPU_UNITS, math.ceil(SHARE_STEPS * needed / memory) * GPU_UNITS // SHARE_STEPS)
+
+    def _exceeds_gpus(self, footprint: Footprint, ranks: int) -> bool:
+        needed = gpu_bytes_per_rank(footprint, ranks)
+        # If the largest possible trees fit in no layout, the data alone decides.
+        if CUDA_BYTES + footprint.own_on_gpu > self.smallest_gpu_bytes:
+            needed -= footprint.own_on_gpu
+        return needed > self.smallest_gpu_bytes
 
     def _choose_layout(
         self, demand: Demand, quota: ResourceSet, rank_counts: Sequence[int]
@@ -98,7 +122,7 @@ class Sizer:
             if not self._fits(ranks, demand.cpus or 1, demand.gpus, demand.memory or needed, quota):
                 continue
             first_fitting = first_fitting or (ranks, external_memory)
-            if demand.gpus and gpu_bytes_per_rank(footprint, ranks) > self._smallest_gpu_bytes:
+            if demand.gpus and self._exceeds_gpus(footprint, ranks):
                 continue
             if demand.memory is None or needed <= demand.memory:
                 return ranks, external_memory

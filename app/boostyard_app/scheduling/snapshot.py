@@ -1,14 +1,15 @@
 """Reading the state of the cluster that a scheduling pass decides from."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import cached_property
 
 from sqlalchemy import bindparam, exists, func, select
 from sqlalchemy.orm import Session
 
+from boostyard_app.common.gpu_shares import GPU_UNITS
 from boostyard_app.common.messages import Phase
 from boostyard_app.db.database import AnyRow, now
 from boostyard_app.db.tables import Attempt, ExitingRank, Job, Project, Rank, Worker, WorkerState
@@ -37,7 +38,10 @@ _RESERVATIONS = (
         _IS_ENDING.label("leaving"),
         func.sum(Rank.cpus).label("cpus"),
         func.count(Rank.gpu).label("gpus"),
-        func.sum(Rank.memory_bytes).label("memory"),
+        func.sum(Rank.memory_bytes).label("memory_bytes"),
+        # An attempt with a share has only one rank.
+        func.max(Rank.gpu).label("gpu"),
+        func.max(Rank.gpu_share).label("gpu_share"),
     )
     .join(Rank.attempt)
     .join(Attempt.job)
@@ -77,7 +81,9 @@ def capacity_of(worker: Worker) -> ResourceSet:
     return ResourceSet(worker.cpus, len(worker.gpus), worker.memory_bytes)
 
 
-def resources_of(rank: Rank | ExitingRank) -> ResourceSet:
+def resources_of(rank: Rank | ExitingRank | AnyRow) -> ResourceSet:
+    if rank.gpu and rank.gpu_share:
+        return ResourceSet(int(rank.cpus), 0, int(rank.memory_bytes), ((rank.gpu, rank.gpu_share),))
     return ResourceSet(rank.cpus, 0 if rank.gpu is None else 1, rank.memory_bytes)
 
 
@@ -108,6 +114,7 @@ class Snapshot:
                 capacity_of(worker),
                 worker.xgboost_version,
                 gpu_memory=min((gpu.memory_bytes for gpu in worker.gpus), default=0),
+                shares_gpus=min((gpu.is_shareable for gpu in worker.gpus), default=False),
             )
             for worker in self.workers.values()
         ]
@@ -138,12 +145,32 @@ class Snapshot:
                         row.job_id, row.priority, row.seq, allocation, row.backfilled_past, leaving
                     )
                 )
-            reserved = ResourceSet(int(row.cpus), row.gpus, int(row.memory))
-            by_attempt[row.attempt_id][row.worker] = reserved
-        for rank in self._exiting:
-            allocation = Allocation(rank.project, {rank.worker: resources_of(rank)})
+            by_attempt[row.attempt_id][row.worker] = (
+                resources_of(row)
+                if row.gpu_share
+                else ResourceSet(int(row.cpus), row.gpus, int(row.memory_bytes))
+            )
+        for rank, reserved in self._exiting_reservations():
+            allocation = Allocation(rank.project, {rank.worker: reserved})
             gangs.append(RunningGang("", 0, 0, allocation, leaving=True))
         return gangs
+
+    def _exiting_reservations(self) -> Iterator[tuple[ExitingRank, ResourceSet]]:
+        """Yield each deleted job's rank with what it holds.
+
+        An older replica that deletes a job does not copy its share. Such a rank is taken to hold
+        all that other ranks leave of its GPU.
+        """
+        shared: Counter[tuple[str, str | None]] = Counter()
+        rows: list[AnyRow | ExitingRank] = [*self.reservations, *self._exiting]
+        for row in rows if self._exiting else ():
+            shared[row.worker, row.gpu] += row.gpu_share or 0
+        for rank in self._exiting:
+            reserved = resources_of(rank)
+            if rank.gpu and not rank.gpu_share and (held := shared[rank.worker, rank.gpu]):
+                reserved -= ResourceSet(shares=((rank.gpu, held),))
+                shared[rank.worker, rank.gpu] = GPU_UNITS
+            yield rank, reserved
 
     @cached_property
     def last_started(self) -> dict[str, float]:

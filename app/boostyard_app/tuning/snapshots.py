@@ -132,7 +132,9 @@ def _with_children(
         children = session.execute(_CHILDREN.where(Job.parent_id == sweep.id, is_needed)).all()
         rung_rows = session.execute(rung_scores).all()
         at = now(session)
-        room = trial_sizing.room_for(session, sweep.project, sweep.demand, parallel_jobs)
+        room = trial_sizing.room_for(
+            session, sweep.project, sweep.demand, parallel_jobs, spec.share_gpus
+        )
         first_start = select(func.min(Job.started_at)).where(Job.parent_id == sweep.id)
         started_at = session.scalar(first_start) if spec.budget_seconds else None
 

@@ -225,7 +225,10 @@ def _apply(db: Database, job_id: str, decision: _Decision) -> None:
             averaged = step.averaged if child_id == step.refit_id else []
             may_be_pruned = decision.snapshot.spec.pruner != "none"
             child = submission.new_child_job(session, job, child_id, averaged, may_be_pruned)
+            if child_id not in step.refit_ids:
+                child.inputs.gpu_share = decision.snapshot.room.gpu_share
             if demand := decision.demands.get(child_id):
+                demand.gpu_share = demand.gpu_share or child.inputs.gpu_share
                 child.plan, child.demand = decision.snapshot.goal.deferred_plan, demand
             submission.store_child_job(session, child, spec, at)
 

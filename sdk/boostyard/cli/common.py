@@ -26,12 +26,25 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")
 Ranks = Annotated[
     int | None, typer.Option(help="How many ranks (processes) to use.", show_default="auto")
 ]
+Gpus = Annotated[
+    float | None,
+    typer.Option(help="1 for a GPU, or a fraction such as 0.25 to share one.", show_default="0"),
+]
 Fields = Annotated[
     list[str] | None,
     typer.Option(
         "--set", metavar="FIELD=VALUE", help="Any other field, such as data.csv.decimal=,"
     ),
 ]
+
+
+def resources(ranks: int | None, gpus: float | None) -> dict[str, Any]:
+    """Return a request's `resources`, from `--ranks` and `--gpus-per-rank`."""
+    fields: dict[str, Any] = {"ranks": "auto" if ranks is None else ranks}
+    if gpus is not None:
+        # Version 0.1.0 of the service takes only integers.
+        fields["gpus_per_rank"] = int(gpus) if gpus.is_integer() else gpus
+    return fields
 
 
 def check_folder_of(output: Path) -> None:

@@ -25,6 +25,7 @@ from boostyard.spelling import suggest
 
 MAX_ROUNDS = 100_000
 MAX_RANKS = 1024
+MIN_GPU_SHARE = 0.01
 MAX_LIST_LENGTH = 100_000
 MAX_LABELS = 128
 MAX_FREE_JSON_BYTES = 1 << 20
@@ -128,6 +129,11 @@ def _check_model_reference(reference: str) -> str:
     return _without_credentials(reference)
 
 
+def _whole_as_int(number: float) -> float:
+    """Return 1.0 as 1, because older releases take only integers."""
+    return int(number) if number == int(number) else number
+
+
 def _check_free_json(value: JsonValue) -> JsonValue:
     try:
         encoded = json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
@@ -154,6 +160,13 @@ ModelReference = Annotated[_UriText, AfterValidator(_check_model_reference)]
 Count = Annotated[
     Annotated[int, Field(ge=1, le=MAX_RANKS)] | Literal["auto"],
     expecting(f'"auto" or a whole number from 1 to {MAX_RANKS}'),
+]
+Gpus = Annotated[
+    Annotated[int, Field(ge=0, le=1)]
+    | Annotated[float, Field(ge=MIN_GPU_SHARE, le=1)]
+    | Annotated[float, Field(ge=0, le=0)],
+    expecting(f"0, 1, or a fraction of one GPU from {MIN_GPU_SHARE}, such as 0.25"),
+    AfterValidator(_whole_as_int),
 ]
 Priority = Annotated[int, Field(ge=-1_000_000, le=1_000_000)]
 Seconds = Annotated[float, Field(gt=0, le=YEAR_SECONDS)]
@@ -195,7 +208,8 @@ class ResourcesSpec(Spec):
     min_ranks: Annotated[int, Field(ge=1, le=MAX_RANKS)] | None = None
     """Let the job start or restart on as few ranks as this, rather than wait for all `ranks`."""
     cpus_per_rank: Count = "auto"
-    gpus_per_rank: Annotated[int, Field(ge=0, le=1)] = 0
+    gpus_per_rank: Gpus = 0
+    """0, 1, or a fraction of a GPU and its memory. A job with a fraction has one rank."""
     memory_per_rank: Annotated[ByteSize, Field(gt=0, le=2**50)] | None = None
     """The memory to reserve: bytes, or text such as `4GiB`. By default estimated from the data."""
     external_memory: Annotated[bool | Literal["auto"], expecting('"auto", true or false')] = "auto"
@@ -206,6 +220,23 @@ class ResourcesSpec(Spec):
         if self.min_ranks and self.ranks != "auto" and self.min_ranks > self.ranks:
             refuse({"min_ranks": f"Input should be at most ranks, which is {self.ranks}."})
         return self
+
+    @model_validator(mode="after")
+    def _check_gpu_share(self) -> Self:
+        if not self.shares_gpu():
+            return self
+        if self.ranks not in ("auto", 1) or (self.min_ranks or 1) > 1:
+            problem = (
+                "A fraction of a GPU needs a job of one rank, because NCCL cannot have two ranks "
+                "on one device. Use one rank, or a whole GPU for each."
+            )
+            refuse({"gpus_per_rank": problem})
+        self.ranks = 1
+        return self
+
+    def shares_gpu(self) -> bool:
+        """Return whether the job asks for a fraction of a GPU."""
+        return 0 < self.gpus_per_rank < 1
 
 
 class JobSpec(Spec):

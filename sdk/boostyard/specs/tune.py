@@ -147,6 +147,8 @@ class TuneSpec(JobSpec):
     By default as many as the free resources allow, but for `tpe` at most a quarter of the trials
     (or two, if that is more).
     """
+    share_gpus: bool = omitted_while(True)
+    """Whether small trials that ask for a whole GPU may run side by side on one."""
     max_failed_trials: Annotated[int, Field(ge=0, le=MAX_TRIALS)] | None = None
     """How many trials may fail before the next failure fails the sweep.
 

@@ -1,16 +1,20 @@
 """The guarantees of `place`, checked on random clusters over simulated time."""
 
 import itertools
+from collections import Counter
 from dataclasses import replace
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from boostyard_app.common.gpu_shares import GPU_UNITS, units_of
 from boostyard_app.scheduling.capacity import UNLIMITED, GangRequest, Node, ResourceSet
 from boostyard_app.scheduling.free_resources import Allocation, FreeResources
 from boostyard_app.scheduling.placement import PendingJob, RunningGang, place
 
-resource_sets = st.builds(ResourceSet, st.integers(1, 6), st.integers(0, 2), st.integers(4, 16))
+resource_sets = st.builds(
+    ResourceSet, st.integers(1, 6), st.integers(0, 2), st.integers(4, 16), st.just(())
+)
 clusters = st.lists(
     st.tuples(resource_sets, st.sampled_from(["3.2", "3.4"])), min_size=1, max_size=4
 ).map(
@@ -20,8 +24,24 @@ clusters = st.lists(
 )
 
 
+def share_of(fraction, cpus=1, memory=1):
+    return GangRequest(1, 1, cpus, 1, memory, gpu_share=units_of(fraction))
+
+
+share_requests = st.builds(
+    share_of,
+    st.sampled_from([0.1, 0.25, 1 / 3, 0.5, 0.6, 0.9]),
+    st.integers(1, 2),
+    st.integers(1, 3),
+)
+
+
+def gang_requests():
+    return whole_requests() | whole_requests() | share_requests
+
+
 @st.composite
-def gang_requests(draw):
+def whole_requests(draw):
     ranks = draw(st.integers(1, 5))
     return GangRequest(
         ranks=ranks,
@@ -37,8 +57,21 @@ projects = st.sampled_from("abc")
 arrivals = st.lists(
     st.tuples(gang_requests(), st.integers(0, 2), st.integers(1, 6), projects), max_size=25
 )
+gpu_clusters = st.lists(
+    st.tuples(st.integers(2, 12), st.integers(1, 3)), min_size=1, max_size=2
+).map(
+    lambda sizes: [Node(f"w{at}", ResourceSet(*size, 30), "3.4") for at, size in enumerate(sizes)]
+)
+gpu_requests = share_requests | st.integers(1, 3).map(
+    lambda ranks: GangRequest(ranks, ranks, 1, 1, 1)
+)
+gpu_arrivals = st.lists(
+    st.lists(st.tuples(gpu_requests, st.integers(0, 2), st.integers(1, 6), projects), max_size=5),
+    max_size=8,
+)
 quotas = st.dictionaries(
-    projects, st.builds(ResourceSet, st.integers(0, 8), st.integers(0, 2), st.just(UNLIMITED))
+    projects,
+    st.builds(ResourceSet, st.integers(0, 8), st.integers(0, 2), st.just(UNLIMITED), st.just(())),
 )
 ONE_CPU = GangRequest(1, 1, 1, 0, 1)
 
@@ -55,6 +88,10 @@ class Simulation:
         self.nodes = {node.name: node for node in nodes}
         self.jobs, self.left, self.gangs = {}, {}, {}
         self.started = []
+        self.devices = {}
+        """By job id: a (worker, GPU number, units) for each of the job's ranks that has a GPU."""
+        self._numbers = {}
+        """The number of the GPU that each share's device name stands for."""
 
     def submit(self, request, priority=0, ticks=1, project="a"):
         job = PendingJob(f"job{len(self.jobs)}", project, priority, len(self.jobs), request)
@@ -83,30 +120,56 @@ class Simulation:
             self.gangs[victim] = replace(self.gangs[victim], leaving=True)
         for start in decision.starts:
             self._start(start)
+        for units in self.gpu_use().values():
+            assert units <= GPU_UNITS, "an overbooked GPU"
         allocations = [gang.allocation for gang in self.gangs.values()]
         for name, node in self.nodes.items():
             held = sum(
                 (each.by_worker.get(name, ResourceSet()) for each in allocations), ResourceSet()
             )
-            assert held.capped(node.total) == held, "overbooked"
+            assert held.cpus <= node.total.cpus and held.memory <= node.total.memory, "overbooked"
         for project, quota in self.idle.in_quotas.items():
             held = sum(
                 (each.total for each in allocations if each.project == project), ResourceSet()
             )
-            assert held.capped(quota) == held, "over its quota"
+            assert held.cpus <= quota.cpus and held.gpu_units <= quota.gpu_units, "over its quota"
         return decision
+
+    def gpu_use(self):
+        """Return the reserved units by (worker, GPU number), without the scheduler's arithmetic."""
+        use = Counter()
+        for job_id in self.gangs:
+            for worker, number, units in self.devices[job_id]:
+                use[worker, number] += units
+        return use
+
+    def _take_gpu(self, job_id, worker, rank):
+        """Give the rank a GPU, as `DevicePicker` would, and return what the rank reserves."""
+        device, units = rank.shares[0] if rank.shares else (job_id, GPU_UNITS)
+        if device == job_id:
+            use = self.gpu_use()
+            free = [each for each in range(self.nodes[worker].total.gpus) if not use[worker, each]]
+            assert free, "no whole GPU is free"
+            number = self._numbers[worker, device] = free[0]
+        else:
+            number = self._numbers[worker, device]
+        self.devices[job_id].append((worker, number, units))
+        self._numbers[worker, f"GPU-{number}"] = number
+        return rank._replace(shares=((f"GPU-{number}", units),)) if rank.shares else rank
 
     def _start(self, start):
         job = self.jobs[start.job_id]
         assert job.request.min_ranks <= len(start.workers) <= job.request.ranks, "a partial gang"
-        assert start.rank_resources == job.request.rank_resources(len(start.workers))
+        assert start.rank_resources.pooled() == job.request.rank_resources(len(start.workers))
         assert len({self.nodes[name].xgboost_version for name in start.workers}) == 1
-        held = {}
-        for name in start.workers:
-            held[name] = held.get(name, ResourceSet()) + start.rank_resources
+        held, self.devices[job.job_id] = {}, []
         self.gangs[job.job_id] = RunningGang(
             job.job_id, job.priority, job.seq, Allocation(job.project, held), start.backfilled_past
         )
+        for name in start.workers:
+            rank = start.rank_resources
+            rank = self._take_gpu(job.job_id, name, rank) if job.request.gpus else rank
+            held[name] = held.get(name, ResourceSet()) + rank
         self.last_started[job.project] = len(self.started) + 1
         self.started.append(job.job_id)
 
@@ -145,6 +208,58 @@ def test_an_endless_stream_of_later_jobs_cannot_starve_an_earlier_one(
         simulation.tick()
 
     assert (job_id in simulation.started) == simulation.fits(job_id)
+
+
+@settings(max_examples=300)
+@given(gpu_clusters, quotas, gpu_arrivals)
+def test_shares_and_gangs_never_overbook_a_gpu_and_all_finish(nodes, quotas, batches):
+    simulation = Simulation(nodes, quotas)
+    for batch in batches:
+        for job in batch:
+            simulation.submit(*job)
+        simulation.tick()
+    for _ in range(2 * sum(ticks + 1 for ticks in simulation.left.values())):
+        simulation.tick()
+
+    for job_id in simulation.jobs:
+        assert (simulation.left[job_id] == 0) == simulation.fits(job_id)
+
+
+@given(gpu_clusters, st.lists(share_requests, min_size=1, max_size=4), gpu_requests)
+def test_a_stream_of_shares_cannot_starve_an_earlier_job(nodes, shares, request):
+    simulation = Simulation(nodes)
+    for ticks, each in enumerate(shares, start=2):
+        simulation.submit(each, ticks=ticks)
+    job_id = simulation.submit(request)
+    for each in itertools.islice(itertools.cycle(shares), 25):
+        simulation.submit(each, ticks=10**6)
+        simulation.tick()
+
+    assert (job_id in simulation.started) == simulation.fits(job_id)
+
+
+@given(st.integers(2, 100))
+def test_exactly_n_shares_of_one_nth_fit_on_a_gpu(count):
+    simulation = Simulation([Node("w", ResourceSet(999, 1, 999), "3.4")])
+    for _ in range(count + 1):
+        simulation.submit(share_of(1 / count))
+    assert len(simulation.tick().starts) == count
+
+
+def test_shares_fill_the_fullest_gpu_of_any_worker_before_they_break_up_another():
+    versions = {"a": "3.2", "b": "3.4"}
+    simulation = Simulation([Node(name, ResourceSet(9, 1, 9), versions[name]) for name in "ab"])
+    for fraction, ticks in ((0.6, 1), (0.7, 9), (0.3, 9), (0.4, 1)):
+        simulation.submit(share_of(fraction), ticks=ticks)
+    assert [start.workers for start in simulation.tick().starts] == [["a"], ["b"], ["b"], ["a"]]
+
+
+def test_fair_share_counts_fractions():
+    simulation = Simulation([Node("w", ResourceSet(999, 1, 99), "3.4")])
+    for project, fraction in [("a", 0.25)] * 9 + [("b", 0.125)] * 9:
+        simulation.submit(share_of(fraction), project=project)
+    simulation.tick()
+    assert sorted(gang.allocation.project for gang in simulation.gangs.values()) == list("aabbbb")
 
 
 @given(clusters, arrivals)

@@ -39,7 +39,10 @@ def installed() -> list[Gpu]:
         try:
             handle = pynvml.nvmlDeviceGetHandleByIndex(number)
             uuid = pynvml.nvmlDeviceGetUUID(handle)
-            gpus.append(Gpu(number=number, uuid=uuid, memory_bytes=_memory_of(handle)))
+            memory, is_shareable = _memory_of(handle), _is_shareable(handle)
+            gpus.append(
+                Gpu(number=number, uuid=uuid, memory_bytes=memory, is_shareable=is_shareable)
+            )
         except pynvml.NVMLError as error:
             log.warning("a GPU is not offered, since NVML failed", gpu=number, cause=str(error))
     pynvml.nvmlShutdown()
@@ -65,6 +68,14 @@ def _memory_of(handle: object) -> int:
         return int(pynvml.nvmlDeviceGetMemoryInfo(handle).total)
     except pynvml.NVMLError_NotSupported:  # This GPU shares the host's memory.
         return psutil.virtual_memory().total
+
+
+def _is_shareable(handle: object) -> bool:
+    """Return whether the GPU's compute mode lets several processes use it at once."""
+    try:
+        return bool(pynvml.nvmlDeviceGetComputeMode(handle) == pynvml.NVML_COMPUTEMODE_DEFAULT)
+    except pynvml.NVMLError_NotSupported:  # This GPU has no exclusive mode.
+        return True
 
 
 def allowed(gpus: Sequence[Gpu], environment: Mapping[str, str], option: str | None) -> list[Gpu]:

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from boostyard_app.common.gpu_shares import held_units
 from boostyard_app.common.messages import Assignment, Gpu, Phase, RankControl
 
 Role = Literal["probe", "prepare", "rank", "tracker"]
@@ -28,6 +29,10 @@ class ChildConfig(BaseModel):
     """How long to keep retrying while object storage is unavailable."""
     cache_folder: Path
     cache_bytes: int
+
+    def units_on(self, gpu: Gpu | None) -> int:
+        """Return the units of `gpu` that this child reserves."""
+        return held_units(self.assignment.gpu, self.assignment.gpu_share) if self.gpu == gpu else 0
 
     @property
     def display_name(self) -> str:

@@ -16,6 +16,7 @@ from boostyard_workers.data.sources.store import Store
 from boostyard_workers.engine.models import input_models
 from boostyard_workers.engine.models.input_models import InputModel
 from boostyard_workers.ipc.child_config import ChildConfig
+from boostyard_workers.ipc.failures import NO_GPU_MEMORY
 
 Preparation = tuple[StoredPlan, DataSize, Goal | None]
 """The result of preparing: the plan, the data's size, and for a sweep the metric to optimise."""
@@ -31,6 +32,10 @@ def sources_for(config: ChildConfig, store: Store) -> InputFiles:
 
 def require_gpu(device: str, config: ChildConfig) -> None:
     """Raise `gpu_unavailable` unless `device`, which XGBoost really used, is a GPU."""
+    # Other ranks may have left too little memory to start CUDA, which is not the worker's fault.
+    if config.assignment.gpu_share and NO_GPU_MEMORY.search(device):
+        message = f"XGBoost could not start on the GPU of {config.display_name}: {device}."
+        raise BoostyardError("gpu_out_of_memory", message)
     if not device.startswith("cuda"):
         raise BoostyardError(
             "gpu_unavailable",

@@ -11,6 +11,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from boostyard_app.common.gpu_shares import GPU_UNITS
+from boostyard_app.common.messages import Gpu
 from boostyard_workers.ipc.child_config import ChildConfig, Instruction, Role, Task
 from boostyard_workers.ipc.process_memory import private_memory_bytes
 from boostyard_workers.supervisor.processes import Child
@@ -34,6 +36,7 @@ class _Used:
         return (
             self.last.assignment.plan_owner == config.assignment.plan_owner
             and self.last.gpu == config.gpu
+            and self.last.units_on(config.gpu) <= config.units_on(config.gpu)
             and self.memory_bytes <= config.assignment.memory_bytes
         )
 
@@ -63,14 +66,20 @@ class IdleChildren:
         """Keep a child that has become idle after the task that `last` describes."""
         self._used.append(_Used(child, last, private_memory_bytes(child.pid), time.monotonic()))
 
-    def make_room(self, config: ChildConfig, unreserved_bytes: int) -> None:
+    def make_room(
+        self, gpu: Gpu | None, running: Collection[ChildConfig], memory_bytes: int
+    ) -> None:
         """Kill the used children that hold what a rank has reserved, because they reserve nothing.
 
-        `unreserved_bytes` is the worker's memory less the reservations, including this rank's.
+        `gpu` is the new rank's, `running` includes that rank, and `memory_bytes` is the worker's. A
+        used child is taken to hold as much of its GPU's memory as its last rank reserved.
         """
+        unreserved_bytes = memory_bytes - sum(each.assignment.memory_bytes for each in running)
+        unreserved_units = GPU_UNITS - sum(each.units_on(gpu) for each in running)
         for used in self._used.copy():
             is_short = sum(each.memory_bytes for each in self._used) > unreserved_bytes
-            if is_short or (config.gpu and used.last.gpu == config.gpu):
+            is_gpu_short = sum(each.last.units_on(gpu) for each in self._used) > unreserved_units
+            if is_short or (is_gpu_short and used.last.gpu == gpu):
                 self._discard(used)
                 used.child.kill_and_wait(EXIT_SECONDS)
 

@@ -130,8 +130,8 @@ class Supervisor:
             self._report(assignment, [Exited(cause=Notice(code="rank_lost", message=message))])
             return
         self._ranks[assignment.rank_id] = rank
-        reserved = sum(each.config.assignment.memory_bytes for each in self._ranks.values())
-        self._idle_children.make_room(config, self._memory_bytes - reserved)
+        running = [each.config for each in self._ranks.values()]
+        self._idle_children.make_room(config.gpu, running, self._memory_bytes)
         self._set_scheduling_policy()
         self._on_rank_started()
 

@@ -44,7 +44,8 @@ function resources({ resources: allocated }) {
   if (!allocated.ranks) return null;
   const perRank = [
     format.counted(allocated.cpus_per_rank, "CPU"),
-    allocated.gpus_per_rank && format.counted(allocated.gpus_per_rank, "GPU"),
+    allocated.gpus_per_rank &&
+      format.counted(allocated.gpu_share ?? allocated.gpus_per_rank, "GPU"),
     allocated.memory_per_rank && format.bytes(allocated.memory_per_rank),
   ];
   const note = `${perRank.filter(Boolean).join(" · ")} each`;

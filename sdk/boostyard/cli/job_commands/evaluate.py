@@ -31,6 +31,7 @@ FLAGS = {
     "compare_to": "--compare-to",
     "threshold": "--threshold",
     "resources.ranks": "--ranks",
+    "resources.gpus_per_rank": "--gpus-per-rank",
 }
 """The flag or argument that gives each field, by which messages name the field."""
 
@@ -76,6 +77,7 @@ def evaluate(
     table_version: sources.TableVersion = None,
     missing: sources.Missing = None,
     ranks: common.Ranks = None,
+    gpus_per_rank: common.Gpus = None,
     set_: common.Fields = None,
     as_json: common.AsJson = False,
     url: common.Url = None,
@@ -86,7 +88,7 @@ def evaluate(
     request: dict[str, Any] = {
         "kind": "evaluate",
         "name": f"Evaluation of {Path(model).name}",
-        "resources": {"ranks": "auto" if ranks is None else ranks},
+        "resources": common.resources(ranks, gpus_per_rank),
     }
     common.assign(request, set_ or [])
     data_fields = {

@@ -21,6 +21,7 @@ FLAGS = {
     "output": "--what",
     "sort_quantiles": "--sort-quantiles",
     "resources.ranks": "--ranks",
+    "resources.gpus_per_rank": "--gpus-per-rank",
 }
 """The flag or argument that gives each field, by which messages name the field."""
 
@@ -51,6 +52,7 @@ def predict(
         typer.Option("--sort-quantiles", help="Sort each row's quantiles, so that none cross."),
     ] = False,
     ranks: common.Ranks = None,
+    gpus_per_rank: common.Gpus = None,
     set_: common.Fields = None,
     as_json: common.AsJson = False,
     url: common.Url = None,
@@ -63,7 +65,7 @@ def predict(
         "name": Path(data).name,
         "data": {"keep": keep or [], "label": label},
         "output": what,
-        "resources": {"ranks": "auto" if ranks is None else ranks},
+        "resources": common.resources(ranks, gpus_per_rank),
     }
     common.assign(request, set_ or [])
     sources.add_source(request, "data.input", data, where, sheet, table_version)

@@ -34,6 +34,7 @@ FLAGS = {
     "early_stopping.rounds": "--early-stopping",
     "init_model": "--init-model",
     "resources.ranks": "--ranks",
+    "resources.gpus_per_rank": "--gpus-per-rank",
 }
 """The flag or argument that gives each field, by which messages name the field."""
 DEFAULT_ROUNDS = 100
@@ -110,6 +111,7 @@ def train(
         str | None, typer.Option(help="Continue from a job's model, a model file or a URI.")
     ] = None,
     ranks: common.Ranks = None,
+    gpus_per_rank: common.Gpus = None,
     set_: common.Fields = None,
     as_json: common.AsJson = False,
     url: common.Url = None,
@@ -127,7 +129,7 @@ def train(
             "exclude": exclude or [],
             "validation_fraction": validation_fraction,
         },
-        "resources": {"ranks": "auto" if ranks is None else ranks},
+        "resources": common.resources(ranks, gpus_per_rank),
     }
     if rounds is not None or preset is None:
         request["num_boost_round"] = DEFAULT_ROUNDS if rounds is None else rounds

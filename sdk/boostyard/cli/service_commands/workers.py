@@ -16,7 +16,7 @@ def workers(as_json: common.AsJson = False, url: common.Url = None) -> None:
         (
             *(worker.name, worker.state, worker.host),
             f"{worker.free.cpus}/{worker.cpus}",
-            f"{worker.free.gpus}/{worker.gpus}",
+            f"{worker.free.gpus + sum(worker.free_gpu_shares):.4g}/{worker.gpus}",
             f"{worker.free.memory_bytes / GIB:.1f}/{worker.memory_bytes / GIB:.1f}",
         )
         for worker in found
