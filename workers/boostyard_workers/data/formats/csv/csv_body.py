@@ -43,7 +43,7 @@ class Row:
 
     @functools.cached_property
     def cells(self) -> list[str]:
-        return [cell.strip() for cell in self.padded_cells]
+        return list(map(str.strip, self.padded_cells))
 
     @property
     def is_empty(self) -> bool:

@@ -24,6 +24,8 @@ NUMBER_OR_DATE = re.compile(
     rf"|{dates.ANY_DATE}{dates.TIME_AFTER_DATE}|{dates.TIME}"
     r"|(?i:[+-]?inf(?:inity)?|true|false)"
 )
+DECIMALS = re.compile(r"(?:-?\d++(?:\.\d++)?+\0)++")
+"""Matches cells such as -1.5, each followed by NUL, far sooner than each could be matched alone."""
 MISSING = frozenset(["", *MISSING_WORDS, *MISSING_MARKS])
 SURVEY_SUB_HEADING = re.compile(r"(?i)(open-ended )?response|.{8,}\?")
 QUALTRICS_ID = re.compile(r"""\{["']ImportId["']:""")
@@ -49,6 +51,8 @@ class ColumnSample:
     @functools.cached_property
     def is_typed(self) -> bool:
         """Whether nearly all values are numbers or dates."""
+        if DECIMALS.fullmatch("\0".join([*self.counts, ""])):
+            return True
         total = self.counts.total()
         others = (count for value, count in self.counts.items() if not is_number_or_date(value))
         return total > 0 and all(count <= total / 10 for count in itertools.accumulate(others))
@@ -85,9 +89,13 @@ class Records:
 
     def column(self, index: int) -> ColumnSample:
         if index not in self._columns:
-            cells = (row[index] for row in self._rows if index < len(row))
-            counts = {cell: n for cell, n in Counter(cells).items() if not self.is_missing(cell)}
-            self._columns[index] = ColumnSample(Counter(counts))
+            counts = Counter([row[index] for row in self._rows if index < len(row)])
+            # Most columns have no missing value, which sets can show without a look at each cell.
+            if not MISSING.isdisjoint(map(str.lower, counts)) or counts.keys() & self._null_values:
+                counts = Counter(
+                    {cell: n for cell, n in counts.items() if not self.is_missing(cell)}
+                )
+            self._columns[index] = ColumnSample(counts)
         return self._columns[index]
 
 
