@@ -45,6 +45,22 @@ def test_the_answer_to_a_submission_is_the_job_that_was_stored(db):
     assert events == [(job.id, job.created_at, None, "preparing")]
 
 
+def test_a_commit_whose_answer_is_lost_stores_the_job_once(db, monkeypatch):
+    dialect = db.engine.dialect
+
+    def commit_and_fail(connection):
+        monkeypatch.undo()
+        dialect.do_commit(connection)
+        raise dialect.loaded_dbapi.OperationalError("the connection was lost")
+
+    monkeypatch.setattr(dialect, "do_commit", commit_and_fail)
+
+    job = submit(db)
+
+    assert dialect.do_commit is not commit_and_fail
+    assert db.fetch_all(select(Event.job_id)) == [(job.id,)]
+
+
 def test_a_job_that_joins_a_backlog_does_not_wake_the_scheduler(simulated, tmp_path):
     loops = ControlLoops(Settings(state_dir=tmp_path), simulated.db, None)
     wakes = []
