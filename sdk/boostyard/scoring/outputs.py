@@ -39,7 +39,8 @@ class Outputs:
         self._feature_types = feature_types(columns)
         self._output = output
         self._threads = threads
-        self._can_predict_in_place = not on_gpu and model.params.get("booster") != "gblinear"
+        self._on_gpu = on_gpu
+        self._has_trees = model.params.get("booster") != "gblinear"
         self.classes = model.classes if output == "prediction" else None
         """The classes whose codes the column `prediction` holds, or None if it holds no codes."""
         self._probability_names = [f"probability_{name}" for name in self.classes or []]
@@ -89,7 +90,8 @@ class Outputs:
     def predict(self, features: Any, base_margin: Array | None, *, as_margin: bool) -> Array:
         """Return XGBoost's predictions or margins, with a column for each of its outputs."""
         booster = self._model.booster
-        if self._can_predict_in_place:
+        # Only trees predict in place, and only from features that are on the booster's device.
+        if self._has_trees and (not self._on_gpu or _is_on_gpu(features)):
             # The encoding has already fixed the number of features, so checking it only costs time.
             values = booster.inplace_predict(
                 features,
@@ -97,6 +99,8 @@ class Outputs:
                 base_margin=base_margin,
                 validate_features=False,
             )
+            if self._on_gpu:
+                values = values.get()
         else:
             values = booster.predict(self._matrix(features, base_margin), output_margin=as_margin)
         # Copy the values, because XGBoost reuses their buffer in its next call.
@@ -170,6 +174,10 @@ def predicted_classes(margins: Array, threshold: float | None = None) -> Array:
     if margins.shape[1] == 1:
         return (margins[:, 0] > 0).astype(int)
     return np.asarray(margins.argmax(axis=1))
+
+
+def _is_on_gpu(array: Any) -> bool:
+    return hasattr(array, "__cuda_array_interface__")
 
 
 def _is_positive(probabilities: Array, threshold: float) -> Array:

@@ -7,5 +7,5 @@ from boostyard_workers.ipc.child_config import ProbeConfig, ProbeResult
 
 
 def run(probe: ProbeConfig) -> ProbeResult:
-    device = devices.try_gpu() if probe.gpu else "cpu"
+    device = devices.start_gpu().result() if probe.gpu else "cpu"
     return ProbeResult(xgboost_version=xgboost.__version__, device=device)

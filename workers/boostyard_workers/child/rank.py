@@ -1,5 +1,6 @@
 """The child process that runs one rank of a prepared job, of whichever kind."""
 
+from boostyard_workers.engine import devices
 from boostyard_workers.engine.plugins import Plugin
 from boostyard_workers.ipc.child_config import ChildConfig
 from boostyard_workers.ipc.worker_channel import WorkerChannel
@@ -8,6 +9,9 @@ from boostyard_workers.kinds import runners
 
 def run(config: ChildConfig, channel: WorkerChannel) -> bool:
     """Run the rank, and return whether this process may go on to another job of its sweep."""
+    if config.gpu:
+        # CUDA starts while the rank loads its plan, joins its group and reads its rows.
+        devices.start_gpu()
     run_rank = runners.RUNNERS[config.assignment.spec.kind].run_rank
     assert run_rank is not None, "The scheduler places only the kinds that run ranks"
     run_rank(config, channel, runners.store_for(config))

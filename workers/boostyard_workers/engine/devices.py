@@ -1,11 +1,12 @@
-"""Checking which device XGBoost really uses, and copying data to the GPU.
+"""Starting CUDA, checking which device XGBoost really uses, and managing the GPU's memory.
 
 The check is needed because XGBoost, given no usable GPU, only warns and trains on the CPU.
 """
 
+import functools
 import importlib
 import json
-from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -19,26 +20,65 @@ def device_of(booster: xgboost.Booster) -> str:
     return str(json.loads(booster.save_config())["learner"]["generic_param"]["device"])
 
 
-def try_gpu() -> str:
-    """Train one tiny round on the GPU, and return the device that XGBoost really used.
+@functools.cache
+def start_gpu() -> Future[str]:
+    """Start CUDA and try the GPU in the background, once in each process.
 
-    If XGBoost raises, the result describes the error instead. Call this outside the rabit group, so
-    that the round does not involve the other ranks.
+    The result is the device that XGBoost really used, or else a description of the error. The
+    thread is outside any rabit group, so its tiny round does not involve the other ranks.
     """
-    matrix = xgboost.DMatrix(np.eye(4), np.arange(4), nthread=1)
+    return ThreadPoolExecutor(1, "start-gpu").submit(_try_gpu)
+
+
+def _try_gpu() -> str:
+    features, labels = np.eye(4, dtype=np.float32), np.arange(4)
+    params = {"device": "cuda", "nthread": 1}
     try:
-        return device_of(xgboost.train({"device": "cuda", "nthread": 1}, matrix, 1))
-    except xgboost.core.XGBoostError as error:
+        device = device_of(xgboost.train(params, xgboost.DMatrix(features, labels, nthread=1), 1))
+        if device.startswith("cuda") and (cupy := load_cupy()):
+            # Joining pages and returning predictions make CuPy compile kernels, which fails if it
+            # has no CUDA toolkit.
+            page = cupy.concatenate([cupy.asarray(features[:2]), cupy.asarray(features[2:])])
+            binned = xgboost.QuantileDMatrix(page, labels, nthread=1)
+            xgboost.train(params, binned, 1).inplace_predict(page)
+    except Exception as error:  # CuPy's errors have no common class.
         return f"nothing ({xgboost_text(error)})"
+    return device
 
 
-def gpu_transfer() -> Callable[[Any], Any] | None:
-    """Return a function that copies a dense array to the GPU, or None if CuPy is missing."""
+@functools.cache
+def load_cupy() -> Any | None:
+    """Return the module `cupy`, or None if it is missing."""
     try:
         # CuPy is imported here rather than with the module, which the fork server imports. A fork
         # server that has touched CUDA cannot pin its children to a GPU.
-        to_gpu: Callable[[Any], Any] = importlib.import_module("cupy").asarray
+        cupy = importlib.import_module("cupy")
     except ImportError as error:
-        print(f"Without CuPy ({error}), rows are binned on the host and then moved to the GPU.")
+        print(f"Without CuPy ({error}), matrices are built on the host and then moved to the GPU.")
         return None
-    return to_gpu
+    # CuPy's own pool never gives freed memory back. XGBoost could not train in that memory, and a
+    # process that is kept for a sweep's next trial would hold more than the trial reserves.
+    cupy.cuda.set_allocator(None)
+    return cupy
+
+
+def free_gpu_bytes() -> int:
+    """Return the GPU's free memory, or 0 if there is no CuPy to ask."""
+    cupy = load_cupy()
+    return int(cupy.cuda.runtime.memGetInfo()[0]) if cupy else 0
+
+
+def use_memory_pool(keep_bytes: int) -> None:
+    """Make CuPy, and XGBoost in this thread, allocate from CUDA's pool, if the GPU has one.
+
+    External memory allocates each page anew at every level of every tree, which is slow without a
+    pool. The pool gives freed memory back only while it holds more than `keep_bytes`.
+    """
+    if cupy := load_cupy():
+        # A child sees only its own GPU, as device 0.
+        runtime = cupy.cuda.runtime
+        if runtime.deviceGetAttribute(runtime.cudaDevAttrMemoryPoolsSupported, 0):
+            pool = runtime.deviceGetDefaultMemPool(0)
+            runtime.memPoolSetAttribute(pool, runtime.cudaMemPoolAttrReleaseThreshold, keep_bytes)
+            cupy.cuda.set_allocator(cupy.cuda.malloc_async)
+            xgboost.set_config(use_cuda_async_pool=True)

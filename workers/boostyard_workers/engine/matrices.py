@@ -1,5 +1,6 @@
 """Building XGBoost's `DMatrix` objects from encoded rows."""
 
+import math
 import shutil
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -9,20 +10,20 @@ from typing import Any
 
 import numpy as np
 import xgboost
+from xgboost import collective
 
 from boostyard.errors import BoostyardError
 from boostyard.scoring import outputs
 from boostyard_workers.data.plan import Schema
 from boostyard_workers.data.rows import Array, Rows
-from boostyard_workers.engine import bins
+from boostyard_workers.engine import bins, cached_types
 
 CELLS_KEPT_IN_MEMORY = 1 << 22
 """How many feature values of a shard are cached in memory. The rest go to scratch files."""
 PAGE_CELLS = 1 << 23
 """How many feature values are collected into each page of an external-memory matrix."""
-
-GpuTransfer = Callable[[Any], Any]
-"""A function that copies a dense array to the GPU."""
+GPU_PAGE_CELLS = 1 << 20
+"""The fewest feature values to copy to the GPU at a time, because each page has a fixed cost."""
 
 
 def feature_types(schema: Schema) -> list[str]:
@@ -51,21 +52,21 @@ class CachedShard:
     """A local copy of one rank's rows, so that they are read from storage only once.
 
     XGBoost takes several passes over its input to build a matrix. The first batches of features are
-    kept in memory, and the rest in files under `folder`. Labels and the other roles are kept whole
-    in `roles`.
+    kept in memory, and the rest in files under `folder`. Without a folder, all are kept in memory.
+    Labels and the other roles are kept whole in `roles`.
     """
 
-    def __init__(self, batches: Iterable[Rows], schema: Schema, folder: Path) -> None:
+    def __init__(self, batches: Iterable[Rows], schema: Schema, folder: Path | None) -> None:
         self._folder = folder
         self._in_memory: list[Rows] = []
         self._files: list[Path] = []
         no_rows = Rows.empty(schema)
         roles = [no_rows.roles]
-        cells = 0
+        self.cells = 0
         for rows in batches:
             roles.append(rows.roles)
-            cells += rows.cells
-            if cells <= CELLS_KEPT_IN_MEMORY:
+            self.cells += rows.cells
+            if folder is None or self.cells <= CELLS_KEPT_IN_MEMORY:
                 self._in_memory.append(Rows(rows.features, {}))
             else:
                 folder.mkdir(parents=True, exist_ok=True)
@@ -90,7 +91,8 @@ class CachedShard:
     def discard(self) -> None:
         """Free the cached features, both in memory and on disk."""
         self._in_memory = []
-        shutil.rmtree(self._folder, ignore_errors=True)
+        if self._folder:
+            shutil.rmtree(self._folder, ignore_errors=True)
 
     def _batches(self) -> Iterator[Rows]:
         yield from self._in_memory
@@ -99,26 +101,24 @@ class CachedShard:
 
 
 class _PageIterator(xgboost.DataIter):
-    """Feeds a cached shard to XGBoost. `cache` is the path prefix for external memory, if any."""
+    """Feeds pages to XGBoost, and calls `pages` again for each of its passes.
 
-    def __init__(
-        self, shard: CachedShard, types: list[str], cache: Path | None, to_gpu: GpuTransfer | None
-    ) -> None:
-        # XGBoost keeps external-memory pages in host memory for a GPU, and on disk for a CPU.
-        super().__init__(cache_prefix=str(cache) if cache else None, on_host=to_gpu is not None)
-        self._to_gpu = to_gpu
-        self._shard = shard
-        self._types = types
-        self._min_cells = PAGE_CELLS if cache else 0
+    `options` are those of `DataIter`.
+    """
+
+    def __init__(self, pages: Callable[[], Iterable[Any]], schema: Schema, **options: Any) -> None:
+        super().__init__(**options)
+        self._all_pages = pages
+        self._types = feature_types(schema)
         self.reset()
 
     def reset(self) -> None:
-        self._pages = self._shard.pages(self._min_cells)
+        self._pages = iter(self._all_pages())
 
     def next(self, input_data: Callable[..., None]) -> bool:
         page = next(self._pages, None)
         if page is not None:
-            input_data(data=self._to_gpu(page) if self._to_gpu else page, feature_types=self._types)
+            input_data(data=page, feature_types=self._types)
         return page is not None
 
 
@@ -131,8 +131,10 @@ class MatrixBuilder:
     threads: int
     cache_folder: Path | None = None
     """The folder for external-memory pages, or None to keep matrices in memory."""
-    to_gpu: GpuTransfer | None = None
-    """Copies pages to the GPU, so that they are binned there. None bins them on the host."""
+    cupy: Any | None = None
+    """The module `cupy`, to build matrices on the GPU. None builds them on the host."""
+    gpu_cache_bytes: int = 0
+    """How much of an external-memory matrix may stay on the GPU. The rest is in host memory."""
 
     def reference(self, sample: Rows) -> xgboost.QuantileDMatrix:
         """Build the reference matrix that fixes the bin edges, from `bins.edge_rows`."""
@@ -146,40 +148,67 @@ class MatrixBuilder:
 
     def binned(self, shard: CachedShard, edges: xgboost.QuantileDMatrix) -> xgboost.DMatrix:
         """Build a training matrix that holds only bin numbers, using the bin edges of `edges`."""
-        to_gpu = None if self.schema.is_sparse or shard.is_empty else self.to_gpu
+        cupy, options = self._cupy_for(shard), {"ref": edges, **self._binning_options()}
         if self.cache_folder is None or shard.is_empty:
-            pages = _PageIterator(shard, feature_types(self.schema), None, to_gpu)
-            return xgboost.QuantileDMatrix(pages, ref=edges, **self._binning_options())
-        if self.params.get("device") == "cuda" and to_gpu is None:
+            # The pages stay on the GPU for both of XGBoost's passes.
+            uploaded = _uploaded(shard, cupy) if cupy else []
+            pages = _PageIterator(lambda: uploaded or shard.pages(), self.schema)
+            matrix = cached_types.QuantileDMatrix(pages, **options)
+            # XGBoost's callbacks keep the iterator alive, but training needs the pages' memory.
+            uploaded.clear()
+            return matrix
+        if cupy:
+            # Left to itself, XGBoost takes a matrix that has a `ref` for an evaluation set, and
+            # caches none of it on the GPU.
+            bits = math.ceil(math.log2(bins.max_bin(self.params) + 1))
+            binned_bytes = shard.cells * bits / 8
+            options["cache_host_ratio"] = max(0, 1 - self.gpu_cache_bytes / binned_bytes)
+        elif self.params.get("device") == "cuda":
             message = "External memory on a GPU needs CuPy on the worker, and data that is dense."
             raise BoostyardError("gpu_unavailable", message)
-        pages = self._external_pages(shard, self.cache_folder, to_gpu)
-        return xgboost.ExtMemQuantileDMatrix(pages, ref=edges, **self._binning_options())
+        pages = self._external_pages(shard, self.cache_folder, cupy)
+        return cached_types.ExtMemQuantileDMatrix(pages, **options)
 
     def raw_values(self, shard: CachedShard) -> xgboost.DMatrix:
         """Build a matrix that holds the raw feature values.
 
-        Evaluation sets need raw values, so that their scores are those of the final model. So does
-        a training set that has no shared bin edges.
+        Evaluation sets need raw values, so that their scores are those of the final model: a binned
+        value beyond the training set's range can take the other branch of a split. A training set
+        that has no shared bin edges needs raw values too.
         """
         if self.cache_folder:
-            pages = self._external_pages(shard, self.cache_folder, to_gpu=None)
-            return xgboost.DMatrix(pages, nthread=self.threads, enable_categorical=True)
+            pages = self._external_pages(shard, self.cache_folder, cupy=None)
+            return cached_types.DMatrix(pages, nthread=self.threads, enable_categorical=True)
+        # XGBoost makes one more collective call for a matrix from the host than from a GPU, and a
+        # peer may have to use the host: it may have no rows, or no CuPy.
+        if (cupy := self._cupy_for(shard)) and not collective.is_distributed():
+            return self.from_array(cupy.concatenate(_uploaded(shard, cupy)))
         return self.from_array(next(shard.pages(min_cells=float("inf"))))
 
     def from_array(self, features: Any) -> xgboost.DMatrix:
         """Build an in-memory matrix of raw values from a single array of features."""
         types = feature_types(self.schema)
-        return xgboost.DMatrix(
+        return cached_types.DMatrix(
             features, feature_types=types, nthread=self.threads, enable_categorical=True
         )
 
-    def _external_pages(
-        self, shard: CachedShard, folder: Path, to_gpu: GpuTransfer | None
-    ) -> _PageIterator:
+    def _cupy_for(self, shard: CachedShard) -> Any | None:
+        """Return `cupy` if XGBoost can take the shard on the GPU. It takes no sparse rows there."""
+        return None if self.schema.is_sparse or shard.is_empty else self.cupy
+
+    def _external_pages(self, shard: CachedShard, folder: Path, cupy: Any | None) -> _PageIterator:
+        def pages() -> Iterator[Any]:
+            return map(cupy.asarray, shard.pages(PAGE_CELLS)) if cupy else shard.pages(PAGE_CELLS)
+
         folder.mkdir(parents=True, exist_ok=True)
-        return _PageIterator(shard, feature_types(self.schema), folder / uuid.uuid4().hex, to_gpu)
+        # XGBoost keeps external-memory pages in host memory for a GPU, and on disk for a CPU.
+        prefix = str(folder / uuid.uuid4().hex)
+        return _PageIterator(pages, self.schema, cache_prefix=prefix, on_host=cupy is not None)
 
     def _binning_options(self) -> dict[str, Any]:
         max_bin = bins.max_bin(self.params)
         return {"max_bin": max_bin, "nthread": self.threads, "enable_categorical": True}
+
+
+def _uploaded(shard: CachedShard, cupy: Any) -> list[Any]:
+    return [cupy.asarray(page) for page in shard.pages(GPU_PAGE_CELLS)]

@@ -13,6 +13,7 @@ from boostyard_workers.data.plan import StoredPlan
 from boostyard_workers.data.planning.context import PrepareContext
 from boostyard_workers.data.sources.source_files import InputFiles, naming_file_in_errors
 from boostyard_workers.data.sources.store import Store
+from boostyard_workers.engine import devices
 from boostyard_workers.engine.models import input_models
 from boostyard_workers.engine.models.input_models import InputModel
 from boostyard_workers.ipc.child_config import ChildConfig
@@ -42,6 +43,13 @@ def require_gpu(device: str, config: ChildConfig) -> None:
             f"XGBoost could not use the GPU of {config.display_name}, and would have run on "
             f"{device}. Check that worker's driver, and that it has the [server] extra.",
         )
+
+
+def wait_for_gpu(config: ChildConfig) -> int:
+    """Wait until the rank's GPU has passed its check, and return the memory reserved on it."""
+    assert config.gpu is not None
+    require_gpu(devices.start_gpu().result(), config)
+    return config.gpu.memory_bytes
 
 
 def load_input_model(

@@ -5,7 +5,9 @@ recorded every part, and then computes the metrics and finishes the job.
 """
 
 import time
-from pathlib import PurePosixPath
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -74,26 +76,23 @@ class _Predicting:
         """Predict one piece, and store the result as the Parquet part with the same number."""
         piece = self._plan.pieces[number]
         batches, copied = pieces.read(piece, self._encoder, self._copied_schema, self._sources)
-        path, writer, position = self._config.scratch / "part", None, 0
         metric_inputs, step = [], self._predictor.batch_rows
-        for batch in batches:
-            for rows in (batch[start : start + step] for start in range(0, len(batch), step)):
-                kept = {
-                    name: copied[name][position : position + len(rows)]
-                    for name in self._spec.data.keep
-                }
-                table = pa.table(kept | self._predictor.columns(rows))
-                writer = writer or pq.ParquetWriter(
-                    path,
-                    table.schema,
-                    use_dictionary=["prediction"] if self._model.classes else False,
-                )
-                writer.write_table(table)
-                position += len(rows)
-                if self._spec.data.has_labels:
-                    metric_inputs.append(self._predictor.metric_inputs(rows))
-        assert writer is not None
-        writer.close()
+
+        def tables() -> Iterator[Any]:
+            position = 0
+            for batch in scoring_ranks.read_ahead(batches, self._config):
+                for rows in (batch[start : start + step] for start in range(0, len(batch), step)):
+                    kept = {
+                        name: copied[name][position : position + len(rows)]
+                        for name in self._spec.data.keep
+                    }
+                    yield pa.table(kept | self._predictor.columns(rows))
+                    position += len(rows)
+                    if self._spec.data.has_labels:
+                        metric_inputs.append(self._predictor.metric_inputs(rows))
+
+        path = self._config.scratch / "part"
+        self._write(tables(), path)
 
         key = self._part_key(number)
         counts = piece.counts or self._encoder.take_counts()
@@ -101,6 +100,22 @@ class _Predicting:
             counts |= self._store_metric_inputs(key, metric_inputs, copied)
         content = self._store.put_file(key, path)
         return messages.OutputPart(number=number, rows=piece.rows, content=content, counts=counts)
+
+    def _write(self, tables: Iterator[Any], path: Path) -> None:
+        """Write `tables` as one Parquet file. A GPU predicts the next while each is written."""
+        dictionaries = ["prediction"] if self._model.classes else False
+        writer, writing = None, None
+        with ThreadPoolExecutor(1, "write-behind") as thread:
+            for table in tables:
+                writer = writer or pq.ParquetWriter(path, table.schema, use_dictionary=dictionaries)
+                if writing:
+                    writing.result()
+                writing = thread.submit(writer.write_table, table)
+                if not self._config.gpu:
+                    writing.result()
+        assert writer is not None and writing is not None
+        writing.result()
+        writer.close()
 
     def _store_metric_inputs(
         self, part_key: str, batches: list[dict[str, Any]], copied: Any

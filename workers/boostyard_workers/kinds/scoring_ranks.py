@@ -1,14 +1,16 @@
 """What the ranks of predict and evaluate jobs share: each scores its own pieces of the input."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import xgboost
 
 from boostyard_app.common import messages
 from boostyard_workers.data.planning.pieces import PredictPlan
+from boostyard_workers.data.rows import Rows
 from boostyard_workers.data.sources.source_files import InputFiles
-from boostyard_workers.engine.devices import device_of, try_gpu
+from boostyard_workers.engine.devices import device_of
 from boostyard_workers.ipc.child_config import ChildConfig
 from boostyard_workers.ipc.worker_channel import WorkerChannel
 from boostyard_workers.kinds import common
@@ -29,7 +31,7 @@ def score_share(
     """
     assignment, gpu = config.assignment, config.gpu
     if gpu:
-        common.require_gpu(try_gpu(), config)
+        common.wait_for_gpu(config)
         common.require_gpu(device_of(booster), config)
     if assignment.is_restart and assignment.rank == 0:
         for file in plan.files:
@@ -55,3 +57,18 @@ def score_share(
         channel.send(messages.PartDone(part=part))
     if assignment.rank == 0:
         channel.wait_for(lambda control: control.all_parts_done)
+
+
+def read_ahead(batches: Iterator[Rows], config: ChildConfig) -> Iterator[Rows]:
+    """Yield `batches`. On a GPU, another thread reads each while the one before it is scored.
+
+    A rank without a GPU has no core to spare for that, because predicting uses all of them.
+    """
+    if not config.gpu:
+        yield from batches
+        return
+    with ThreadPoolExecutor(1, "read-ahead") as thread:
+        reading = thread.submit(next, batches, None)
+        while (rows := reading.result()) is not None:
+            reading = thread.submit(next, batches, None)
+            yield rows

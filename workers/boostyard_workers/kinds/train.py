@@ -22,7 +22,7 @@ from boostyard.errors import BoostyardError
 from boostyard.specs import TRAIN_SET
 from boostyard_app.common import messages
 from boostyard_workers.data.sources.store import Store
-from boostyard_workers.engine.devices import device_of, try_gpu
+from boostyard_workers.engine.devices import device_of
 from boostyard_workers.engine.diagnostics import drift, training_warnings
 from boostyard_workers.engine.errors import xgboost_text
 from boostyard_workers.engine.group import Group
@@ -207,16 +207,22 @@ class _Training:
                 message = f"The model may differ from an unbroken run's: {cause}."
                 self._warn("restart_not_exact", message)
 
-        if conditions.on_gpu:
-            common.require_gpu(self._group.run_outside_group(try_gpu).result(), self._config)
         boosting = Boosting(
             self._plan, self._group, self._plugins, self._config.threads, conditions.on_gpu
         )
         scored = self._spec.scored_sets()
         vote = ChunkVote(self._spec, self._plan, self._group, self._store, assignment.prefix)
         scratch, shards = self._config.scratch, self._rank_plan.shards
+        wait_for_gpu = functools.partial(common.wait_for_gpu, self._config)
         boosting.load(
-            scored, edges, self._sources, scratch, assignment.external_memory, vote, shards
+            scored,
+            edges,
+            self._sources,
+            scratch,
+            assignment.external_memory,
+            vote,
+            shards,
+            wait_for_gpu,
         )
         decision_checks.check_held_out_rows(self._spec, boosting.matrices, self._group)
         return boosting

@@ -22,6 +22,9 @@ class Channel:
     def warn(self, code, message):
         print(code, message)
 
+    def wait_for(self, condition):
+        pass
+
     def wait_until_killed(self):
         pass
 
@@ -31,6 +34,8 @@ class Children:
 
     def __init__(self, folder):
         self._folder = folder
+        self.gpu = None
+        """The `Gpu` that each child is given."""
         self.data_root = folder / "lake"
         self.data_root.mkdir()
         self._storage_url = (folder / "objects").as_uri()
@@ -56,7 +61,7 @@ class Children:
             "ranks": 1,
             "needs_tracker": False,
             "cpus": 1,
-            "gpu": None,
+            "gpu": self.gpu and self.gpu.uuid,
             "external_memory": False,
             "is_restart": False,
             "stop_requested": False,
@@ -70,7 +75,7 @@ class Children:
             worker="test",
             host="127.0.0.1",
             threads=1,
-            gpu=None,
+            gpu=self.gpu,
             scratch=self._folder / name,
             storage_url=self._storage_url,
             outage_seconds=0,

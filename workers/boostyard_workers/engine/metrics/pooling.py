@@ -3,6 +3,8 @@
 A metric is pooled if rank 0 must compute it by itself, from the margins of the whole set.
 """
 
+from typing import Any
+
 from pyarrow.fs import FileType
 
 from boostyard.params import CLASS_METRICS, RANKING_METRICS, family_of
@@ -43,8 +45,11 @@ class ChunkVote:
     """Decides whether a group gathers in chunks, which it may do only if all its ranks can.
 
     During an upgrade, a gang may include a rank of Boostyard 0.1.0, which gathers a set in a single
-    collective call and would misread any other call. The ranks therefore vote through empty objects
-    under the attempt's `prefix`. A job whose pooled margins fit in one chunk needs no vote.
+    collective call and would misread any other call. The ranks therefore vote through objects under
+    the attempt's `prefix`. A job whose pooled margins fit in one chunk needs no vote.
+
+    A rank whose object is empty gathers the margins a second time for a plugin's metric, so every
+    other rank must do so too.
     """
 
     def __init__(
@@ -56,19 +61,22 @@ class ChunkVote:
         self._keys = [f"{prefix}/gathers-in-chunks/{rank}" for rank in range(group.size)]
 
     def cast(self) -> None:
-        """Store this rank's vote. A collective call must come between this and `has_passed`."""
+        """Store this rank's vote. A collective call must come between this and `count`."""
         if self._is_needed:
-            self._store.put(self._keys[self._group.rank], b"")
+            self._store.put(self._keys[self._group.rank], b"once")
 
-    def has_passed(self) -> bool:
-        """Return whether every rank has voted."""
+    def count(self) -> tuple[bool, bool]:
+        """Return whether all ranks gather in chunks, and whether all gather once a round."""
+        if not self._is_needed:
+            return False, self._group.size == 1
         # Each key is looked up by name, because a network file system may list a folder from its
         # cache, and the ranks would then disagree.
-        return self._is_needed and all(map(self._exists, self._keys))
+        votes = [self._info(key) for key in self._keys]
+        has_passed = all(vote.type == FileType.File for vote in votes)
+        return has_passed, has_passed and all(vote.size for vote in votes)
 
-    def _exists(self, key: str) -> bool:
+    def _info(self, key: str) -> Any:
         location = self._store.locate(key)
-        info = self._store.with_retries(
+        return self._store.with_retries(
             lambda: filesystem_of(location).get_file_info(location.path)
         )
-        return bool(info.type == FileType.File)

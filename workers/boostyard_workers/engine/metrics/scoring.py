@@ -11,6 +11,7 @@ import xgboost
 from boostyard.params import CLASS_METRICS, ERROR_METRICS
 from boostyard.views import Scores
 from boostyard_workers.data.rows import Array
+from boostyard_workers.engine import devices
 from boostyard_workers.engine.group import Group
 from boostyard_workers.engine.matrices import set_row_info
 from boostyard_workers.engine.metrics.class_metrics import class_metrics
@@ -21,6 +22,11 @@ SIGNIFICANT_DIGITS = 12
 """Metrics are rounded to this many digits.
 
 Later digits depend on the order of summation, and must not affect early stopping.
+"""
+GPU_SCORING_BYTES = 256
+"""The free GPU memory that scoring a pooled set there requires, for each of its margins.
+
+`auc` needs the most, about a third of this. No reservation covers it, so the rest is left free.
 """
 
 
@@ -77,11 +83,15 @@ class Scorer:
             self._distributed_metrics = [
                 metric for metric in self._metrics if not is_pooled(metric, has_queries)
             ]
+        self.gathers_once = group.size == 1
+        """Whether a plugin's metric reuses the pooled margins. All ranks must agree on this."""
         self._sets: dict[str, LoadedSet] = {}
         self._gathered_metrics: dict[str, list[str]] = {}
         """By set name, the metrics that rank 0 computes from gathered margins."""
         self._label_matrices: dict[str, xgboost.DMatrix] = {}
         """On rank 0, the `labels_only_matrix` of each set whose labels were gathered."""
+        self._devices: dict[str, str] = {}
+        """On rank 0, the device that scores each set's gathered margins."""
 
     def booster_params(self) -> dict[str, Any]:
         """Return the training parameters, with only the metrics that XGBoost combines correctly."""
@@ -133,11 +143,14 @@ class Scorer:
                 if self._gathered_metrics[name] == self._metrics
                 else evaluate(booster, loaded.matrix)
             )
+            margins = None
             if self._gathered_metrics[name]:
-                values |= self._score_gathered(name, self._gather_margins(name, booster, outputs))
+                margins = self._gather_margins(name, booster, outputs)
+                values |= self._score_gathered(name, margins)
             scores[name] = {metric: values.get(metric) for metric in self._metrics}
             if plugin := self._plugins.metric:
-                margins = self._gather_margins(name, booster, outputs)
+                if margins is None or not self.gathers_once:
+                    margins = self._gather_margins(name, booster, outputs)
                 scores[name][plugin.name] = self._score_with_plugin(plugin, name, margins)
         return scores
 
@@ -163,7 +176,14 @@ class Scorer:
     def _score_gathered(self, name: str, margins: Array) -> dict[str, float | None]:
         if not self._group.is_leader:
             return {}
-        params = {**self._params, "eval_metric": self._gathered_metrics[name], "device": "cpu"}
+        if name not in self._devices:
+            # This is decided after a round, when training has taken the memory that it needs, and
+            # only once, because a GPU's scores can differ from a CPU's in their last digits.
+            on_gpu = self._params["device"] == "cuda"
+            fits = on_gpu and margins.size * GPU_SCORING_BYTES <= devices.free_gpu_bytes()
+            self._devices[name] = "cuda" if fits else "cpu"
+        metrics, device = self._gathered_metrics[name], self._devices[name]
+        params = {**self._params, "eval_metric": metrics, "device": device}
         return self._group.run_outside_group(
             lambda: evaluate_margins(self._label_matrices[name], margins, params)
         ).result()

@@ -11,10 +11,11 @@ from boostyard.scoring.outputs import Outputs
 from boostyard.spelling import listing
 from boostyard_workers.data.plan import Schema
 from boostyard_workers.data.rows import Array, Rows
+from boostyard_workers.engine import devices
 from boostyard_workers.engine.metrics import scoring
 from boostyard_workers.engine.models.input_models import InputModel
 
-AFT = "survival:aft"
+AFT, COX = "survival:aft", "survival:cox"
 DEFAULT_METRICS = {
     "binary:logistic": ["logloss", "error", "auc"],
     "multi:softprob": ["mlogloss", "merror"],
@@ -45,12 +46,16 @@ class Predictor:
         self.booster.set_param({"nthread": threads, "device": "cuda" if on_gpu else "cpu"})
         self._outputs = Outputs(model, schema.features, output, threads, on_gpu, sort_quantiles)
         self.batch_rows = self._outputs.batch_rows
+        # XGBoost predicts a linear model on the host. It also transforms Cox's margins there, and
+        # then refuses to return them for an input that is on the GPU.
+        needs_host = model.params.get("booster") == "gblinear" or model.params["objective"] == COX
+        self._uploads = on_gpu and not schema.is_sparse and not needs_host
+        self._uploaded: tuple[Rows, tuple[Any, Any]] | None = None
+        """The last rows that were copied to the GPU, and their copies."""
 
     def columns(self, rows: Rows) -> dict[str, Any]:
         """Return the output columns for `rows`, by name."""
-        columns: dict[str, Any] = self._outputs.columns(
-            rows.features, rows.roles.get("base_margin")
-        )
+        columns: dict[str, Any] = self._outputs.columns(*self._inputs(rows))
         if classes := self._outputs.classes:
             columns["prediction"] = pa.array(classes).take(columns["prediction"])
         if (leaves := columns.get("leaves")) is not None:
@@ -59,7 +64,7 @@ class Predictor:
         return columns
 
     def margins(self, rows: Rows) -> Array:
-        return self._outputs.predict(rows.features, rows.roles.get("base_margin"), as_margin=True)
+        return self._outputs.predict(*self._inputs(rows), as_margin=True)
 
     def metric_inputs(self, rows: Rows) -> dict[str, Array]:
         """Return the labels, margins and any weights of `rows`, which `compute_metrics` needs."""
@@ -70,6 +75,19 @@ class Predictor:
         if not (np.isfinite(weights) & (weights >= 0)).all():
             raise BoostyardError("bad_weight", "A labelled row's weight is missing or below 0.")
         return inputs | {"margin": self.margins(rows)}
+
+    def _inputs(self, rows: Rows) -> tuple[Any, Any]:
+        """Return the features and any base margin, on the GPU if the model can read them there.
+
+        Rows that give both output columns and margins are copied only once.
+        """
+        features, base_margin = rows.features, rows.roles.get("base_margin")
+        if not (self._uploads and (cupy := devices.load_cupy())):
+            return features, base_margin
+        if self._uploaded is None or self._uploaded[0] is not rows:
+            margin_copy = None if base_margin is None else cupy.asarray(base_margin)
+            self._uploaded = rows, (cupy.asarray(features), margin_copy)
+        return self._uploaded[1]
 
 
 def is_labelled(inputs: Mapping[str, Array]) -> Array:

@@ -1,8 +1,9 @@
 """Loading one rank's matrices, and training and scoring a booster one round at a time."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +11,24 @@ import xgboost
 
 from boostyard.specs import TRAIN_SET
 from boostyard.views import Scores
+from boostyard_app.kinds.footprint import CUDA_BYTES, ROW_OUTPUT_BYTES
 from boostyard_workers.data.plan import Plan
 from boostyard_workers.data.planning.shards import Shard
 from boostyard_workers.data.rows import Array, Rows
 from boostyard_workers.data.sources.source_files import InputFiles
-from boostyard_workers.engine import devices
+from boostyard_workers.engine import cached_types, devices
 from boostyard_workers.engine.group import Group
 from boostyard_workers.engine.matrices import CachedShard, MatrixBuilder, set_row_info
 from boostyard_workers.engine.metrics.pooling import ChunkVote
 from boostyard_workers.engine.metrics.scoring import LoadedSet, Scorer
 from boostyard_workers.engine.plugins import Plugins
 from boostyard_workers.engine.training import reproducibility
+
+GPU_CACHE_SHARE = 0.4
+"""The share of a GPU's spare memory in which external memory caches its pages.
+
+XGBoost's own default is about the same. It needs the rest for histograms and for pages in transit.
+"""
 
 ReferenceMatrix = xgboost.QuantileDMatrix | None
 """The reference matrix that fixes the bin edges, or None if the job has no shared edges."""
@@ -86,26 +94,41 @@ class Boosting:
         external_memory: bool,
         vote: ChunkVote,
         shards: dict[str, LoadedShard],
+        wait_for_gpu: Callable[[], int],
     ) -> None:
         """Read this rank's shard of the training set and of each scored set into matrices.
 
-        A set that is in `shards` is not read again, and one that is read is added to it.
+        A set that is in `shards` is not read again, and one that is read is added to it. A rank on
+        a GPU calls `wait_for_gpu` only after it has read a set, so that CUDA starts meanwhile. That
+        function returns how many bytes of the GPU's memory the rank has reserved.
         """
         data, group = self._plan.data, self._group
-        cache = scratch / "pages" if external_memory else None
-        to_gpu = devices.gpu_transfer() if self._params["device"] == "cuda" else None
-        builder = MatrixBuilder(data.columns, self._params, self._params["nthread"], cache, to_gpu)
+        on_gpu = self._params["device"] == "cuda"
+        # A rank on a GPU reserves host memory for a matrix that it keeps on the GPU instead, so its
+        # dense rows fit there while it loads.
+        fits_in_memory = on_gpu and not external_memory and not data.columns.is_sparse
+        spool = None if fits_in_memory else scratch / "spool"
+
+        @functools.cache
+        def builder() -> MatrixBuilder:
+            cache = scratch / "pages" if external_memory else None
+            on_host = MatrixBuilder(data.columns, self._params, self._params["nthread"], cache)
+            if not on_gpu:
+                return on_host
+            gpu_bytes = wait_for_gpu()
+            cache_bytes = self._start_paging_on_gpu(gpu_bytes) if external_memory else 0
+            return replace(on_host, cupy=devices.load_cupy(), gpu_cache_bytes=cache_bytes)
 
         def read(name: str) -> LoadedShard:
             shard = Shard(data, name, group.rank, group.size, sources)
-            cached = CachedShard(shard, data.columns, scratch / "spool")
+            cached = CachedShard(shard, data.columns, spool)
             if name == TRAIN_SET and (edges := reference.result()) is not None:
-                matrix = builder.binned(cached, edges)
+                matrix = builder().binned(cached, edges)
             else:
-                matrix = builder.raw_values(cached)
+                matrix = builder().raw_values(cached)
             if name == TRAIN_SET:
                 # Building a matrix is a collective call, so every rank that votes has done so.
-                group.gathers_in_chunks = vote.has_passed()
+                group.gathers_in_chunks, self._scorer.gathers_once = vote.count()
             set_row_info(matrix, cached.roles, shard.query_sizes)
             cached.discard()
             print(f"Loaded {shard.rows:,} of the {shard.set_rows:,} rows of {name!r}.")
@@ -153,7 +176,16 @@ class Boosting:
     def score(self, booster: xgboost.Booster) -> Scores:
         return self._scorer.score(booster, self._plan.outputs)
 
+    def _start_paging_on_gpu(self, gpu_bytes: int) -> int:
+        """Prepare the GPU for external memory, and return how many bytes it can cache."""
+        free_bytes = max(0, gpu_bytes - CUDA_BYTES)
+        devices.use_memory_pool(keep_bytes=free_bytes)
+        # Gradients, labels and predictions stay on the GPU, whatever is paged.
+        rows = sum(row_set.rows for row_set in self._plan.data.sets.values()) / self._group.size
+        spare_bytes = free_bytes - rows * self._plan.outputs * ROW_OUTPUT_BYTES
+        return int(max(0, spare_bytes) * GPU_CACHE_SHARE)
+
     def _new_booster(self, start_from: xgboost.Booster | None) -> xgboost.Booster:
         # A saved model does not keep its training parameters, so all of them are passed again.
         model = start_from.save_raw() if start_from is not None else None
-        return xgboost.Booster(self.params, list(self.matrices.values()), model)
+        return cached_types.Booster(self.params, list(self.matrices.values()), model)

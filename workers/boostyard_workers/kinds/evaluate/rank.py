@@ -131,7 +131,7 @@ class _Evaluating:
         piece, first = self._plan.pieces[number], self._starts[number]
         batches, copied = pieces.read(piece, self._encoder, self._copied_schema, self._sources)
         sample, scored, position = self._new_sample(), [], first
-        for rows in batches:
+        for rows in scoring_ranks.read_ahead(batches, self._config):
             scored.append(inputs := self._predictor.metric_inputs(rows))
             weights = inputs["weight"][:, 0].astype(float) if "weight" in inputs else 1.0
             sample.add(rows, position, np.where(predicting.is_labelled(inputs), weights, 0))
