@@ -93,7 +93,7 @@ class Outputs:
         # Only trees predict in place, and only from features that are on the booster's device.
         if self._has_trees and (not self._on_gpu or _is_on_gpu(features)):
             # The encoding has already fixed the number of features, so checking it only costs time.
-            values = booster.inplace_predict(
+            values: Any = booster.inplace_predict(
                 features,
                 predict_type="margin" if as_margin else "value",
                 base_margin=base_margin,
