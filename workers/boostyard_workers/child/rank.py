@@ -1,5 +1,7 @@
 """The child process that runs one rank of a prepared job, of whichever kind."""
 
+import os
+
 from boostyard_workers.engine import devices
 from boostyard_workers.engine.plugins import Plugin
 from boostyard_workers.ipc.child_config import ChildConfig
@@ -10,6 +12,7 @@ from boostyard_workers.kinds import runners
 def run(config: ChildConfig, channel: WorkerChannel) -> bool:
     """Run the rank, and return whether this process may go on to another job of its sweep."""
     if config.gpu:
+        print(f"Pinned to {os.environ['CUDA_VISIBLE_DEVICES']}.")
         # CUDA starts while the rank loads its plan, joins its group and reads its rows.
         devices.start_gpu()
     run_rank = runners.RUNNERS[config.assignment.spec.kind].run_rank

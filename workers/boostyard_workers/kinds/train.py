@@ -50,8 +50,6 @@ from boostyard_workers.kinds.train_result import train_result
 def run(config: ChildConfig, channel: WorkerChannel, store: Store) -> None:
     pyarrow.set_cpu_count(config.threads)
     started = time.monotonic()
-    if config.gpu:
-        print(f"Pinned to {os.environ['CUDA_VISIBLE_DEVICES']}.")
     assignment = config.assignment
     group = Group(assignment.rank, assignment.ranks)
     load_plan = functools.partial(rank_plans.load, assignment, store, channel.warn)
