@@ -16,6 +16,7 @@ import pytest
 import xgboost
 
 from boostyard import PredictSpec, TrainSpec
+from boostyard_app.common.gpu_shares import GPU_UNITS
 from boostyard_app.common.messages import Gpu
 from boostyard_app.kinds.footprint import CUDA_BYTES, ROW_OUTPUT_BYTES
 from boostyard_workers.data.formats import tables
@@ -169,7 +170,8 @@ def test_external_memory_caches_what_fits_on_the_gpu_and_uses_cudas_pool(
     monkeypatch.setattr(cached_types, "ExtMemQuantileDMatrix", recording)
     monkeypatch.setattr(devices, "xgboost", mock.Mock())
     usable_bytes = 2 * ROWS * ROW_OUTPUT_BYTES + spare_bytes
-    run(children, *job, CUDA_BYTES + usable_bytes, external_memory=True)
+    half = {"gpu_share": GPU_UNITS // 2}
+    run(children, *job, 2 * (CUDA_BYTES + usable_bytes), external_memory=True, **half)
 
     # The 32,768 values take 9 bits each, and the cache may take 0.4 of the spare memory.
     assert asked == {"cache_host_ratio": host_ratio, "on_host": True}

@@ -7,6 +7,7 @@ import xgboost
 
 from boostyard.errors import BoostyardError
 from boostyard.spelling import listing
+from boostyard_app.common.gpu_shares import GPU_UNITS
 from boostyard_app.common.messages import Assignment, DataSize, Goal, StoredObject
 from boostyard_workers.data.errors import Warn
 from boostyard_workers.data.plan import StoredPlan
@@ -49,7 +50,7 @@ def wait_for_gpu(config: ChildConfig) -> int:
     """Wait until the rank's GPU has passed its check, and return the memory reserved on it."""
     assert config.gpu is not None
     require_gpu(devices.start_gpu().result(), config)
-    return config.gpu.memory_bytes
+    return config.gpu.memory_bytes * config.units_on(config.gpu) // GPU_UNITS
 
 
 def load_input_model(
