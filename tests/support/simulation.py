@@ -31,7 +31,7 @@ class SimulatedCluster:
     def add_worker(self, name, cpus=2, memory=64 << 30, incarnation=None, gpus=()):
         """Register a worker, and return its `WorkerInfo` and the time of its registration."""
         info = workers.WorkerInfo(
-            name, incarnation or name, "host", 1, cpus, list(gpus), memory, 2, "3.4", True
+            name, incarnation or name, "host", 1, cpus, list(gpus), memory, 2, "3.4"
         )
         return info, workers.register(self.db, info)
 

@@ -40,7 +40,6 @@ class WorkerInfo:
     prepare_slots: int
     """How many jobs the worker may prepare at once."""
     xgboost_version: str
-    reads_deferred_plans: bool = False
 
 
 class HeartbeatResult(Enum):
@@ -69,7 +68,7 @@ def register(db: Database, info: WorkerInfo) -> datetime:
             )
             worker.leaving = False
             worker_faults.forget(session, [info.name], before=current_time)
-        worker.registered_at = current_time
+        worker.registered_at, worker.deferring_incarnation = current_time, info.incarnation
         for name, value in vars(info).items():
             setattr(worker, name, value)
         worker.state, worker.heartbeat_at, worker.activity = WorkerState.ALIVE, current_time, {}

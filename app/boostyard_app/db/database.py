@@ -53,11 +53,13 @@ class Database:
             event.listen(self.engine, "connect", _set_up_sqlite)
             event.listen(self.engine, "begin", _begin_on_sqlite)
             self._reader = self._autocommit = self.engine.execution_options(reads_only=True)
+            self._unsynced = self.engine.execution_options(synchronous="NORMAL")
         else:
             self.postgres = postgres.Server(url, **pool)
             self.url, self.engine = self.postgres.url, self.postgres.engine
             self._reader = self.engine.execution_options(isolation_level="REPEATABLE READ")
             self._autocommit = self.engine.execution_options(isolation_level="AUTOCOMMIT")
+            self._unsynced = self.engine
 
     @property
     def public_url(self) -> str:
@@ -75,17 +77,21 @@ class Database:
             yield session
 
     @contextmanager
-    def write(self, key_id: str | None = None) -> Iterator[Session]:
+    def write(self, key_id: str | None = None, *, can_be_redone: bool = False) -> Iterator[Session]:
         """Open a transaction that commits when the block ends, or rolls back on an exception.
 
         `key_id` identifies the API key on whose behalf the transaction acts. Job events that the
         transaction records carry that id.
+
+        With `can_be_redone`, SQLite does not wait for the disk, which takes several milliseconds.
+        Only a power cut can then undo the commit, and that also ends every process that knew of it.
         """
         progress.note()
         last_steps: list[Callable[[], object]] = []
         callbacks: list[Callable[[], object]] = []
         info = {"key_id": key_id, "before_commit": last_steps, "after_commit": callbacks}
-        with Session(self.engine, expire_on_commit=False, info=info) as session, session.begin():
+        engine = self._unsynced if can_be_redone else self.engine
+        with Session(engine, expire_on_commit=False, info=info) as session, session.begin():
             yield session
             for step in last_steps:
                 step()
@@ -182,5 +188,9 @@ def _set_up_sqlite(connection: Any, _: object) -> None:
 
 def _begin_on_sqlite(connection: Connection) -> None:
     """Begin a transaction. A writer takes the write lock at once, so writers run one at a time."""
-    reads_only = connection.get_execution_options().get("reads_only")
-    connection.exec_driver_sql("BEGIN" if reads_only else "BEGIN IMMEDIATE")
+    options = connection.get_execution_options()
+    if options.get("reads_only"):
+        connection.exec_driver_sql("BEGIN")
+    else:
+        connection.exec_driver_sql(f"PRAGMA synchronous = {options.get('synchronous', 'FULL')}")
+        connection.exec_driver_sql("BEGIN IMMEDIATE")

@@ -19,6 +19,7 @@ from sqlalchemy import (
     false,
     text,
 )
+from sqlalchemy.ext.hybrid import hybrid_property
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from boostyard.views import JobState, Notice, Resources, Role, Scores
@@ -382,12 +383,19 @@ class Worker(Base):
     prepare_slots: Mapped[int]
     """How many jobs the worker may prepare at once, in addition to running ranks."""
     xgboost_version: Mapped[str]
-    reads_deferred_plans: Mapped[bool] = mapped_column(default=False, server_default=false())
-    """Whether the worker can run a trial that has skipped preparing. An older worker cannot."""
+    deferring_incarnation: Mapped[str] = mapped_column(default="", server_default="")
+    """The last incarnation that could run a trial that has skipped preparing.
+
+    A flag would stay set if an older worker, which does not know this column, took the same name.
+    """
     registered_at: Mapped[datetime | None]
     heartbeat_at: Mapped[datetime]
     activity: Mapped[dict[int, Activity]] = mapped_column(TypedJson(dict[int, Activity]))
     """Each rank's activity, by rank id. Stored here so that a heartbeat locks only one row."""
+
+    @hybrid_property
+    def reads_deferred_plans(self) -> bool:
+        return self.deferring_incarnation == self.incarnation
 
 
 class WorkerFault(Base):

@@ -87,7 +87,7 @@ def claim(db: Database, incarnation: str, rank_id: int) -> Assignment | None:
         spec = ANY_SPEC.validate_python(jobs[0].spec)
     except ValidationError as error:
         spec = error
-    with db.write() as session:
+    with db.write(can_be_redone=True) as session:
         rank = attempts.lock_rank(session, jobs[0].id, rank_id)
         if rank is None:
             return None

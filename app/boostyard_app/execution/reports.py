@@ -41,9 +41,16 @@ def record(db: Database, claim: Claim, reports: Sequence[messages.Report]) -> No
 
     The caller adds them to `claim.reports_recorded` once this has returned.
     """
-    with db.write() as session:
+    with db.write(can_be_redone=all(map(_can_be_redone, reports))) as session:
         if exited := apply(session, claim, reports):
             attempts.release(session, exited, now(session))
+
+
+def _can_be_redone(report: messages.Report) -> bool:
+    """Return whether a report neither ends the job nor makes its earlier objects garbage."""
+    if isinstance(report, messages.Exited):
+        return report.cause.code == "attempt_over"
+    return not isinstance(report, messages.Checkpointed | messages.Finished | messages.Failed)
 
 
 def apply(session: Session, claim: Claim, reports: Sequence[messages.Report]) -> Rank | None:

@@ -9,7 +9,7 @@ under its row lock before it is started or evicted.
 
 from collections.abc import Callable
 
-from sqlalchemy import func, select, update
+from sqlalchemy import bindparam, func, select, update
 from sqlalchemy.orm import Session
 
 from boostyard.spelling import counted
@@ -30,6 +30,15 @@ PREEMPTED = Notice(
 )
 MAX_STARTS_AT_ONCE = 200
 """This bounds the time for which a pass holds the cluster lock. The next pass starts the rest."""
+
+_HISTORY = select(
+    select(func.count())
+    .where(Attempt.job_id == bindparam("job_id"), Attempt.phase == bindparam("phase"))
+    .scalar_subquery(),
+    select(func.max(Checkpoint.round))
+    .where(Checkpoint.job_id == bindparam("job_id"))
+    .scalar_subquery(),
+)
 
 
 def schedule(
@@ -59,7 +68,7 @@ def schedule(
     # Queued jobs get memory first, or a stream of new jobs could keep a large one from starting.
     to_prepare = preparing.place(snapshot, unprepared, queue, to_run)
     if to_run.starts or to_run.preemptions or to_prepare.starts:
-        with db.write() as session:
+        with db.write(can_be_redone=True) as session:
             lock_cluster(session)
             writer = _DecisionWriter(session, to_run)
             if not writer.is_still_valid(snapshot):
@@ -173,15 +182,13 @@ class _DecisionWriter:
 
     def _create_attempt(self, job: Job, phase: Phase, start: GangPlacement) -> Attempt:
         """Add an attempt and its ranks. The ranks' rows are what reserves the resources."""
-        earlier_attempts = select(func.count()).where(
-            Attempt.job_id == job.id, Attempt.phase == phase
-        )
-        newest_checkpoint = select(func.max(Checkpoint.round)).where(Checkpoint.job_id == job.id)
+        values = {"job_id": job.id, "phase": phase}
+        earlier_attempts, newest_checkpoint = self._session.execute(_HISTORY, values).one()
         attempt = Attempt(
             job_id=job.id,
             phase=phase,
-            number=self._session.scalars(earlier_attempts).one() + 1,
-            start_round=self._session.scalar(newest_checkpoint) or 0,
+            number=earlier_attempts + 1,
+            start_round=newest_checkpoint or 0,
             backfilled_past=start.backfilled_past,
             started_at=self._time,
             dispatched_at=self._time,

@@ -48,7 +48,8 @@ def room_for(
     return TrialRoom(
         free_gangs=_gangs(free, project, request),
         resources=resources,
-        can_skip_preparing=are_new and request.ranks == 1,
+        # With no workers, every job is sized as one rank, however large it is.
+        can_skip_preparing=bool(idle.nodes) and are_new and request.ranks == 1,
         gpu_share=share,
     )
 

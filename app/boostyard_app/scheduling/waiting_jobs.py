@@ -92,7 +92,7 @@ def set_reasons(
     still_waiting = select(Job.seq).where(
         Job.seq.in_(by_seq), Job.state == state, ~_HAS_OPEN_ATTEMPT
     )
-    with db.write() as session:
+    with db.write(can_be_redone=True) as session:
         # Skipping locked rows prevents deadlocks. Whoever holds such a lock is changing the job.
         if locked := session.scalars(still_waiting.with_for_update(skip_locked=True)).all():
             session.execute(update(Job), [{"seq": seq, "reason": by_seq[seq]} for seq in locked])
@@ -103,7 +103,7 @@ def set_unprepared_reason(db: Database, reason: Notice) -> None:
     differs = func.coalesce(cast(Job.reason, Text), "").not_like(f'%"{reason.code}"%')
     outdated = select(Job.seq).where(*_UNPREPARED, differs).with_for_update(skip_locked=True)
     statement = update(Job).where(Job.seq.in_(outdated.correlate(None))).values(reason=reason)
-    with db.write() as session:
+    with db.write(can_be_redone=True) as session:
         session.execute(statement.execution_options(synchronize_session=False))
 
 

@@ -12,6 +12,8 @@ AVERAGING_TOLERANCE = 0.04
 """A trial is averaged with the best only if its error is at most this much higher."""
 SECONDS_AHEAD = 1
 TRIALS_TIMED = 10
+MOST_AHEAD_PER_JOB = 5
+"""A limit for each running job, because the next trials may be far slower than the last ones."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,8 @@ class Snapshot:
         """
         if self.spec.search == "tpe" or not self.room.can_skip_preparing:
             return 0
-        return int(self.jobs_per_second * SECONDS_AHEAD)
+        most = MOST_AHEAD_PER_JOB * max(1, self.count_of(JobState.RUNNING))
+        return min(most, int(self.jobs_per_second * SECONDS_AHEAD))
 
     @property
     def refit_ids(self) -> list[str]:

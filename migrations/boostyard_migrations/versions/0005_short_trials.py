@@ -11,7 +11,8 @@ down_revision = "0004"
 
 
 def upgrade() -> None:
-    for table, name in (("ranks", "is_handed_over"), ("workers", "reads_deferred_plans")):
-        op.add_column(
-            table, sa.Column(name, sa.Boolean(), nullable=False, server_default=sa.false())
-        )
+    for table, name, column_type, default in (
+        ("ranks", "is_handed_over", sa.Boolean(), sa.false()),
+        ("workers", "deferring_incarnation", sa.Text(), sa.text("''")),
+    ):
+        op.add_column(table, sa.Column(name, column_type, nullable=False, server_default=default))

@@ -51,3 +51,11 @@ def test_a_bad_setting_is_reported_without_its_password(tmp_path):
     assert "BOOSTYARD_DATABASE_URL: use postgresql://" in failed.stderr
     assert "Did you mean 'BOOSTYARD_DATA_ROOTS'?" in failed.stderr
     assert "hunter2" not in failed.stderr
+
+
+def test_sqlite_waits_for_the_disk_unless_a_commit_can_be_redone(simulated):
+    levels = []
+    for can_be_redone in (False, True, False):
+        with simulated.db.write(can_be_redone=can_be_redone) as session:
+            levels.append(session.connection().exec_driver_sql("PRAGMA synchronous").scalar())
+    assert levels == [2, 1, 2]

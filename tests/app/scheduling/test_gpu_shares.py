@@ -185,7 +185,7 @@ def test_an_old_worker_is_not_sent_a_fraction_to_prepare(simulated, fraction, pr
         id="job_sweep", project="default", inputs=messages.Inputs(data_roots=[], uploads={})
     )
     with simulated.db.write() as session:
-        session.execute(update(Worker).values(reads_deferred_plans=False))
+        session.execute(update(Worker).values(deferring_incarnation=""))
         job = submission.new_child_job(session, sweep, "job_a", [], may_be_pruned=False)
         spec = TrainSpec(data=DATA, **asking(fraction))
         submission.store_child_job(session, job, spec, now(session))

@@ -53,7 +53,6 @@ def describe_worker(name: str, options: Options, db: Database, prepare_slots: in
         gpus=[gpu for gpu in own_gpus if probing.can_train_on(gpu, xgboost_version)],
         memory_bytes=options.memory or memory_bytes() // local_workers,
         prepare_slots=prepare_slots,
-        reads_deferred_plans=True,
     )
 
 
