@@ -80,8 +80,13 @@ class ResourceSet(NamedTuple):
         for _, share in rank.shares:
             on_shared = sum(units // share for _, units in self.shares)
             at_most = min(at_most, self.gpus * (GPU_UNITS // share) + on_shared)
-        pairs = ((self.cpus, rank.cpus), (self.gpus, rank.gpus), (self.memory, rank.memory))
-        return max(0, min([at_most, *(have // need for have, need in pairs if need)]))
+        count = min(
+            at_most,
+            self.cpus // rank.cpus if rank.cpus else at_most,
+            self.gpus // rank.gpus if rank.gpus else at_most,
+            self.memory // rank.memory if rank.memory else at_most,
+        )
+        return max(0, count)
 
     def best_fit(self, share: int) -> tuple[int, str | None]:
         """Return the free units and the name of the fullest shared GPU that has room for `share`.
