@@ -40,7 +40,7 @@ class ClusterMetrics(Collector):
 
 def _job_metrics(session: Session) -> Iterator[Metric]:
     state_counts = session.execute(select(Job.state, func.count()).group_by(Job.state))
-    jobs = dict.fromkeys(JobState, 0) | dict(state_counts.tuples().all())
+    jobs = dict.fromkeys(JobState, 0) | dict(state_counts.all())
     yield _gauge("boostyard_jobs", "Jobs that are kept.", "state", jobs)
     depth = sum(jobs[state] for state in WAITING)
     yield GaugeMetricFamily("boostyard_queue_depth", "Jobs that are preparing or queued.", depth)

@@ -188,8 +188,9 @@ def test_a_model_of_plugins_is_calibrated_and_scored_again(cluster):
     assert job.result.metrics["valid"]["hits"] == 2 * ((probabilities > 0.5) == valid.label).sum()
 
 
-def test_each_trial_with_a_plugin_has_a_new_process(cluster, uri):
-    fields = {"data": {"validation_fraction": 0.2}, "plugins": {"metric": "hits"}}
+def test_each_trial_with_a_plugin_has_a_new_process(cluster):
+    uri = put_frame(cluster, FRAME.assign(w=2.0))
+    fields = {"data": {"validation_fraction": 0.2, "weight": "w"}, "plugins": {"metric": "hits"}}
     train = spec_for(uri, ranks=1, resources={"cpus_per_rank": 3}, **fields)
     trials = children_of(cluster, cluster.train(tune_spec(train, trials=3)))
     assert len({trial.attempts[0].ranks[0].pid for trial in trials}) == 3
