@@ -81,11 +81,12 @@ def _split(content: bytes | bytearray, format: ModelFormat) -> tuple[memoryview,
 def _with_names(
     booster: xgboost.Booster, schema: Schema, attributes: Mapping[str, str | None]
 ) -> ModelFiles:
-    """Return the files of `booster` with names, categories and `attributes`. This may modify it."""
+    """Return the files of `booster` with names, categories and `attributes`. This modifies it."""
     if any(column.categories for column in schema.features):
         content = booster.save_raw("ubj")
         ubjson.replace_object(content, "cats", _categories_block(schema))
-        booster = load(content)
+        # A new booster would load on all the machine's threads, rather than on the rank's own.
+        booster.load_model(content)
     # LIBSVM data has no feature names. If the model had names, stock XGBoost would require them of
     # the data that it predicts on.
     if not schema.is_sparse:
