@@ -3,6 +3,7 @@
 A job's spec refers to a plugin by its name in `ENTRY_POINTS`.
 """
 
+import os
 import subprocess
 import sys
 import time
@@ -37,7 +38,7 @@ def install(folder):
     metadata.mkdir()
     (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: odd-plugins\nVersion: 1\n")
     (metadata / "entry_points.txt").write_text(ENTRY_POINTS)
-    return f"{folder}:{ROOT}"
+    return ":".join(filter(None, [f"{folder}:{ROOT}", os.environ.get("PYTHONPATH")]))
 
 
 def raises(*_):
