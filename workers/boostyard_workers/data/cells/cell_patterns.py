@@ -149,19 +149,21 @@ class Profile:
             with suppress(pa.ArrowInvalid):
                 self.counts[CellPattern.POINT] += len(pc.cast(cells, pa.float64()))
                 return
-        missing = is_missing(cells)
-        self._missing_count += missing.true_count
-        cells = cells.filter(pc.invert(missing))
-        if date_format and len(cells):
-            cells = self._count_and_remove(
-                cells, CellPattern.GIVEN_DATE, date_cells.matches_format(cells, date_format)
-            )
+        # Each distinct text is matched only once. They come in the order of their first cells.
+        tally = pc.value_counts(cells)
+        missing = is_missing(tally.field("values"))
+        self._missing_count += _cell_count(tally.filter(missing))
+        tally = tally.filter(pc.invert(missing))
+        if date_format and len(tally):
+            is_given = date_cells.matches_format(tally.field("values"), date_format)
+            tally = self._count_and_remove(tally, CellPattern.GIVEN_DATE, is_given)
         for pattern, regex in PATTERNS.items():
-            if len(cells):
-                cells = self._count_and_remove(cells, pattern, matches(cells, regex))
-        self._count_and_remove(cells, CellPattern.OTHER, cells.is_valid())
+            if len(tally):
+                is_match = matches(tally.field("values"), regex)
+                tally = self._count_and_remove(tally, pattern, is_match)
+        self._count_and_remove(tally, CellPattern.OTHER, tally.is_valid())
         if len(self._stray_words) <= MAX_STRAY_WORDS:
-            self._stray_words.update(pc.unique(cells)[: MAX_STRAY_WORDS + 1].to_pylist())
+            self._stray_words.update(tally.field("values")[: MAX_STRAY_WORDS + 1].to_pylist())
 
     def merge(self, other: "Profile") -> None:
         self.counts += other.counts
@@ -211,12 +213,20 @@ class Profile:
         few_words = rest_are_words and len(self._stray_words) <= MAX_STRAY_WORDS
         return few_words and (matching * 2 > total or has_fractions)
 
-    def _count_and_remove(self, cells: Any, pattern: CellPattern, is_match: Any) -> Any:
-        """Count the cells selected by `is_match` under `pattern`, and return the other cells."""
+    def _count_and_remove(self, tally: Any, pattern: CellPattern, is_match: Any) -> Any:
+        """Count the part of `tally` that `is_match` selects under `pattern`, and return the rest.
+
+        `tally` holds distinct texts with their counts, as `value_counts` returns them.
+        """
         if not is_match.true_count:
-            return cells
-        self.counts[pattern] += is_match.true_count
+            return tally
+        matching = tally.filter(is_match)
+        self.counts[pattern] += _cell_count(matching)
         if pattern is CellPattern.BOOLEAN:
-            self._boolean_spellings.update(pc.unique(cells.filter(is_match)).to_pylist())
-        self.examples.setdefault(pattern, cells[pc.index(is_match, True).as_py()].as_py())
-        return cells.filter(pc.invert(is_match))
+            self._boolean_spellings.update(matching.field("values").to_pylist())
+        self.examples.setdefault(pattern, matching.field("values")[0].as_py())
+        return tally.filter(pc.invert(is_match))
+
+
+def _cell_count(tally: Any) -> int:
+    return int(tally.field("counts").to_numpy().sum())

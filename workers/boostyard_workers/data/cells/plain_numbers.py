@@ -55,12 +55,16 @@ class PlainNumbers:
 
 def parse(cells: Any) -> PlainNumbers | None:
     """Return the cells as numbers, or None unless each is a plain number or is missing."""
-    # A cast takes long to fail on many cells, so a column of words is ruled out by its first few.
-    if len(cells) > HEAD_CELLS and _cast(cells[:HEAD_CELLS]) is None:
+    # A cast takes long to fail on many cells, so the first few show which casts are worth trying.
+    head, present, values = cells[:HEAD_CELLS], cells, None
+    if _cast(head) is not None:
+        values = _cast(cells)
+    elif _cast(_without_missing_words(head)) is None:
         return None
-    if (found := _cast(cells)) is None:
-        return None
-    present, values = found
+    if values is None:
+        present = _without_missing_words(cells)
+        if (values := _cast(present)) is None:
+            return None
     are_integers = (
         not _has_fraction(values[:HEAD_CELLS]).any()
         and not (np.abs(values) >= EXACT_INTEGERS).any()
@@ -69,16 +73,17 @@ def parse(cells: Any) -> PlainNumbers | None:
     return PlainNumbers(cells, values, len(present) - present.null_count, are_integers)
 
 
-def _cast(cells: Any) -> tuple[Any, Array] | None:
-    """Return the cells with null for words such as NA, and their values."""
-    for blanks_words in (False, True):
-        present = pc.if_else(is_missing(cells), None, cells) if blanks_words else cells
-        with suppress(pa.ArrowInvalid):
-            values = present.cast(pa.float64()).to_numpy(zero_copy_only=False)
-            # Arrow also casts spellings of NaN, not all of which are words for a missing value.
-            if np.count_nonzero(np.isnan(values)) == present.null_count:
-                return present, values
+def _cast(cells: Any) -> Array | None:
+    with suppress(pa.ArrowInvalid):
+        values: Array = cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        # Arrow also casts spellings of NaN, not all of which are words for a missing value.
+        if np.count_nonzero(np.isnan(values)) == cells.null_count:
+            return values
     return None
+
+
+def _without_missing_words(cells: Any) -> Any:
+    return pc.if_else(is_missing(cells), None, cells)
 
 
 def _has_fraction(values: Array) -> Array:
