@@ -4,6 +4,7 @@ The worker's own process imports this module too, and must not load XGBoost. The
 role is therefore imported by name, inside the child.
 """
 
+import gc
 import importlib
 import os
 import socket
@@ -43,6 +44,8 @@ def main(task_json: str | None, channel_socket: socket.socket, output: socket.so
 
     while _run(task or channel.wait_for_task(), channel):
         task = None
+        # A reference cycle would keep the task's matrices and threads through many later tasks.
+        gc.collect()
         _set_own("comm", IDLE_NAME)
         # All the task's output must be written before the worker learns that the task is over.
         sys.stdout.flush()
