@@ -10,6 +10,7 @@ from urllib.parse import unquote
 
 from sqlalchemy import (
     Connection,
+    Engine,
     Executable,
     Row,
     Select,
@@ -53,7 +54,7 @@ class Database:
             event.listen(self.engine, "connect", _set_up_sqlite)
             event.listen(self.engine, "begin", _begin_on_sqlite)
             self._reader = self._autocommit = self.engine.execution_options(reads_only=True)
-            self._unsynced = self.engine.execution_options(synchronous="NORMAL")
+            self._unsynced: Engine = self.engine.execution_options(synchronous="NORMAL")
         else:
             self.postgres = postgres.Server(url, **pool)
             self.url, self.engine = self.postgres.url, self.postgres.engine
