@@ -16,6 +16,8 @@ import pyarrow.parquet as pq
 
 from benchmarks.common import MIB, WIDTH, PeakMemory, embedded, process_tree, spec_for, write_data
 from boostyard_app.kinds.footprint import PREPARE_BYTES
+from boostyard_workers.child.entry import IDLE_NAME
+from boostyard_workers.supervisor.idle_children import KEEP_SECONDS
 from tests.support.jobs import wait_for_reason
 
 ROWS_PER_FILE = 250_000
@@ -73,7 +75,7 @@ def data_for(cluster, case, rows, seed):
 
 
 class ProcessPeaks(PeakMemory):
-    """Also measures the peak of each process that starts meanwhile, in `peaks` by process id.
+    """Also measures the peak of each of the worker's children, in `peaks` by process id.
 
     That is the kernel's own record of the peak resident size, so it misses no short peak. It
     includes the libraries that the process shares with the fork server.
@@ -81,11 +83,13 @@ class ProcessPeaks(PeakMemory):
 
     def __init__(self, list_processes):
         super().__init__(list_processes)
-        self._earlier = set(list_processes())
+        # A child that has run a task is kept for a while, and would count as idle memory.
+        time.sleep(KEEP_SECONDS + 1)
+        self._not_children = {each for each in list_processes() if each.name() != IDLE_NAME}
         self.peaks = {}
 
     def _total(self):
-        for process in set(self._list_processes()) - self._earlier:
+        for process in set(self._list_processes()) - self._not_children:
             with suppress(OSError):
                 status = Path(f"/proc/{process.pid}/status").read_text()
                 if peak := re.search(r"VmHWM:\s*(\d+) kB", status):
@@ -117,7 +121,7 @@ def measure(cluster, case):
     with ProcessPeaks(service) as running:
         job = cluster.client.wait(cluster.client.submit(spec).id)
     cluster.wait_until_idle()
-    largest_rank = max(running.peaks.get(rank.pid, 0) for rank in job.attempts[-1].ranks)
+    largest_rank = max(running.peaks[rank.pid] for rank in job.attempts[-1].ranks)
     per_rank = job.resources.memory_per_rank
     return figures | {
         "largest rank": (largest_rank, per_rank),
