@@ -42,7 +42,7 @@ def steps_of_bare_ranks(processes, folders, rounds):
     tracker.start()
     address = tracker.worker_args()
     ranks = [processes.submit(_run_rank, address, rank, folders, rounds) for rank in range(CORES)]
-    steps = [rank.result() for rank in ranks][0]
+    steps, *_ = [rank.result() for rank in ranks]
     tracker.wait_for()
     return steps | {"in all": sum(steps.values())}
 
