@@ -63,6 +63,8 @@ class Settings(BaseSettings):
     webhook_ca_file: Path | None = None
     webhook_timeout_seconds: Annotated[float, Field(gt=0, le=3600)] = 20
 
+    worker_pod_selector: str = ""
+
     prepare_slots: PositiveInt = 2
     cache_size: ByteSize = ByteSize(10 << 30)
     batch_scheduling: Literal["auto", "always", "never"] = "auto"

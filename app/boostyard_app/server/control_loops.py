@@ -3,12 +3,13 @@
 The scheduler places and dispatches jobs, and the tuner advances sweeps. The reconciler enforces
 timeouts. The cleaner deletes expired jobs and the objects that are scheduled for deletion. The
 orphan search deletes objects that were written but never recorded in the database. The
-webhook loop sends deliveries.
+webhook loop sends deliveries. On Kubernetes, one more loop marks the pods of busy workers.
 
 Several replicas run these loops at once, so the watchdog may safely restart one that has stalled.
 """
 
 import functools
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -23,6 +24,7 @@ from boostyard_app.db import abandoned, notifications, progress
 from boostyard_app.db.database import Database
 from boostyard_app.db.loop import Loop
 from boostyard_app.jobs import deletion
+from boostyard_app.kubernetes import deletion_costs, pods
 from boostyard_app.scheduling import dispatch, scheduler
 from boostyard_app.storage import garbage
 from boostyard_app.storage.objects import Storage
@@ -87,6 +89,7 @@ class ControlLoops:
             orphan_loop,
             sessions_loop,
             self._webhooks,
+            *_kubernetes_loops(settings, db),
         )
         self._watchdog = Loop("watchdog", self._restart_stalled, WATCHDOG_SECONDS)
 
@@ -152,6 +155,12 @@ class ControlLoops:
     def _collect_orphans(self) -> None:
         with _log_storage_errors():
             garbage.collect_orphans(self._db, self._storage, self._orphan_age)
+
+
+def _kubernetes_loops(settings: Settings, db: Database) -> Iterator[Loop]:
+    if selector := settings.worker_pod_selector:
+        costs = deletion_costs.DeletionCosts(db, selector, pods.api_server(os.environ))
+        yield Loop("pods", costs.step, deletion_costs.INTERVAL_SECONDS)
 
 
 class _NotingProgress:

@@ -1,0 +1,1 @@
+"""What the API does for its workers when they are Kubernetes pods."""
