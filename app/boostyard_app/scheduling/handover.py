@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from pydantic import ValidationError
-from sqlalchemy import Text, bindparam, cast, exists, func, not_, or_, select
+from sqlalchemy import Text, bindparam, cast, exists, func, not_, or_, select, update
 from sqlalchemy.orm import Session
 
 from boostyard.specs import ANY_SPEC
@@ -75,6 +75,8 @@ def record_last_reports(db: Database, claim: Claim, batch: Sequence[Report]) -> 
         current_time = now(session)
         job = _next_job(session, rank)
         if job is None:
+            if rank.is_handed_over:
+                _record_start(session, rank.attempt)
             attempts.release(session, rank, current_time)
             return None
         successor = _start(session, job, rank, current_time)
@@ -85,6 +87,15 @@ def record_last_reports(db: Database, claim: Claim, batch: Sequence[Report]) -> 
         return Assignment(spec=ANY_SPEC.validate_python(job.spec), **fields)
     except ValidationError:
         return ranks.claim(db, claim.incarnation, successor.id)  # This declines the job.
+
+
+def _record_start(session: Session, attempt: Attempt) -> None:
+    """Count the last handover of a reservation as a start, for the fair share of its project.
+
+    Recording every handover would make all of a project's trials wait for one row's lock.
+    """
+    is_earlier = Project.name == attempt.job.project, Project.last_started_at < attempt.started_at
+    session.execute(update(Project).where(*is_earlier).values(last_started_at=attempt.started_at))
 
 
 def _next_job(session: Session, rank: Rank) -> Job | None:
@@ -105,6 +116,8 @@ def _next_job(session: Session, rank: Rank) -> Job | None:
         job = session.scalar(_NEXT_JOB, values)
     # A job that has run before has a back-off, checkpoints and workers to avoid.
     if job is None or job.started_at or not (job.demand and finished.demand and finished.resources):
+        return None
+    if rank.incarnation in (job.declined_by or []):
         return None
     if finished.resources.external_memory or not _fits(job.demand, finished.demand, rank):
         return None

@@ -6,6 +6,7 @@ from sqlalchemy import update
 from boostyard.views import JobState, Notice
 from boostyard_app.cluster import workers
 from boostyard_app.common import messages
+from boostyard_app.db.database import now
 from boostyard_app.db.tables import Job, Project
 from boostyard_app.execution import ranks
 from boostyard_app.scheduling import handover, placement, scheduler
@@ -93,6 +94,28 @@ def test_a_job_that_could_not_have_the_reservation_changes_nothing(simulated, ru
 def test_a_trial_that_needs_more_is_left_to_the_scheduler(simulated, running, larger):
     add_trial(simulated, **larger)
     assert finish(simulated, running) is None
+
+
+def test_a_trial_is_not_handed_to_a_worker_that_has_declined_it(simulated, running):
+    declined = add_trial(simulated)
+    with simulated.db.write() as session:
+        session.execute(update(Job).where(Job.id == declined).values(declined_by=["w1"]))
+    assert finish(simulated, running) is None
+
+
+def test_a_handover_counts_as_its_projects_turn(simulated, running):
+    second, third = add_trial(simulated), add_trial(simulated)
+    with simulated.db.write() as session:
+        session.add(Project(name="other", last_started_at=now(session)))
+    successor = ranks.Claim.of("w1", finish(simulated, running))
+    rival = simulated.add_job()
+    with simulated.db.write() as session:
+        session.execute(update(Job).where(Job.id == rival).values(project="other"))
+
+    assert finish(simulated, successor) is None
+    simulated.schedule()
+    states = [simulated.job(each).state for each in (second, rival, third)]
+    assert states == ["succeeded", "running", "queued"]
 
 
 def test_a_failed_trial_hands_nothing_over(simulated, running):
