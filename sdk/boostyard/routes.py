@@ -29,6 +29,7 @@ from boostyard.views import (
     Metrics,
     NewKey,
     Page,
+    Pool,
     Project,
     Trial,
     Worker,
@@ -242,6 +243,16 @@ def alias_history(name: str, alias: str | None = None) -> Listing[AliasMove]:
 def workers() -> Listing[Worker]:
     """Iterate over the workers, with the total and free resources of each."""
     return Listing(_path("workers"), Page[Worker])
+
+
+def pools() -> Listing[Pool]:
+    """Iterate over the worker pools, in order of name."""
+    return Listing(_path("pools"), Page[Pool])
+
+
+def pool(name: str) -> Call[Pool]:
+    """Return a pool's worker size, and how many workers it has and should have."""
+    return Call("GET", _path("pools", name), Pool.model_validate_json)
 
 
 def drain(worker: str) -> Call[Worker]:

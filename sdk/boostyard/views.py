@@ -493,6 +493,12 @@ class Worker(Capacity):
     name: str
     state: str
     """`alive`, `draining`, `stopped` or `lost`."""
+    pool: str = "default"
+    busy: bool | None = None
+    """Whether a job is preparing or running here. An autoscaler should remove other workers first.
+
+    It is null if the service is too old to say.
+    """
     host: str
     pid: int
     free: Capacity
@@ -504,6 +510,24 @@ class Worker(Capacity):
     avoid_reason: Notice | None = None
     """The worker's recent fault. Until `avoided_until` it gets only jobs that fit nowhere else."""
     avoided_until: datetime | None = None
+
+
+class Pool(Capacity):
+    """A group of like workers. `cpus`, `gpus` and `memory_bytes` are what one of them offers."""
+
+    name: str
+    desired_workers: int
+    """How many workers the pool should have now, for the jobs that run and wait."""
+    workers: int
+    """The workers that are alive or draining."""
+    busy_workers: int
+    min_workers: int
+    max_workers: int | None
+    """Null means no limit."""
+    declared: bool
+    """Whether `BOOSTYARD_POOLS` names the pool. Otherwise it is known only from its workers."""
+    gpu_memory_bytes: int | None
+    """The memory of one GPU, if the workers have GPUs and it is known."""
 
 
 class Key(View):

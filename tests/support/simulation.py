@@ -28,10 +28,10 @@ class SimulatedCluster:
         self.db = Database(Settings(database_url=database_url).database_url)
         schema.upgrade(self.db)
 
-    def add_worker(self, name, cpus=2, memory=64 << 30, incarnation=None, gpus=()):
+    def add_worker(self, name, cpus=2, memory=64 << 30, incarnation=None, gpus=(), pool="default"):
         """Register a worker, and return its `WorkerInfo` and the time of its registration."""
         info = workers.WorkerInfo(
-            name, incarnation or name, "host", 1, cpus, list(gpus), memory, 2, "3.4"
+            name, incarnation or name, "host", 1, cpus, list(gpus), memory, 2, "3.4", pool
         )
         return info, workers.register(self.db, info)
 
@@ -49,6 +49,8 @@ class SimulatedCluster:
                     project=DEFAULT_PROJECT,
                     kind="train",
                     priority=spec.priority,
+                    pool=spec.resources.pool,
+                    needs_gpu=spec.resources.gpus_per_rank > 0,
                     request_sha256="",
                     spec=spec.model_dump(mode="json"),
                     created_at=current_time,

@@ -13,6 +13,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from boostyard.views import JobState
+from boostyard_app.cluster import pool_views
 from boostyard_app.cluster.workers import reserved_by_worker
 from boostyard_app.common.gpu_shares import fraction_of
 from boostyard_app.common.records import WAITING
@@ -29,8 +30,10 @@ class ClusterMetrics(Collector):
         self._db = db
 
     def collect(self) -> list[Metric]:
+        of_pools = list(_pool_metrics(self._db))
         with self._db.read() as session:
             return [
+                *of_pools,
                 *_job_metrics(session),
                 _restart_metric(session),
                 *_worker_metrics(session),
@@ -75,6 +78,17 @@ def _worker_metrics(session: Session) -> Iterator[Metric]:
     yield _gauge("boostyard_capacity", "What live workers offer.", "resource", _amounts(offered))
     reserved = sum(reserved_by_worker(session).values(), ResourceSet())
     yield _gauge("boostyard_reserved", "What ranks hold.", "resource", _amounts(reserved))
+
+
+def _pool_metrics(db: Database) -> Iterator[Metric]:
+    pools = pool_views.all_pools(db)
+    for field, help_text in (
+        ("desired_workers", "Workers that the pool should have."),
+        ("workers", "Workers that are alive or draining."),
+        ("busy_workers", "Workers that are preparing or running a job."),
+    ):
+        counts = {pool.name: getattr(pool, field) for pool in pools}
+        yield _gauge(f"boostyard_pool_{field}", help_text, "pool", counts)
 
 
 def _amounts(resources: ResourceSet) -> dict[str, float]:

@@ -1,11 +1,11 @@
-"""Routes that list and drain workers, and the route for Prometheus metrics."""
+"""Routes that list and drain workers and show pools, and the route for Prometheus metrics."""
 
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from boostyard.views import Page, Role, Worker
+from boostyard.views import Page, Pool, Role, Worker
 from boostyard_app.access.guard import GuardedRoute, requires_role
-from boostyard_app.cluster import workers
+from boostyard_app.cluster import pool_views, workers
 from boostyard_app.cluster.cluster_metrics import ClusterMetrics
 from boostyard_app.web.dependencies import PageRequestDep, PathText, ServiceDep
 from boostyard_app.web.problems import error_responses
@@ -40,6 +40,18 @@ def drain_worker(name: PathText, service: ServiceDep) -> Worker:
 def undrain_worker(name: PathText, service: ServiceDep) -> Worker:
     """Let a drained worker accept new ranks again."""
     return workers.set_draining(service.db, name, draining=False)
+
+
+@router.get("/v1/pools")
+def list_pools(service: ServiceDep, page_request: PageRequestDep) -> Page[Pool]:
+    """List the worker pools, in order of name."""
+    return pool_views.list_pools(service.db, page_request)
+
+
+@router.get("/v1/pools/{name}", responses=error_responses(404))
+def get_pool(name: PathText, service: ServiceDep) -> Pool:
+    """Get a pool. An autoscaler should keep its number of workers at `desired_workers`."""
+    return pool_views.get_pool(service.db, name)
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})

@@ -12,9 +12,11 @@ from sqlalchemy.orm import Session
 from boostyard import views
 from boostyard.spelling import suggest
 from boostyard.views import Notice
+from boostyard_app.cluster import pool_records
 from boostyard_app.common.errors import Conflict, NotFound
 from boostyard_app.common.gpu_shares import fraction_of
 from boostyard_app.common.messages import Activity, Gpu
+from boostyard_app.common.pools import DEFAULT_POOL
 from boostyard_app.db import notifications
 from boostyard_app.db.database import Database, lock_cluster, now
 from boostyard_app.db.paging import PageRequest, page
@@ -40,6 +42,7 @@ class WorkerInfo:
     prepare_slots: int
     """How many jobs the worker may prepare at once."""
     xgboost_version: str
+    pool: str = DEFAULT_POOL
 
 
 class HeartbeatResult(Enum):
@@ -69,10 +72,12 @@ def register(db: Database, info: WorkerInfo) -> datetime:
             worker.leaving = False
             worker_faults.forget(session, [info.name], before=current_time)
         worker.registered_at, worker.deferring_incarnation = current_time, info.incarnation
+        worker.pool_incarnation = info.incarnation
         for name, value in vars(info).items():
             setattr(worker, name, value)
         worker.state, worker.heartbeat_at, worker.activity = WorkerState.ALIVE, current_time, {}
         session.add(worker)
+        pool_records.remember_sizes(session, current_time)
         notifications.send(session, notifications.SCHEDULE)
     return current_time
 
@@ -212,10 +217,13 @@ def _view(
 ) -> views.Worker:
     avoidance = avoided.get(worker.name)
     is_alive = worker.state is WorkerState.ALIVE
+    is_busy = worker.name in reserved
     free = capacity_of(worker) - reserved[worker.name] if is_alive else ResourceSet()
     return views.Worker(
         name=worker.name,
         state="draining" if is_alive and worker.draining else worker.state,
+        pool=worker.pool,
+        busy=is_busy,
         host=worker.host,
         pid=worker.pid,
         cpus=worker.cpus,

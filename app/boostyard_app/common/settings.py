@@ -3,6 +3,7 @@
 docs/settings.md describes each setting.
 """
 
+import json
 import os
 import re
 from pathlib import Path
@@ -22,10 +23,12 @@ from pydantic import (
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from boostyard.errors import BoostyardError
+from boostyard.specs.base import PoolName
 from boostyard.spelling import suggest
 from boostyard_app.common import locations
 from boostyard_app.common.host_patterns import HostPattern
 from boostyard_app.common.logs import configure_logging
+from boostyard_app.common.pools import DEFAULT_POOL, PoolDeclaration
 
 PREFIX = "BOOSTYARD_"
 CLIENT_VARIABLES = ("BOOSTYARD_URL", "BOOSTYARD_API_KEY")
@@ -64,6 +67,9 @@ class Settings(BaseSettings):
     webhook_timeout_seconds: Annotated[float, Field(gt=0, le=3600)] = 20
 
     worker_pod_selector: str = ""
+    pool: PoolName = DEFAULT_POOL
+    """The pool that a worker joins."""
+    pools: Annotated[dict[PoolName, PoolDeclaration], NoDecode] = {}
 
     prepare_slots: PositiveInt = 2
     cache_size: ByteSize = ByteSize(10 << 30)
@@ -126,6 +132,14 @@ class Settings(BaseSettings):
     def _parse_hosts(cls, hosts: str | list[str]) -> list[HostPattern]:
         return [HostPattern.parse(entry) for entry in _entries(hosts)]
 
+    @field_validator("pools", mode="before")
+    @classmethod
+    def _parse_pools(cls, pools: object) -> object:
+        try:
+            return json.loads(pools) if isinstance(pools, str) else pools
+        except ValueError as error:
+            raise ValueError(f"it is not JSON: {error}") from None
+
     @field_validator("database_url")
     @classmethod
     def _check_database(cls, url: str) -> str:
@@ -173,7 +187,9 @@ def load_settings(**overrides: Any) -> Settings:
     except ValidationError as error:
         # `str(error)` would include the rejected value, which may be a URL with a password.
         problem = error.errors()[0]
-        variable = "".join(f"{PREFIX}{name}: ".upper() for name in problem["loc"])
+        path = [str(part) for part in problem["loc"] if part != "[key]"]
+        variable = "".join(f"{PREFIX}{name}: ".upper() for name in path[:1])
+        variable += f"{'.'.join(path[1:])}: " if path[1:] else ""
         message = variable + problem["msg"].removeprefix("Value error, ")
         raise BoostyardError("invalid_setting", message) from None
     configure_logging(settings.log_level)

@@ -10,12 +10,14 @@ from typing import Any, ClassVar
 from sqlalchemy import (
     JSON,
     BigInteger,
+    ColumnElement,
     Double,
     ForeignKey,
     Index,
     MetaData,
     Text,
     UniqueConstraint,
+    case,
     false,
     text,
 )
@@ -34,6 +36,7 @@ from boostyard_app.common.messages import (
     StoredObject,
     TrackerAddress,
 )
+from boostyard_app.common.pools import DEFAULT_POOL, WorkerSize
 from boostyard_app.common.records import Demand, TrialRecord
 from boostyard_app.db.columns import NEVER_REUSE_IDS, TypedJson, UtcTime, serial_key, text_enum
 
@@ -188,6 +191,10 @@ class Job(Base):
     spec: Mapped[dict[str, Any]] = mapped_column(JSON)
     inputs: Mapped[Inputs] = mapped_column(TypedJson(Inputs))
     priority: Mapped[int]
+    pool: Mapped[str | None]
+    """The spec's `resources.pool`. It is a column so that a long queue's specs need no parsing."""
+    needs_gpu: Mapped[bool] = mapped_column(default=False, server_default=false())
+    """Whether the spec asks for GPUs, which decides the pool that grows to prepare the job."""
 
     state: Mapped[JobState]
     reason: Mapped[Notice | None]
@@ -388,6 +395,9 @@ class Worker(Base):
 
     A flag would stay set if an older worker, which does not know this column, took the same name.
     """
+    joined_pool: Mapped[str] = mapped_column(default="", server_default="")
+    pool_incarnation: Mapped[str] = mapped_column(default="", server_default="")
+    """The incarnation that set `joined_pool`. Read `pool`, which allows for older workers."""
     registered_at: Mapped[datetime | None]
     heartbeat_at: Mapped[datetime]
     activity: Mapped[dict[int, Activity]] = mapped_column(TypedJson(dict[int, Activity]))
@@ -396,6 +406,41 @@ class Worker(Base):
     @hybrid_property
     def reads_deferred_plans(self) -> bool:
         return self.deferring_incarnation == self.incarnation
+
+    @hybrid_property
+    def knows_pools(self) -> bool:
+        return self.pool_incarnation == self.incarnation
+
+    @hybrid_property
+    def pool(self) -> str:
+        return self.joined_pool if self.knows_pools else DEFAULT_POOL
+
+    @pool.inplace.setter
+    def _set_pool(self, name: str) -> None:
+        self.joined_pool = name
+
+    @pool.inplace.expression
+    @classmethod
+    def _pool_expression(cls) -> ColumnElement[str]:
+        return case((cls.pool_incarnation == cls.incarnation, cls.joined_pool), else_=DEFAULT_POOL)
+
+
+class PoolRecord(Base):
+    """A pool that is declared, or that has had workers. See `cluster/pool_records.py`."""
+
+    __tablename__ = "pools"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    declared_size: Mapped[WorkerSize | None] = mapped_column(TypedJson(WorkerSize))
+    min_workers: Mapped[int] = mapped_column(default=0)
+    max_workers: Mapped[int | None]
+    confirmed_at: Mapped[datetime | None]
+    """When a replica last found that its own settings have this declaration."""
+    resized_at: Mapped[datetime | None]
+    """When `declared_size` last changed from one size to another."""
+    seen_size: Mapped[WorkerSize | None] = mapped_column(TypedJson(WorkerSize))
+    """What the pool's last workers really offered, which overrides `declared_size`."""
+    seen_at: Mapped[datetime | None]
 
 
 class WorkerFault(Base):
@@ -470,6 +515,10 @@ class Sweep(Base):
     """Counts changes, so that the tuner can discard a step that it based on an old snapshot."""
     refit_id: Mapped[str | None]
     """The id of the job that retrains the best trial, once that job has been launched."""
+    wanted_jobs: Mapped[int | None]
+    """How many jobs the sweep would now run at once, if there were workers for them."""
+    trial_demand: Mapped[Demand | None] = mapped_column(TypedJson(Demand))
+    """The demand of its latest trial's job, which stands for those that it has yet to launch."""
 
 
 class Trial(Base):

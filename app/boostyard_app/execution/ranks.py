@@ -12,8 +12,8 @@ from boostyard.specs import ANY_SPEC, AnySpec
 from boostyard.views import Notice
 from boostyard_app.common.messages import Assignment, Phase, RankControl, SavedCheckpoint
 from boostyard_app.db.database import AnyRow, Database, now
-from boostyard_app.db.tables import Attempt, Checkpoint, Job, Rank
-from boostyard_app.execution import attempts
+from boostyard_app.db.tables import Attempt, Checkpoint, Job, Rank, Worker
+from boostyard_app.execution import attempts, retry
 from boostyard_app.kinds.handlers import handler_for
 from boostyard_app.predictions import output_parts
 from boostyard_app.storage import folders
@@ -72,7 +72,7 @@ def claim(db: Database, incarnation: str, rank_id: int) -> Assignment | None:
     """Claim a rank for the worker process `incarnation`, and return what the rank needs to start.
 
     Return None if the rank does not exist or belongs to another worker process, if its attempt has
-    ended, if it has already run, or if this worker is too old to parse the job's spec.
+    ended, if it has already run, or if this worker is too old for the job or outside its pool.
 
     Claiming is idempotent, so a worker that lost the connection during a claim can claim again. The
     worker itself must therefore make sure that it starts each rank only once.
@@ -100,8 +100,23 @@ def claim(db: Database, incarnation: str, rank_id: int) -> Assignment | None:
             cause = _worker_too_old_notice(rank, spec)
             attempts.decline(session, rank, cause, now(session))
             return None
+        if cause := _wrong_pool_notice(session, rank):
+            attempts.decline(session, rank, cause, now(session))
+            return None
         rank.claimed_at = rank.claimed_at or now(session)
         return Assignment(spec=spec, **assignment_fields(session, rank, cluster_id))
+
+
+def _wrong_pool_notice(session: Session, rank: Rank) -> Notice | None:
+    """Return why the rank must not run here, if an older scheduler has ignored its job's pool."""
+    pool = rank.attempt.job.pool
+    if not pool or pool == session.scalar(select(Worker.pool).where(Worker.name == rank.worker)):
+        return None
+    message = (
+        f"An API replica that is too old for resources.pool placed the job on worker "
+        f"{rank.worker!r}, outside the pool {pool!r}. Upgrade the API replicas."
+    )
+    return Notice(code=retry.WORKER_TOO_OLD, message=message)
 
 
 def assignment_fields(session: Session, rank: Rank, cluster_id: str) -> dict[str, Any]:

@@ -111,6 +111,7 @@ class Submission:
 
         def create(session: Session, project: AnyRow, job: Job, current_time: datetime) -> None:
             new_specs.check(spec)
+            new_specs.check_pool(session, spec)
             job.plan_owner = job.id
             job.inputs = self._admit(session, project, spec, uris).model_copy(update=copied)
             accepted = Notice(code="submitted", message=message)
@@ -295,6 +296,8 @@ def _store(
     """Insert a new job in its first state, with its labels, its datasets and its first event."""
     job.kind, job.priority, job.spec = spec.kind, spec.priority, spec.model_dump(mode="json")
     job.created_at, job.declined_by = current_time, new_specs.workers_too_old(session, spec)
+    resources = new_specs.resources_of(spec)
+    job.pool, job.needs_gpu = resources.pool, resources.gpus_per_rank > 0
     rows: list[Base] = [
         JobLabel(job_id=job.id, key=key, value=spec.labels[key]) for key in spec.labels
     ]

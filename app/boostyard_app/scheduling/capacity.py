@@ -8,6 +8,7 @@ from typing import NamedTuple
 from boostyard.spelling import counted
 from boostyard_app.common import gpu_shares
 from boostyard_app.common.gpu_shares import GPU_UNITS
+from boostyard_app.common.pools import DEFAULT_POOL
 
 Shares = tuple[tuple[str, int], ...]
 """Parts of GPUs, as sorted pairs of a device's name and a number of units below `GPU_UNITS`."""
@@ -117,6 +118,7 @@ class Node:
     """The memory of the worker's smallest GPU, in bytes."""
     shares_gpus: bool = False
     """Whether the worker has GPUs, and several ranks can run on each of them."""
+    pool: str = DEFAULT_POOL
 
 
 class GangRequest(NamedTuple):

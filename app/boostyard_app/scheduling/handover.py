@@ -7,7 +7,8 @@ Guarantees:
 - The next job reserves exactly what the finished one did, so nothing can be overbooked, and a
   decision that the scheduler has made from an earlier snapshot stays valid.
 - Nothing is handed over while a job from outside the sweep, of the same or a higher priority, waits
-  for resources. The reservation is then released, and the scheduler decides as it always does.
+  for resources that the worker could give it. The reservation is then released, and the scheduler
+  decides as it always does.
 """
 
 from collections.abc import Sequence
@@ -31,11 +32,15 @@ from boostyard_app.scheduling import placement, waiting_jobs
 from boostyard_app.scheduling.snapshot import Snapshot
 
 _REASON = func.coalesce(cast(Job.reason, Text), "")
+_WORKERS_POOL = (
+    select(Worker.pool).where(Worker.incarnation == bindparam("incarnation")).scalar_subquery()
+)
 _RIVAL_WAITS = exists().where(
     Job.state == JobState.QUEUED,
     Job.kind.in_(waiting_jobs.KINDS_WITH_RANKS),
     Job.priority >= bindparam("priority"),
     Job.parent_id.is_distinct_from(bindparam("sweep_id")),
+    Job.pool.is_(None) | (Job.pool == _WORKERS_POOL),
     not_(or_(*(_REASON.contains(f'"{code}"') for code in placement.NEVER_FITS))),
 )
 _ACCEPTS_RANKS = exists().where(

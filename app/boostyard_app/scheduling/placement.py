@@ -63,8 +63,11 @@ NEEDS_NEWER_WORKER = Notice(
 QUOTA_IN_USE = Notice(
     code="waiting_for_quota", message="Other jobs of its project are using the project's quota."
 )
-NEVER_FITS = ("exceeds_quota", "exceeds_cluster", NO_GPU_WORKERS.code, NEEDS_NEWER_WORKER.code)
-"""The codes of the reasons that say that a job would not fit even in an idle cluster."""
+NEVER_FITS = (
+    *("exceeds_quota", "exceeds_cluster", NO_GPU_WORKERS.code, NEEDS_NEWER_WORKER.code),
+    *("exceeds_pool", "unknown_pool", "waiting_for_workers"),
+)
+"""The codes of the reasons that say that a job would not fit even if every worker were idle."""
 
 
 class PendingJob(NamedTuple):
@@ -78,6 +81,10 @@ class PendingJob(NamedTuple):
     request: GangRequest
     backing_off: bool = False
     """Whether the job is waiting out the delay before a restart."""
+    pool: str | None = None
+    """The pool that the job names. Its request already excludes all other workers."""
+    pool_reason: Notice | None = None
+    """Why the present workers cannot hold the job, if they cannot and its pool explains that."""
 
 
 @dataclass(frozen=True)
@@ -166,8 +173,10 @@ class _PlacementPass:
         self._backfilled_past = {gang.backfilled_past for gang in self._staying}
         self.free_now = idle.without(gang.allocation for gang in gangs)
         self._free_soon = idle.without(gang.allocation for gang in self._staying)
-        self._first_left_waiting: dict[tuple[int, str | None], int] = {}
-        """The `seq` of the first job left waiting, by (priority, project). None is any project."""
+        self._first_left_waiting: dict[tuple[int, str | None], dict[str | None, int]] = {}
+        """The `seq` of the first job left waiting, by (priority, project) and then by the pool that
+        it names, in the order of the queue. None is any project, or no pool."""
+        self._pool_of = {node.name: node.pool for node in idle.nodes}
         self._preemption_bounds: dict[tuple[int, str], FreeResources] = {}
         """The most that the next job of a (priority, project) could have free by pre-empting."""
         for gang in self._staying:
@@ -182,11 +191,15 @@ class _PlacementPass:
         """Start `job`, or note that later jobs would backfill past it and return why it waits."""
         reason = self._start_or_explain(job)
         if reason:
-            self._first_left_waiting.setdefault((job.priority, job.project), job.seq)
+            self._first_left_waiting.setdefault((job.priority, job.project), {}).setdefault(
+                job.pool, job.seq
+            )
             # A job that waits for its own project's quota is not delayed by other projects' jobs,
             # so starting them does not count as backfilling past it.
             if reason is not QUOTA_IN_USE:
-                self._first_left_waiting.setdefault((job.priority, None), job.seq)
+                self._first_left_waiting.setdefault((job.priority, None), {}).setdefault(
+                    job.pool, job.seq
+                )
         return reason
 
     def _start_or_explain(self, job: PendingJob) -> Notice | None:
@@ -213,10 +226,7 @@ class _PlacementPass:
         return BACKING_OFF if job.backing_off else AWAITING_EVICTIONS
 
     def _start(self, job: PendingJob, workers: list[str]) -> None:
-        waiting = self._first_left_waiting
-        backfilled_past = waiting.get(
-            (job.priority, None), waiting.get((job.priority, job.project))
-        )
+        backfilled_past = self._first_passed(job, workers)
         rank_resources = _rank_on(self.free_now, job, workers)
         self.decision.starts.append(
             GangPlacement(
@@ -224,6 +234,17 @@ class _PlacementPass:
             )
         )
         self.free_now = self.free_now.without([self._reserve(job, rank_resources, workers)])
+
+    def _first_passed(self, job: PendingJob, workers: list[str]) -> int | None:
+        """Return the `seq` of the first waiting job that `job` passes by starting on `workers`.
+
+        A job that waits for other workers' pool is passed only within its project's quota.
+        """
+        pools = {None, *(self._pool_of[name] for name in workers)}
+        of_any = self._first_left_waiting.get((job.priority, None), {})
+        of_project = self._first_left_waiting.get((job.priority, job.project), {})
+        rivals = [seq for pool, seq in of_any.items() if pool in pools]
+        return next(iter([*rivals, *of_project.values()]), None)
 
     def _reserve(self, job: PendingJob, rank: ResourceSet, workers: list[str]) -> Allocation:
         """Subtract the gang from what is free soon, and charge it to its project's fair share."""
@@ -268,14 +289,12 @@ class _PlacementPass:
         idle, request = self._idle, job.request
         if idle.largest_gang(job.project, request):
             return None
+        if job.pool_reason:
+            return job.pool_reason
         if not idle.nodes:
             return NO_WORKERS
         if idle.largest_gang(None, request):
-            return Notice(
-                code="exceeds_quota",
-                message=f"It needs {_describe(request)}, which is more than its project's quota. "
-                "Ask for less in `resources`, or have an operator raise the quota.",
-            )
+            return exceeds_quota_notice(request)
         if request.gpu_share and self._has_gpus and not self._shares_gpus:
             return NO_SHAREABLE_GPUS
         if request.excluded_workers:
@@ -309,13 +328,21 @@ def _rank_on(free: FreeResources, job: PendingJob, workers: Sequence[str]) -> Re
     return job.request.rank_resources(1, device or job.job_id)
 
 
-def _describe(request: GangRequest) -> str:
+def describe(request: GangRequest) -> str:
     return f"{counted(request.min_ranks, 'rank')} of {request.rank_resources(request.min_ranks)}"
+
+
+def exceeds_quota_notice(request: GangRequest) -> Notice:
+    return Notice(
+        code="exceeds_quota",
+        message=f"It needs {describe(request)}, which is more than its project's quota. "
+        "Ask for less in `resources`, or have an operator raise the quota.",
+    )
 
 
 @functools.lru_cache(maxsize=1 << 16)
 def _cluster_busy_notice(request: GangRequest) -> Notice:
-    message = f"It needs {_describe(request)}, and other jobs are using the resources."
+    message = f"It needs {describe(request)}, and other jobs are using the resources."
     return Notice(code="waiting_for_resources", message=message)
 
 
@@ -323,6 +350,6 @@ def _cluster_busy_notice(request: GangRequest) -> Notice:
 def _too_big_notice(request: GangRequest, worker_sizes: str) -> Notice:
     return Notice(
         code="exceeds_cluster",
-        message=f"It needs {_describe(request)} on one XGBoost version, but the cluster has "
+        message=f"It needs {describe(request)} on one XGBoost version, but the cluster has "
         f"{worker_sizes}. Add workers, or ask for less in `resources`.",
     )

@@ -72,8 +72,15 @@ def place(
         is_first = job.priority == lowest_priority[name] and job.project not in waiting_projects
         return bool(job.priority > lowest_priority[name] or is_first)
 
+    # Preparing a CPU job on a GPU worker would keep an autoscaler from removing that worker.
+    scaled = [pool for pool in snapshot.pools if pool.size.gpus and pool.max_workers is not None]
+    kept_for_gpu_jobs = {name for pool in scaled for name in snapshot.workers_in(pool.name)}
+    workers_in = {pool: snapshot.workers_in(pool) for pool in {job.pool for job in jobs}}
+
     for job in shares.in_order(jobs):
-        usable = snapshot.workers.keys() - snapshot.names_of(job.declined_by)
+        if not workers_in[job.pool]:
+            continue  # The scheduler gives all the jobs of such a pool their reason at once.
+        usable = workers_in[job.pool] - snapshot.names_of(job.declined_by)
         with_slot = [name for name in (usable - snapshot.avoided) or usable if slots[name] > 0]
         candidates = [name for name in with_slot if free_memory[name] >= memory_on(name)]
         candidates = candidates or [name for name in with_slot if may_overcommit(name, job)]
@@ -85,7 +92,12 @@ def place(
             suspects = snapshot.failed_on.get(job.id, frozenset())
             name = min(
                 candidates,
-                key=lambda name: (name in suspects, -slots[name], snapshot.workers[name].seq),
+                key=lambda name: (
+                    name in suspects,
+                    name in kept_for_gpu_jobs and not job.needs_gpu,
+                    -slots[name],
+                    snapshot.workers[name].seq,
+                ),
             )
             slots[name] -= 1
             free_memory[name] -= memory_on(name)

@@ -20,7 +20,14 @@ from boostyard_app.db.database import Database, after_commit, lock_cluster, now
 from boostyard_app.db.tables import Attempt, Checkpoint, Job, Project, Rank
 from boostyard_app.execution import attempts, transitions
 from boostyard_app.kinds.handlers import handler_for
-from boostyard_app.scheduling import dispatch, gang_requests, placement, preparing, waiting_jobs
+from boostyard_app.scheduling import (
+    dispatch,
+    gang_requests,
+    placement,
+    pools,
+    preparing,
+    waiting_jobs,
+)
 from boostyard_app.scheduling.gpu_devices import DevicePicker
 from boostyard_app.scheduling.placement import Decision, GangPlacement
 from boostyard_app.scheduling.snapshot import Snapshot, has_reserved_since, schedulable_workers
@@ -54,7 +61,8 @@ def schedule(
     """
     with db.read() as session:
         queued = waiting_jobs.queued(session)
-        has_unprepared = waiting_jobs.is_any_unprepared(session)
+        awaited_pools = {group.pool for group in waiting_jobs.unprepared_groups(session)}
+        has_unprepared = bool(awaited_pools)
         if not queued and not has_unprepared:
             note_backlog(False)
             return None
@@ -81,9 +89,12 @@ def schedule(
     waiting_jobs.set_reasons(db, queued, JobState.QUEUED, to_run.reasons)
     waiting_jobs.set_reasons(db, unprepared, JobState.PREPARING, to_prepare.reasons)
     is_full = len(to_prepare.starts) == slots or preparing.SLOTS_BUSY in to_prepare.reasons.values()
-    if has_unprepared and is_full:
-        reason = preparing.SLOTS_BUSY if snapshot.workers else placement.NO_WORKERS
-        waiting_jobs.set_unprepared_reason(db, reason)
+    for pool in awaited_pools:
+        if not snapshot.workers_in(pool):
+            reason = pools.reason_without_workers(snapshot.pools, pool)
+            waiting_jobs.set_unprepared_reason(db, pool, reason)
+        elif is_full:
+            waiting_jobs.set_unprepared_reason(db, pool, preparing.SLOTS_BUSY)
 
     if max(len(to_run.starts), len(to_prepare.starts)) > MAX_STARTS_AT_ONCE:
         return 0

@@ -11,12 +11,23 @@ from sqlalchemy.orm import Session
 
 from boostyard_app.common.gpu_shares import GPU_UNITS
 from boostyard_app.common.messages import Phase
+from boostyard_app.common.pools import WorkerSize
 from boostyard_app.db.database import AnyRow, now
-from boostyard_app.db.tables import Attempt, ExitingRank, Job, Project, Rank, Worker, WorkerState
+from boostyard_app.db.tables import (
+    Attempt,
+    ExitingRank,
+    Job,
+    PoolRecord,
+    Project,
+    Rank,
+    Worker,
+    WorkerState,
+)
 from boostyard_app.execution import worker_faults
 from boostyard_app.scheduling.capacity import UNLIMITED, Node, ResourceSet
 from boostyard_app.scheduling.free_resources import Allocation, FreeResources
 from boostyard_app.scheduling.placement import RunningGang
+from boostyard_app.scheduling.pools import Pool
 
 NO_NAMES: frozenset[str] = frozenset()
 
@@ -27,6 +38,7 @@ _OWNER_COLUMNS = (
     Job.project,
     Job.priority,
     Job.seq,
+    Job.parent_id,
 )
 _IS_ENDING = Attempt.ended_at.is_not(None) | Attempt.eviction_requested_at.is_not(None)
 # The resources that unreleased ranks reserve, with one row for each attempt and worker.
@@ -36,6 +48,7 @@ _RESERVATIONS = (
         Rank.worker,
         *_OWNER_COLUMNS,
         _IS_ENDING.label("leaving"),
+        Attempt.ended_at.is_not(None).label("has_ended"),
         func.sum(Rank.cpus).label("cpus"),
         func.count(Rank.gpu).label("gpus"),
         func.sum(Rank.memory_bytes).label("memory_bytes"),
@@ -54,6 +67,7 @@ _RESERVATIONS = (
         Attempt.eviction_requested_at,
     )
 )
+_ALIVE_WORKERS = select(Worker).where(Worker.state == WorkerState.ALIVE).order_by(Worker.seq)
 _NEWEST_RANKS = select(
     *(
         select(func.coalesce(func.max(table.id), 0)).scalar_subquery()
@@ -81,6 +95,23 @@ def capacity_of(worker: Worker) -> ResourceSet:
     return ResourceSet(worker.cpus, len(worker.gpus), worker.memory_bytes)
 
 
+def size_of(worker: Worker) -> WorkerSize:
+    return WorkerSize(
+        cpus=worker.cpus,
+        memory=worker.memory_bytes,
+        gpus=len(worker.gpus),
+        gpu_memory=min((gpu.memory_bytes for gpu in worker.gpus), default=0),
+        shares_gpus=min((gpu.is_shareable for gpu in worker.gpus), default=False),
+    )
+
+
+def reserved_in(row: AnyRow) -> ResourceSet:
+    """Return what one of `Snapshot.reservations` holds."""
+    if row.gpu_share:
+        return resources_of(row)
+    return ResourceSet(int(row.cpus), row.gpus, int(row.memory_bytes))
+
+
 def resources_of(rank: Rank | ExitingRank | AnyRow) -> ResourceSet:
     if rank.gpu and rank.gpu_share:
         return ResourceSet(int(rank.cpus), 0, int(rank.memory_bytes), ((rank.gpu, rank.gpu_share),))
@@ -88,7 +119,7 @@ def resources_of(rank: Rank | ExitingRank | AnyRow) -> ResourceSet:
 
 
 class Snapshot:
-    """The workers, projects, reservations and recent faults at one moment.
+    """The workers, pools, projects, reservations and recent faults at one moment.
 
     The constructor only fetches rows. Everything else is derived on first use, which can be after
     the transaction has ended.
@@ -98,7 +129,10 @@ class Snapshot:
         self.queued = queued
         """The rows from `waiting_jobs.queued`."""
         self.newest_rank_id = int(max(session.execute(_NEWEST_RANKS).one()))
-        self.workers = {worker.name: worker for worker in schedulable_workers(session)}
+        self.alive_workers = session.scalars(_ALIVE_WORKERS).all()
+        self.workers = {each.name: each for each in self.alive_workers if not each.draining}
+        """The workers that accept new ranks."""
+        self._pools = session.scalars(select(PoolRecord)).all()
         self.reservations = session.execute(_RESERVATIONS).all()
         self.time = now(session)
         self._projects = session.scalars(select(Project)).all()
@@ -113,10 +147,11 @@ class Snapshot:
                 worker.name,
                 capacity_of(worker),
                 worker.xgboost_version,
-                gpu_memory=min((gpu.memory_bytes for gpu in worker.gpus), default=0),
-                shares_gpus=min((gpu.is_shareable for gpu in worker.gpus), default=False),
+                self._sizes[name].gpu_memory,
+                self._sizes[name].shares_gpus,
+                worker.pool,
             )
-            for worker in self.workers.values()
+            for name, worker in self.workers.items()
         ]
         quotas = {
             project.name: ResourceSet(
@@ -126,6 +161,35 @@ class Snapshot:
             if (project.cpus, project.gpus) != (None, None)
         }
         return FreeResources.of_idle(nodes, quotas)
+
+    @cached_property
+    def pools(self) -> tuple[Pool, ...]:
+        """The pools that are recorded or have workers, in order of name.
+
+        A pool's size is the least that its present workers offer, or else what its last ones
+        offered, or else what is declared. A gang that is sized for the pool thus fits real workers.
+        """
+        sizes = defaultdict(list)
+        for name, worker in self.workers.items():
+            sizes[worker.pool].append(self._sizes[name])
+        pools = {name: Pool(name, WorkerSize.least_of(each)) for name, each in sizes.items()}
+        for record in self._pools:
+            present, is_declared = pools.get(record.name), record.declared_size is not None
+            if size := present.size if present else record.seen_size or record.declared_size:
+                limits = record.min_workers, record.max_workers
+                is_only_remembered = not (present or is_declared)
+                pools[record.name] = Pool(
+                    record.name, size, *limits, is_declared, is_only_remembered
+                )
+        return tuple(pools[name] for name in sorted(pools))
+
+    @cached_property
+    def _sizes(self) -> dict[str, WorkerSize]:
+        return {name: size_of(worker) for name, worker in self.workers.items()}
+
+    def workers_in(self, pool: str | None) -> set[str]:
+        """Return the names of the workers that accept ranks in `pool`, or in any if it is None."""
+        return {name for name, worker in self.workers.items() if pool in (None, worker.pool)}
 
     @cached_property
     def gangs(self) -> list[RunningGang]:
@@ -145,11 +209,7 @@ class Snapshot:
                         row.job_id, row.priority, row.seq, allocation, row.backfilled_past, leaving
                     )
                 )
-            by_attempt[row.attempt_id][row.worker] = (
-                resources_of(row)
-                if row.gpu_share
-                else ResourceSet(int(row.cpus), row.gpus, int(row.memory_bytes))
-            )
+            by_attempt[row.attempt_id][row.worker] = reserved_in(row)
         for rank, reserved in self._exiting_reservations():
             allocation = Allocation(rank.project, {rank.worker: reserved})
             gangs.append(RunningGang("", 0, 0, allocation, leaving=True))

@@ -9,6 +9,7 @@ from boostyard_app.common.records import Demand, TrialRoom
 from boostyard_app.kinds.footprint import gpu_bytes_per_rank
 from boostyard_app.scheduling.capacity import UNLIMITED, GangRequest
 from boostyard_app.scheduling.free_resources import FreeResources
+from boostyard_app.scheduling.pools import home_of
 from boostyard_app.scheduling.sizing import Sizer
 from boostyard_app.scheduling.snapshot import Snapshot
 
@@ -23,12 +24,28 @@ GPU_HEADROOM = 2
 
 
 def room_for(
-    session: Session, project: str, demand: Demand, parallel_jobs: int, may_share_gpus: bool
+    session: Session,
+    project: str,
+    demand: Demand,
+    parallel_jobs: int,
+    may_share_gpus: bool,
+    pool: str | None = None,
 ) -> TrialRoom:
-    """Return the room for jobs with `demand`, of which at most `parallel_jobs` can run at once."""
+    """Return the room for jobs with `demand`, of which at most `parallel_jobs` can run at once.
+
+    If the jobs' home pool has a maximum, they are sized for that many of its workers. Only the
+    count of those that could start now comes from the workers that are up.
+    """
     snapshot = Snapshot(session)
-    idle = snapshot.idle
-    sizer, quota = Sizer(idle.nodes), idle.quota_of(project)
+    quotas, quota = snapshot.idle.in_quotas, snapshot.idle.quota_of(project)
+    usable = snapshot.workers_in(pool)
+    present = FreeResources.of_idle(
+        [each for each in snapshot.idle.nodes if each.name in usable], quotas
+    )
+    idle, home = present, home_of(snapshot.pools, pool, demand, quota)
+    if home and home.pool.max_workers:
+        idle = FreeResources.of_idle(home.pool.nodes(home.pool.max_workers), quotas)
+    sizer = Sizer(idle.nodes)
     request, resources = sizer.request_for(demand, quota), {}
     is_small = demand.rows * demand.row_cells <= SIDE_BY_SIDE_CELLS
     if is_small and demand.cpus is None and not demand.gpus:
@@ -37,14 +54,14 @@ def room_for(
         cpus = max(1, all_cpus // max(1, side_by_side * request.ranks))
         if cpus < request.cpus:
             request, resources = request._replace(cpus=cpus), {"cpus_per_rank": cpus}
-    are_new = all(worker.reads_deferred_plans for worker in snapshot.workers.values())
+    are_new = all(snapshot.workers[name].reads_deferred_plans for name in usable)
     share = None
     if may_share_gpus and are_new and demand.gpus and not demand.gpu_share:
         trials = _trials_per_gpu(idle, project, demand, request, parallel_jobs, sizer)
         if trials > 1:
             share = GPU_UNITS // trials
             request = sizer.request_for(demand.model_copy(update={"gpu_share": share}), quota)
-    free = idle.without(gang.allocation for gang in snapshot.gangs)
+    free = present.without(gang.allocation for gang in snapshot.gangs)
     return TrialRoom(
         free_gangs=_gangs(free, project, request),
         resources=resources,

@@ -32,24 +32,29 @@ _COLUMNS = (
     Job.not_before,
     Job.declined_by,
     cast(Job.reason, Text).label("reason"),
+    Job.pool,
 )
 _QUEUED = select(
     *_COLUMNS,
+    Job.parent_id,
     cast(Job.demand, Text).label("demand"),
     cast(Job.resources, Text).label("resources"),
     Job.xgboost_version,
     (Job.stop_requested & exists().where(Checkpoint.job_id == Job.id)).label("finalize_only"),
 ).where(Job.state == JobState.QUEUED, Job.kind.in_(KINDS_WITH_RANKS))
-_ANY_UNPREPARED = select(exists().where(*_UNPREPARED))
+_UNPREPARED_GROUPS = select(Job.project, Job.pool, Job.needs_gpu).where(*_UNPREPARED).distinct()
 _POSITION = func.row_number().over(
     partition_by=(
         Job.project,
+        Job.pool,
         func.coalesce(Job.not_before > bindparam("at", type_=Job.not_before.type), False),
         Job.declined_by.is_(None),
     ),
     order_by=(Job.priority.desc(), Job.seq),
 )
-_NUMBERED = select(*_COLUMNS, _POSITION.label("position")).where(*_UNPREPARED).subquery()
+_NUMBERED = (
+    select(*_COLUMNS, Job.needs_gpu, _POSITION.label("position")).where(*_UNPREPARED).subquery()
+)
 _FIRST_UNPREPARED = select(_NUMBERED).where(_NUMBERED.c.position <= bindparam("count"))
 
 
@@ -58,13 +63,13 @@ def queued(session: Session) -> Sequence[AnyRow]:
     return session.connection().execute(_QUEUED).all()
 
 
-def is_any_unprepared(session: Session) -> bool:
-    """Return whether any job is waiting for a slot in which to be prepared."""
-    return bool(session.connection().scalar(_ANY_UNPREPARED))
+def unprepared_groups(session: Session) -> Sequence[AnyRow]:
+    """Return each distinct project, pool and need of a GPU among the jobs awaiting preparing."""
+    return session.connection().execute(_UNPREPARED_GROUPS).all()
 
 
 def first_unprepared(session: Session, count: int, at: datetime) -> Sequence[AnyRow]:
-    """Return the first `count` jobs of each project that are waiting to be prepared.
+    """Return the first `count` jobs of each project and pool that are waiting to be prepared.
 
     Jobs that are backing off, or that a worker has declined, are counted separately, so that they
     cannot crowd out jobs that could start.
@@ -98,10 +103,11 @@ def set_reasons(
             session.execute(update(Job), [{"seq": seq, "reason": by_seq[seq]} for seq in locked])
 
 
-def set_unprepared_reason(db: Database, reason: Notice) -> None:
-    """Store `reason` on every job that is waiting to be prepared and has a different reason."""
+def set_unprepared_reason(db: Database, pool: str | None, reason: Notice) -> None:
+    """Store `reason` on every job that names `pool`, awaits preparing and has another reason."""
     differs = func.coalesce(cast(Job.reason, Text), "").not_like(f'%"{reason.code}"%')
-    outdated = select(Job.seq).where(*_UNPREPARED, differs).with_for_update(skip_locked=True)
+    outdated = select(Job.seq).where(*_UNPREPARED, Job.pool == pool, differs)
+    outdated = outdated.with_for_update(skip_locked=True)
     statement = update(Job).where(Job.seq.in_(outdated.correlate(None))).values(reason=reason)
     with db.write(can_be_redone=True) as session:
         session.execute(statement.execution_options(synchronize_session=False))

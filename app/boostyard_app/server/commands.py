@@ -14,6 +14,7 @@ import structlog
 from boostyard.errors import BoostyardError
 from boostyard_app.access import keys
 from boostyard_app.broker import celery_app
+from boostyard_app.cluster import pool_records
 from boostyard_app.common import gc_tuning
 from boostyard_app.common.settings import Settings, load_settings
 from boostyard_app.db import schema
@@ -68,6 +69,7 @@ def _run(settings: Settings, db: Database, listener: socket.socket) -> None:
         keys.create_first(db, settings.first_key.get_secret_value())
     if not on_loopback and not keys.any_exists(db):
         log.warning("off loopback every request needs a key: run `boostyard keys create`")
+    pool_records.refresh(db, settings.pools, is_starting=True)
     replica = Replica(settings, db, on_loopback=on_loopback)
     gc_tuning.freeze_gc()
     print(f"Boostyard is listening on http://{f'[{host}]' if ':' in host else host}:{port}")

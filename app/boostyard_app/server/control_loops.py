@@ -3,7 +3,8 @@
 The scheduler places and dispatches jobs, and the tuner advances sweeps. The reconciler enforces
 timeouts. The cleaner deletes expired jobs and the objects that are scheduled for deletion. The
 orphan search deletes objects that were written but never recorded in the database. The
-webhook loop sends deliveries. On Kubernetes, one more loop marks the pods of busy workers.
+webhook loop sends deliveries, and the pool loop keeps the table of pools. On Kubernetes, one more
+loop marks the pods of busy workers.
 
 Several replicas run these loops at once, so the watchdog may safely restart one that has stalled.
 """
@@ -18,7 +19,7 @@ from typing import Any, cast
 import structlog
 
 from boostyard_app.broker import celery_app
-from boostyard_app.cluster import reconciler
+from boostyard_app.cluster import pool_records, reconciler
 from boostyard_app.common.settings import Settings
 from boostyard_app.db import abandoned, notifications, progress
 from boostyard_app.db.database import Database
@@ -81,7 +82,9 @@ class ControlLoops:
         self._webhooks = Loop(
             "webhooks", self._sender.step, WEBHOOKS_FALLBACK_SECONDS, throttled=True
         )
+        refresh_pools = functools.partial(pool_records.refresh, db, settings.pools)
         self._loops = (
+            Loop("pools", refresh_pools, pool_records.REFRESH_SECONDS),
             self._scheduler,
             self._tuner,
             reconciler_loop,

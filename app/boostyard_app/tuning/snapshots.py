@@ -34,6 +34,7 @@ _SWEEPS = (
     select(
         Job.id,
         Job.project,
+        Job.pool,
         Job.demand,
         Job.stop_requested,
         Job.reason,
@@ -133,7 +134,7 @@ def _with_children(
         rung_rows = session.execute(rung_scores).all()
         at = now(session)
         room = trial_sizing.room_for(
-            session, sweep.project, sweep.demand, parallel_jobs, spec.share_gpus
+            session, sweep.project, sweep.demand, parallel_jobs, spec.share_gpus, sweep.pool
         )
         first_start = select(func.min(Job.started_at)).where(Job.parent_id == sweep.id)
         started_at = session.scalar(first_start) if spec.budget_seconds else None

@@ -107,6 +107,17 @@ def pause_after(sweep: Snapshot, step: Step) -> float:
     return min(MAX_PAUSE_SECONDS, PAUSE_SHARE * waiting / sweep.jobs_per_second)
 
 
+def wanted_jobs(sweep: Snapshot, step: Step) -> int:
+    """Return how many jobs the sweep would run at once after `step`, if it had the workers.
+
+    It is at least one, so that an autoscaler keeps a worker between the last trial and the refit.
+    """
+    if sweep.stop_requested or sweep.refit_ids or step.refit_ids:
+        return 1
+    left = (sweep.spec.trials or 0) - sum(trial.state != "running" for trial in sweep.trials)
+    return max(1, min(left, max_parallel_trials(sweep.spec)) * (sweep.spec.folds or 1))
+
+
 def failures_in(trials: Sequence[TrialRecord]) -> str | None:
     """Return a message with the number of failed trials and the first error, or None."""
     failed = [trial for trial in trials if trial.error]

@@ -23,7 +23,7 @@ from sqlalchemy.orm import Session
 from boostyard.specs import TrainSpec
 from boostyard.views import JobState, Notice, TrainResult
 from boostyard_app.common.messages import StoredBooster
-from boostyard_app.common.records import Demand, TrialRecord
+from boostyard_app.common.records import Demand, TrialRecord, TrialRoom
 from boostyard_app.db import notifications
 from boostyard_app.db.database import TRANSIENT_ERRORS, AnyRow, Database, lock_cluster, now
 from boostyard_app.db.tables import Job, Sweep, Trial
@@ -203,6 +203,7 @@ def _apply(db: Database, job_id: str, decision: _Decision) -> None:
         at = now(session)
         sweep.revision += 1
         sweep.refit_id = sweep.refit_id or step.refit_id
+        sweep.wanted_jobs = sweeps.wanted_jobs(decision.snapshot, step)
         if job.state is JobState.QUEUED:
             transitions.change_state(session, job, JobState.RUNNING, STARTED, at)
         job.reason, job.warnings = decision.reason, decision.warnings
@@ -230,6 +231,8 @@ def _apply(db: Database, job_id: str, decision: _Decision) -> None:
             if demand := decision.demands.get(child_id):
                 demand.gpu_share = demand.gpu_share or child.inputs.gpu_share
                 child.plan, child.demand = decision.snapshot.goal.deferred_plan, demand
+            if child_id not in step.refit_ids and job.demand:
+                sweep.trial_demand = demand or _in_room(job.demand, decision.snapshot.room)
             submission.store_child_job(session, child, spec, at)
 
         if step.failure:
@@ -239,6 +242,12 @@ def _apply(db: Database, job_id: str, decision: _Decision) -> None:
         elif step.trials:
             # Wake the tuner again, because there may be more jobs to launch than one step allows.
             notifications.send(session, notifications.TUNE)
+
+
+def _in_room(demand: Demand, room: TrialRoom) -> Demand:
+    """Return a sweep's own demand, with the CPUs and the share that it gives each trial's job."""
+    cpus = room.resources.get("cpus_per_rank", demand.cpus)
+    return demand.model_copy(update={"cpus": cpus, "gpu_share": demand.gpu_share or room.gpu_share})
 
 
 def _store_trials(session: Session, job_id: str, records: Mapping[int, TrialRecord]) -> None:

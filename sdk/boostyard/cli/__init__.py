@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from boostyard.cli.job_commands import evaluate, jobs, outputs, predict, show, submit, train, watch
-from boostyard.cli.service_commands import keys, models, server, webhooks, workers
+from boostyard.cli.service_commands import keys, models, pools, server, webhooks, workers
 from boostyard.errors import BoostyardError
 from boostyard.spelling import printable
 
@@ -20,7 +20,7 @@ COMMANDS = (
     *(train.train, predict.predict, evaluate.evaluate, submit.submit),
     *(jobs.jobs, show.show, watch.watch),
     *(outputs.logs, outputs.download, jobs.cancel, jobs.stop, jobs.resume, jobs.delete),
-    *(workers.workers, server.serve, server.api, server.worker, server.migrate),
+    *(workers.workers, pools.pools, server.serve, server.api, server.worker, server.migrate),
 )
 
 

@@ -30,6 +30,7 @@ Gpus = Annotated[
     float | None,
     typer.Option(help="1 for a GPU, or a fraction such as 0.25 to share one.", show_default="0"),
 ]
+Pool = Annotated[str | None, typer.Option(help="The worker pool to run in.", show_default="any")]
 Fields = Annotated[
     list[str] | None,
     typer.Option(
@@ -38,12 +39,14 @@ Fields = Annotated[
 ]
 
 
-def resources(ranks: int | None, gpus: float | None) -> dict[str, Any]:
-    """Return a request's `resources`, from `--ranks` and `--gpus-per-rank`."""
+def resources(ranks: int | None, gpus: float | None, pool: str | None) -> dict[str, Any]:
+    """Return a request's `resources`, from `--ranks`, `--gpus-per-rank` and `--pool`."""
     fields: dict[str, Any] = {"ranks": "auto" if ranks is None else ranks}
     if gpus is not None:
         # Version 0.1.0 of the service takes only integers.
         fields["gpus_per_rank"] = int(gpus) if gpus.is_integer() else gpus
+    if pool is not None:
+        fields["pool"] = pool
     return fields
 
 

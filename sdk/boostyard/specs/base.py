@@ -39,6 +39,7 @@ MODEL_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}"
 VERSION = r"[1-9][0-9]{0,8}"
 ALIAS = r"(?![vV][0-9]+$)[A-Za-z][A-Za-z0-9_-]{0,63}"
 _REGISTRY_REFERENCE = re.compile(rf"{REGISTRY_SCHEME}({MODEL_NAME})(?:/({VERSION})|@({ALIAS}))")
+POOL_NAME = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
 ROLES = ("label", "label_lower_bound", "label_upper_bound", "weight", "qid", "base_margin")
 
 
@@ -168,6 +169,11 @@ Gpus = Annotated[
     expecting(f"0, 1, or a fraction of one GPU from {MIN_GPU_SHARE}, such as 0.25"),
     AfterValidator(_whole_as_int),
 ]
+PoolName = Annotated[
+    str,
+    StringConstraints(pattern=f"^{POOL_NAME}$"),
+    expecting("a pool's name: up to 63 lower-case letters, digits and inner hyphens"),
+]
 Priority = Annotated[int, Field(ge=-1_000_000, le=1_000_000)]
 Seconds = Annotated[float, Field(gt=0, le=YEAR_SECONDS)]
 
@@ -214,6 +220,8 @@ class ResourcesSpec(Spec):
     """The memory to reserve: bytes, or text such as `4GiB`. By default estimated from the data."""
     external_memory: Annotated[bool | Literal["auto"], expecting('"auto", true or false')] = "auto"
     """Whether to keep the training data on disk. `auto` does so if it would not fit in memory."""
+    pool: PoolName | None = omitted_while(None)
+    """The pool whose workers prepare and run the job. By default any worker may."""
 
     @model_validator(mode="after")
     def _check_min_ranks(self) -> Self:

@@ -65,7 +65,9 @@ class SampleProject:
             job_id=job_with_output.get(path.rpartition("/")[2], self.job).id,
             dataset_id=self.dataset.id,
             key_id=self.key.id,
-            name={"workers": "local-1", "models": self.model}.get(kind, self.project),
+            name={"workers": "local-1", "pools": "default", "models": self.model}.get(
+                kind, self.project
+            ),
             version=1,
             alias="production",
             webhook_id=self.webhook.id,

@@ -12,6 +12,7 @@ import psutil
 
 from boostyard.errors import BoostyardError
 from boostyard_app.cluster.workers import WorkerInfo
+from boostyard_app.common.settings import Settings
 from boostyard_app.db.database import Database
 from boostyard_workers.agent import gpus, probing
 from boostyard_workers.supervisor import cgroups
@@ -34,7 +35,7 @@ class Options:
     """Under `boostyard serve`: this worker's index, and how many workers share the machine."""
 
 
-def describe_worker(name: str, options: Options, db: Database, prepare_slots: int) -> WorkerInfo:
+def describe_worker(name: str, options: Options, db: Database, settings: Settings) -> WorkerInfo:
     """Return the identity and resources with which this worker registers.
 
     This runs probe children, to find XGBoost's version and to test each GPU.
@@ -52,7 +53,8 @@ def describe_worker(name: str, options: Options, db: Database, prepare_slots: in
         xgboost_version=xgboost_version,
         gpus=[gpu for gpu in own_gpus if probing.can_train_on(gpu, xgboost_version)],
         memory_bytes=options.memory or memory_bytes() // local_workers,
-        prepare_slots=prepare_slots,
+        prepare_slots=settings.prepare_slots,
+        pool=settings.pool,
     )
 
 

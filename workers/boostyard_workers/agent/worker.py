@@ -47,16 +47,16 @@ STUCK_SECONDS = 30
 log = structlog.get_logger()
 
 
-def run(**arguments: Any) -> None:
+def run(pool: str | None, **arguments: Any) -> None:
     """Run a worker until it shuts down. `arguments` are the fields of `discovery.Options`."""
-    options, settings = discovery.Options(**arguments), load_settings()
+    options, settings = discovery.Options(**arguments), load_settings(pool=pool)
     db = Database(settings.database_url)
     schema.check(db)
     with (
         state_folder.worker_name(settings.state_dir, options.name) as name,
         state_folder.scratch_folder(settings.scratch_dir, name) as scratch,
     ):
-        info = discovery.describe_worker(name, options, db, settings.prepare_slots)
+        info = discovery.describe_worker(name, options, db, settings)
         worker = Worker(settings, db, info, scratch)
         for signal_number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(signal_number, lambda *_: worker.on_signal())
@@ -115,7 +115,12 @@ class Worker:
         ):
             loop.start()
         log.info(
-            "worker ready", name=info.name, cpus=info.cpus, gpus=len(info.gpus), host=info.host
+            "worker ready",
+            name=info.name,
+            pool=info.pool,
+            cpus=info.cpus,
+            gpus=len(info.gpus),
+            host=info.host,
         )
         try:
             self._supervise(celery)

@@ -32,6 +32,7 @@ FLAGS = {
     "threshold": "--threshold",
     "resources.ranks": "--ranks",
     "resources.gpus_per_rank": "--gpus-per-rank",
+    "resources.pool": "--pool",
 }
 """The flag or argument that gives each field, by which messages name the field."""
 
@@ -78,6 +79,7 @@ def evaluate(
     missing: sources.Missing = None,
     ranks: common.Ranks = None,
     gpus_per_rank: common.Gpus = None,
+    pool: common.Pool = None,
     set_: common.Fields = None,
     as_json: common.AsJson = False,
     url: common.Url = None,
@@ -88,7 +90,7 @@ def evaluate(
     request: dict[str, Any] = {
         "kind": "evaluate",
         "name": f"Evaluation of {Path(model).name}",
-        "resources": common.resources(ranks, gpus_per_rank),
+        "resources": common.resources(ranks, gpus_per_rank, pool),
     }
     common.assign(request, set_ or [])
     data_fields = {

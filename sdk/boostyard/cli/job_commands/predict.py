@@ -22,6 +22,7 @@ FLAGS = {
     "sort_quantiles": "--sort-quantiles",
     "resources.ranks": "--ranks",
     "resources.gpus_per_rank": "--gpus-per-rank",
+    "resources.pool": "--pool",
 }
 """The flag or argument that gives each field, by which messages name the field."""
 
@@ -53,6 +54,7 @@ def predict(
     ] = False,
     ranks: common.Ranks = None,
     gpus_per_rank: common.Gpus = None,
+    pool: common.Pool = None,
     set_: common.Fields = None,
     as_json: common.AsJson = False,
     url: common.Url = None,
@@ -65,7 +67,7 @@ def predict(
         "name": Path(data).name,
         "data": {"keep": keep or [], "label": label},
         "output": what,
-        "resources": common.resources(ranks, gpus_per_rank),
+        "resources": common.resources(ranks, gpus_per_rank, pool),
     }
     common.assign(request, set_ or [])
     sources.add_source(request, "data.input", data, where, sheet, table_version)

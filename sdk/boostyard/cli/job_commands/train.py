@@ -35,6 +35,7 @@ FLAGS = {
     "init_model": "--init-model",
     "resources.ranks": "--ranks",
     "resources.gpus_per_rank": "--gpus-per-rank",
+    "resources.pool": "--pool",
 }
 """The flag or argument that gives each field, by which messages name the field."""
 DEFAULT_ROUNDS = 100
@@ -112,6 +113,7 @@ def train(
     ] = None,
     ranks: common.Ranks = None,
     gpus_per_rank: common.Gpus = None,
+    pool: common.Pool = None,
     set_: common.Fields = None,
     as_json: common.AsJson = False,
     url: common.Url = None,
@@ -129,7 +131,7 @@ def train(
             "exclude": exclude or [],
             "validation_fraction": validation_fraction,
         },
-        "resources": common.resources(ranks, gpus_per_rank),
+        "resources": common.resources(ranks, gpus_per_rank, pool),
     }
     if rounds is not None or preset is None:
         request["num_boost_round"] = DEFAULT_ROUNDS if rounds is None else rounds

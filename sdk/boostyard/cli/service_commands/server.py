@@ -82,6 +82,9 @@ def worker(
         str | None,
         typer.Option(help="The address at which other workers reach it.", show_default="found"),
     ] = None,
+    pool: Annotated[
+        str | None, typer.Option(help="The pool that it joins.", show_default="default")
+    ] = None,
     share: Annotated[
         tuple[int, int] | None,
         typer.Option(
@@ -99,6 +102,7 @@ def worker(
             gpus=gpus,
             memory=memory,
             advertise_host=advertise_host,
+            pool=pool,
             share=share,
         )
     except Exception as error:

@@ -18,10 +18,11 @@ def workers(as_json: common.AsJson = False, url: common.Url = None) -> None:
             f"{worker.free.cpus}/{worker.cpus}",
             f"{worker.free.gpus + sum(worker.free_gpu_shares):.4g}/{worker.gpus}",
             f"{worker.free.memory_bytes / GIB:.1f}/{worker.memory_bytes / GIB:.1f}",
+            worker.pool,
         )
         for worker in found
     ]
-    common.say_table(("WORKER", "STATE", "HOST", "FREE CPUS", "GPUS", "GIB"), rows)
+    common.say_table(("WORKER", "STATE", "HOST", "FREE CPUS", "GPUS", "GIB", "POOL"), rows)
     for worker in found:
         if worker.avoid_reason and worker.avoided_until:
             until = worker.avoided_until.astimezone()
