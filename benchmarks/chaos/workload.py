@@ -21,11 +21,8 @@ def job_specs(cluster):
     csv_uri = cluster.client.upload(csv).uri
     sampled = {"max_depth": 4, "subsample": 0.8, "colsample_bynode": 0.8}
     colsample = {"colsample_bynode": 0.8}
-    common = {
-        "data": {"validation_fraction": 0.2},
-        "checkpoint": {"every_rounds": 10},
-        "max_restarts": 50,
-    }
+    patient = {"max_restarts": 50}
+    common = {"data": {"validation_fraction": 0.2}, "checkpoint": {"every_rounds": 10}, **patient}
     return [
         spec_for(uri, "label", 2, 40, sampled | {"eval_metric": "auc"}, **common),
         spec_for(uri, "y", 2, 25, sampled | {"tree_method": "approx"}, **common),
@@ -35,8 +32,8 @@ def job_specs(cluster):
         # Staging a CSV file and paging a matrix both write to the worker's scratch disk.
         spec_for(csv_uri, "y", 1, 25, sampled, resources={"external_memory": True}, **common),
         # The trials of a sweep share processes, and hand their reservations to each other.
-        tune_spec(spec_for(uri, "label", 1, 25, colsample, **common), trials=6),
-        tune_spec(spec_for(uri, "y", 1, 15, colsample, max_restarts=50), trials=2, folds=3),
+        tune_spec(spec_for(uri, "label", 1, 25, colsample, **common), trials=6, **patient),
+        tune_spec(spec_for(uri, "y", 1, 15, colsample), trials=2, folds=3, **patient),
     ]
 
 
