@@ -28,6 +28,7 @@ FRAME = FRAME.assign(
 )
 ROWS = pa.Table.from_pandas(FRAME[:25])
 QUANTILES = {"objective": "reg:quantileerror", "quantile_alpha": [0.55, 0.45, 0.5]}
+FEATURES = {"features": ["x0", "x3", "region"]}
 HELD_OUT = {"validation_fraction": 0.4}
 slow = pytest.mark.slow
 
@@ -80,7 +81,7 @@ def case(name, label, params=None, data=None, options=None, marks=(), **more):
     ],
 )
 def test_a_trained_model_scores_as_in_a_job(embedded, label, params, data, more, options):
-    spec = spec_for(FRAME, "", 1, 5, params, {"features": ["x0", "x3", "region"]}, **more)
+    spec = spec_for(FRAME, "", 1, 5, params, FEATURES, **more)
     spec["data"] |= {"label": label, **data}
     job = embedded.train(spec)
     margins = {"base_margin": data.get("base_margin")}
@@ -90,7 +91,8 @@ def test_a_trained_model_scores_as_in_a_job(embedded, label, params, data, more,
 
 @slow
 def test_an_average_of_models_scores_as_in_a_job(embedded):
-    jobs = [embedded.train(spec_for(FRAME, "y", 1, 3, {"max_depth": depth})) for depth in (1, 4)]
+    specs = [spec_for(FRAME, "y", 1, 3, {"max_depth": depth}, FEATURES) for depth in (1, 4)]
+    jobs = [embedded.train(spec) for spec in specs]
     average = averaging.averaged([booster_of(embedded, job).save_raw() for job in jobs])
     expected = job_output(embedded, put_model(embedded, average), ROWS)
     assert_same_everywhere(Model.load(average.save_raw()), ROWS, expected)
@@ -102,7 +104,7 @@ def test_a_model_from_a_plugins_objective_needs_no_plugin(tmp_path):
     cluster.environment["PYTHONPATH"] = plugins.install(tmp_path / "plugins")
     with cluster:
         objective = {"objective": "asymmetric", "config": {"shortfall_cost": 9}}
-        job = cluster.train(spec_for(FRAME, "y", 1, plugins=objective))
+        job = cluster.train(spec_for(FRAME, "y", 1, data=FEATURES, plugins=objective))
         assert_same_everywhere(model_of(cluster, job), ROWS, job_output(cluster, job, ROWS))
 
 
