@@ -8,7 +8,7 @@ import pytest
 
 from boostyard_workers.supervisor.exits import OomWatch
 from tests.support.clusters import Embedded, Production
-from tests.support.faults import down, frozen
+from tests.support.faults import down, unable_to_start_ranks
 from tests.support.jobs import (
     ENDLESS,
     failure_of,
@@ -67,12 +67,9 @@ def test_joining_the_group_has_a_deadline(cluster, uri):
     cluster.client.drain("local-2")
     job = cluster.client.submit(spec_for(uri, max_restarts=0))
     wait_for_reason(cluster, job, "exceeds_cluster")
-    worker = psutil.Process({each.name: each.pid for each in cluster.client.workers()}["local-2"])
-    (fork_server,) = [
-        each for each in worker.children() if "forkserver" in " ".join(each.cmdline())
-    ]
+    worker_pids = {each.name: each.pid for each in cluster.client.workers()}
 
-    with frozen(fork_server.pid):
+    with unable_to_start_ranks(worker_pids["local-2"]):
         cluster.client.undrain("local-2")
         job = cluster.client.job(job.id, wait=60)
     assert job.error.code == "join_timeout"

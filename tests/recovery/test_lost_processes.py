@@ -3,7 +3,13 @@
 import psutil
 import pytest
 
-from tests.support.faults import assert_matches_reference, frozen, kill
+from tests.support.faults import (
+    assert_matches_reference,
+    fork_server_of,
+    frozen,
+    kill,
+    unable_to_start_ranks,
+)
 from tests.support.jobs import (
     ENDLESS,
     outcomes,
@@ -15,11 +21,6 @@ from tests.support.jobs import (
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.slow
-
-
-def fork_server_of(cluster, worker):
-    children = psutil.Process(cluster.processes[worker].pid).children()
-    return next(each for each in children if "forkserver" in " ".join(each.cmdline()))
 
 
 @pytest.mark.parametrize("rank", [0, 1])
@@ -47,7 +48,7 @@ def test_a_killed_tracker_restarts_the_gang(cluster, start_job, reference):
 
 def test_a_killed_fork_server_is_started_again(cluster, start_job, reference):
     job = start_job()
-    fork_server_of(cluster, job.attempts[0].ranks[0].worker).kill()
+    fork_server_of(cluster.processes[job.attempts[0].ranks[0].worker].pid).kill()
 
     assert_matches_reference(cluster, job, reference, ["rank_lost", "succeeded"])
 
@@ -68,13 +69,19 @@ def test_a_rank_killed_while_the_group_forms_restarts_the_gang(cluster, spec, re
         cluster.client.drain(name)
     job = wait_for_reason(cluster, cluster.client.submit(spec), "exceeds_cluster")
 
-    with frozen(fork_server_of(cluster, "w2").pid):  # Rank 1 cannot start, so rank 0 waits.
+    with unable_to_start_ranks(cluster.processes["w2"].pid):  # So rank 0 waits for rank 1.
         cluster.client.undrain("w2")
         job = wait_for(
             cluster, job, lambda latest: latest.attempts and latest.attempts[0].tracker, "a tracker"
         )
         first = psutil.Process(job.attempts[0].ranks[0].pid)
-        until(first.net_connections, "rank 0 has dialled the tracker")
+        tracker = psutil.Process(job.attempts[0].tracker.pid)
+        ports = {each.laddr.port for each in tracker.net_connections()}
+
+        def has_dialled():
+            return any(each.raddr and each.raddr.port in ports for each in first.net_connections())
+
+        until(has_dialled, "rank 0 has dialled the tracker")
         first.kill()
         wait_for(cluster, job, lambda latest: latest.attempts[0].outcome, "the attempt ends")
 

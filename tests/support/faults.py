@@ -2,7 +2,9 @@
 
 import os
 import signal
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+
+import psutil
 
 from tests.support.jobs import outcomes, wait_for
 from tests.support.reservations import assert_never_overbooked, database_of
@@ -17,6 +19,21 @@ def frozen(pid):
     finally:
         with suppress(ProcessLookupError):
             os.kill(pid, signal.SIGCONT)
+
+
+def fork_server_of(worker_pid):
+    children = psutil.Process(worker_pid).children()
+    return next(each for each in children if "forkserver" in " ".join(each.cmdline()))
+
+
+@contextmanager
+def unable_to_start_ranks(worker_pid):
+    """Freeze a worker's fork server, and the idle children that could take a rank without it."""
+    fork_server = fork_server_of(worker_pid)
+    with frozen(fork_server.pid), ExitStack() as stack:
+        for child in fork_server.children():
+            stack.enter_context(frozen(child.pid))
+        yield
 
 
 @contextmanager
