@@ -35,17 +35,23 @@ class Tree:
         return [file.uri.removeprefix(f"{self.root}/") for file in files]
 
 
-@pytest.fixture(params=["local", "s3"])
+GCS, AZURE = (pytest.param(name, marks=pytest.mark.slow) for name in ("gcs", "azurite"))
+# On GCS the whole tree is always listed.
+except_on_gcs = pytest.mark.parametrize("tree", ["local", "s3", AZURE], indirect=True)
+
+
+@pytest.fixture(params=["local", "s3", GCS, AZURE])
 def tree(request, lake, tmp_path, monkeypatch):
     if request.param == "local":
         return Tree(lake.root.as_uri(), lambda name: lake.write(name, "text"), tmp_path)
-    s3 = request.getfixturevalue("s3")
-    for name, value in s3.environment.items():
+    store = request.getfixturevalue(request.param)
+    for name, value in store.environment.items():
         monkeypatch.setenv(name, value)
-    folder = f"{s3.bucket}/{secrets.token_hex(4)}"
-    return Tree(f"s3://{folder}", lambda name: s3.write(f"{folder}/{name}", b"text"), tmp_path)
+    folder = f"{store.bucket}/{secrets.token_hex(4)}"
+    return Tree(store.uri(folder), lambda name: store.write(f"{folder}/{name}", b"text"), tmp_path)
 
 
+@except_on_gcs
 def test_folders_that_cannot_match_are_not_listed(tree):
     assert tree.find("a*/x/*") == ["a1/x/p.csv", "a2/x/deep/q.csv"]
     assert {name.removesuffix("/**") for name in tree.listed} == {
@@ -57,6 +63,7 @@ def test_folders_that_cannot_match_are_not_listed(tree):
 @pytest.mark.parametrize("few_folders", [0, 32])
 def test_a_glob_finds_the_same_files_however_they_are_listed(tree, monkeypatch, few_folders):
     monkeypatch.setattr(source_files, "FEW_FOLDERS", few_folders)
+    assert tree.find("*") == FILES
     assert tree.find("a?") == FILES[:4]
     assert tree.find("*.csv") == ["top.csv"]
     assert tree.find("*/*/p.csv") == ["a1/x/p.csv", "a1/y/p.csv", "b1/x/p.csv"]
@@ -64,6 +71,7 @@ def test_a_glob_finds_the_same_files_however_they_are_listed(tree, monkeypatch, 
     assert tree.find("**/x") == ["a1/x/p.csv", "a2/x/deep/q.csv", "b1/x/p.csv"]
 
 
+@except_on_gcs
 @pytest.mark.parametrize("marker", ["_delta_log/0.json", ".hoodie/x", "metadata/1.metadata.json"])
 def test_a_glob_into_a_table_is_refused_although_it_does_not_match_the_metadata(tree, marker):
     tree.write(f"a1/{marker}")

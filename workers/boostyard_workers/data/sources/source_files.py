@@ -271,7 +271,8 @@ class InputFiles:
 
         def list_folder(inner: Location, pattern: Sequence[str]) -> tuple[list[Any], list[Any]]:
             """Return a folder's entries, and the folders in it that are still to be listed."""
-            if pattern[0] != "**":
+            # A GCS listing that is not recursive leaves out the folders.
+            if pattern[0] != "**" and inner.scheme != "gs":
                 entries = self._list(inner, FileSelector(inner.path))
                 reached = [
                     (inner.at(info.path), rest)
