@@ -49,8 +49,8 @@ class Load:
     free_quotas: Mapping[str, ResourceSet] = field(default_factory=dict)
     needed_to_prepare: Collection[str] = ()
     """The pools in which a job waits to be prepared."""
-    drained: Mapping[str, int] = field(default_factory=dict)
-    """How many workers an operator has drained. An autoscaler counts them, but they run nothing."""
+    unusable: Mapping[str, int] = field(default_factory=dict)
+    """How many workers are drained or avoided. An autoscaler counts them, but they take no jobs."""
 
 
 def desired_workers(pools: Sequence[Pool], load: Load) -> dict[str, int]:
@@ -75,7 +75,7 @@ def desired_workers(pools: Sequence[Pool], load: Load) -> dict[str, int]:
         if pool.name in load.needed_to_prepare and not _can_prepare(pool, busy):
             count = max(count, len(busy) + 1)
         if count:
-            count += load.drained.get(pool.name, 0)
+            count += load.unusable.get(pool.name, 0)
         desired[pool.name] = max(pool.min_workers, min(count, packing.limit))
     return desired
 

@@ -48,17 +48,20 @@ class LoadSnapshot:
         )
         preparing = Counter(row.worker for row in self._running if row.phase is Phase.PREPARE)
         busy = defaultdict(list)
-        for name in sorted({row.worker for row in self._running} & cluster.workers.keys()):
+        busy_names = {row.worker for row in self._running}
+        for name in sorted(busy_names & cluster.workers.keys()):
             worker = cluster.workers[name]
             has_slot = preparing[name] < worker.prepare_slots
             busy[worker.pool].append(BusyWorker(free.on_workers[name], has_slot))
-        drained = [each for each in cluster.alive_workers if each.draining and not each.leaving]
+        # An autoscaler no longer counts a worker that it has told to shut down.
+        staying = [each for each in cluster.alive_workers if not each.leaving]
+        avoided = cluster.avoided - busy_names
         return Load(
             busy=busy,
             waiting=[*self._moving_ranks(), *self._queue()],
             free_quotas=free.in_quotas,
             needed_to_prepare=set(self._pools_to_prepare_in()),
-            drained=Counter(worker.pool for worker in drained),
+            unusable=Counter(each.pool for each in staying if each.draining or each.name in avoided),
         )
 
     def _moving_ranks(self) -> Iterator[WaitingGang]:

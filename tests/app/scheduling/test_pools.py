@@ -4,7 +4,7 @@ import json
 from datetime import timedelta
 
 import pytest
-from sqlalchemy import update
+from sqlalchemy import select, update
 
 from boostyard import BoostyardError, TrainSpec
 from boostyard.views import JobState
@@ -13,7 +13,7 @@ from boostyard_app.cluster import pool_records, pool_views, workers
 from boostyard_app.common.messages import Gpu
 from boostyard_app.common.settings import Settings, load_settings
 from boostyard_app.db.database import now
-from boostyard_app.db.tables import Job, PoolRecord, Project, Worker
+from boostyard_app.db.tables import Attempt, Job, PoolRecord, Project, Worker
 from boostyard_app.execution import ranks
 from boostyard_app.jobs.submission import Submission
 
@@ -147,6 +147,28 @@ def test_a_drained_worker_is_replaced_while_there_is_work(simulated):
     assert desired(simulated) == {"cpu": 0}
     simulated.add_job()
     assert desired(simulated) == {"cpu": 2}
+
+
+def test_an_avoided_worker_is_replaced_while_there_is_work(simulated):
+    declare(simulated, cpu=CPU)
+    simulated.add_worker("w", pool="cpu")
+    simulated.fail(simulated.add_job(), "worker_disk_failed")
+    assert desired(simulated) == {"cpu": 2}
+
+
+def test_a_backlog_in_another_pool_does_not_let_small_jobs_starve_a_gang(simulated):
+    for pool in "ab":
+        simulated.add_worker(pool, pool=pool)
+    first = simulated.add_job(resources={"pool": "b"})
+    simulated.add_jobs([1000] * 3, resources={"pool": "a"})
+    simulated.schedule()
+    gang = simulated.add_job(resources={"pool": "b", "ranks": 2})
+    later = simulated.add_job(resources={"pool": "b"})
+    simulated.schedule()
+
+    with simulated.db.read() as session:
+        passed = dict(session.execute(select(Attempt.job_id, Attempt.backfilled_past)).all())
+    assert (passed[first], passed[later]) == (None, simulated.job(gang).seq)
 
 
 def test_a_real_workers_size_wins_until_the_declared_size_changes(simulated):
