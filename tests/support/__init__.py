@@ -9,6 +9,7 @@
   standby, and mount a tiny disk.
 - `simulation`, `bare_api`, `s3_client`: run the scheduler, the API or the S3 client in the test's
   own process, which is quicker than starting a cluster.
+- `charts`, `kubernetes`, `kubelet`: render the Helm chart, start a control plane, and run its pods.
 - `plugins`: plugins for jobs to load.
 """
 
