@@ -11,7 +11,7 @@ OTHER_VERSION = $(if $(findstring 3.11.,$(shell $(BIN)/python -V)),3.12,3.11)
 # Running the program, rather than looking for it, rules out a pyenv shim that is not active.
 OTHER_PYTHON = $(shell PATH="$(CURDIR)/.tools/bin:$$PATH" python$(OTHER_VERSION) -c 'import sys; print(sys.executable)' 2>/dev/null)
 
-.PHONY: install demo serve test test-slow test-engine test-gpu test-install interface lint format chaos bench
+.PHONY: install demo serve test test-slow test-engine test-gpu test-images test-install interface lint format chaos bench
 
 install: $(INSTALLED)
 
@@ -29,9 +29,9 @@ serve: $(INSTALLED)
 	$(BIN)/boostyard serve
 
 test: $(INSTALLED)
-	$(PYTEST) -m 'not slow and not install'
+	$(PYTEST) -m 'not slow and not install and not images'
 
-# Every test that `make test` leaves out. Then the engine's tests run again on the other supported
+# The slow tests, and those of the install. Then the engine's tests run again on the other supported
 # Python, because each Python installs a different version of XGBoost.
 test-slow: $(INSTALLED)
 	@test -n '$(OTHER_PYTHON)' || { echo 'This needs Python $(OTHER_VERSION): see CONTRIBUTING.md.'; exit 1; }
@@ -46,6 +46,10 @@ test-engine: $(INSTALLED)
 
 test-gpu: $(INSTALLED)
 	$(BIN)/pytest -m gpu
+
+# Output is not captured, because it says which engine and base were used, and the images' sizes.
+test-images: $(INSTALLED)
+	$(BIN)/pytest -m images --capture no tests/deployment/images
 
 test-install: $(INSTALLED)
 	$(BIN)/pytest -m install -k '$(ONLY)' tests/promises

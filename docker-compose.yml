@@ -6,7 +6,6 @@ x-s3-keys: &s3-keys
   AWS_SECRET_ACCESS_KEY: ${S3_SECRET_KEY:?set it in .env}
 
 x-boostyard: &boostyard
-  init: true
   restart: unless-stopped
   environment: &settings
     <<: *s3-keys

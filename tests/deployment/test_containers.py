@@ -1,4 +1,7 @@
-"""The Dockerfile and the Compose file, checked as far as is possible without a Docker engine."""
+"""The Dockerfile and the Compose file, checked without building an image.
+
+The tests in `images` build and run the images.
+"""
 
 import fnmatch
 import json
@@ -10,13 +13,14 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import tomllib
 import zipfile
 from contextlib import ExitStack
 from pathlib import Path
 
 import httpx
 import pytest
+from hatchling.metadata.core import ProjectMetadata
+from packaging.requirements import Requirement
 
 from boostyard import Client
 from boostyard_app.common.settings import Settings
@@ -27,6 +31,7 @@ from tests.support.tables import mixed, spec_for
 from tests.support.waiting import until
 
 ROOT = Path(__file__).parents[2]
+INIT = ["tini", "-s", "--"]
 SECRETS = re.findall(r"^(\w+)=$", (ROOT / ".env.example").read_text(), re.MULTILINE)
 
 
@@ -51,12 +56,13 @@ def services(tmp_path_factory):
 def stages():
     """The (instruction, arguments) pairs of each Dockerfile stage, including inherited ones."""
     text = re.sub(r"\\\n|^#.*", "", (ROOT / "Dockerfile").read_text(), flags=re.MULTILINE)
-    stages = {}
-    for line in filter(None, text.splitlines()):
+    argument, *lines = filter(None, text.splitlines())
+    stages = {"${BASE_IMAGE}": [("FROM", argument.removeprefix("ARG BASE_IMAGE="))]}
+    for line in lines:
         word, arguments = line.split(maxsplit=1)
         if word == "FROM":
             base, name = arguments.split(" AS ")
-            stages[name] = list(stages.get(base, [("FROM", base)]))
+            stages[name] = list(stages[base])
         else:
             stages[name].append((word, arguments))
     return stages
@@ -110,15 +116,28 @@ def test_the_copied_files_exist_and_install_as_a_working_command(stages, tmp_pat
     assert b"is up to date" in migration.stdout
 
 
-def test_every_stage_extra_and_variable_that_is_named_exists(stages, services):
-    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
-        "optional-dependencies"
-    ]
+@pytest.mark.parametrize(
+    ("target", "extras"),
+    [
+        ("api", "api"),
+        ("worker-cpu", "server-cpu,delta,iceberg,excel"),
+        ("worker-gpu", "server,delta,iceberg,excel"),
+    ],
+)
+def test_an_image_installs_the_requirements_of_its_extras(stages, target, extras, tmp_path):
+    script = [sys.executable, ROOT / "docker/list_requirements.py", ROOT / "pyproject.toml"]
+    subprocess.run([*script, tmp_path / "lists"], check=True)
+    commands = " ".join(arguments for word, arguments in stages[target] if word == "RUN")
+    files = [tmp_path / "lists" / name for name in re.findall(r" -r (\S+)", commands)]
+    installed = {Requirement(line) for file in files for line in file.read_text().splitlines()}
+
+    project = ProjectMetadata(str(ROOT), None).core
+    lists = [project.dependencies, *map(project.optional_dependencies.get, extras.split(","))]
+    assert installed == {Requirement(each) for requirements in lists for each in requirements}
+
+
+def test_every_stage_and_variable_that_is_named_exists(stages, services):
     dockerfile = (ROOT / "Dockerfile").read_text()
-    installed = [set(each.split(",")) for each in re.findall(r'"\.\[(.*)\]"', dockerfile)]
-    readers = {"delta", "iceberg", "excel"}
-    assert installed == [{"api"}, {"server-cpu", *readers}, {"server", *readers}]
-    assert set().union(*installed) <= extras.keys()
     targets = {each["build"]["target"] for each in services.values() if "build" in each}
     assert targets | set(re.findall(r"--from=(\S+)", dockerfile)) <= stages.keys()
     named = set(
@@ -132,7 +151,7 @@ def test_images_are_pinned_and_do_not_run_as_root(stages, services):
     for target in ("api", "worker-cpu", "worker-gpu"):
         images.append(last(stages[target], "FROM"))
         assert int(last(stages[target], "USER")) > 0
-        assert json.loads(last(stages[target], "ENTRYPOINT")) == ["boostyard"]
+        assert json.loads(last(stages[target], "ENTRYPOINT")) == [*INIT, "boostyard"]
     assert all(re.search(r":\d+\.\d+", image) for image in images)
 
 
@@ -209,7 +228,9 @@ class PlainCompose(Cluster):
         own = self.folder / name
         own.mkdir()
         environment = service.get("environment", {}) | {"BOOSTYARD_STATE_DIR": str(own)}
-        entrypoint = json.loads(last(stage, "ENTRYPOINT")) if stage else service.get("entrypoint")
+        entrypoint = service.get("entrypoint")
+        if stage:  # Only the images have the init program.
+            entrypoint = json.loads(last(stage, "ENTRYPOINT"))[len(INIT) :]
         command = [
             each.replace("=/data", f"={own}") for each in [*(entrypoint or []), *service["command"]]
         ]
