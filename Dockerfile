@@ -1,4 +1,4 @@
-# Boostyard's images. Build one of the targets api, worker-cpu and worker-gpu. See docs/images.md.
+# Boostyard's images. Build one of the targets api, worker-cpu and worker-gpu. See docs/reference/images.md.
 #
 # Each image's dependencies are layers on top of the smaller image's, and Boostyard itself is the
 # last layer. So the images share layers, and a change to the source reinstalls no dependency.

@@ -10,7 +10,7 @@ import boostyard
 from boostyard_app.common.settings import Settings
 
 ROOT = Path(__file__).parents[2]
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
 DOCS = "\n".join(page.read_text() for page in PAGES)
 RAISERS = re.compile(
     r"(Error|BadCell|Notice|NotFound|Conflict|Unavailable|Unauthorized|Forbidden|TooLarge|OverQuota|field|warn|_notice|raise_first_bad_cell|require)$"
@@ -81,7 +81,7 @@ def test_the_examples_run_as_they_are_written(embedded, tmp_path):
 
     curl = blocks("README.md", "sh")[1].replace("http://127.0.0.1:8000", embedded.url)
     assert "'stop_reason': 'early_stopping'" in run("bash", "-eo", "pipefail", "-c", curl)
-    scoring = blocks("docs/jobs.md", "python")[0] + "print(len(chances), classes)"
+    scoring = blocks("docs/reference/jobs.md", "python")[0] + "print(len(chances), classes)"
     assert run(sys.executable, "-c", scoring) == "2000 ['No', 'Yes']\n"
     program = "".join(blocks("README.md", "python")).replace("http://127.0.0.1:8000", embedded.url)
     assert "'probability_Yes': 0." in run(sys.executable, "-c", program)

@@ -225,7 +225,7 @@ print(json.dumps({{name: serve(name, {records!r}) for name in {list(expected)}}}
 def test_the_docs_example_registers_the_model(embedded, trained, expected, run, tmp_path):
     export_of(embedded, trained[0], tmp_path / "churn")
     ROWS.to_parquet(tmp_path / "new.parquet")
-    loading, registering = blocks("docs/mlflow.md", "python")[1:]
+    loading, registering = blocks("docs/reference/mlflow.md", "python")[1:]
 
     done = run(f"""{loading}{registering}
 assert model.predict(frame).equals(scores)

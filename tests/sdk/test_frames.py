@@ -118,7 +118,7 @@ def test_the_manuals_local_scoring_matches_a_predict_job(embedded, tmp_path, has
     booster = xgboost.Booster(model_file=client.download_model(job.id, tmp_path / "model.ubj"))
 
     names = {"booster": booster, "frame": frame}
-    exec(blocks("docs/jobs.md", "python")[1 + has_whole_categories], names)
+    exec(blocks("docs/reference/jobs.md", "python")[1 + has_whole_categories], names)
 
     expected = pd.read_parquet(tmp_path / "scores.parquet").prediction
     assert list(names["chances"]) == pytest.approx(list(expected), abs=1e-6)

@@ -1,6 +1,6 @@
 """The service's settings, read from `BOOSTYARD_*` environment variables.
 
-docs/settings.md describes each setting.
+docs/reference/settings.md describes each setting.
 """
 
 import json

@@ -61,7 +61,9 @@ class LoadSnapshot:
             waiting=[*self._moving_ranks(), *self._queue()],
             free_quotas=free.in_quotas,
             needed_to_prepare=set(self._pools_to_prepare_in()),
-            unusable=Counter(each.pool for each in staying if each.draining or each.name in avoided),
+            unusable=Counter(
+                each.pool for each in staying if each.draining or each.name in avoided
+            ),
         )
 
     def _moving_ranks(self) -> Iterator[WaitingGang]:

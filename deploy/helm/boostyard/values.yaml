@@ -48,7 +48,7 @@ timeouts:
 # to them. Those three also accept nodeSelector, tolerations, affinity, topologySpreadConstraints,
 # priorityClassName and runtimeClassName.
 #
-# `env` holds any other setting of docs/settings.md. A value is plain, or has a source:
+# `env` holds any other setting of docs/reference/settings.md. A value is plain, or has a source:
 #   BOOSTYARD_KEEP_JOBS_DAYS: 90
 #   HTTPS_PROXY: {secretKeyRef: {name: proxy, key: url}}
 env: {}

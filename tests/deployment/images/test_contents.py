@@ -41,7 +41,7 @@ def test_every_package_is_at_its_pinned_version(run, images, target):
 @pytest.mark.parametrize("target", TARGETS)
 def test_the_packages_are_no_larger_than_the_docs_say(run, images, target):
     row = rf"^\| `{target}` \| ([\d,]+) MB"
-    stated = re.search(row, (ROOT / "docs/images.md").read_text(), re.MULTILINE)[1]
+    stated = re.search(row, (ROOT / "docs/reference/images.md").read_text(), re.MULTILINE)[1]
     megabytes = int(run(images[target], "du", "--summarize", "--bytes", PACKAGES).split()[0]) / 1e6
     print(f"\n{target} has {megabytes:.0f} MB of packages")
     assert megabytes < 1.05 * int(stated.replace(",", ""))
@@ -92,7 +92,7 @@ def test_a_change_to_the_source_rebuilds_only_the_last_layer(engine, build, imag
 
 
 def test_plugins_are_added_as_the_docs_say(run, engine, images, tmp_path):
-    (recipe,) = blocks("docs/images.md", "dockerfile")
+    (recipe,) = blocks("docs/reference/images.md", "dockerfile")
     (tmp_path / "Dockerfile").write_text(
         re.sub(r"FROM \S+", f"FROM {images['worker-cpu']}", recipe)
     )

@@ -280,7 +280,7 @@ def test_a_category_that_pandas_reads_as_missing_warns_and_the_docs_recipe_keeps
 
     monkeypatch.chdir(tmp_path)
     names = {"model": model, "pandas": pd}
-    exec(blocks("docs/scoring.md", "python")[1], names)
+    exec(blocks("docs/reference/scoring.md", "python")[1], names)
     for frame in (names["frame"], names["frame"].replace({"parking": {"": None}})):
         with warnings.catch_warnings(action="error"):
             assert rows_of(model.predict(frame)) == expected

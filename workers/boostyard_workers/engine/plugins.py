@@ -1,7 +1,7 @@
 """Loading and calling the plugins that an operator has installed as entry points.
 
-A plugin is an objective, a metric, a callback or a training loop. docs/plugins.md describes the
-interface of each.
+A plugin is an objective, a metric, a callback or a training loop. docs/reference/plugins.md
+describes the interface of each.
 """
 
 import traceback

@@ -228,5 +228,5 @@ def warn_of_non_ascii(schema: Schema, warn: Warn) -> None:
                 "non_ascii_categories",
                 f"Column {column.name!r} has non-ASCII categories. The model is right, but stock "
                 "XGBoost 3.2 misreads them in a pandas frame: use 3.4, or see 'The model file' "
-                "in docs/jobs.md.",
+                "in docs/reference/jobs.md.",
             )

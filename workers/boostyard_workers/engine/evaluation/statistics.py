@@ -1,4 +1,4 @@
-"""Computing a report's statistics from labels and margins, as docs/metrics.md describes.
+"""Computing a report's statistics from labels and margins, as docs/reference/metrics.md describes.
 
 Memory does not grow with the rows, because they are kept on disk and read in blocks. Beyond the
 caller's chunks, `compute` needs `MEMORY_BYTES`. The one exception is a ranking query, whose rows

@@ -1,7 +1,7 @@
 """The classification metrics that XGBoost lacks, and the threshold that maximises one of them.
 
-Each equals scikit-learn's, so a ratio with nothing to divide by counts as 0. docs/jobs.md defines
-them.
+Each equals scikit-learn's, so a ratio with nothing to divide by counts as 0. docs/reference/jobs.md
+defines them.
 """
 
 import numpy as np
