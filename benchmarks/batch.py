@@ -7,10 +7,11 @@ from contextlib import ExitStack, contextmanager
 
 from benchmarks.common import embedded, median_and_range, spec_for, time_job, write_data
 from benchmarks.peers import CORES
+from benchmarks.sweep import PARAMS as TRIAL_PARAMS
 
 MODES = ("always", "never", "auto")
 RUNS = 3
-ROWS, ROUNDS = 2000, 100
+ROUNDS = 100
 
 
 @contextmanager
@@ -25,10 +26,11 @@ def busy_loops():
             loop.wait()
 
 
-def alternate(title, clusters):
+def alternate(title, clusters, rows, **overrides):
     seconds = defaultdict(list)
     for mode, cluster in [*clusters.items()] * RUNS:
-        spec = spec_for(write_data(cluster.data_root / "rows", ROWS).as_uri(), ROUNDS)
+        data = write_data(cluster.data_root / f"rows-{rows}", rows)
+        spec = spec_for(data.as_uri(), ROUNDS, **overrides)
         seconds[mode].append(time_job(cluster, spec)[0])
     print(title, *(f"  {mode}: {median_and_range(seconds[mode])}" for mode in MODES), sep="\n")
 
@@ -36,9 +38,10 @@ def alternate(title, clusters):
 def main():
     with ExitStack() as stack:
         clusters = {mode: stack.enter_context(embedded(batch_scheduling=mode)) for mode in MODES}
-        alternate("On free cores", clusters)
+        alternate("A sweep's trial, on free cores", clusters, 50_000, params=TRIAL_PARAMS)
+        alternate("2,000 rows, on free cores", clusters, 2000)
         with busy_loops():
-            alternate("Beside a busy loop on each core", clusters)
+            alternate("2,000 rows, beside a busy loop on each core", clusters, 2000)
 
 
 if __name__ == "__main__":
