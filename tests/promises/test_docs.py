@@ -1,43 +1,31 @@
 """The docs cover every error code, field and setting, and their links and examples work."""
 
-import ast
 import re
 from pathlib import Path
 
 import boostyard
 from boostyard_app.common.settings import Settings
+from tests.promises import source_codes
 
 ROOT = Path(__file__).parents[2]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
 DOCS = "\n".join(page.read_text() for page in PAGES)
-RAISERS = re.compile(
-    r"(Error|BadCell|Notice|NotFound|Conflict|Unavailable|Unauthorized|Forbidden|TooLarge|OverQuota|field|warn|_notice|raise_first_bad_cell|require)$"
-)
-NEVER_SHOWN = {
-    # These errors end a command, which prints the message and not the code.
-    *("bad_host", "cannot_listen", "consumer_stopped", "invalid_setting"),
-    *("schema_newer", "schema_outdated", "state_dir_in_use", "worker_replaced"),
-    "attempt_over",
-}
 
 
-def codes_in(path):
-    """Yield the error and notice codes that a source file passes to calls matching `RAISERS`."""
-    for call in ast.walk(ast.parse(path.read_text())):
-        if isinstance(call, ast.Call) and RAISERS.search(ast.unparse(call.func)):
-            arguments = [*call.args, *(each.value for each in call.keywords)]
-            texts = [each.value for each in arguments if isinstance(each, ast.Constant)]
-            if len(arguments) > 1 and texts and re.fullmatch(r"[a-z]+(_[a-z]+)+", str(texts[0])):
-                yield texts[0]
+def test_the_page_of_codes_lists_exactly_the_codes_of_the_source():
+    listed = {code for codes, *_ in rows_of_codes() for code in re.findall(r"`(\w+)`", codes)}
+    assert listed == source_codes.visible_codes()
 
 
-def test_every_code_is_documented():
-    sources = [
-        path for folder in ("sdk", "app", "workers") for path in (ROOT / folder).rglob("*.py")
-    ]
-    codes = {code for path in sources for code in codes_in(path)}
-    assert len(codes) > 80
-    assert {code for code in codes - NEVER_SHOWN if f"`{code}`" not in DOCS} == set()
+def test_no_row_of_the_page_of_codes_has_an_empty_cell():
+    assert [row for row in rows_of_codes() if not all(row)] == []
+
+
+def rows_of_codes():
+    """Return the cells of each row on the page of codes that starts with a code."""
+    lines = (ROOT / "docs/reference/codes.md").read_text().splitlines()
+    rows = [line.split("|")[1:-1] for line in lines if line.startswith("| `")]
+    return [[cell.strip() for cell in row] for row in rows]
 
 
 def test_every_field_and_setting_is_documented():

@@ -1,4 +1,4 @@
-"""Errors and warnings about the user's data. docs/reference/data.md lists every code."""
+"""Errors and warnings about the user's data. docs/reference/codes.md lists every code."""
 
 from collections.abc import Callable
 
