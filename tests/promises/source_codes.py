@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from boostyard_app.common import value_counts
+from boostyard_workers.engine.training.round_decisions import RoundDecision
 
 ROOT = Path(__file__).parents[2]
 HELPERS = re.compile(
@@ -15,7 +16,7 @@ HELPERS = re.compile(
 NOT_PASSED_AS_TEXT = {
     *value_counts.PHRASES,
     # A job's last event takes these from its result's `stop_reason`.
-    *("early_stopping", "stopped"),
+    *(each.name.lower() for each in RoundDecision if each > RoundDecision.EVICT),
     # `web/problems.py` names these after the HTTP statuses of Starlette's own errors.
     *("bad_request", "not_found", "method_not_allowed"),
     # This is the outcome of an attempt that ends well.

@@ -3,7 +3,10 @@
 import re
 from pathlib import Path
 
+import pytest
+
 import boostyard
+from boostyard.specs import ANY_SPEC
 from boostyard_app.common.settings import Settings
 from tests.promises import source_codes
 
@@ -33,6 +36,29 @@ def test_every_field_and_setting_is_documented():
     names = [field for spec in specs for field in spec.model_fields]
     names += [name.upper() for name in Settings.model_fields]
     assert [name for name in names if not re.search(rf"[`.?&]{name}[`.=]", DOCS)] == []
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "jobs",
+        "data",
+        "formats",
+        "validation",
+        "presets",
+        "tune",
+        "decisions",
+        "predict",
+        "evaluate",
+    ],
+)
+def test_the_specs_on_a_page_are_valid(name):
+    examples = blocks(f"docs/reference/{name}.md", "json")
+    assert examples
+    for example in examples:
+        # The pages shorten ids to an ellipsis.
+        spec = ANY_SPEC.validate_json(example.replace("…", "0" * 20))
+        assert spec.submission_problems() == {}
 
 
 def test_every_relative_link_and_anchor_exists():
