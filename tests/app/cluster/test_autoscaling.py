@@ -8,11 +8,13 @@ import pytest
 
 from boostyard import AsyncClient, BoostyardError
 from tests.support.clusters import Production
+from tests.support.faults import frozen
 from tests.support.jobs import ENDLESS, children_of, outcomes, rounds_trained_when_requeued
 from tests.support.tables import numbers, put_frame, spec_for
 from tests.support.waiting import until
 
 POOLS = {"cpu": {"cpus": 1, "memory": "4GiB", "max_workers": 3}}
+TRIAL_ROUNDS = 2000
 
 
 class Autoscaler:
@@ -91,23 +93,33 @@ def test_a_sweep_whose_pool_shrinks_midway_gives_the_same_best_model(cluster):
     train = spec_for(
         put_frame(cluster, numbers()),
         ranks="auto",
-        rounds=600,
+        rounds=TRIAL_ROUNDS,
         params={"subsample": 0.8},
         data={"validation_fraction": 0.2},
         resources={"pool": "cpu"},
     )
     space = {"eta": {"uniform": [0.01, 0.1]}}
-    search = {"search": "random", "pruner": "none", "trials": 6, "parallel_trials": 2}
+    search = {"search": "random", "pruner": "none", "trials": 5, "parallel_trials": 2}
     spec = {"kind": "tune", "train": train, "space": space, **search}
 
-    def running_trials(sweep):
-        return [each for each in children_of(cluster, sweep) if each.state == "running"]
-
     shrunk = client.submit(spec)
-    scaler.follow_until(lambda: len(running_trials(shrunk)) == 2, "two trials run")
+
+    def young_trial():
+        """Return a trial that has most of its rounds to go, if two workers are up."""
+        trials = children_of(cluster, shrunk) if len(scaler.names) == 2 else []
+        return next((job for job in trials if 0 < job.progress.done < TRIAL_ROUNDS / 3), None)
+
+    trial = scaler.follow_until(young_trial, "a trial trains on one of two workers")
+    (rank,) = client.job(trial.id).attempts[-1].ranks
+    # The trial is frozen until its worker drains, so that it cannot finish first.
+    with frozen(rank.pid):
+        cluster.processes[rank.worker].terminate()
+        until(lambda: rank.worker not in cluster.alive_workers(), "its worker drains")
+    assert cluster.processes[rank.worker].wait() == 0
+    scaler.names.remove(rank.worker)
     shrunk = scaler.finish(shrunk, ceiling=1)
     assert scaler.figures == [1, 2, 1, 0]
-    assert any("drained" in outcomes(client.job(each.id)) for each in children_of(cluster, shrunk))
+    assert outcomes(client.job(trial.id)) == ["drained", "succeeded"]
 
     undisturbed = scaler.finish(client.submit(spec))
     models = [cluster.http.get(f"/v1/jobs/{job.id}/model") for job in (shrunk, undisturbed)]

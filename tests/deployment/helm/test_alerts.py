@@ -6,6 +6,8 @@ import subprocess
 
 import pytest
 
+from boostyard_app.cluster import pool_records
+from boostyard_app.common.settings import Settings
 from boostyard_app.execution import retry
 from tests.support.bare_api import bare_api
 from tests.support.charts import EVERYTHING, render
@@ -58,7 +60,9 @@ def rules():
 
 
 def test_every_metric_in_an_alert_is_exported(rules, tmp_path):
-    with bare_api(tmp_path, pools={"gpu": {"cpus": 1, "memory": 1 << 30, "max_workers": 1}}) as api:
+    pools = Settings(pools={"gpu": {"cpus": 1, "memory": 1 << 30, "max_workers": 1}}).pools
+    with bare_api(tmp_path) as api:
+        pool_records.refresh(api.db, pools, is_starting=True)
         exported = set(re.findall(r"^\w+", api.http.get("/metrics").text, re.MULTILINE))
     named = set(re.findall(r"boostyard_\w+", json.dumps(rules)))
     assert len(named) == 5
