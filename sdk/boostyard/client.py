@@ -98,6 +98,7 @@ class Client:
     pool = _call_method(routes.pool)
     drain = _call_method(routes.drain)
     undrain = _call_method(routes.undrain)
+    me = _call_method(routes.me)
     project = _call_method(routes.project)
     put_project = _call_method(routes.put_project)
     create_key = _call_method(routes.create_key)

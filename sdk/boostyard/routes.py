@@ -23,6 +23,7 @@ from boostyard.views import (
     Checkpoint,
     Dataset,
     Event,
+    Identity,
     Job,
     Key,
     LogLine,
@@ -86,15 +87,16 @@ def jobs(
     parent_id: str | None = None,
     labels: Mapping[str, str] | None = None,
     top_level: bool = False,
+    search: str | None = None,
 ) -> Listing[Job]:
     """Iterate over the jobs that match every given filter, newest first.
 
     `parent_id` selects the child jobs of one sweep, and `top_level` leaves out the child jobs of
-    all sweeps.
+    all sweeps. `search` is a part of the job's name or id, in upper or lower case.
     """
     label = [f"{key}:{value}" for key, value in (labels or {}).items()]
     query = {"state": state, "kind": kind, "parent_id": parent_id, "label": label}
-    return Listing(_path("jobs"), Page[Job], {**query, "top_level": top_level})
+    return Listing(_path("jobs"), Page[Job], {**query, "top_level": top_level, "search": search})
 
 
 def cancel(job_id: str) -> Call[Job]:
@@ -263,6 +265,11 @@ def drain(worker: str) -> Call[Worker]:
 def undrain(worker: str) -> Call[Worker]:
     """Let a drained worker accept ranks again."""
     return Call("POST", _path("workers", worker, "undrain"), Worker.model_validate_json)
+
+
+def me() -> Call[Identity]:
+    """Return the project and the role of this client's API key."""
+    return Call("GET", _path("me"), Identity.model_validate_json)
 
 
 def project(name: str) -> Call[Project]:

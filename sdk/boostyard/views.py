@@ -223,6 +223,8 @@ class TrainResult(View):
     """How many rounds the final model has."""
     best_round: int | None
     """With early stopping, the round that scored best. The final model is truncated there."""
+    watched_metric: str | None = None
+    """The metric that early stopping watched. Null without it, and for a job of version 0.1.0."""
     stop_reason: str
     """`completed`, `early_stopping`, `stopped` or `pruned`."""
     metrics: Scores
@@ -389,18 +391,44 @@ class EvaluateResult(View):
     versions: dict[str, str]
 
 
+class InspectedColumn(View):
+    """A column that an inspect job found."""
+
+    name: str
+    type: str | None
+    """What a train job takes the column to hold, or null if it cannot use the column.
+
+    It is `whole numbers`, `numbers`, `booleans`, `text`, `dates`, `times of day`, `durations`,
+    `vectors`, `sparse rows` (the features of LIBSVM), or `nothing` if every value is missing.
+    """
+    examples: list[str]
+    """A few different values from the first rows, as text. Long ones are shortened."""
+
+
+class InspectResult(View):
+    """The result of an inspect job."""
+
+    rows: int
+    columns: list[InspectedColumn]
+    """The columns, in the order of the files."""
+    sources: dict[str, list[SourceVersion]] = {}
+    """The sources under the key `input`, with the version of each table."""
+    left_out: dict[str, LeftOut] = {}
+    """What `where` left out, under the key `input`. Empty if there are no conditions."""
+
+
 class OtherResult(View):
     """The result of a kind of job that a later version of Boostyard adds."""
 
 
 AnyResult = Annotated[
-    TrainResult | PredictResult | TuneResult | EvaluateResult | OtherResult,
+    TrainResult | PredictResult | TuneResult | EvaluateResult | InspectResult | OtherResult,
     Field(union_mode="left_to_right"),
 ]
 
 
 class Job(View):
-    """A train, predict, tune or evaluate job, with its current state."""
+    """A job of any kind, with its current state."""
 
     id: str
     kind: str
@@ -546,6 +574,15 @@ class NewKey(Key):
 
     secret: str = Field(repr=False)
     """The token to send as `Authorization: Bearer …`. It is never shown again."""
+
+
+class Identity(View):
+    """The project and the role with which a request is handled."""
+
+    project: str
+    role: Role
+    key_id: str | None
+    """The id of the request's API key. Null if authentication is off."""
 
 
 class Quotas(View):

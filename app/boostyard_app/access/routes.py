@@ -5,13 +5,19 @@ from typing import Annotated
 from fastapi import APIRouter, Path
 
 from boostyard.specs import PROJECT_PATTERN, KeySpec, ProjectSpec
-from boostyard.views import Key, NewKey, Page, Project, Role
+from boostyard.views import Identity, Key, NewKey, Page, Project, Role
 from boostyard_app.access import keys, projects
 from boostyard_app.access.guard import CallerDep, GuardedRoute, requires_role
 from boostyard_app.web.dependencies import PageRequestDep, PathText, ServiceDep
 from boostyard_app.web.problems import error_responses
 
 router = APIRouter(prefix="/v1", tags=["access"], route_class=GuardedRoute)
+
+
+@router.get("/me")
+def get_identity(caller: CallerDep) -> Identity:
+    """Get the project and the role of the request's API key."""
+    return Identity(project=caller.project, role=caller.role, key_id=caller.key_id)
 
 
 @router.get("/projects")

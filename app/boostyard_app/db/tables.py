@@ -189,6 +189,11 @@ class Job(Base):
     request_sha256: Mapped[str]
     """The request's hash, to detect an idempotency key that is reused for a different request."""
     spec: Mapped[dict[str, Any]] = mapped_column(JSON)
+    folded_name: Mapped[str | None]
+    """The spec's `name` after `str.casefold`, for searching.
+
+    Python folds the case, because SQLite does so only for ASCII, and PostgreSQL by its locale.
+    """
     inputs: Mapped[Inputs] = mapped_column(TypedJson(Inputs))
     priority: Mapped[int]
     pool: Mapped[str | None]

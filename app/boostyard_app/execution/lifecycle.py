@@ -6,7 +6,10 @@ LEGAL_TRANSITIONS: dict[JobState | None, frozenset[JobState]] = {
     # None is the state of a job that is being created. A resumed job has the original's plan, and
     # most trials have their sweep's, so they skip preparing and start in the queue.
     None: frozenset({JobState.PREPARING, JobState.QUEUED}),
-    JobState.PREPARING: frozenset({JobState.QUEUED, JobState.FAILED, JobState.CANCELLED}),
+    # Only an inspect job succeeds while it is preparing, because reading its data is all its work.
+    JobState.PREPARING: frozenset(
+        {JobState.QUEUED, JobState.SUCCEEDED, JobState.FAILED, JobState.CANCELLED}
+    ),
     JobState.QUEUED: frozenset({JobState.RUNNING, JobState.FAILED, JobState.CANCELLED}),
     JobState.RUNNING: frozenset(
         {JobState.QUEUED, JobState.SUCCEEDED, JobState.FAILED, JobState.CANCELLED}

@@ -244,5 +244,5 @@ class _Recorder:
             JobState.SUCCEEDED,
             notice,
             self.current_time,
-            self.attempt.number,
+            attempts.public_number(self.attempt),
         )

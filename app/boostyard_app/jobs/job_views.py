@@ -129,6 +129,7 @@ def list_jobs(
     parent_id: str | None,
     top_level: bool,
     labels: Sequence[tuple[str, str]],
+    search: str | None = None,
 ) -> Page[views.Job]:
     """Return a page of the project's jobs that match every given filter, newest first."""
     query = _JOBS.where(Job.project == project)
@@ -140,6 +141,13 @@ def list_jobs(
         query = query.where(Job.kind == kind)
     if parent_id:
         query = query.where(Job.parent_id == parent_id)
+    if search:
+        part = search.casefold()
+        # `autoescape` keeps % and _ from acting as wildcards. Ids are always in lower case.
+        in_name, in_id = (
+            each.contains(part, autoescape=True) for each in (Job.folded_name, Job.id)
+        )
+        query = query.where(in_name | in_id)
     for key, value in labels:
         label = JobLabel.job_id == Job.id, JobLabel.key == key, JobLabel.value == value
         query = query.where(exists().where(*label))

@@ -24,6 +24,7 @@ from boostyard_app.web.problems import error_responses
 
 MAX_WAIT_SECONDS = 60
 MAX_LABEL_FILTERS = 32
+MAX_SEARCH_LENGTH = 256
 
 LabelFilter = Annotated[str, StringConstraints(pattern=r"^[^:\x00]+:[^\x00]*$")]
 
@@ -62,6 +63,14 @@ def list_jobs(
         list[LabelFilter] | None,
         Query(max_length=MAX_LABEL_FILTERS, description="`key:value`. All must match."),
     ] = None,
+    search: Annotated[
+        str | None,
+        Query(
+            max_length=MAX_SEARCH_LENGTH,
+            pattern=NO_NUL,
+            description="A part of the job's name or id, in upper or lower case.",
+        ),
+    ] = None,
 ) -> Page[Job]:
     """List jobs, newest first."""
     labels = [(key, value) for key, _, value in (text.partition(":") for text in label or [])]
@@ -74,6 +83,7 @@ def list_jobs(
         parent_id=parent_id,
         top_level=top_level,
         labels=labels,
+        search=search,
     )
 
 

@@ -296,6 +296,7 @@ def _store(
     """Insert a new job in its first state, with its labels, its datasets and its first event."""
     job.kind, job.priority, job.spec = spec.kind, spec.priority, spec.model_dump(mode="json")
     job.created_at, job.declined_by = current_time, new_specs.workers_too_old(session, spec)
+    job.folded_name = spec.name and spec.name.casefold()
     resources = new_specs.resources_of(spec)
     job.pool, job.needs_gpu = resources.pool, resources.gpus_per_rank > 0
     rows: list[Base] = [

@@ -17,6 +17,7 @@ from boostyard.specs import (
     EvaluateSpec,
     SourceSpec,
 )
+from boostyard.specs.data import TEST_SET
 from boostyard.spelling import listing, suggest
 from boostyard.views import JobState, TrainResult
 from boostyard_app.common import locations
@@ -135,7 +136,7 @@ def _with_versions(data: DataSpec, result: TrainResult) -> DataSpec:
 def _set_to_evaluate_on(spec: EvaluateSpec, origin: Origin) -> str:
     job_id = origin.training.job_id
     data = _data(job_id, origin.training.data)
-    names = data.eval_names()
+    names = [*data.eval_names(), *([TEST_SET] if data.test_fraction else [])]
     if not names and origin.sweep_id:
         message = f"The model was refitted on all the rows of {origin.sweep_id}, so none are held "
         message += f"out. {GIVE_DATA}"
@@ -148,6 +149,8 @@ def _set_to_evaluate_on(spec: EvaluateSpec, origin: Origin) -> str:
     if origin.state is not JobState.SUCCEEDED:
         message = f"{job_id} is {origin.state}, so it has no record of the rows that it held out."
         raise Invalid.field("no_held_out_rows", "data", f"{message} {GIVE_DATA}.")
+    if spec.eval_set is None and data.test_fraction:
+        return TEST_SET
     if spec.eval_set is None and len(names) > 1 and not data.holds_out:
         message = f"{job_id} has several eval sets. Name one of {listing(names)}."
         raise Invalid.field("invalid_spec", "eval_set", message)

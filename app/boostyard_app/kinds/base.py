@@ -24,7 +24,7 @@ class JobKind(ABC, Generic[Spec]):
     """
 
     runs_ranks: ClassVar[bool] = True
-    """False if the job launches child jobs to do its work, and so is never placed on workers."""
+    """False if the job has no gang, because child jobs or preparing itself do all its work."""
     needs_tracker: ClassVar[bool] = False
     """Whether the job's ranks form a rabit group."""
     has_checkpoints: ClassVar[bool] = False

@@ -12,6 +12,7 @@ from boostyard_app.db.database import AnyRow
 from boostyard_app.db.tables import Job
 from boostyard_app.kinds.base import JobKind
 from boostyard_app.kinds.evaluate import EvaluateKind
+from boostyard_app.kinds.inspect import InspectKind
 from boostyard_app.kinds.predict import PredictKind
 from boostyard_app.kinds.train import TrainKind
 from boostyard_app.kinds.tune import TuneKind
@@ -21,6 +22,7 @@ HANDLERS: dict[str, JobKind[Any]] = {
     "predict": PredictKind(),
     "tune": TuneKind(),
     "evaluate": EvaluateKind(),
+    "inspect": InspectKind(),
 }
 
 

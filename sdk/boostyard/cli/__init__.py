@@ -10,17 +10,28 @@ from typing import Annotated
 
 import typer
 
-from boostyard.cli.job_commands import evaluate, jobs, outputs, predict, show, submit, train, watch
-from boostyard.cli.service_commands import keys, models, pools, server, webhooks, workers
+from boostyard.cli.job_commands import (
+    evaluate,
+    inspect,
+    jobs,
+    outputs,
+    predict,
+    show,
+    submit,
+    train,
+    watch,
+)
+from boostyard.cli.service_commands import keys, models, pools, server, webhooks, whoami, workers
 from boostyard.errors import BoostyardError
 from boostyard.spelling import printable
 
 EXIT_CODES = {"cancelled": 3, "wait_timeout": 4}
 COMMANDS = (
-    *(train.train, predict.predict, evaluate.evaluate, submit.submit),
+    *(train.train, predict.predict, evaluate.evaluate, inspect.inspect, submit.submit),
     *(jobs.jobs, show.show, watch.watch),
     *(outputs.logs, outputs.download, jobs.cancel, jobs.stop, jobs.resume, jobs.delete),
-    *(workers.workers, pools.pools, server.serve, server.api, server.worker, server.migrate),
+    *(whoami.whoami, workers.workers, pools.pools),
+    *(server.serve, server.api, server.worker, server.migrate),
 )
 
 

@@ -15,7 +15,7 @@ from boostyard.spelling import counted
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-    from boostyard.views import EvaluateResult, PredictResult, TrainResult
+    from boostyard.views import EvaluateResult, InspectResult, PredictResult, TrainResult
 
 MAX_VERSIONS_SHOWN = 10
 CONDITION = re.compile(
@@ -146,7 +146,7 @@ def with_model_uris(request: dict[str, Any], *model_fields: str) -> dict[str, An
     }
 
 
-def describe(result: TrainResult | PredictResult | EvaluateResult) -> list[str]:
+def describe(result: TrainResult | PredictResult | EvaluateResult | InspectResult) -> list[str]:
     """Return a line for each table's version, and for each set from which `where` left rows out."""
     lines = []
     for name, sources in result.sources.items():

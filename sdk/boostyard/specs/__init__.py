@@ -18,6 +18,7 @@ from boostyard.specs.base import (
 )
 from boostyard.specs.data import CsvSpec, DataSpec, FoldSpec
 from boostyard.specs.evaluate import EvaluateDataSpec, EvaluateSpec
+from boostyard.specs.inspect import InspectDataSpec, InspectSpec
 from boostyard.specs.predict import PredictDataSpec, PredictSpec
 from boostyard.specs.registry import AliasSpec, GateSpec, ModelVersionSpec
 from boostyard.specs.sources import SourceSpec
@@ -52,6 +53,8 @@ __all__ = [
     "EvaluateSpec",
     "FoldSpec",
     "GateSpec",
+    "InspectDataSpec",
+    "InspectSpec",
     "KeySpec",
     "KindName",
     "ModelVersionSpec",
@@ -67,7 +70,7 @@ __all__ = [
     "WebhookSpec",
 ]
 
-KindName = Literal["train", "predict", "tune", "evaluate"]
+KindName = Literal["train", "predict", "tune", "evaluate", "inspect"]
 KINDS: tuple[KindName, ...] = get_args(KindName)
 
 
@@ -81,11 +84,12 @@ AnySpec = Annotated[
     Annotated[TrainSpec, Tag("train")]
     | Annotated[PredictSpec, Tag("predict")]
     | Annotated[TuneSpec, Tag("tune")]
-    | Annotated[EvaluateSpec, Tag("evaluate")],
+    | Annotated[EvaluateSpec, Tag("evaluate")]
+    | Annotated[InspectSpec, Tag("inspect")],
     Discriminator(
         _kind_of,
         custom_error_type="kind",
-        custom_error_message="kind is 'train', 'predict', 'tune' or 'evaluate'",
+        custom_error_message="kind is 'train', 'predict', 'tune', 'evaluate' or 'inspect'",
     ),
 ]
 ANY_SPEC: TypeAdapter[AnySpec] = TypeAdapter(AnySpec)

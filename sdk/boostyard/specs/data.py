@@ -34,6 +34,12 @@ MAX_NULL_VALUES = 1000
 MAX_SKIPPED_ROWS = 1_000_000
 HOLD_OUT_FIELDS = ("validation_fraction", "validation_from", "validation_by", "fold", "gap")
 """The fields of `DataSpec` that hold rows out, or that mean nothing unless rows are held out."""
+TEST_SET = "test"
+"""The name by which an evaluate job knows the rows that `test_fraction` sets aside."""
+TEST_ROWS_PROBLEM = (
+    "The test rows would not keep groups or queries whole, nor leave a gap in time. Drop "
+    "test_fraction, and keep the test rows in a file of their own or choose them with where."
+)
 
 SetName = Annotated[Text, StringConstraints(min_length=1)]
 FileFormat = Literal["parquet", "csv", "arrow", "libsvm", "jsonl", "xlsx"]
@@ -169,6 +175,13 @@ class DataSpec(Spec):
 
     The column is not used as a feature unless `features` lists it.
     """
+    test_fraction: Annotated[float, Field(gt=0, lt=1)] | None = omitted_while(None)
+    """Set this share of the rows of `train` aside first, as the set `test` for an evaluate job.
+
+    Neither training nor a sweep's trials and refit read them. They are the latest rows if `time` is
+    set. Otherwise they are a random choice that `seed` does not change, so that all the models of
+    one file can be compared on the same rows.
+    """
     time: Column | None = omitted_while(None)
     """A column of dates, timestamps or numbers. Held-out rows are then later than training rows.
 
@@ -235,6 +248,10 @@ class DataSpec(Spec):
             refuse({"validation_from": "Give only one of it, validation_fraction and a fold."})
         if self.validation_by and self.fold and self.fold.by not in (None, self.validation_by):
             refuse({"validation_by": "The folds go by another column. Name only one."})
+        if self.test_fraction and TEST_SET in self.evals:
+            refuse({"evals": "The rows of test_fraction are 'test'; choose another name."})
+        if self.test_fraction and (self.group_column or self.qid or self.gap):
+            refuse({"test_fraction": TEST_ROWS_PROBLEM})
         if self.time and self.time == self.group_column:
             refuse({"time": "Equal times stay on one side already, so do not group by them too."})
         for field in ("time", "validation_by"):

@@ -74,7 +74,10 @@ class EvaluateSpec(JobSpec):
     data: EvaluateDataSpec | None = None
     """By default, the rows that the model's job held out."""
     eval_set: SetName | None = None
-    """With no `data`, which eval set of the model's job to use. By default the rows it held out."""
+    """With no `data`, which eval set of the model's job to use.
+
+    By default its set `test` if it has a `test_fraction`, and otherwise the rows it held out.
+    """
     slices: Annotated[list[Column], Field(max_length=MAX_SLICE_COLUMNS)] = []
     """Columns, whether features or not, for each of whose values the metrics are also reported."""
     threshold: Annotated[float, Field(gt=0, lt=1)] | None = None

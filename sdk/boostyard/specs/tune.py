@@ -19,7 +19,7 @@ from boostyard.specs.base import (
     omitted_while,
     refuse,
 )
-from boostyard.specs.data import HOLD_OUT_FIELDS, CsvSpec, DataSpec, FoldCount
+from boostyard.specs.data import HOLD_OUT_FIELDS, TEST_ROWS_PROBLEM, CsvSpec, DataSpec, FoldCount
 from boostyard.specs.presets import PRESET_TRIALS, TRAIN_DEFAULTS, Preset, unsupported_settings
 from boostyard.specs.sources import Sources
 from boostyard.specs.times import Duration
@@ -202,6 +202,8 @@ class TuneSpec(JobSpec):
             refuse({"fold_by": "It needs folds."})
         if self.fold_by and data.validation_by not in (None, self.fold_by):
             refuse({"fold_by": "train.data.validation_by is another column. Name only one."})
+        if self.fold_by and data.test_fraction:
+            refuse({"train.data.test_fraction": TEST_ROWS_PROBLEM})
         if self.window and not data.time:
             refuse({"window": "It needs train.data.time, the column with each row's time."})
         if self.window and data.window not in (None, self.window):

@@ -5,7 +5,7 @@ import time
 
 import pyarrow
 
-from boostyard_app.common.messages import Joined, Prepared
+from boostyard_app.common.messages import Finished, Joined, Prepared
 from boostyard_workers.data.planning.context import PrepareContext
 from boostyard_workers.engine.plugins import Plugin
 from boostyard_workers.ipc.child_config import ChildConfig
@@ -28,7 +28,11 @@ def run(config: ChildConfig, channel: WorkerChannel) -> bool:
         sources, assignment.prefix, config.scratch, channel.warn, config.threads
     )
 
-    plan, size, goal = runners.RUNNERS[assignment.spec.kind].prepare(assignment, context)
+    outcome = runners.RUNNERS[assignment.spec.kind].prepare(assignment, context)
+    if isinstance(outcome, Finished):
+        channel.send(outcome)
+        return False
+    plan, size, goal = outcome
     plan.seconds = time.monotonic() - started
     stored = store.put(f"{context.prefix}/plan.json", plan.dump())
     channel.send(Prepared(plan=stored, size=size, goal=goal))

@@ -8,13 +8,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from boostyard_app.common.messages import Assignment
+from boostyard_app.common.messages import Assignment, Finished
 from boostyard_workers.data.planning.context import PrepareContext
 from boostyard_workers.data.sources.cache import Cache
 from boostyard_workers.data.sources.store import Store
 from boostyard_workers.ipc.child_config import ChildConfig
 from boostyard_workers.ipc.worker_channel import WorkerChannel
 from boostyard_workers.kinds import (
+    inspect,
     predict,
     prepare_predicting,
     prepare_training,
@@ -30,10 +31,13 @@ from boostyard_workers.kinds.evaluate import rank as evaluate
 class KindRunner:
     """The functions that a worker's child processes run for one job kind."""
 
-    prepare: Callable[[Assignment, PrepareContext], Preparation]
-    """Checks the job's data and makes its plan, in one process, before the job's gang starts."""
+    prepare: Callable[[Assignment, PrepareContext], Preparation | Finished]
+    """Checks the job's data and makes its plan, in one process, before the job's gang starts.
+
+    A kind that needs nothing more returns the report that ends the job, instead of a plan.
+    """
     run_rank: Callable[[ChildConfig, WorkerChannel, Store], None] | None
-    """Does the work of one rank. None for a kind whose work is done by child jobs."""
+    """Does the work of one rank. None if child jobs or `prepare` do all the work."""
     caches_inputs: bool = False
     """Whether to keep whole copies of remote files on the worker's disk, for later jobs to read."""
 
@@ -43,6 +47,7 @@ RUNNERS: dict[str, KindRunner] = {
     "predict": KindRunner(prepare_predicting.prepare, predict.run),
     "tune": KindRunner(prepare_tuning.prepare, run_rank=None, caches_inputs=True),
     "evaluate": KindRunner(prepare_evaluating.prepare, evaluate.run),
+    "inspect": KindRunner(inspect.prepare, run_rank=None),
 }
 
 

@@ -24,6 +24,7 @@ def train_result(
         rounds=final.rounds,
         # The job's own best round is no place at which to cut an average of several models.
         best_round=None if plan.averaged else history.best_round,
+        watched_metric=plan.watched_metric,
         calibration=final.calibration,
         threshold=final.threshold,
         stop_reason=stop_reason,

@@ -13,7 +13,12 @@ def jobs(
     state: Annotated[
         list[str] | None, typer.Option(help="Only jobs in this state. Repeat it to allow several.")
     ] = None,
-    kind: Annotated[str | None, typer.Option(help="train, predict, tune or evaluate.")] = None,
+    kind: Annotated[
+        str | None, typer.Option(help="train, predict, tune, evaluate or inspect.")
+    ] = None,
+    search: Annotated[
+        str | None, typer.Option(help="Only jobs whose name or id contains this, in any case.")
+    ] = None,
     label: Annotated[
         list[str] | None,
         typer.Option(
@@ -32,7 +37,12 @@ def jobs(
         raise typer.BadParameter("Write KEY:VALUE, with each key once.", param_hint="--label")
     with boostyard.Client(url) as client:
         found = client.jobs(
-            state=state, kind=kind, labels=labels, parent_id=parent, top_level=parent is None
+            state=state,
+            kind=kind,
+            labels=labels,
+            parent_id=parent,
+            top_level=parent is None,
+            search=search,
         )
         shown = list(itertools.islice(found, limit))
         if next(found, None):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import boostyard
 from boostyard.cli import common, presets, scores, sources
-from boostyard.cli.job_commands import evaluate
+from boostyard.cli.job_commands import evaluate, inspect
 
 if TYPE_CHECKING:
     from boostyard.views import Goal
@@ -35,6 +35,8 @@ def summary_of(client: "boostyard.Client", job: "boostyard.Job") -> list[str]:
         lines += sources.describe(result)
     if isinstance(result, boostyard.EvaluateResult):
         lines += [*sources.describe(result), *evaluate.describe(client.report(job.id))]
+    if isinstance(result, boostyard.InspectResult):
+        lines += inspect.describe(result)
     if isinstance(result, boostyard.TuneResult) and job.goal:
         lines.append(", ".join(f"{count} {state}" for state, count in result.trial_states.items()))
         lines += [] if job.spec.get("preset") else _best_trial(job, job.goal, result)

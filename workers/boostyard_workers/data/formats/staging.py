@@ -72,7 +72,10 @@ class Stager:
         warn: Warn,
         kept_columns: Sequence[str] | None = None,
         threads: int = 1,
+        *,
+        needs_label: bool = True,
     ) -> None:
+        self._needs_label = needs_label
         self._threads = threads
         self._sources = sources
         self._data = data
@@ -163,7 +166,7 @@ class Stager:
 
     def _require_label(self) -> None:
         """Raise for a training job that names no column, by which a header could be found."""
-        if not (self._used.wanted or self._is_predicting):
+        if self._needs_label and not (self._used.wanted or self._is_predicting):
             raise label_needed()
 
     def _csv_reader(self, options: CsvSpec) -> CsvReader:

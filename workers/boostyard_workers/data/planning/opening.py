@@ -35,20 +35,23 @@ def open_tables(
     context: PrepareContext,
     known: KnownColumns | None,
     kept_columns: Sequence[str] | None = None,
+    *,
+    is_inspecting: bool = False,
 ) -> tuple[dict[str, list[Table]], Provenance]:
     """Return the tables that have rows, by set, and a record of what was read and left out.
 
     `kept_columns` are the columns that a predict job copies to its output, and None for other jobs.
-    Raise `empty_set` if a set has no rows at all.
+    An inspect job reads as a train job does, but has no label. Raise `empty_set` if a set has no
+    rows at all.
     """
-    opener = _Opener(data, context, known, kept_columns)
+    opener = _Opener(data, context, known, kept_columns, is_inspecting)
     # Everything is listed first, so that a mistyped URI fails the job before any long read.
     listed = {name: list(map(opener.list_source, each)) for name, each in data.sources().items()}
     tables, provenance = {}, Provenance()
     for name, sources in listed.items():
         tables[name] = opener.open_set(name, sources)
-        # A predict job's input is opened as a training set, but the spec calls it `input`.
-        title = name if kept_columns is None else "input"
+        # Other kinds' input is opened as a training set, but their specs call it `input`.
+        title = name if kept_columns is None and not is_inspecting else "input"
         provenance.sources[title] = [source.version for source in sources]
         provenance.fingerprints[title] = _fingerprint(sources)
         if any(source.spec.where for source in sources):
@@ -110,6 +113,7 @@ class _Opener:
         context: PrepareContext,
         known: KnownColumns | None,
         kept_columns: Sequence[str] | None,
+        is_inspecting: bool,
     ) -> None:
         self._context = context
         self._conventions = known.csv if known else CsvConventions()
@@ -124,6 +128,7 @@ class _Opener:
             context.warn,
             kept_columns,
             context.threads,
+            needs_label=not is_inspecting,
         )
         self._table_reader = TableReader(
             context.sources, context.prefix, context.scratch, data.filtered_columns()

@@ -13,11 +13,13 @@ from typing import Any
 import numpy as np
 
 from boostyard.specs import HOLDOUT_SET, TRAIN_SET, DataSpec
+from boostyard.specs.data import TEST_SET
 from boostyard.spelling import counted
 from boostyard_workers.data.errors import DataError, Warn
 from boostyard_workers.data.formats.staging import label_needed
 from boostyard_workers.data.formats.tables import Table, narrowed
 from boostyard_workers.data.plan import CsvConventions, DataPlan, Membership, Provenance, Schema
+from boostyard_workers.data.planning import set_aside
 from boostyard_workers.data.planning.context import PrepareContext
 from boostyard_workers.data.planning.encoding_pass import EncodingPass
 from boostyard_workers.data.planning.opening import open_tables
@@ -73,6 +75,10 @@ class Planner:
         self._data = data = _without_split_columns(data, known)
         self._tables, self._provenance = open_tables(data, context, known)
         self._conventions = known.csv if known else CsvConventions()
+        if data.test_fraction:
+            self._tables[TRAIN_SET] = set_aside.without_test_rows(
+                data, self._tables[TRAIN_SET], self._conventions, context
+            )
         self._timeline = None
         if data.time:
             self._timeline = Timeline(data, self._tables[TRAIN_SET], self._conventions)
@@ -214,17 +220,22 @@ def _sampled(
 
 
 def held_out_tables(
-    data: DataSpec, context: PrepareContext, known: KnownColumns
+    data: DataSpec, context: PrepareContext, known: KnownColumns, name: str = HOLDOUT_SET
 ) -> tuple[list[Table], Provenance]:
     """Open a train job's data again, and return tables of only the rows that it held out.
 
     `data` is that job's spec, which must hold rows out, and `known` describes its model. The rows
-    are those of its set `valid` if the provenance has the job's fingerprint for `train`. The
-    tables' selections are stored under `context.prefix`, so ranks can open the same rows.
+    are those of its set `name`, which is `valid` or `test`, if the provenance has the job's
+    fingerprint for `train`. The tables' selections are stored under `context.prefix`, so ranks can
+    open the same rows.
     """
     data = _without_split_columns(data, known).model_copy(update={"evals": {}})
     tables, provenance = open_tables(data, context, known)
     rows = tables[TRAIN_SET]
+    if name == TEST_SET:
+        return set_aside.only_test_rows(data, rows, known.csv, context), provenance
+    if data.test_fraction:
+        rows = set_aside.without_test_rows(data, rows, known.csv, context)
     row_sample = RowSample.of(data, sum(table.rows for table in rows))
     if data.time:
         cut = Timeline(data, rows, known.csv).cut(data, context.warn)

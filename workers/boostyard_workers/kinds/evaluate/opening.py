@@ -24,7 +24,10 @@ from boostyard_workers.engine.models.input_models import InputModel
 from boostyard_workers.kinds.evaluate import models
 
 SLICES_ADVICE = "Check slices."
-NO_SPLIT: dict[str, Any] = {"evals": {}, **dict.fromkeys([*HOLD_OUT_FIELDS, "time", "window"])}
+NO_SPLIT: dict[str, Any] = {
+    "evals": {},
+    **dict.fromkeys([*HOLD_OUT_FIELDS, "test_fraction", "time", "window"]),
+}
 
 
 @dataclass(frozen=True)
@@ -180,7 +183,7 @@ def _open_held_out(
     data = trained.model_copy(update=NO_SPLIT | choices | {"train": train})
     if source == TRAIN_SET:
         reading = _reading(trained, model, slices)
-        tables, found = planner.held_out_tables(reading, context, model.known)
+        tables, found = planner.held_out_tables(reading, context, model.known, name)
     else:
         tables, found = _open(data, model, slices, context)
     (title,) = found.sources

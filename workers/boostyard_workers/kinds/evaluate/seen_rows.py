@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 
 from boostyard.specs import HOLDOUT_SET, TRAIN_SET, DataSpec, SourceSpec
+from boostyard.specs.data import TEST_SET
 from boostyard.spelling import counted, joined
 from boostyard_app.common.messages import Training
 from boostyard_workers.data.errors import DataError, Warn
@@ -16,9 +17,11 @@ from boostyard_workers.kinds.evaluate.opening import Opened, data_of, row_count
 
 SPLIT_FIELDS = {
     *("validation_fraction", "validation_from", "validation_by", "fold", "time", "seed"),
-    *("label", "positive_class", "qid", "sample_rows"),
+    *("label", "positive_class", "qid", "sample_rows", "test_fraction"),
 }
 """The fields of `DataSpec` that decide which rows of the training files are held out."""
+TEST_FIELDS = {"test_fraction", "time"}
+"""Those that decide which rows are set aside as the set `test`."""
 CHOICES = {"rounds": "stopping round"}
 
 
@@ -27,6 +30,7 @@ def warn_of_seen_rows(opened: Opened, trainings: Mapping[str, Training], warn: W
     first = trainings.get("model")
     held_out = first.held_out if first else None
     is_split = bool(first and held_out and held_out not in data_of(first).evals)
+    deciding = TEST_FIELDS if held_out == TEST_SET else SPLIT_FIELDS
     total = row_count(opened.tables)
     for field, training in trainings.items():
         data = data_of(training)
@@ -37,23 +41,28 @@ def warn_of_seen_rows(opened: Opened, trainings: Mapping[str, Training], warn: W
         }
         if first and held_out and field == "model":
             seen[held_out] = total
-        if first and is_split and _holds_out_the_same(first, training):
-            seen[HOLDOUT_SET] = total
+        if first and is_split and _splits_alike(first, training, deciding):
+            # Nothing is ever chosen on the test rows.
+            seen |= {} if held_out == TEST_SET else {HOLDOUT_SET: total}
         elif tables := _tables_read(opened, training, TRAIN_SET):
             by_set = _rows_by_period(tables, training, opened.schema.csv)
             seen = by_set | seen
             if rows := by_set.get(TRAIN_SET, row_count(tables)):
-                has_held_out = data.holds_out and not by_set
+                has_held_out = _keeps_rows_back(data) and not by_set
                 warn("eval_in_train", _trained_on(field, training, rows, total, has_held_out))
         for name, choices in training.chosen_on.items():
             if seen.get(name):
                 warn("optimistic_score", _chosen_on(field, training, name, choices))
 
 
+def _keeps_rows_back(data: DataSpec) -> bool:
+    return data.holds_out or bool(data.test_fraction)
+
+
 def _trained_on(field: str, training: Training, rows: int, total: int, has_held_out: bool) -> str:
     extent = "all but the held-out ones" if has_held_out else "them"
     advice = "Give data.input, with rows that it was not trained on."
-    if field == "model" and data_of(training).holds_out and not training.held_out:
+    if field == "model" and _keeps_rows_back(data_of(training)) and not training.held_out:
         advice = "To evaluate on the held-out rows alone, leave out data."
     return (
         f"{counted(rows, 'row')} of {total:,} came from data.train of {training.job_id}, so "
@@ -159,13 +168,13 @@ def _is_within(uri: str, source: str) -> bool:
     return not any(part.startswith(("_", ".")) for part in path.relative_to(source).parts)
 
 
-def _holds_out_the_same(first: Training, other: Training) -> bool:
-    """Return whether two jobs split the same rows in the same way."""
+def _splits_alike(first: Training, other: Training, fields: set[str]) -> bool:
+    """Return whether two jobs read the same rows, and agree on the `fields` that split them."""
 
     def split(training: Training) -> object:
         data = data_of(training)
         filters = [source.where for source in data.sources()[TRAIN_SET]]
         files = training.fingerprints.get(TRAIN_SET) or data.uris()[TRAIN_SET]
-        return files, filters, data.model_dump(include=SPLIT_FIELDS)
+        return files, filters, data.model_dump(include=fields)
 
     return split(first) == split(other)
