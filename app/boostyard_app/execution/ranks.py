@@ -100,8 +100,8 @@ def claim(db: Database, incarnation: str, rank_id: int) -> Assignment | None:
             cause = _worker_too_old_notice(rank, spec)
             attempts.decline(session, rank, cause, now(session))
             return None
-        if cause := _wrong_pool_notice(session, rank):
-            attempts.decline(session, rank, cause, now(session))
+        if wrong_pool := _wrong_pool_notice(session, rank):
+            attempts.decline(session, rank, wrong_pool, now(session))
             return None
         rank.claimed_at = rank.claimed_at or now(session)
         return Assignment(spec=spec, **assignment_fields(session, rank, cluster_id))

@@ -118,7 +118,7 @@ def test_a_key_of_another_project_cannot_see_or_change_anything(closed, sample, 
             assert answer.status_code == 403, route
         elif route == "POST /v1/models/{name}/versions":
             assert (answer.status_code, answer.json()["code"]) == (422, "job_not_found")
-        elif "{" in route:
+        elif "{" in route and route != "GET /v1/pools/{name}":  # All projects share the pools.
             assert answer.status_code == 404, route
         elif route == "POST /v1/jobs":
             assert (answer.status_code, answer.json()["code"]) == (422, "dataset_not_found")
