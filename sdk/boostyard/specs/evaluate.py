@@ -86,7 +86,7 @@ class EvaluateSpec(JobSpec):
     By default the threshold that the model stores, or else 0.5.
     """
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
-    """The random seed of the intervals, and of the sample that `importance` is computed on."""
+    """The random seed of the samples that give importance, concordance and slices' edges."""
     resources: ResourcesSpec = ResourcesSpec()
 
     @model_validator(mode="after")
