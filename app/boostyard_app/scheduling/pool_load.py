@@ -83,13 +83,18 @@ class LoadSnapshot:
         )
         training = {row.job_id: row.parent_id for row in self._running if row.phase is Phase.RUN}
         launched = Counter(training.values())
-        gangs = []
+        gangs, stuck_sweeps = [], set()
         for row in self.cluster.queued:
             _, project, priority, seq, _, _, _, pool, parent_id, demand, earlier, _, finalize = row
             launched[parent_id] += 1
             if home := home_from(pool, demand, earlier, finalize, quota_of(project)):
                 gangs.append((-priority, seq, WaitingGang(project, home.pool.name, home.request)))
+            else:
+                stuck_sweeps.add(parent_id)
         for sweep in self._sweeps:
+            # A sweep that waits for a job which could never fit would keep idle workers for ever.
+            if sweep.id in stuck_sweeps:
+                continue
             home = home_from(sweep.pool, sweep.demand, None, False, quota_of(sweep.project))
             if home and (copies := sweep.wanted_jobs - launched[sweep.id]) > 0:
                 gang = WaitingGang(sweep.project, home.pool.name, home.request, copies)
