@@ -4,18 +4,26 @@
 import { h, update } from "./dom.js";
 
 const SERIES_COLOURS = 6;
+const LOAD_LIMIT_MS = 30_000;
 const OPTIONS = { displayModeBar: false, showTips: false };
 const darkMode = matchMedia("(prefers-color-scheme: dark)");
 let plotlyPromise;
 
 /** Load Plotly on first use. It is several megabytes, so only a page with a chart fetches it. */
 function loadPlotly() {
+  if (window.Plotly) return window.Plotly;
   plotlyPromise ??= new Promise((resolve, reject) => {
     const onerror = () => {
+      clearTimeout(timer);
       plotlyPromise = null;
       reject(new Error("The chart library could not be loaded."));
     };
-    const onload = () => resolve(window.Plotly);
+    const onload = () => {
+      clearTimeout(timer);
+      resolve(window.Plotly);
+    };
+    // A script reports no progress, so a load that may only be slow goes on beside the next try.
+    const timer = setTimeout(onerror, LOAD_LIMIT_MS);
     document.head.append(h("script", { src: "static/vendor/plotly.js", onload, onerror }));
   });
   return plotlyPromise;
@@ -27,7 +35,8 @@ function escapeHtml(text) {
 }
 
 const cssVariable = (name) => getComputedStyle(document.documentElement).getPropertyValue(name);
-const colourOf = (index) => `--series-${index % SERIES_COLOURS}`;
+const colourOf = (number) => `--series-${number % SERIES_COLOURS}`;
+const isDashed = (number) => number >= SERIES_COLOURS;
 
 /** A chart whose values can also be read by keyboard. It is disposed of when `pageSignal` fires. */
 export class Chart {
@@ -65,11 +74,12 @@ export class Chart {
   }
 
   /**
-   * Draw the chart. Each series is `{name, x, y, summary, shape}`, where `summary` is optional text
-   * for the legend and `shape` is `line`, `steps` or `dots`.
+   * Draw the chart. Each series is `{name, x, y, shape, summary, colour}`. `shape` is `line`,
+   * `steps` or `dots`, `summary` is optional text for the legend, and `colour` is a number that is
+   * by default the series' position.
    */
   draw(series) {
-    this.#series = series;
+    this.#series = series.map((each, colour) => ({ colour, ...each }));
     return this.#render();
   }
 
@@ -77,16 +87,24 @@ export class Chart {
     return Boolean(this.#plot.data);
   }
 
+  /** The positions that the keyboard's cursor moves through. */
+  get #longestX() {
+    return this.#series.reduce((longest, { x }) => (x.length > longest.length ? x : longest), []);
+  }
+
   async #render() {
-    update(this.#legend, this.#series.map((series, index) => this.#legendButton(series, index)));
+    update(
+      this.#legend,
+      this.#series.map((series) => this.#legendButton(series)),
+    );
     const plotly = await loadPlotly();
     if (this.#pageSignal.aborted) return;
-    const traces = this.#series.map((series, index) => this.#trace(series, index));
+    const traces = this.#series.map((series) => this.#trace(series));
     await plotly.react(this.#plot, traces, this.#layout(), OPTIONS);
     this.#showCursor();
   }
 
-  #legendButton({ name, summary }, index) {
+  #legendButton({ name, summary, colour }) {
     const onclick = () => {
       if (!this.#hidden.delete(name)) this.#hidden.add(name);
       this.#render();
@@ -94,21 +112,26 @@ export class Chart {
     return h(
       "button",
       { type: "button", "aria-pressed": String(!this.#hidden.has(name)), onclick },
-      h("i", { style: `background: var(${colourOf(index)})` }),
+      h("i", { class: isDashed(colour) && "hollow", style: `color: var(${colourOf(colour)})` }),
       h("span", {}, name),
       summary && h("b", {}, summary),
     );
   }
 
-  #trace({ name, x, y, shape }, index) {
-    const color = cssVariable(colourOf(index));
+  #trace({ name, x, y, shape, colour }) {
+    const color = cssVariable(colourOf(colour));
     return {
       name: escapeHtml(name),
       x,
       y,
       visible: !this.#hidden.has(name),
       mode: shape === "dots" || x.length === 1 ? "markers" : "lines",
-      line: { color, width: 2, shape: shape === "steps" ? "hv" : "linear" },
+      line: {
+        color,
+        width: 2,
+        shape: shape === "steps" ? "hv" : "linear",
+        dash: isDashed(colour) ? "dash" : "solid",
+      },
       marker: { color, size: 8 },
       connectgaps: true,
       yhoverformat: ".5~g",
@@ -117,7 +140,7 @@ export class Chart {
 
   #layout() {
     const axis = { gridcolor: cssVariable("--line"), zeroline: false, automargin: true };
-    const xs = this.#series[0]?.x ?? [];
+    const xs = this.#longestX;
     return {
       width: this.#plot.clientWidth,
       height: this.#plot.clientHeight,
@@ -148,7 +171,7 @@ export class Chart {
   }
 
   #moveCursor(event) {
-    const last = this.#series[0].x.length - 1;
+    const last = this.#longestX.length - 1;
     const from = this.#cursor ?? last + 1;
     const to = { ArrowLeft: from - 1, ArrowRight: from + 1, Home: 0, End: last }[event.key];
     if (to === undefined || event.altKey || event.metaKey) return;
@@ -158,7 +181,7 @@ export class Chart {
   }
 
   #showCursor() {
-    const xval = this.#series[0]?.x[this.#cursor];
+    const xval = this.#longestX[this.#cursor];
     if (xval !== undefined && this.#isDrawn) Plotly.Fx.hover(this.#plot, { xval });
   }
 

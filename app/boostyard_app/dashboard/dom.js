@@ -61,6 +61,8 @@ function patch(old, wanted) {
     if (old.data !== wanted.data) old.data = wanted.data;
     return old;
   }
+  // Whether the user has unfolded a `details` is theirs to decide, and not the refresh's.
+  if (old instanceof HTMLDetailsElement) wanted.open = old.open;
   for (const name of old.getAttributeNames()) {
     if (!wanted.hasAttribute(name)) old.removeAttribute(name);
   }
@@ -68,6 +70,8 @@ function patch(old, wanted) {
     if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   }
   old.onclick = wanted.onclick;
+  // After a click, a checkbox no longer follows its attribute.
+  if (old instanceof HTMLInputElement) old.checked = wanted.checked;
   patchChildren(old, [...wanted.childNodes]);
   return old;
 }

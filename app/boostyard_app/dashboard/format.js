@@ -8,6 +8,9 @@ export const count = (value) => (isMissing(value) ? NONE : value.toLocaleString(
 export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const percent = (share) => `${(share * 100).toFixed(1)}%`;
 export const words = (code) => code.replaceAll("_", " ");
+export const list = (names) => new Intl.ListFormat("en").format(names);
+/** Shorten text to the longest name that the API accepts for a job. */
+export const jobName = (text) => [...text].slice(0, 256).join("");
 export const clock = (time) => new Date(time).toLocaleTimeString([], { hourCycle: "h23" });
 
 export function score(value) {

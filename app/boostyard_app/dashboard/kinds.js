@@ -2,16 +2,25 @@
 //
 // panels:       the rows of panels between the summary and the logs.
 // downloads:    the download buttons of a job that succeeded. The first is the primary button.
-//               One with `opens` shows the file in a new tab instead of saving it.
+// nextStep:     a link that is offered to a member once the job has succeeded.
 // resultTiles:  the summary's tiles for a job that has a result.
 // cancelEffect: what the confirmation dialog says that cancelling does.
+// stopEffect:   the same for stopping, if the job can stop early.
+// isResumable:  whether the job can go on from a checkpoint.
+// hasModel:     whether the job makes a model, and so can be registered and compared.
 // hasChildren:  whether the heading links to the job's child jobs.
 
+import { queryString } from "./api/requests.js";
+import { h } from "./dom.js";
 import * as format from "./format.js";
+import { columnsPanel } from "./panels/columns.js";
 import { curvesPanel } from "./panels/curves.js";
+import { evaluationPanel } from "./panels/evaluation.js";
 import { attemptsPanel, eventsPanel } from "./panels/history.js";
 import { importancePanel } from "./panels/importance.js";
+import { lastScore, modelPanel, watched } from "./panels/model.js";
 import { presetPanel } from "./panels/preset.js";
+import { reportPanel } from "./panels/report.js";
 import { sourcesPanel } from "./panels/sources.js";
 import { trialsPanel } from "./panels/trials.js";
 import { chosenOn, foldsPanel, setsPanel } from "./panels/validation.js";
@@ -21,6 +30,7 @@ const OTHER_METRICS_SHOWN = 2;
 const MODEL_DOWNLOADS = [
   { text: "Download model", output: "model", format: "ubj" },
   { text: "As JSON", output: "model", format: "json" },
+  { text: "For MLflow", output: "model", format: "mlflow", extension: "zip" },
 ];
 
 // The defaults, which an entry in `KINDS` overrides. A newer API replica may serve a kind that this
@@ -28,15 +38,20 @@ const MODEL_DOWNLOADS = [
 const DEFAULTS = {
   panels: () => [[attemptsPanel(), eventsPanel()]],
   downloads: [],
+  nextStep: () => null,
   resultTiles: () => null,
   cancelEffect: "It ends now and frees its resources. Any checkpoints stay.",
+  stopEffect: null,
+  isResumable: false,
+  hasModel: false,
   hasChildren: false,
 };
 
 export const KINDS = {
   train: {
-    panels: (pageSignal) => [
+    panels: (pageSignal, refreshPage) => [
       [curvesPanel(pageSignal)],
+      [modelPanel(), evaluationPanel(refreshPage, pageSignal)],
       [importancePanel(), eventsPanel()],
       [setsPanel()],
       [sourcesPanel()],
@@ -44,6 +59,9 @@ export const KINDS = {
     ],
     downloads: MODEL_DOWNLOADS,
     resultTiles: trainTiles,
+    stopEffect: "It finishes its current round, and succeeds with the model trained so far.",
+    isResumable: true,
+    hasModel: true,
   },
   predict: {
     panels: () => [[sourcesPanel()], [attemptsPanel(), eventsPanel()]],
@@ -54,16 +72,20 @@ export const KINDS = {
     resultTiles: predictTiles,
   },
   evaluate: {
-    panels: () => [[sourcesPanel()], [attemptsPanel(), eventsPanel()]],
+    panels: (pageSignal) => [
+      [reportPanel(pageSignal)],
+      [sourcesPanel()],
+      [attemptsPanel(), eventsPanel()],
+    ],
     downloads: [
-      { text: "Open report", output: "report", format: "html", opens: true },
       { text: "Download report", output: "report", format: "html" },
       { text: "As JSON", output: "report", format: "json" },
     ],
     resultTiles: evaluateTiles,
   },
   tune: {
-    panels: (pageSignal) => [
+    panels: (pageSignal, refreshPage) => [
+      [evaluationPanel(refreshPage, pageSignal), modelPanel()],
       [presetPanel()],
       [trialsPanel(pageSignal)],
       [foldsPanel()],
@@ -72,7 +94,16 @@ export const KINDS = {
     downloads: MODEL_DOWNLOADS,
     resultTiles: tuneTiles,
     cancelEffect: "It ends now, and so do all its trials.",
+    stopEffect: "It cancels its running trials, and succeeds with the best one so far.",
+    hasModel: true,
     hasChildren: true,
+  },
+  inspect: {
+    panels: () => [[columnsPanel()], [sourcesPanel(), eventsPanel()]],
+    nextStep: ({ id }) => {
+      const href = `#/new${queryString({ columns: id })}`;
+      return h("a", { class: "button primary", href }, "Train on this data");
+    },
   },
 };
 
@@ -80,16 +111,15 @@ export function kindOf(job) {
   return { ...DEFAULTS, ...KINDS[job.kind] };
 }
 
-function trainTiles({ result }) {
-  const sets = Object.keys(result.metrics);
-  const set = sets.findLast((name) => name !== "train") ?? sets[0];
-  const [metric, value] = Object.entries(result.metrics[set] ?? {}).at(-1) ?? [];
+function trainTiles(job) {
+  const { result } = job;
+  const { set, metric, score } = result.best_round ? watched(job) : lastScore(result.metrics);
   const features = format.counted(result.features.length, "feature");
   const size = format.bytes(result.model.bytes);
   const choice = chosenOn(result, set);
   const scoredOn = choice ? `on ${set}, which ${choice}` : `on ${set}`;
   return [
-    metric && tile(`Model's ${metric}`, format.score(value), scoredOn),
+    metric && tile(`Model's ${metric}`, format.score(score), scoredOn),
     thresholdTile(result),
     tile("Model", format.counted(result.rounds, "round"), `${features} · ${size}`),
   ];

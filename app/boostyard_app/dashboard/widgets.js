@@ -1,17 +1,20 @@
 // Small UI components that several pages share.
 
+import { queryString } from "./api/requests.js";
 import { h } from "./dom.js";
 import * as format from "./format.js";
 
-// The CSS class that colours each state of a job, attempt, trial or worker.
+// The CSS class that colours each state of a job, attempt, trial, worker, webhook or delivery.
 const TONES = {
   running: "active",
   succeeded: "good",
   alive: "good",
+  enabled: "good",
   failed: "bad",
   lost: "bad",
   preparing: "warn",
   queued: "warn",
+  pending: "warn",
   draining: "warn",
   cancelled: "quiet",
   pruned: "quiet",
@@ -41,11 +44,25 @@ export function progressBar({ state, progress }) {
   return bar(progress.done, progress.total, `Progress in ${progress.unit}`, TONES[state]);
 }
 
-export function labelChips(labels) {
+/** A link for each label, to the list of the jobs that have it and also match `filters`. */
+export function labelChips(labels, filters = {}) {
   return Object.entries(labels).map(([key, value]) => {
     const label = `${key}:${value}`;
-    return h("a", { class: "chip", href: `#/jobs?${new URLSearchParams({ label })}` }, label);
+    const query = { ...filters, label: [...new Set([...(filters.label ?? []), label])] };
+    return h("a", { class: "chip", href: `#/jobs${queryString(query)}` }, label);
   });
+}
+
+/** An error, a warning, or the reason why a job waits. */
+export function notice(tone, { code, message }, tag = "p") {
+  return h(tag, { class: `notice ${tone}` }, h("code", {}, code), h("span", {}, message));
+}
+
+/** A list of `[name, content]` pairs. A pair with no content is left out. */
+export function facts(pairs) {
+  const fact = ([name, content]) =>
+    h("div", {}, h("dt", { class: "muted" }, name), h("dd", {}, content));
+  return h("dl", { class: "facts" }, pairs.filter(([, content]) => content).map(fact));
 }
 
 export function card(title, body, aside) {
@@ -59,16 +76,19 @@ export function card(title, body, aside) {
 
 /**
  * A table with a row for each item. Each column is `{title, cell(item), numeric}`, and
- * `keyOf(item)` identifies an item's row across updates.
+ * `keyOf(item)` identifies an item's row across updates. On a phone each row becomes a block, whose
+ * cells show their `data-title`.
  */
 export function table(name, columns, items, keyOf) {
   const align = (column) => (column.numeric ? "numeric" : null);
   const heading = (column) => h("th", { scope: "col", class: align(column) }, column.title);
+  const cell = (column, item) =>
+    h("td", { class: align(column), "data-title": column.title }, column.cell(item));
   const row = (item) =>
     h(
       "tr",
       { "data-key": keyOf(item) },
-      columns.map((column) => h("td", { class: align(column) }, column.cell(item))),
+      columns.map((column) => cell(column, item)),
     );
   return h(
     "div",

@@ -1,12 +1,20 @@
 """Fixtures that open the dashboard in Chromium through Playwright."""
 
+import copy
+from types import SimpleNamespace
+from urllib.parse import urlsplit
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.servers import find_program
+from tests.support.proxy import Proxy
+from tests.support.servers import LOOPBACK, find_program
 
 TIMEOUT_MS = 60_000
 """Generous, because its only purpose is to keep a failing test from hanging."""
+
+PLAIN_HOST = "dashboard.test"
+"""A name that Chromium takes for another machine's, although it is told to find it on loopback."""
 
 expect.set_options(timeout=TIMEOUT_MS)
 
@@ -16,7 +24,26 @@ expect.set_options(timeout=TIMEOUT_MS)
 def browser():
     chromium = find_program("chromium", "apt-get install chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+        yield playwright.chromium.launch(
+            executable_path=chromium, args=[f"--host-resolver-rules=MAP {PLAIN_HOST} {LOOPBACK}"]
+        )
+
+
+@pytest.fixture
+def on_plain_http(closed):
+    """`closed` at an address where the browser withholds the features that need HTTPS."""
+    site = copy.copy(closed)
+    site.url = closed.url.replace(LOOPBACK, PLAIN_HOST)
+    return site
+
+
+@pytest.fixture
+def proxied(closed):
+    """`closed` behind a `proxy` that can go silent. Its clients do not use the proxy."""
+    with Proxy(SimpleNamespace(host=LOOPBACK, port=urlsplit(closed.url).port)) as proxy:
+        site = copy.copy(closed)
+        site.proxy, site.url = proxy, proxy.url_for(closed.url)
+        yield site
 
 
 @pytest.fixture

@@ -2,46 +2,27 @@
 
 import re
 import secrets
-from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.jobs import ENDLESS
+from tests.app.dashboard.browsing import (
+    MARKUP,
+    assert_no_markup_was_parsed,
+    button,
+    download,
+    endless_job,
+    region,
+    small_spec,
+)
 from tests.support.tables import numbers, predict_spec, put_frame, spec_for, tune_spec
 
-MARKUP = '<img src=x onerror="window.ran=1"><a href="x">a</a><b>&amp;</b>'
 AN_HOUR_MS = 3_600_000
-
-
-def small_spec(cluster, **options):
-    data = {"validation_fraction": 0.2}
-    return spec_for(put_frame(cluster, numbers(400)), ranks=1, data=data, **options)
-
-
-@contextmanager
-def endless_job(cluster, **options):
-    job = cluster.client.submit(small_spec(cluster, rounds=ENDLESS, **options))
-    try:
-        yield job
-    finally:
-        cluster.http.post(f"/v1/jobs/{job.id}/cancel")
 
 
 @pytest.fixture(scope="module")
 def trained(embedded):
     return embedded.train(small_spec(embedded))
-
-
-def region(page, name):
-    return page.get_by_role("region", name=name)
-
-
-def download(page, button):
-    with page.expect_download() as started:
-        page.get_by_role("button", name=button).press("Enter")
-    return started.value.suggested_filename, Path(started.value.path()).read_bytes()
 
 
 def plotted_rounds(page):
@@ -54,25 +35,25 @@ def wait_for_plotted_round(page, round):
     )
 
 
-def count_fetches(page):
-    """Count the page's `fetch` calls, and install a fake clock for `fetches_in_an_hour`."""
+def record_fetches(page):
+    """Record the page's `fetch` calls, and install a fake clock for `fetches_in_an_hour`."""
     page.clock.install()
     page.add_init_script("""
         const realFetch = fetch;
-        window.fetches = 0;
-        window.fetch = (...options) => (window.fetches++, realFetch(...options));
+        window.fetched = [];
+        window.fetch = (url, options) => (window.fetched.push(url), realFetch(url, options));
     """)
 
 
 def fetches_in_an_hour(page):
-    """Advance the page's clock by an hour, and return how many requests its timers then make."""
-    page.evaluate("window.fetches = 0")
+    """Advance the page's clock by an hour, and return the URLs that its timers then request."""
+    page.evaluate("window.fetched = []")
     page.clock.fast_forward(AN_HOUR_MS)
-    return page.evaluate("window.fetches")
+    return set(page.evaluate("window.fetched"))
 
 
 def test_a_job_is_followed_from_running_to_downloaded(page, embedded):
-    count_fetches(page)
+    record_fetches(page)
     with endless_job(embedded, name="followed") as job:
         page.goto("/")
         row = page.get_by_role("row").filter(has_text=job.id)
@@ -99,7 +80,7 @@ def test_a_job_is_followed_from_running_to_downloaded(page, embedded):
 
     model = embedded.http.get(f"/v1/jobs/{job.id}/model").content
     assert download(page, "Download model") == (f"{job.id}.ubj", model)
-    assert fetches_in_an_hour(page) == 0
+    assert fetches_in_an_hour(page) <= {"v1/me"}
 
 
 def test_html_in_user_supplied_text_is_shown_and_never_parsed(page, embedded):
@@ -108,14 +89,10 @@ def test_html_in_user_supplied_text_is_shown_and_never_parsed(page, embedded):
     spec = spec_for(uri, ranks=1, data={"evals": {eval_set: uri}}, name=name, labels={"k": MARKUP})
     job = embedded.train(spec)
 
-    def assert_nothing_was_parsed():
-        expect(page.locator("main img, main a[href=x], .plot a")).to_have_count(0)
-        assert page.evaluate("window.ran") is None
-
     page.goto("/")
     link = page.get_by_role("link", name=name)
     expect(link).to_be_visible()
-    assert_nothing_was_parsed()
+    assert_no_markup_was_parsed(page)
 
     link.click()
     expect(page.get_by_role("heading", level=1)).to_have_text(name)
@@ -126,7 +103,7 @@ def test_html_in_user_supplied_text_is_shown_and_never_parsed(page, embedded):
     wait_for_plotted_round(page, job.result.rounds)
     page.locator(".plot").press("End")
     expect(page.locator(".hoverlayer")).to_contain_text(eval_set)
-    assert_nothing_was_parsed()
+    assert_no_markup_was_parsed(page)
 
 
 @pytest.mark.slow
@@ -155,7 +132,7 @@ def test_a_job_is_found_and_cancelled_by_keyboard(page, embedded, trained):
     with endless_job(embedded, labels={"team": team}) as job:
         page.goto("/")
         expect(page.get_by_role("link", name=trained.id)).to_be_visible()
-        page.get_by_label("Label").fill(f"team:{team}")
+        page.get_by_label("Add a label").fill(f"team:{team}")
         page.keyboard.press("Enter")
         expect(page.locator("tbody tr")).to_have_text([re.compile(job.id)])
 
@@ -204,12 +181,12 @@ def test_the_workers_page_shows_load_and_stops_polling_while_hidden(page, embedd
             is_hidden,
         )
 
-    count_fetches(page)
+    record_fetches(page)
     with endless_job(embedded):
         page.goto("/#/workers")
         expect(page.locator("tbody")).to_contain_text("1 of 4")
         set_hidden(True)
-        assert fetches_in_an_hour(page) == 0
+        assert fetches_in_an_hour(page) == set()
     set_hidden(False)
     expect(page.locator("tbody")).to_contain_text("0 of 4")
 
@@ -221,7 +198,7 @@ def test_an_unknown_job_is_explained(page, embedded):
 
 
 @pytest.mark.parametrize("site", ["closed"], indirect=True)
-def test_a_viewer_signs_in_downloads_and_may_not_cancel(page, site):
+def test_a_viewer_signs_in_downloads_and_signs_out(page, site):
     trained = site.train(small_spec(site))
 
     def sign_in(key):
@@ -236,11 +213,8 @@ def test_a_viewer_signs_in_downloads_and_may_not_cancel(page, site):
 
     with endless_job(site) as job:
         page.goto(f"/#/jobs/{job.id}")
-        page.get_by_role("button", name="Cancel job").click()
-        with page.expect_response("**/cancel") as rejected:
-            page.get_by_role("button", name="Cancel it").click()
-        assert rejected.value.status == 403
-        expect(page.get_by_role("alert")).to_contain_text(rejected.value.json()["detail"])
+        expect(page.get_by_role("status")).to_have_text("running")
+        expect(button(page, "Cancel job")).to_have_count(0)
 
     page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_label("API key")).to_be_focused()

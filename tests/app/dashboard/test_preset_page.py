@@ -4,8 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from boostyard_app.common.recipes import DEFAULTS_TRIAL
-from tests.app.dashboard.test_dashboard import MARKUP, region, small_spec
-from tests.app.dashboard.test_validation_panels import open_as
+from tests.app.dashboard.browsing import MARKUP, open_as, region, small_spec
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from tests.app.dashboard.test_dashboard import MARKUP, region, small_spec
+from tests.app.dashboard.browsing import MARKUP, region, small_spec
 
 
 def test_versions_and_rows_left_out_are_shown_as_text(embedded, page):

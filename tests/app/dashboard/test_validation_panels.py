@@ -5,7 +5,7 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from tests.app.dashboard.test_dashboard import MARKUP, download, region, small_spec
+from tests.app.dashboard.browsing import MARKUP, download, open_as, region, small_spec
 
 DAYS = {"from": "2024-01-01T00:00:00Z", "to": "2024-05-31T00:00:00Z"}
 HOURS = {"from": "2024-06-08T00:00:00Z", "to": "2024-06-30T23:00:00Z"}
@@ -14,11 +14,6 @@ HOURS = {"from": "2024-06-08T00:00:00Z", "to": "2024-06-30T23:00:00Z"}
 @pytest.fixture(scope="module")
 def trained(embedded):
     return embedded.train(small_spec(embedded))
-
-
-def open_as(page, job):
-    page.route(f"**/v1/jobs/{job['id']}*", lambda route: route.fulfill(json=job))
-    page.goto(f"/#/jobs/{job['id']}")
 
 
 def test_a_train_job_shows_its_periods_and_what_each_set_chose(page, trained):
@@ -60,17 +55,17 @@ def test_a_result_of_an_older_release_shows_only_rows_and_scores(page, trained):
 def test_a_backtest_shows_the_periods_of_its_folds(page, trained):
     job = trained.model_dump(mode="json")
     job |= {"kind": "tune", "goal": {"metric": "auc", "direction": "maximize"}}
+    job["id"] = "job_backtest"
     job["result"] = {
-        "best": {"score": 0.8, "number": 0, "job_id": job["id"]},
+        "best": {"score": 0.8, "number": 0, "job_id": trained.id},
         "model": job["result"]["model"],
         "periods": [
             {"train": {"from": 0, "to": last}, "valid": {"from": last + 1, "to": last + 9}}
             for last in (9, 19)
         ],
     }
-    page.route(
-        "**/v1/jobs/*/trials*", lambda route: route.fulfill(json={"items": [], "next_cursor": None})
-    )
+    nothing = {"items": [], "next_cursor": None}
+    page.route("**/v1/jobs/job_backtest/*", lambda route: route.fulfill(json=nothing))
     open_as(page, job)
 
     cells = ["1", "0 to 9", "10 to 18", "2", "0 to 19", "20 to 28"]
@@ -86,10 +81,15 @@ def test_a_viewer_opens_and_downloads_a_report(page, site):
     page.keyboard.press("Enter")
     expect(page.locator(".tiles")).to_contain_text(f"on {job.result.rows} rows")
 
-    with page.expect_popup() as opened:
-        page.get_by_role("button", name="Open report").click()
-    expect(opened.value.locator("h1")).to_have_text("Model evaluation")
-    expect(opened.value.locator("main")).to_have_css("max-width", "920px")
+    report = page.frame_locator("iframe")
+    expect(report.locator("h1")).to_have_text("Model evaluation")
+    expect(report.locator("main")).to_have_css("max-width", "920px")
+    page.wait_for_function(
+        """() => {
+            const { documentElement: root } = document.querySelector("iframe").contentDocument;
+            return root.scrollHeight <= root.clientHeight;
+        }"""
+    )
 
     name, content = download(page, "Download report")
     assert (name, content[:15]) == (f"{job.id}.html", b"<!doctype html>")

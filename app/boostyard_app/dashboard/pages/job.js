@@ -1,6 +1,7 @@
 // The page for one job of any kind. It is made of panels, each `{element, refresh(job, signal)}`.
+// A panel's `refresh` returns true if it needs polling even though the job has ended.
 
-import { get, jobPath } from "../api.js";
+import { get, jobPath } from "../api/calls.js";
 import { h } from "../dom.js";
 import { kindOf } from "../kinds.js";
 import { headingPanel } from "../panels/heading.js";
@@ -11,7 +12,7 @@ import { hasEnded, setTitle } from "../widgets.js";
 
 const POLL_MS = 1000;
 
-export function jobPage(id, pageSignal) {
+export function jobPage({ id, signal: pageSignal }) {
   setTitle(id);
   const page = h("div", { class: "page" });
   const refreshNow = poll(refresh, pageSignal, POLL_MS);
@@ -23,15 +24,15 @@ export function jobPage(id, pageSignal) {
     const job = await get(jobPath(id), {}, signal);
     setTitle(job.name || job.id);
     panels ??= layOut(job);
-    await Promise.all(panels.map((panel) => panel.refresh(job, signal)));
-    return !hasEnded(job);
+    const needMore = await Promise.all(panels.map((panel) => panel.refresh(job, signal)));
+    return !hasEnded(job) || needMore.includes(true);
   }
 
   function layOut(job) {
     const rows = [
       [headingPanel(refreshNow, pageSignal)],
       [summaryPanel()],
-      ...kindOf(job).panels(pageSignal),
+      ...kindOf(job).panels(pageSignal, refreshNow),
       [logsPanel(job.id, refreshNow)],
     ];
     const elementsOf = (row) => row.map((panel) => panel.element);

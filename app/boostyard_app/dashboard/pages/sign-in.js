@@ -1,6 +1,6 @@
 // The page that asks for an API key. It is shown when the API responds with 401.
 
-import { apiKey } from "../api.js";
+import { apiKey } from "../api/requests.js";
 import { h } from "../dom.js";
 import { setTitle } from "../widgets.js";
 
@@ -23,7 +23,11 @@ export function signInPage(keyError, onSignedIn) {
     "form",
     { class: "card sign-in", onsubmit },
     h("h1", {}, "Sign in"),
-    h("p", { class: "muted" }, "This service needs an API key. It is kept until you close the tab."),
+    h(
+      "p",
+      { class: "muted" },
+      "This service needs an API key. It is kept until you close the tab.",
+    ),
     keyError && h("p", { class: "notice bad", role: "alert" }, keyError),
     h("label", { class: "field" }, "API key", key),
     h("button", { class: "primary" }, "Sign in"),

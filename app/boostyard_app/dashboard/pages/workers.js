@@ -1,6 +1,6 @@
 // The page that lists workers, and how much of each worker's resources is reserved.
 
-import { getAll } from "../api.js";
+import { getAll } from "../api/calls.js";
 import { h, update } from "../dom.js";
 import * as format from "../format.js";
 import { poll } from "../poll.js";
@@ -15,6 +15,7 @@ const RESOURCES = [
 const COLUMNS = [
   { title: "Worker", cell: nameCell },
   { title: "State", cell: stateCell },
+  { title: "Pool", cell: (worker) => worker.pool },
   ...RESOURCES.map((resource) => ({
     title: resource.title,
     cell: (worker) => loadCell(worker, resource),
@@ -23,7 +24,7 @@ const COLUMNS = [
   { title: "Last heard", cell: (worker) => time(worker.heartbeat_at) },
 ];
 
-export function workersPage(pageSignal) {
+export function workersPage({ signal: pageSignal }) {
   setTitle("Workers");
   const body = h("div", { class: "page" });
 
@@ -61,7 +62,10 @@ function totals(workers) {
 }
 
 function nameCell({ name, host, pid }) {
-  return [h("div", { class: "name" }, name), h("div", { class: "details" }, `${host} · pid ${pid}`)];
+  return [
+    h("div", { class: "name" }, name),
+    h("div", { class: "details" }, `${host} · pid ${pid}`),
+  ];
 }
 
 function stateCell({ state, avoid_reason: reason }) {

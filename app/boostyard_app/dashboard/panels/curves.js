@@ -1,6 +1,6 @@
 // Learning curves: a chart for each metric, with a line for each evaluation set.
 
-import { get, jobPath } from "../api.js";
+import { get, jobPath } from "../api/calls.js";
 import { Chart } from "../chart.js";
 import { h } from "../dom.js";
 import * as format from "../format.js";
@@ -38,7 +38,7 @@ export function curvesPanel(pageSignal) {
     placeholder.hidden = !grid.hidden;
     placeholder.textContent = hasEnded(job) ? "No round was scored." : "No round is scored yet.";
     const metrics = [...curves.byMetric.keys()];
-    await Promise.all(metrics.map((metric) => chartFor(metric).draw(curves.seriesOf(metric))));
+    await Promise.all(metrics.map((metric) => chartFor(metric).draw(curves.seriesOf(metric, job))));
   }
 
   return { element: card("Learning curves", [placeholder, grid]), refresh };
@@ -69,9 +69,11 @@ class Curves {
     this.lastRound = rounds.at(-1) ?? this.lastRound;
   }
 
-  seriesOf(metric) {
+  /** The legend gives the model's scores, and an early-stopped model ends at its best round. */
+  seriesOf(metric, { result }) {
     return [...this.byMetric.get(metric)].map(([name, { x, y }]) => {
-      return { name, x, y, shape: "line", summary: format.score(y.at(-1)) };
+      const summary = format.score(y.at(x.indexOf(result?.best_round))); // -1 is the last round.
+      return { name, x, y, shape: "line", summary };
     });
   }
 }

@@ -1,70 +1,102 @@
-// The heading of a job's page: its name and state, and the buttons to cancel it or download output.
+// The heading of a job's page: its name and state, and the buttons that act on it.
 
-import { download, jobPath, openInTab, post } from "../api.js";
+import { actionButtons, ask, field } from "../actions.js";
+import { get, jobPath, modelPath, post } from "../api/calls.js";
+import { queryString } from "../api/requests.js";
+import { download } from "../api/transfers.js";
 import { h, update } from "../dom.js";
 import { kindOf } from "../kinds.js";
-import { clearProblem, report } from "../problems.js";
-import { badge, hasEnded, jobLink, labelChips, time } from "../widgets.js";
+import { hasRole } from "../session.js";
+import { badge, hasEnded, jobLink, labelChips, muted, time } from "../widgets.js";
 
 export function headingPanel(refreshPage, pageSignal) {
   const heading = h("div", { class: "heading" });
-  const element = h("div", {}, heading);
-  const pendingActions = new Set();
-  let currentJob;
+  const button = actionButtons(draw, pageSignal);
+  const goTo = (hash) => pageSignal.aborted || (location.hash = hash);
+  let job;
+  let hasCheckpoint;
 
-  /** A button that runs `action`, and ignores further clicks until the action has finished. */
-  function button(text, style, action) {
-    async function onclick() {
-      if (pendingActions.has(text)) return;
-      pendingActions.add(text);
-      clearProblem("action");
-      draw();
-      try {
-        await action();
-      } catch (error) {
-        if (!pageSignal.aborted) report("action", error);
-      }
-      pendingActions.delete(text);
-      draw();
-    }
-    // Use `aria-disabled`, because the `disabled` attribute would take the focus off the button.
-    const busy = { "aria-disabled": pendingActions.has(text) && "true" };
-    return h("button", { type: "button", class: style, "data-key": text, onclick, ...busy }, text);
+  const mayBeResumed = () =>
+    kindOf(job).isResumable && hasRole("member") && ["failed", "cancelled"].includes(job.state);
+
+  function endingButtons() {
+    const { stopEffect, cancelEffect } = kindOf(job);
+    const confirmed = (verb, effect, dismiss, style) => () =>
+      ask({
+        title: `${verb} this job?`,
+        body: h("p", { class: "muted" }, effect),
+        confirm: `${verb} it`,
+        dismiss,
+        style,
+        submit: () => post(`${jobPath(job.id)}/${verb.toLowerCase()}`).then(refreshPage),
+      });
+    return [
+      stopEffect &&
+        job.state === "running" &&
+        button("Stop", confirmed("Stop", stopEffect, "Let it run")),
+      button("Cancel job", confirmed("Cancel", cancelEffect, "Keep it", "danger"), {
+        style: "danger",
+      }),
+    ];
   }
 
-  function actions(job) {
-    const path = jobPath(job.id);
-    async function cancel() {
-      if (!(await confirmCancel(element, job))) return;
-      await post(`${path}/cancel`);
-      refreshPage();
-    }
-    function fetchOutput({ output, format, opens }) {
-      if (opens) return openInTab(`${path}/${output}`, { format });
-      return download(`${path}/${output}`, { format }, `${job.id}.${format}`);
-    }
+  function resumeButton() {
+    if (hasCheckpoint === false) return muted("It saved no checkpoint to resume from.");
+    const resume = async () => goTo(`#/jobs/${(await post(`${jobPath(job.id)}/resume`)).id}`);
+    return hasCheckpoint && button("Resume", resume, { style: "primary" });
+  }
 
-    if (!hasEnded(job)) return button("Cancel job", "danger", cancel);
-    if (job.state !== "succeeded") return null;
-    return kindOf(job).downloads.map((entry, index) =>
-      button(entry.text, index === 0 ? "primary" : null, () => fetchOutput(entry)),
-    );
+  function outputButtons() {
+    const { downloads, hasModel, nextStep } = kindOf(job);
+    const save = ({ text, output, format, extension = format }, index) => {
+      const path = `${jobPath(job.id)}/${output}`;
+      const action = () => download(path, { format }, `${job.id}.${extension}`);
+      return button(text, action, { style: index === 0 && "primary" });
+    };
+    return [
+      downloads.map(save),
+      hasRole("member") && [hasModel && button("Register", register), nextStep(job)],
+    ];
+  }
+
+  function register() {
+    const name = h("input", { required: true, maxlength: 128, autocomplete: "off" });
+    const hint = "Letters, digits, '.', '_' and '-'. An existing model gets a new version.";
+    return ask({
+      title: "Register this model",
+      body: field("Model name", name, hint),
+      confirm: "Register it",
+      async submit() {
+        const version = await post(`${modelPath(name.value.trim())}/versions`, { job: job.id });
+        goTo(`#/models/${version.name}`);
+      },
+    });
+  }
+
+  function buttons() {
+    if (!hasEnded(job)) return hasRole("member") && endingButtons();
+    if (job.state === "succeeded") return outputButtons();
+    return mayBeResumed() && resumeButton();
   }
 
   function draw() {
-    update(heading, titleBlock(currentJob), h("div", { class: "actions" }, actions(currentJob)));
+    update(heading, titleBlock(job), h("div", { class: "actions" }, buttons()));
   }
 
-  function refresh(job) {
-    currentJob = job;
+  async function refresh(latest, signal) {
+    job = latest;
+    draw();
+    if (!mayBeResumed()) return;
+    const checkpoints = await get(`${jobPath(job.id)}/checkpoints`, { limit: 1 }, signal);
+    hasCheckpoint = checkpoints.items.length > 0;
     draw();
   }
 
-  return { element, refresh };
+  return { element: h("div", {}, heading), refresh };
 }
 
 function titleBlock(job) {
-  const children = `#/jobs?${new URLSearchParams({ parent_id: job.id })}`;
+  const children = `#/jobs${queryString({ parent_id: job.id })}`;
   return h(
     "div",
     {},
@@ -83,32 +115,16 @@ function titleBlock(job) {
       job.parent_id && jobLink(job.parent_id, "Its sweep"),
       job.resumed_from && h("span", {}, "Resumed from ", jobLink(job.resumed_from)),
       kindOf(job).hasChildren && h("a", { href: children }, "Its jobs"),
+      job.kind === "evaluate" && modelLink(job.spec.model),
       labelChips(job.labels),
     ),
   );
 }
 
-/** Ask in a modal dialog whether to cancel the job. Resolves to true if the user confirms. */
-function confirmCancel(parent, job) {
-  const answer = (value) => () => dialog.close(value);
-  const dialog = h(
-    "dialog",
-    { class: "card", "aria-label": "Cancel this job?" },
-    h("h2", {}, "Cancel this job?"),
-    h("p", { class: "muted" }, kindOf(job).cancelEffect),
-    h(
-      "div",
-      { class: "actions" },
-      h("button", { type: "button", onclick: answer("no") }, "Keep it"),
-      h("button", { type: "button", class: "danger", onclick: answer("yes") }, "Cancel it"),
-    ),
+/** A link to the job or the registered model that `reference` names. A model file has no page. */
+function modelLink(reference) {
+  const [, jobId, name] = reference.match(/^(job_\w+)|^model:\/\/([\w.-]+)/) ?? [];
+  return (
+    (jobId || name) && h("a", { href: jobId ? `#/jobs/${jobId}` : `#/models/${name}` }, "Its model")
   );
-  parent.append(dialog);
-  dialog.showModal();
-  return new Promise((resolve) => {
-    dialog.onclose = () => {
-      dialog.remove();
-      resolve(dialog.returnValue === "yes");
-    };
-  });
 }

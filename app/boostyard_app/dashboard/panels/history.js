@@ -1,6 +1,6 @@
 // The panels that show a job's history: its attempts and its events.
 
-import { getAll, jobPath } from "../api.js";
+import { getAll, jobPath } from "../api/calls.js";
 import { h, update } from "../dom.js";
 import * as format from "../format.js";
 import { badge, card, empty, muted, table } from "../widgets.js";

@@ -1,6 +1,6 @@
 // The log panel: the output of a job's processes, which can be filtered by rank.
 
-import { follow, jobPath } from "../api.js";
+import { follow, jobPath } from "../api/calls.js";
 import { h } from "../dom.js";
 import * as format from "../format.js";
 import { card, muted } from "../widgets.js";

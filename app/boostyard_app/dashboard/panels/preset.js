@@ -2,11 +2,10 @@
 
 import { h, update } from "../dom.js";
 import * as format from "../format.js";
-import { card, muted } from "../widgets.js";
+import { card, facts, muted } from "../widgets.js";
 
 // The number of the trial with which a preset scores XGBoost's defaults.
 const DEFAULTS_TRIAL = 1;
-const and = new Intl.ListFormat("en");
 
 export const scoresDefaults = (job, trial) => job.spec.preset && trial.number === DEFAULTS_TRIAL;
 
@@ -21,13 +20,12 @@ export function presetPanel() {
   const element = h("div");
   function refresh(job) {
     const { result, spec } = job;
-    const fact = (name, body) => h("div", {}, h("dt", { class: "muted" }, name), h("dd", {}, body));
-    const facts = result?.validation && [
-      fact("Validation", validation(job)),
-      fact("Best parameters", parameterList(result.best)),
-      fact("Model", origin(result)),
+    const found = result?.validation && [
+      ["Validation", validation(job)],
+      ["Best parameters", parameterList(result.best)],
+      ["Model", origin(result)],
     ];
-    update(element, facts && card(`Preset: ${spec.preset}`, h("dl", { class: "facts" }, facts)));
+    update(element, found && card(`Preset: ${spec.preset}`, facts(found)));
   }
   return { element, refresh };
 }
@@ -71,7 +69,7 @@ function origin({ best, trials, averaged }) {
   if (trials.some((trial) => trial.job_ids.includes(best.job_id))) {
     return `That of trial ${best.number}, which was not refitted.`;
   }
-  const numbers = and.format(averaged.map(String));
+  const numbers = format.list(averaged.map(String));
   return averaged.length > 1
     ? `The average of trials ${numbers}, each refitted on all training rows.`
     : `Trial ${best.number}, refitted on all training rows.`;

@@ -3,7 +3,7 @@
 import { h, update } from "../dom.js";
 import * as format from "../format.js";
 import { kindOf } from "../kinds.js";
-import { muted, progressBar, tile } from "../widgets.js";
+import { muted, notice, progressBar, tile } from "../widgets.js";
 
 export function summaryPanel() {
   const element = h("div", { class: "page" });
@@ -16,12 +16,10 @@ export function summaryPanel() {
 }
 
 function notices({ error, reason, warnings }) {
-  const notice = (tone, { code, message }) =>
-    h("li", { class: `notice ${tone}` }, h("code", {}, code), h("span", {}, message));
   const all = [
-    error && notice("bad", error),
-    reason && notice("active", reason),
-    ...warnings.map((warning) => notice("warn", warning)),
+    error && notice("bad", error, "li"),
+    reason && notice("active", reason, "li"),
+    ...warnings.map((warning) => notice("warn", warning, "li")),
   ];
   return all.some(Boolean) && h("ul", { class: "notices", "aria-label": "Notices" }, all);
 }
@@ -33,6 +31,7 @@ function progress(job) {
 }
 
 function ranFor({ started_at, finished_at, progress, result }) {
+  if (finished_at && !started_at) return null;
   const note =
     progress.eta_seconds === null
       ? result?.stop_reason && format.words(result.stop_reason)
@@ -53,8 +52,8 @@ function resources({ resources: allocated }) {
   return tile("Resources", format.counted(allocated.ranks, "rank"), note + memory);
 }
 
-function usage({ usage: used }) {
-  if (!used) return null;
+function usage({ usage: used, started_at }) {
+  if (!used || !started_at) return null;
   const gpuTime = used.gpu_seconds > 0 && `and ${format.duration(used.gpu_seconds)} of GPU time`;
   return tile("CPU time", format.duration(used.cpu_seconds), gpuTime);
 }

@@ -1,6 +1,6 @@
-// A sweep's score plot and leaderboard.
+// A sweep's unfinished trials, its score plot and its leaderboard.
 
-import { getAll, jobPath } from "../api.js";
+import { getAll, jobPath } from "../api/calls.js";
 import { Chart } from "../chart.js";
 import { h, update } from "../dom.js";
 import * as format from "../format.js";
@@ -8,29 +8,33 @@ import { badge, card, empty, hasEnded, jobLink, muted, table } from "../widgets.
 import { parameterList, scoresDefaults, wasPassedOver } from "./preset.js";
 
 const SHOWN_AT_FIRST = 20;
+const QUEUED_SHOWN = 5;
+const UNFINISHED = ["running", "queued"];
 
 export function trialsPanel(pageSignal) {
   const plot = h("div", { class: "charts" }, empty("No trial has a score."));
-  const board = h("div");
+  const [unfinished, board] = [h("div"), h("div")];
   let chart;
   let showsAll = false;
 
-  function drawBoard(job, trials) {
+  function drawBoard(job, allTrials) {
+    const trials = allTrials.filter((trial) => !isUnfinished(trial));
     const onclick = () => {
       showsAll = !showsAll;
-      drawBoard(job, trials);
+      drawBoard(job, allTrials);
     };
     const more = showsAll ? `Show the top ${SHOWN_AT_FIRST}` : `Show all ${trials.length}`;
     const toggle = trials.length > SHOWN_AT_FIRST && h("button", { type: "button", onclick }, more);
     const body = trials.length
       ? leaderboard(trials, job, showsAll ? trials.length : SHOWN_AT_FIRST)
-      : empty(hasEnded(job) ? "No trial was started." : "No trial has started yet.");
+      : empty(hasEnded(job) ? "No trial was started." : "No trial has ended yet.");
     update(board, card("Leaderboard", body, toggle));
   }
 
   async function refresh(job, signal) {
     // A sweep has neither a goal nor trials until it is prepared.
     const trials = job.goal ? await getAll(`${jobPath(job.id)}/trials`, signal) : [];
+    update(unfinished, unfinishedCard(job, trials));
     drawBoard(job, trials);
     const scored = trials.filter(hasScore);
     if (!scored.length) return;
@@ -42,10 +46,29 @@ export function trialsPanel(pageSignal) {
     await chart.draw(scoreSeries(scored, job));
   }
 
-  return { element: h("div", { class: "page" }, card("Scores", plot), board), refresh };
+  return { element: h("div", { class: "page" }, unfinished, card("Scores", plot), board), refresh };
 }
 
 const hasScore = (trial) => trial.score !== null;
+const isUnfinished = (trial) => UNFINISHED.includes(trial.state);
+
+/** Every running trial, and the first of those that wait. They have no score to be ranked by. */
+function unfinishedCard(job, trials) {
+  const [running, queued] = UNFINISHED.map((state) => trials.filter((it) => it.state === state));
+  if (!running.length && !queued.length) return null;
+  const columns = [
+    { title: "Trial", cell: trialCell },
+    { title: "State", cell: stateCell },
+    ...parameterColumns(trials, job),
+  ];
+  const rows = [...running, ...queued.slice(0, QUEUED_SHOWN)];
+  const counts = muted(`${running.length} running, ${queued.length} queued`);
+  return card(
+    "Trials in progress",
+    table("Trials in progress", columns, rows, (it) => it.number),
+    counts,
+  );
+}
 
 function scoreSeries(scored, job) {
   const better = job.goal.direction === "maximize" ? Math.max : Math.min;

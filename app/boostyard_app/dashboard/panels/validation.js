@@ -5,7 +5,6 @@ import * as format from "../format.js";
 import { card, muted, table } from "../widgets.js";
 
 const CHOICES = { rounds: "number of rounds" };
-const and = new Intl.ListFormat("en");
 
 /** Each set's rows, period and scores, and what its rows were used to choose. */
 export function setsPanel() {
@@ -35,7 +34,7 @@ export function foldsPanel() {
 /** A sentence on a set whose rows chose something, or nothing for any other set. */
 export function chosenOn(result, set) {
   const choices = entry(result.chosen_on, set) ?? [];
-  return choices.length > 0 && `chose the ${and.format(choices.map((it) => CHOICES[it] ?? it))}`;
+  return choices.length > 0 && `chose the ${format.list(choices.map((it) => CHOICES[it] ?? it))}`;
 }
 
 // A user names the sets, so a name such as "constructor" must not find an inherited property.
