@@ -18,7 +18,7 @@ RANK_BYTES = 256 * MIB
 """The fixed cost of a rank's process, whatever the size of its data."""
 PREPARE_BYTES = 512 * MIB
 """What preparing a job reserves. Preparing streams the data, so its size does not matter."""
-PREPARE_READER_BYTES = 256 * MIB
+PREPARE_READER_BYTES = 192 * MIB
 """The part of `PREPARE_BYTES` that open Parquet columns may take."""
 PAGING_BYTES = 256 * MIB
 """The extra cost of a rank that streams its data: with external memory, or when predicting."""
