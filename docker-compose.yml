@@ -1,4 +1,5 @@
-# Runs Boostyard with Postgres, Redis and an S3 server on one machine. See docs/deployment.md.
+# Runs Boostyard with Postgres, Redis and an S3 server on one machine.
+# See docs/how-to/compose.md.
 name: boostyard
 
 x-s3-keys: &s3-keys

@@ -61,7 +61,8 @@ def remember_sizes(session: Session, at: datetime) -> None:
             sizes[worker.pool].append(size_of(worker))
     for name in sizes:
         record = records.get(name) or PoolRecord(name=name)
-        size, declared = WorkerSize.least_of(sizes[name]), record.declared_size
+        declared = record.declared_size
+        size = WorkerSize.least_of(sizes[name], declared)
         if declared and size != record.seen_size and _offer(size) != _offer(declared):
             log.warning("pool differs from BOOSTYARD_POOLS", pool=name, **_offer(size))
         record.seen_size, record.seen_at = size, at

@@ -28,8 +28,13 @@ class WorkerSize(BaseModel):
     """Whether the worker has GPUs, and several ranks can run on each of them."""
 
     @classmethod
-    def least_of(cls, sizes: Sequence[Self]) -> Self:
-        """Return the size that every one of these workers offers at least."""
+    def least_of(cls, sizes: Sequence[Self], declared: Self | None = None) -> Self:
+        """Return the size that every one of a pool's workers offers at least.
+
+        If some workers have as many GPUs as are `declared`, the others have a broken one, and are
+        left out. They would otherwise stop the pool from growing for the jobs that it is meant for.
+        """
+        sizes = [each for each in sizes if declared and each.gpus >= declared.gpus] or sizes
         return cls(
             **{name: min(getattr(each, name) for each in sizes) for name in cls.model_fields}
         )

@@ -134,6 +134,7 @@ class Submission:
 
         def create(session: Session, project: AnyRow, job: Job, current_time: datetime) -> None:
             original = transitions.lock_job(session, original_id)
+            new_specs.check_pool(session, spec)
             job.inputs, job.resumed_from = self._admit(session, project, spec, uris), original.id
             job.plan, job.plan_owner = original.plan, original.plan_owner
             job.demand, job.resources = original.demand, original.resources

@@ -50,7 +50,7 @@ class Load:
     needed_to_prepare: Collection[str] = ()
     """The pools in which a job waits to be prepared."""
     unusable: Mapping[str, int] = field(default_factory=dict)
-    """How many workers are drained or avoided. An autoscaler counts them, but they take no jobs."""
+    """How many workers are drained or faulty. An autoscaler counts them, but they take no jobs."""
 
 
 def desired_workers(pools: Sequence[Pool], load: Load) -> dict[str, int]:

@@ -55,15 +55,17 @@ class LoadSnapshot:
             busy[worker.pool].append(BusyWorker(free.on_workers[name], has_slot))
         # An autoscaler no longer counts a worker that it has told to shut down.
         staying = [each for each in cluster.alive_workers if not each.leaving]
-        avoided = cluster.avoided - busy_names
+        gpus_in = {pool.name: pool.size.gpus for pool in cluster.pools}
+        lack_gpus = {
+            name for name, each in cluster.workers.items() if len(each.gpus) < gpus_in[each.pool]
+        }
+        faulty = (cluster.avoided | lack_gpus) - busy_names
         return Load(
             busy=busy,
             waiting=[*self._moving_ranks(), *self._queue()],
             free_quotas=free.in_quotas,
             needed_to_prepare=set(self._pools_to_prepare_in()),
-            unusable=Counter(
-                each.pool for each in staying if each.draining or each.name in avoided
-            ),
+            unusable=Counter(each.pool for each in staying if each.draining or each.name in faulty),
         )
 
     def _moving_ranks(self) -> Iterator[WaitingGang]:

@@ -172,7 +172,11 @@ class Snapshot:
         sizes = defaultdict(list)
         for name, worker in self.workers.items():
             sizes[worker.pool].append(self._sizes[name])
-        pools = {name: Pool(name, WorkerSize.least_of(each)) for name, each in sizes.items()}
+        declared = {record.name: record.declared_size for record in self._pools}
+        pools = {
+            name: Pool(name, WorkerSize.least_of(each, declared.get(name)))
+            for name, each in sizes.items()
+        }
         for record in self._pools:
             present, is_declared = pools.get(record.name), record.declared_size is not None
             if size := present.size if present else record.seen_size or record.declared_size:

@@ -5,11 +5,14 @@ import itertools
 import json
 
 import pytest
+from sqlalchemy import select
 
 from boostyard import AsyncClient, BoostyardError
+from boostyard_app.db.tables import Job
 from tests.support.clusters import Production
 from tests.support.faults import frozen
 from tests.support.jobs import ENDLESS, children_of, outcomes, rounds_trained_when_requeued
+from tests.support.reservations import database_of
 from tests.support.tables import numbers, put_frame, spec_for
 from tests.support.waiting import until
 
@@ -125,6 +128,19 @@ def test_a_sweep_whose_pool_shrinks_midway_gives_the_same_best_model(cluster):
     models = [cluster.http.get(f"/v1/jobs/{job.id}/model") for job in (shrunk, undisturbed)]
     assert models[0].status_code == 200
     assert models[0].content == models[1].content
+
+
+def test_a_job_is_not_resumed_into_a_pool_that_is_gone(embedded):
+    client = embedded.client
+    spec = spec_for(put_frame(embedded, numbers(100)), ranks=1, rounds=ENDLESS)
+    job = client.submit(spec | {"checkpoint": {"every_rounds": 5}})
+    until(lambda: list(client.checkpoints(job.id)), "it has a checkpoint")
+    client.cancel(job.id)
+    with database_of(embedded).write() as session:
+        row = session.scalars(select(Job).where(Job.id == job.id)).one()
+        row.spec = row.spec | {"resources": {"pool": "removed"}}
+    with pytest.raises(BoostyardError, match="There is no pool 'removed'"):
+        client.resume(job.id)
 
 
 def test_the_clients_show_the_default_pool_and_run_a_job_in_it(embedded, tmp_path):

@@ -197,6 +197,15 @@ def test_a_missing_gpu_does_not_keep_a_pool_asleep_for_ever(simulated):
     assert desired(simulated) == {"gpu": 1}
 
 
+def test_a_worker_with_a_broken_gpu_is_replaced_if_another_has_all_its_gpus(simulated):
+    declare(simulated, gpu=GPU | {"gpus": 1, "max_workers": 4})
+    simulated.add_worker("broken", pool="gpu")
+    simulated.add_worker("good", gpus=[Gpu(number=0, uuid="G", memory_bytes=16 * GIB)], pool="gpu")
+    job_id = simulated.add_job(resources={"ranks": 2, "gpus_per_rank": 1})
+    assert reason(simulated, job_id) == "waiting_for_workers"
+    assert desired(simulated) == {"gpu": 3}
+
+
 def test_an_undeclared_pool_is_remembered_and_a_removed_one_is_not(simulated):
     declare(simulated, removed=CPU)
     infos = [simulated.add_worker(name, pool=name)[0] for name in ("removed", "spot")]
