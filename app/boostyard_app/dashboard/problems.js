@@ -27,7 +27,7 @@ export function clearProblem(source) {
   if (notices.delete(source)) draw();
 }
 
-/** Clear the line of a poll that has succeeded. If an outage has just ended, clear all it caused. */
+/** Clear the line of a poll that has succeeded, and the lines of an outage that has ended. */
 export function noteSuccess(source) {
   if (notices.get(source)?.isOutage) clearWhere((notice) => notice.isOutage);
   clearProblem(source);

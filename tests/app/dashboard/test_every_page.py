@@ -88,13 +88,15 @@ def test_nothing_scrolls_sideways(page, project, width):
         if folder := os.environ.get("SCREENSHOT_DIR"):
             page.screenshot(path=f"{folder}/{name}-{width}.png", full_page=name != "dialog")
         # A card hides what overflows it, so a part that is too wide would only be cut off.
-        for frame in page.frames:
-            too_wide = frame.evaluate(
-                """() => [...document.querySelectorAll("html, .card, .tiles, .scroller, .log")]
+        too_wide = page.evaluate(
+            """() => [...document.querySelectorAll("html, .card, .tiles, .scroller, .log")]
                 .filter((each) => each.scrollWidth > each.clientWidth + 1)
                 .map((each) => each.ariaLabel ?? each.textContent.slice(0, 40))"""
-            )
-            assert too_wide == [], name
+        )
+        assert too_wide == [], name
+        # A report's widest tables scroll within their own boxes, but the report itself must not.
+        for report in page.frames[1:]:
+            assert report.evaluate("document.documentElement.scrollWidth <= innerWidth")
         assert_no_markup_was_parsed(page)
 
     page.set_viewport_size({"width": width, "height": 844})

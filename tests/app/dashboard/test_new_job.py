@@ -125,7 +125,7 @@ def test_starting_again_after_a_lost_answer_makes_one_job(page, embedded, tmp_pa
 
     with answering_with(page, "**/v1/jobs", lose_answer):
         button(page, "Start training").click()
-        expect(page.get_by_role("form", name="Training")).to_contain_text("does not answer")
+        expect(page.get_by_text("The service does not answer.")).to_be_in_viewport()
     button(page, "Start training").click()
 
     job = job_on(page, embedded)
@@ -146,3 +146,22 @@ def test_a_file_that_cannot_be_used_is_explained(page, tmp_path):
         (tmp_path / "bad.csv").write_bytes(content)
         choose(page, tmp_path / "bad.csv")
         expect(region(page, "Data")).to_contain_text(complaint)
+
+
+@pytest.mark.slow
+def test_whole_numbers_can_be_declared_classes(page, embedded, tmp_path):
+    frame = numbers(90, features=5).drop(columns="y").assign(grade=[3, 5, 7] * 30)
+    frame.to_csv(tmp_path / "grades.csv", index=False)
+    page.goto("/#/new")
+    choose(page, tmp_path / "grades.csv")
+    label = page.get_by_role("combobox", name="Column to predict")
+    are_classes = page.get_by_label("These numbers stand for classes")
+
+    label.select_option("label")
+    expect(are_classes).to_be_hidden()
+    label.select_option("grade")
+    are_classes.check()
+    button(page, "Start training").click()
+
+    expect(region(page, "Model").locator(".chip")).to_have_text(["3", "5", "7"])
+    expect(region(page, "Report")).to_contain_text("Measured on 18 test rows")

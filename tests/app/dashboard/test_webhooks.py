@@ -35,13 +35,13 @@ def test_a_disabled_webhook_is_enabled_and_its_delivery_sent_again(page, site, m
     receiver.answer = answering(204)
     button(page, "Enable").press("Enter")
     expect(button(page, "Send again")).to_be_visible()
-    button(page, "Send again").press("Enter")
-    expect(deliveries.locator(".badge")).to_have_text("succeeded")
+    expect(deliveries.locator(".badge")).not_to_have_text("pending")
     (delivery,) = admin.client.deliveries(webhook.id)
     button(page, "Send again").press("Enter")
 
     expect(deliveries).to_contain_text(f"{len(delivery.tries) + 1} tries")
     assert [each.id for each in receiver.requests].count(delivery.id) == len(delivery.tries) + 1
+    expect(deliveries.locator(".badge")).to_have_text("succeeded")
     expect(deliveries.locator("pre")).to_be_visible()
     expect(page.locator("main")).not_to_contain_text("secret")
     assert_no_markup_was_parsed(page)

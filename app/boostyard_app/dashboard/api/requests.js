@@ -12,7 +12,7 @@ const CONNECTIONS_PER_HOST = 6;
 export const SILENCE_MS = {
   read: 10_000,
   write: 20_000,
-  // The service may have to pack a large model, or finish storing a large upload, before it answers.
+  // The service may have to pack a large model, or store a large upload, before it answers.
   transfer: 60_000,
 };
 
@@ -71,8 +71,8 @@ async function closeSilentConnections() {
 
 /**
  * A limit on a request's silence, and not on its duration, so that a large transfer goes on for as
- * long as it makes progress. `signal` fires at the limit. Well before that, the banner says that the
- * service is slow.
+ * long as it makes progress. `signal` fires at the limit. Well before that, the banner says that
+ * the service is slow.
  */
 export class Deadline {
   #controller = new AbortController();

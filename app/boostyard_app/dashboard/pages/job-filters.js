@@ -50,7 +50,8 @@ export function jobFilters(params, pageSignal, onChange) {
       STATES.map((state) => stateToggle(state, filters)),
     ),
     chips,
-    h("button", { hidden: true }), // Enter submits a form of two text boxes only if it has a button.
+    // Enter submits a form of two text boxes only if the form has a button.
+    h("button", { hidden: true }),
   );
 
   function apply(labels = filters.label) {

@@ -132,7 +132,7 @@ function dataCard(job, name, pageSignal) {
   return card("Data", h("div", { class: "padded" }, content), other);
 }
 
-/** The settings that the service's errors most often ask for. They are read by a new inspect job. */
+/** The settings that the service's errors most often ask for. A new inspect job tries them. */
 function readingOptions(job, pageSignal) {
   const { data } = job.spec;
   const lines = (names) => h("textarea", { rows: 2 }, (names ?? []).join("\n"));

@@ -75,7 +75,7 @@ export async function askToPromote(version, pageSignal) {
     [...aliases.keys()].map((value) => h("option", { value })),
   );
   const aliasName = () => alias.value.trim();
-  // The request expects what this dialog shows, so it cannot undo a move that the user has not seen.
+  // The request expects what this dialog shows, so it cannot undo an unseen move.
   const expected = () => aliases.get(aliasName()) ?? 0;
 
   function showEffect() {
@@ -121,7 +121,7 @@ function compares({ spec }, version) {
 function gateFields(evaluations) {
   if (!evaluations.length) {
     const advice =
-      "For a gate, which refuses a worse model, first evaluate this version against the present one.";
+      "To refuse a worse model with a gate, first evaluate this version against the present one.";
     return { element: hintOf(advice), value: () => null };
   }
   const option = ({ id, spec, created_at: at }) =>

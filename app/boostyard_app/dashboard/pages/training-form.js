@@ -33,6 +33,13 @@ export function trainingForm(inspection, fileName, pageSignal) {
       h("input", { type: "checkbox", "aria-label": `Learn from ${column.name}` }),
     ]),
   );
+  const areClasses = h("input", { type: "checkbox", checked: saved.areClasses });
+  const classesChoice = h(
+    "label",
+    { class: "option" },
+    areClasses,
+    "These numbers stand for classes, and not for amounts",
+  );
   const leftOut = new Set(saved.leftOut);
   const testNote = hintOf();
   const form = h("form", { class: "page", "aria-label": "Training", onchange: showChoices });
@@ -46,6 +53,8 @@ export function trainingForm(inspection, fileName, pageSignal) {
       box.disabled = !column.type || hasOtherRole(column);
       box.checked = !box.disabled && !leftOut.has(column.name);
     }
+    classesChoice.hidden = !mayBeClasses(columns.find((column) => column.name === label.value));
+    areClasses.checked &&= !classesChoice.hidden;
     const isSame = time.value && time.value === label.value;
     time.setCustomValidity(isSame ? "The time cannot be the column to predict." : "");
     name.placeholder = defaultName();
@@ -58,6 +67,7 @@ export function trainingForm(inspection, fileName, pageSignal) {
       time: time.value,
       name: name.value,
       preset,
+      areClasses: areClasses.checked,
       leftOut: [...leftOut],
     });
   }
@@ -79,7 +89,11 @@ export function trainingForm(inspection, fileName, pageSignal) {
       name: name.value.trim() || defaultName(),
       preset: form.elements.preset.value,
       metadata: WANTS_REPORT,
-      train: { data, resources: { pool: inspection.spec.resources.pool } },
+      train: {
+        data,
+        params: areClasses.checked ? { objective: "multi:softprob" } : {},
+        resources: { pool: inspection.spec.resources.pool },
+      },
     });
     if (!pageSignal.aborted) location.hash = `#/jobs/${job.id}`;
   }
@@ -91,8 +105,9 @@ export function trainingForm(inspection, fileName, pageSignal) {
     field(
       "Column to predict",
       label,
-      "Also called the label. Its values decide between classes and amounts.",
+      "Also called the label. Text, or 0 and 1, are classes. Other numbers are amounts.",
     ),
+    classesChoice,
     field(
       "Time column (optional)",
       time,
@@ -106,12 +121,16 @@ export function trainingForm(inspection, fileName, pageSignal) {
   ];
   form.append(card("Training", h("div", { class: "padded" }, choices)));
   if (!hasOwnLabel) form.append(featuresCard(columns, featureBoxes));
-  form.append(
-    handleSubmit(form, start),
-    h("div", { class: "start" }, h("button", { class: "primary" }, "Start training"), testNote),
-  );
+  const submit = h("button", { class: "primary" }, "Start training");
+  form.append(h("div", { class: "start" }, handleSubmit(form, start), submit, testNote));
   showChoices();
   return form;
+}
+
+/** Whole numbers such as 1, 2 and 3 could be classes or amounts, so the user must say which. */
+function mayBeClasses(column) {
+  const isZeroOrOne = (example) => ["0", "1"].includes(example.trim());
+  return column?.type === "whole numbers" && !column.examples.every(isZeroOrOne);
 }
 
 function columnSelect(columns, types, noneText, chosen) {

@@ -99,9 +99,17 @@ function findings({ id, result, warnings }, data) {
       h("dd", { class: "figure" }, format.score(result.metrics[name])),
     );
   const rows = format.counted(result.rows, data.test_fraction ? "test row" : "held-out row");
+  // An eval set can repeat the training rows, and the warning below then says so.
+  const areUnseen = !warnings.some((warning) => warning.code === "eval_in_train");
   return [
     h("dl", { class: "figures" }, names.slice(0, METRICS_SHOWN).map(figure)),
-    h("p", { class: "muted" }, `Measured on ${rows}, which this job did not train on.`),
+    h(
+      "p",
+      { class: "muted" },
+      `Measured on ${rows}`,
+      areUnseen && ", which this job did not train on",
+      ".",
+    ),
     warnings.map((warning) => notice("warn", warning)),
     h("div", {}, h("a", { class: "button primary", href: `#/jobs/${id}` }, "Read the report")),
   ];
