@@ -14,7 +14,7 @@ from boostyard_app.db.database import Database, now
 from boostyard_app.db.paging import PageRequest, page
 from boostyard_app.db.tables import Dataset, Job, JobDataset
 from boostyard_app.storage import folders, garbage
-from boostyard_app.storage.objects import Storage
+from boostyard_app.storage.objects import Storage, release_buffers
 
 
 def upload(
@@ -40,6 +40,8 @@ def upload(
         with suppress(OSError):
             storage.delete_folder(folder)
         raise
+    finally:
+        release_buffers()
     try:
         with db.write() as session:
             dataset.created_at = now(session)

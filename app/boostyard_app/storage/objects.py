@@ -179,3 +179,12 @@ class Storage:
             with suppress(OSError):
                 self._filesystem.delete_file(path)
             raise
+
+
+def release_buffers() -> None:
+    """Give the memory of finished writes back to the system.
+
+    Each write to S3 takes a buffer of 10 MiB, which Arrow would keep. After a burst of uploads, an
+    idle replica would hold hundreds of megabytes.
+    """
+    pyarrow.default_memory_pool().release_unused()

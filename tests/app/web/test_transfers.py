@@ -3,6 +3,7 @@
 import gc
 import http.client
 import select
+import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -10,12 +11,14 @@ from pathlib import Path
 
 import httpx
 import numpy as np
+import psutil
 import pyarrow as pa
 import pytest
 
 from boostyard import Client
 from boostyard_app.web import transfers
 from tests.support.bare_api import DATA, bare_api
+from tests.support.clusters import Production
 from tests.support.faults import frozen
 from tests.support.waiting import until
 
@@ -238,3 +241,21 @@ def test_a_damaged_part_is_an_error_or_cuts_the_download_short(single, no_cycle_
     single.storage.write(f"{job_id}/part-0", [b"damaged"])
     assert single.http.get(path).json()["code"] == "damaged_object"
     wait_for_free_slot(single)
+
+
+@pytest.mark.slow
+def test_a_replica_gives_back_the_memory_of_a_burst_of_uploads(tmp_path, postgres, redis, s3):
+    with Production(tmp_path, postgres, redis, s3, workers=0) as cluster:
+        replica = psutil.Process(cluster.processes["api"].pid)
+        before, together = replica.memory_info().rss, threading.Barrier(30)
+
+        def chunks():
+            yield bytes(8 * MIB)
+            together.wait(60)
+
+        def upload(_):
+            return cluster.http.post("/v1/datasets?name=x.csv", content=chunks()).status_code
+
+        with ThreadPoolExecutor(together.parties) as pool:
+            assert set(pool.map(upload, range(together.parties))) == {201}
+        until(lambda: replica.memory_info().rss < before + 150 * MIB, "it is given back", 20)
