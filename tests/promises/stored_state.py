@@ -13,7 +13,9 @@ from pathlib import Path
 from tests.support.clusters import Embedded
 from tests.support.faults import run_until_write_blocks
 from tests.support.jobs import wait_for_reason
+from tests.support.receivers import Receiver
 from tests.support.tables import mixed, predict_spec, spec_for, tune_spec
+from tests.support.waiting import until
 
 ARCHIVES = Path(__file__).with_name("states")
 FOLDER = Path("/tmp/boostyard")
@@ -49,15 +51,35 @@ def fill(cluster):
     wait_for_reason(cluster, client.submit(too_big), "exceeds_cluster")
 
 
+def fill_production(cluster, receiver):
+    """Add what version 0.2.0 introduced: a preset, a report, a registered model and a webhook."""
+    client = cluster.client
+    (dataset,) = client.datasets()
+    webhook = client.create_webhook(receiver.url, "model.promoted")
+    data = {"train": dataset.uri, "label": "label", "exclude": ["y"], "test_fraction": 0.2}
+    train = {"data": data, "threshold": 0.4}
+    preset = cluster.train({"kind": "tune", "name": "preset", "preset": "fast", "train": train})
+    cluster.train({"kind": "evaluate", "name": "evaluated", "model": preset.id})
+    cluster.train(predict_spec(preset, dataset.uri, name="predicted by the preset"))
+    client.set_alias("kept", "production", client.register_model("kept", preset.id).version)
+    until(lambda: [*client.deliveries(webhook.id, state="succeeded")], "the event is delivered")
+
+
 def main():
     FOLDER.mkdir()
     try:
-        with Embedded(FOLDER, cpus=2, first_key=KEY) as cluster:
+        with (
+            Receiver() as receiver,
+            Embedded(FOLDER, cpus=2, first_key=KEY, webhook_hosts=receiver.host) as cluster,
+        ):
             fill(cluster)
+            fill_production(cluster, receiver)
             cluster.processes["serve"].terminate()
             cluster.processes["serve"].wait()
         with closing(sqlite3.connect(FOLDER / "state/boostyard.db")) as database:
             database.execute("VACUUM")
+            # This process has other connections, so closing this one would leave writes in the log.
+            database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         ARCHIVES.mkdir(exist_ok=True)
         with tarfile.open(ARCHIVES / f"{version('boostyard')}.tar.xz", "x:xz") as archive:
             for name in ("state/boostyard.db", "state/objects", "rows.csv"):

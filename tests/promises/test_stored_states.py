@@ -117,3 +117,35 @@ def test_a_stored_queued_job_trains_from_its_stored_plan(old):
     np.testing.assert_array_equal(
         *(predict(booster_of(old, job), old.rows) for job in (stored, fresh))
     )
+
+
+@pytest.fixture
+def production(old, archive):
+    """`old`, if its release had presets, reports, the registry and webhooks."""
+    if archive.name == "0.1.0.tar.xz":
+        pytest.skip("Version 0.1.0 had none of these")
+    return old
+
+
+def test_a_stored_alias_scores_as_its_model_did(production):
+    scored = production.client.load_model("model://kept@production").predict(production.rows)
+    stored = output_of(production, production.jobs["predicted by the preset"])
+    np.testing.assert_allclose(scored["probability_Yes"], stored["probability_Yes"], atol=1e-6)
+    assert list(scored["prediction"]) == list(stored["prediction"])
+
+
+def test_a_stored_model_is_evaluated_on_the_rows_that_it_set_aside(production):
+    client, evaluated = production.client, production.jobs["evaluated"]
+    before, again = (client.report(job.id) for job in (evaluated, production.train(evaluated.spec)))
+    assert before.rows == again.rows == 60
+    assert again.metrics["logloss"].value == pytest.approx(before.metrics["logloss"].value)
+
+
+def test_a_stored_webhook_keeps_its_deliveries(production):
+    (webhook,) = production.client.webhooks()
+    (delivery,) = production.client.deliveries(webhook.id)
+    assert (delivery.type, delivery.state, len(delivery.tries)) == (
+        "model.promoted",
+        "succeeded",
+        1,
+    )
