@@ -1,11 +1,13 @@
 """The list of jobs: searching, filtering, and coming back to the same place."""
 
 import re
+import secrets
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.app.dashboard.browsing import button, sign_in
+from tests.app.dashboard.browsing import button, sign_in, small_spec
+from tests.support.tables import tune_spec
 from tests.support.teams import new_member
 
 JOBS = 130
@@ -115,3 +117,24 @@ def test_the_form_the_address_and_the_list_agree(page, crowd):
     expect_labels([], range(JOBS))
     page.goto("/#/jobs?kind=nonsense&state=odd&label=five:0")
     expect_labels(["five:0"], range(0, JOBS, 5))
+
+
+def test_the_jobs_of_a_sweep_are_listed_only_on_request(page, embedded):
+    name = secrets.token_hex(4)
+    sweep = embedded.train(tune_spec(small_spec(embedded), trials=1, name=name))
+    trial = sweep.result.trials[0].job_ids[0]
+    trial_row = page.locator(f"tr[data-key={trial}]")
+
+    page.goto("/#/jobs")
+    expect(page.get_by_role("link", name=name)).to_be_visible()
+    expect(trial_row).to_have_count(0)
+    page.get_by_label("Show sweeps' jobs").press("Space")
+    expect(trial_row).to_be_visible()
+    page.go_back()
+    expect(page.get_by_role("link", name=name)).to_be_visible()
+    expect(trial_row).to_have_count(0)
+    page.get_by_label("Search").fill(trial)
+    expect(trial_row).to_be_visible()
+    page.goto(f"/#/jobs?parent_id={sweep.id}")
+    expect(page.get_by_text("Of the sweep")).to_be_visible()
+    expect(trial_row).to_be_visible()

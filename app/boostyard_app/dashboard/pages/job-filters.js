@@ -9,7 +9,7 @@ import { recall } from "../place.js";
 const STATES = ["preparing", "queued", "running", "succeeded", "failed", "cancelled"];
 const TYPING_PAUSE_MS = 250;
 
-/** Return `{element, query}`. `query()` gives the filters as parameters of `GET /v1/jobs`. */
+/** Return `{element, query}`. `query()` gives the filters as the page's URL has them. */
 export function jobFilters(params, pageSignal, onChange) {
   let filters = filtersIn(params);
   let typingTimer;
@@ -104,8 +104,16 @@ function filtersIn(fields) {
     kind: Object.keys(KINDS).find((kind) => kind === fields.get("kind")),
     label: [...new Set(fields.getAll("label"))].filter(Boolean),
     parent_id: fields.get("parent_id"),
-    top_level: fields.get("top_level") === "true" && !fields.get("parent_id") ? "true" : null,
+    children: fields.get("children") === "true" && !fields.get("parent_id") ? "true" : null,
   };
+}
+
+/**
+ * Return the filters as parameters of `GET /v1/jobs`. One preset has over a dozen child jobs, which
+ * would bury the other jobs, so they are listed only on request or when a search finds them.
+ */
+export function apiQuery({ children, ...filters }) {
+  return { ...filters, top_level: children || filters.parent_id || filters.search ? null : "true" };
 }
 
 const checkbox = (name, value, checked) => h("input", { type: "checkbox", name, value, checked });
@@ -122,8 +130,8 @@ function kindSelect(chosen) {
   return h("select", { name: "kind" }, h("option", { value: "" }, "any"), options);
 }
 
-function scopeControl({ parent_id: parent, top_level: isTopLevel }) {
+function scopeControl({ parent_id: parent, children }) {
   if (parent) return h("input", { type: "hidden", name: "parent_id", value: parent });
-  const box = checkbox("top_level", "true", Boolean(isTopLevel));
-  return h("label", { class: "check" }, box, "Hide sweeps' jobs");
+  const box = checkbox("children", "true", Boolean(children));
+  return h("label", { class: "check" }, box, "Show sweeps' jobs");
 }

@@ -9,7 +9,7 @@ import { recall, remember } from "../place.js";
 import { hasRole } from "../session.js";
 import * as widgets from "../widgets.js";
 import { MAX_COMPARED } from "./compare.js";
-import { jobFilters } from "./job-filters.js";
+import { apiQuery, jobFilters } from "./job-filters.js";
 
 export function jobsPage({ params, signal }) {
   widgets.setTitle("Jobs");
@@ -34,7 +34,7 @@ export function jobsPage({ params, signal }) {
     jobs.length
       ? widgets.table("Jobs", columns, jobs, (job) => job.id)
       : nothingFound(filters.query());
-  const list = liveList({ path: "jobs", query: filters.query, render, signal });
+  const list = liveList({ path: "jobs", query: () => apiQuery(filters.query()), render, signal });
 
   function nameCell(job) {
     return [
