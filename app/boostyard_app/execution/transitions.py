@@ -79,7 +79,7 @@ def change_state(
         start_waiting(session, job, current_time, topic)
     if job.parent_id or not handler_for(job.kind).runs_ranks:
         notifications.send(session, notifications.TUNE)
-    if target.is_final and not job.parent_id:
+    if target.is_final and not job.parent_id and handler_for(job.kind).sends_webhooks:
         webhook_events.record_job_ended(session, job, current_time)
     event = _event(session, job, notice, at=current_time, from_state=source, attempt=attempt)
     if source is None:

@@ -30,6 +30,8 @@ class JobKind(ABC, Generic[Spec]):
     has_checkpoints: ClassVar[bool] = False
     """Whether the job writes checkpoints. Only such a job can be resumed, and only such a job is
     given time to write a checkpoint before it is evicted."""
+    sends_webhooks: ClassVar[bool] = True
+    """Whether the job's end is an event for the project's webhooks."""
     data_field: ClassVar[str]
     """The path of the spec field that names the job's main data, for error messages."""
     model_field: ClassVar[str]

@@ -20,6 +20,8 @@ from boostyard_app.kinds.base import JobKind
 
 class InspectKind(JobKind[InspectSpec]):
     runs_ranks = False
+    # Someone is waiting for the answer, and a file picked by mistake must not page anyone.
+    sends_webhooks = False
     data_field = "data.input"
     model_field = "model"
     result_type = InspectResult

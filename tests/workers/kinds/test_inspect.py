@@ -6,6 +6,7 @@ import pytest
 from boostyard import ApiError, JobFailed
 from tests.support.jobs import all_cpus_reserved
 from tests.support.tables import numbers, put_frame
+from tests.support.teams import new_member
 
 FRAME = pd.DataFrame(
     {
@@ -93,3 +94,19 @@ def test_the_command_prints_a_table(embedded, tmp_path):
     lines = done.stdout.splitlines()
     assert lines[0] == "40 rows and 5 columns."
     assert lines[-1].split() == ["Churn", "text", "Yes", "|", "No"]
+
+
+def test_webhooks_are_not_told_of_inspect_jobs(closed):
+    admin = new_member(closed, "admin")
+    client, spec = admin.client, admin.small_spec(rounds=1)
+    webhook = client.create_webhook(closed.receiver.url, ["job.succeeded", "job.failed"])
+    data = {"input": spec["data"]["train"]}
+
+    client.wait(client.submit({"kind": "inspect", "data": data}).id)
+    with pytest.raises(JobFailed, match="no column"):
+        client.wait(client.submit({"kind": "inspect", "data": data | {"exclude": ["?"]}}).id)
+    assert not list(client.deliveries(webhook.id))
+
+    client.wait(client.submit(spec).id)
+    assert len(list(client.deliveries(webhook.id))) == 1
+    client.delete_webhook(webhook.id)
