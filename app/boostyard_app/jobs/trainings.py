@@ -57,7 +57,10 @@ def of_models(
     if there is no such set.
     """
     data = spec.data_spec
+    # These are the uploads that the rows come from. Another job may have read a copy of one.
     given = _upload_checksums(db, project, data) if data and origins else {}
+    if data is None and "model" in origins:
+        given = origins["model"].upload_checksums
     trainings = {}
     for field, origin in origins.items():
         trainings[field] = training = origin.training.model_copy()

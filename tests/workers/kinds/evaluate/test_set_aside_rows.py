@@ -1,11 +1,17 @@
 """`data.test_fraction`: rows that no part of training reads, and that an evaluate job scores."""
 
+import secrets
+
 import numpy as np
+import pandas as pd
 import pytest
 
 from boostyard import ApiError, JobFailed
 from boostyard_workers.data.splits.row_hashes import is_picked
-from tests.support.tables import booster_of, numbers, predict, put_frame, rmse, spec_for
+from tests.support.jobs import ENDLESS
+from tests.support.lakehouses import Delta
+from tests.support.tables import booster_of, numbers, predict, put_frame, rmse, spec_for, tune_spec
+from tests.support.waiting import until
 
 ROWS = 500
 FRAME = numbers(ROWS).assign(day=np.random.default_rng(0).permutation(ROWS))
@@ -95,3 +101,117 @@ def test_splits_that_the_test_rows_would_break_are_refused(embedded):
     queries = {"train": (embedded.data_root / "queries.svm").as_uri(), "test_fraction": 0.2}
     with pytest.raises(JobFailed, match="has queries"):
         embedded.train({"data": queries})
+
+
+@pytest.mark.parametrize(
+    ("extension", "time", "is_test"),
+    [
+        ("csv", {}, AT_RANDOM),
+        pytest.param("parquet", {"time": "day"}, LATEST, marks=pytest.mark.slow),
+    ],
+)
+def test_a_class_of_the_test_rows_alone_is_left_out_with_a_warning(
+    embedded, extension, time, is_test
+):
+    frame = FRAME.assign(label=FRAME["label"].map({0: "no", 1: "yes"}))
+    frame.loc[np.flatnonzero(is_test)[[3, 50]], "label"] = "maybe"
+    uri = put_frame(embedded, frame, extension)
+    job = embedded.train(spec_for(uri, ranks=1, rounds=2, data={"test_fraction": 0.2, **time}))
+
+    report = evaluated(embedded, job, compare_to=job.id)
+
+    (warning,) = (each.message for each in report.warnings if each.code == "labels_dropped")
+    assert "2 of 100 test rows had a class that no training row has: 'maybe'" in warning
+    scored = frame[is_test & (frame["label"] != "maybe")]
+    chances, is_yes = predict(booster_of(embedded, job), scored), scored["label"] == "yes"
+    assert report.rows == 98
+    expected = -np.log(np.where(is_yes, chances, 1 - chances)).mean()
+    assert report.metrics["logloss"].value == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.slow
+def test_a_report_fails_if_every_test_row_has_a_new_class(embedded):
+    uri = put_frame(embedded, FRAME.assign(label=np.where(LATEST, 2, FRAME["label"])))
+    job = embedded.train(spec_for(uri, ranks=1, data={"test_fraction": 0.2, "time": "day"}))
+    with pytest.raises(JobFailed, match=r"100 of 100 test rows .* no row is left"):
+        evaluated(embedded, job)
+
+
+@pytest.mark.slow
+def test_libsvm_rows_can_be_set_aside(embedded):
+    path = embedded.data_root / f"{secrets.token_hex(6)}.svm"
+    path.write_text("".join(f"{row.label} 1:{row.x0}\n" for row in FRAME.itertuples()))
+    job = embedded.train({"data": {"train": path.as_uri(), "test_fraction": 0.2}})
+    assert (job.result.rows, evaluated(embedded, job).rows) == ({"train": 400}, 100)
+
+
+def test_a_model_of_another_upload_of_the_same_file_is_recognised(embedded):
+    def trained(**data):
+        upload = embedded.client.upload(FRAME)
+        return embedded.train(spec_for(upload.uri, ranks=1, rounds=2, data=data))
+
+    on_all_rows, alike, job = trained(), trained(test_fraction=0.2), trained(test_fraction=0.2)
+
+    assert codes(evaluated(embedded, job, compare_to=on_all_rows.id)) == {"eval_in_train"}
+    assert codes(evaluated(embedded, job, compare_to=alike.id)) == set()
+
+
+def in_a_glob(cluster, frame):
+    folder = cluster.data_root / secrets.token_hex(6)
+    folder.mkdir()
+    for number, part in enumerate([frame[:2], frame[2:300], frame[300:]]):
+        part.to_parquet(folder / f"{number}.parquet", index=False)
+    return f"{folder.as_uri()}/*.parquet"
+
+
+def behind_a_where(cluster, frame):
+    mixed = pd.concat([frame, frame.assign(day=-1)]).sort_index()
+    return {"uri": put_frame(cluster, mixed, "csv"), "where": [["day", ">=", 0]]}
+
+
+def in_a_delta_table(cluster, frame):
+    return Delta(cluster.data_root / secrets.token_hex(6)).write(frame.to_dict("list")).uri
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stored", [in_a_glob, behind_a_where, in_a_delta_table])
+def test_any_source_gives_the_same_test_rows_even_once_the_job_is_deleted(embedded, stored):
+    frame = FRAME.assign(y=FRAME["y"].mask(FRAME.index % 7 == 0))
+
+    def trained(source, **data):
+        data = {"drop_missing_labels": True, "validation_fraction": 0.2, **data}
+        train = spec_for(source, label="y", ranks=2, data=data)
+        return embedded.train(tune_spec(train, trials=1, seed=1, refit=True))
+
+    job = trained(stored(embedded, frame), test_fraction=0.2)
+    predictions = predict(booster_of(embedded, job), frame)
+    other = trained(put_frame(embedded, frame[~AT_RANDOM]))
+    np.testing.assert_allclose(predictions, predict(booster_of(embedded, other), frame), atol=1e-5)
+
+    name = f"m{secrets.token_hex(4)}"
+    embedded.client.register_model(name, job.id)
+    embedded.client.delete(job.id)
+    evaluation = embedded.train({"kind": "evaluate", "model": f"model://{name}/1"})
+    scored = AT_RANDOM & frame["y"].notna().to_numpy()
+    expected = rmse(frame["y"][scored], predictions[scored])
+    assert evaluation.result.metrics["rmse"] == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.slow
+def test_a_resumed_job_keeps_its_test_rows_until_the_file_changes(embedded):
+    uri = put_frame(embedded, FRAME)
+    spec = spec_for(uri, label="y", ranks=1, rounds=ENDLESS, data={"test_fraction": 0.2})
+    first = embedded.client.submit(spec | {"checkpoint": {"every_rounds": 2}})
+    until(lambda: list(embedded.client.checkpoints(first.id)), "a checkpoint")
+    embedded.client.cancel(first.id)
+    job = embedded.client.resume(first.id)
+    until(lambda: embedded.client.job(job.id).state == "running", "the job to run")
+    embedded.client.stop(job.id)
+    job = embedded.client.wait(job.id)
+
+    assert job.result.rows == {"train": 400}
+    expected = rmse(FRAME["y"][AT_RANDOM], predict(booster_of(embedded, job), FRAME)[AT_RANDOM])
+    assert evaluated(embedded, job).metrics["rmse"].value == pytest.approx(expected, rel=1e-5)
+    FRAME[::-1].to_parquet(embedded.data_root / uri.rpartition("/")[2], index=False)
+    with pytest.raises(JobFailed, match="have changed"):
+        evaluated(embedded, job)

@@ -233,7 +233,7 @@ def held_out_tables(
     tables, provenance = open_tables(data, context, known)
     rows = tables[TRAIN_SET]
     if name == TEST_SET:
-        return set_aside.only_test_rows(data, rows, known.csv, context), provenance
+        return set_aside.only_test_rows(data, rows, known, context), provenance
     if data.test_fraction:
         rows = set_aside.without_test_rows(data, rows, known.csv, context)
     row_sample = RowSample.of(data, sum(table.rows for table in rows))

@@ -11,14 +11,16 @@ import numpy as np
 
 from boostyard.specs import DataSpec
 from boostyard.specs.data import TEST_ROWS_PROBLEM
-from boostyard.spelling import counted
-from boostyard_workers.data.errors import DataError
+from boostyard.spelling import counted, listing
+from boostyard_workers.data.errors import DataError, Warn
 from boostyard_workers.data.formats import libsvm_files
 from boostyard_workers.data.formats.tables import Table, narrowed
 from boostyard_workers.data.plan import CsvConventions
 from boostyard_workers.data.planning.context import PrepareContext
 from boostyard_workers.data.rows import Array
+from boostyard_workers.data.schema.encoding import Encoder
 from boostyard_workers.data.schema.libsvm_schemas import is_libsvm
+from boostyard_workers.data.schema.model_schemas import KnownColumns, schema_for_model
 from boostyard_workers.data.splits.row_hashes import is_picked
 from boostyard_workers.data.splits.time_cuts import Timeline
 
@@ -35,10 +37,46 @@ def without_test_rows(
 
 
 def only_test_rows(
-    data: DataSpec, tables: Sequence[Table], conventions: CsvConventions, context: PrepareContext
+    data: DataSpec, tables: Sequence[Table], known: KnownColumns, context: PrepareContext
 ) -> list[Table]:
-    is_test = _is_test_row(data, tables, conventions, context)
-    return _stored(narrowed(tables, is_test), f"{context.prefix}/test")
+    """Return the test rows that the model, which `known` describes, can be scored on."""
+    rows = narrowed(tables, _is_test_row(data, tables, known.csv, context))
+    return _stored(_with_known_classes(data, rows, known, context.warn), f"{context.prefix}/test")
+
+
+def _with_known_classes(
+    data: DataSpec, tables: list[Table], known: KnownColumns, warn: Warn
+) -> list[Table]:
+    """Leave out the rows of any class that has no training row, and warn of them.
+
+    The model gives such a class no probability, so most metrics are undefined for its rows. A
+    stratified choice would not avoid them, because a class can first appear in the latest rows.
+    """
+    if not known.classes:
+        return tables
+    # Finding a schema records in each table how to parse it, which the caller has yet to decide.
+    copies = [table.copy() for table in tables]
+    schema = schema_for_model(data, known, copies, [], lambda code, message: None)
+    encoder, label = Encoder(schema), schema.roles["label"][0]
+    masks, classes = [], set[str]()
+    for batch in (batch for table in copies for batch in table.batches([label])):
+        masks.append(encoder.has_unseen_class(batch, label))
+        classes.update(map(str, batch.arrays[label.name].filter(masks[-1]).unique().to_pylist()))
+    is_unseen = np.concatenate(masks)
+    if not is_unseen.any():
+        return tables
+    found = (
+        f"{int(is_unseen.sum()):,} of {counted(len(is_unseen), 'test row')} had a class that no "
+        f"training row has: {listing(sorted(classes))}."
+    )
+    if is_unseen.all():
+        raise DataError("unknown_class", f"{found} So no row is left to score.")
+    warn(
+        "labels_dropped",
+        f"{found} The model cannot predict such a class, so it is wrong on those rows. They are "
+        "left out, and the scores describe only the other classes.",
+    )
+    return narrowed(tables, ~is_unseen)
 
 
 def _is_test_row(

@@ -152,6 +152,13 @@ class Encoder:
             )
             return as_numbers(codes).astype(np.float32)
 
+    def has_unseen_class(self, batch: Batch, label: Column) -> Array:
+        """Return a mask of the rows that `encode_role` would refuse for their class."""
+        with batch.locating_errors(label.name):
+            cells = batch.arrays[label.name]
+            codes, values = self._categories[label.name].codes(cells, by_number=False)
+        return np.asarray(pc.and_(codes.is_null(), values.is_valid()))
+
     def _without_missing(self, numbers: Array, stored_type: Any) -> Array:
         """Return the elements of vectors or LIBSVM rows, with NaN for each missing number."""
         if not self._schema.missing:

@@ -173,8 +173,16 @@ def _splits_alike(first: Training, other: Training, fields: set[str]) -> bool:
 
     def split(training: Training) -> object:
         data = data_of(training)
-        filters = [source.where for source in data.sources()[TRAIN_SET]]
-        files = training.fingerprints.get(TRAIN_SET) or data.uris()[TRAIN_SET]
-        return files, filters, data.model_dump(include=fields)
+        parts = [(source.sheet, source.where) for source in data.sources()[TRAIN_SET]]
+        return parts, data.model_dump(include=fields)
 
-    return split(first) == split(other)
+    return split(first) == split(other) and _read_same_files(first, other)
+
+
+def _read_same_files(first: Training, other: Training) -> bool:
+    """Return whether two jobs with equally many sources read the same files, or copies of them."""
+    uris, other_uris = (data_of(each).uris()[TRAIN_SET] for each in (first, other))
+    if all(copy in other.copies.get(uri, []) for uri, copy in zip(uris, other_uris, strict=True)):
+        return True
+    files = first.fingerprints.get(TRAIN_SET) or uris
+    return files == (other.fingerprints.get(TRAIN_SET) or other_uris)
