@@ -82,7 +82,10 @@ def check_owns_job(db: Database, job_id: str, project: str) -> None:
 def check_admission(session: Session, project: AnyRow, priority: int) -> None:
     """Refuse a new job that would exceed its project's `max_priority` or `queued_jobs` quota."""
     if project.max_priority is not None and priority > project.max_priority:
-        message = f"Jobs of the project {project.name!r} may have at most {project.max_priority}."
+        message = (
+            f"Jobs of the project {project.name!r} may have a priority of at most "
+            f"{project.max_priority}. Lower it, or ask an operator to raise the quota."
+        )
         raise Invalid.field("priority_too_high", "priority", message)
     if project.queued_jobs is not None:
         # Lock the project's row. Otherwise concurrent submissions could each count the same jobs,

@@ -64,6 +64,7 @@ def test_a_priority_over_the_ceiling_is_refused(closed):
     closed.client.put_project(team.key.project, quotas={"max_priority": 5})
     refused = team.http.post("/v1/jobs", json=team.small_spec(priority=6)).json()
     assert (refused["code"], refused["errors"][0]["field"]) == ("priority_too_high", "priority")
+    assert "may have a priority of at most 5." in refused["errors"][0]["message"]
     assert team.client.submit(team.small_spec(priority=5)).spec["priority"] == 5
 
 
