@@ -60,5 +60,6 @@ class WaitTimeout(BoostyardError, TimeoutError):
     """The wait timed out before the job ended. The job itself is not affected."""
 
     def __init__(self, job: Job) -> None:
-        super().__init__("wait_timeout", f"Job {job.id} is still {job.state}.")
+        reason = f" {job.reason.message}" if job.reason else ""
+        super().__init__("wait_timeout", f"Job {job.id} is still {job.state}.{reason}")
         self.job = job

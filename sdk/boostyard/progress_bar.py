@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+from rich.text import Text
 
 from boostyard.spelling import printable
 
@@ -27,6 +28,7 @@ class Bar(Progress):
     """A progress bar for one job."""
 
     def __init__(self) -> None:
+        self._reason = ""  # Set first, because `Progress` renders itself while it is built.
         super().__init__(
             TextColumn("{task.description}", markup=False),
             BarColumn(),
@@ -38,14 +40,21 @@ class Bar(Progress):
         self._task = self.add_task("", total=None, detail="")
 
     def show(self, job: Job, detail: str = "") -> None:
-        """Update the bar. If the job is waiting, the reason is shown instead of `detail`."""
+        """Update the bar. If the job is waiting, the reason is shown below it."""
+        self._reason = printable(job.reason.message) if job.reason else ""
         self.update(
             self._task,
             description=job.state,
             completed=job.progress.done,
             total=job.progress.total or None,
-            detail=printable(job.reason.message if job.reason else detail),
+            detail=printable(detail),
         )
+
+    def get_renderables(self) -> Iterable[RenderableType]:
+        yield from super().get_renderables()
+        # A reason is often wider than the terminal. It wraps here, whereas the bar's row is cut.
+        if self._reason:
+            yield Text(self._reason)
 
 
 @contextmanager

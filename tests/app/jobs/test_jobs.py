@@ -106,7 +106,7 @@ def test_a_queued_job_says_why_it_waits(service, uri):
     assert "2 ranks" in wait_for_reason(service, waiting, "waiting_for_resources").reason.message
     assert "5 ranks" in wait_for_reason(service, too_big, "exceeds_cluster").reason.message
     assert sum(worker.free.cpus for worker in service.client.workers()) == 0
-    with pytest.raises(WaitTimeout):
+    with pytest.raises(WaitTimeout, match=r"is still queued\. .*2 ranks"):
         service.client.wait(waiting.id, timeout=0.1)
 
     service.client.cancel(blocker.id)
