@@ -166,6 +166,16 @@ def test_watch_shows_a_leaderboard(embedded, uri):
     assert f"Trial {best.number} was best, with valid auc {best.score:.5g}" in shown.stdout
 
 
+def test_watch_gives_the_folds_of_a_plain_cross_validation_and_no_best_trial(embedded, uri):
+    spec = {"kind": "tune", "folds": 2, "metric": "auc", "train": spec_for(uri, rounds=3)}
+    job = embedded.client.submit(spec)
+    shown = embedded.run("watch", job.id, "--url", embedded.url).stdout
+    (trial,) = embedded.client.job(job.id).result.trials
+    first, second = trial.fold_scores
+    assert f"valid auc {trial.score:.5g}, the mean of 2 folds: {first:.5g}, {second:.5g}" in shown
+    assert "was best" not in shown and "{}" not in shown
+
+
 @pytest.mark.parametrize(
     ("changes", "field", "advice"),
     [

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import boostyard
 from boostyard.cli import common, presets, scores, sources
 from boostyard.cli.job_commands import evaluate, inspect
+from boostyard.spelling import counted
 
 if TYPE_CHECKING:
     from boostyard.views import Goal
@@ -60,8 +61,17 @@ def _best_trial(job: "boostyard.Job", goal: "Goal", result: "boostyard.TuneResul
     """Return the lines on a finished sweep's best trial, and on the periods of its folds."""
     best = result.best
     score = common.describe({job.spec["eval_set"]: {goal.metric: best.score}})
-    line = f"Trial {best.number} was best, with {score}: {json.dumps(best.params)}"
+    if job.spec["space"]:
+        line = f"Trial {best.number} was best, with {score}: {json.dumps(best.params)}"
+    else:
+        line = _only_trial(score, result.trials[0])
     return [line, *scores.fold_periods(result)]
+
+
+def _only_trial(score: str, trial: "boostyard.Trial") -> str:
+    """Return the line on a plain cross-validation, whose one trial has no rival to beat."""
+    folds = [format(each, ".5g") for each in trial.fold_scores or [] if each is not None]
+    return f"Scored {score}, the mean of {counted(len(folds), 'fold')}: {', '.join(folds)}"
 
 
 def _best_so_far(client: "boostyard.Client", job: "boostyard.Job", goal: "Goal") -> list[str]:
@@ -72,5 +82,7 @@ def _best_so_far(client: "boostyard.Client", job: "boostyard.Job", goal: "Goal")
     pick = max if goal.direction == "maximize" else min
     best = pick(scored, key=lambda trial: trial.score or 0)
     score = common.describe({job.spec["eval_set"]: {goal.metric: best.score}})
+    if not job.spec["space"] and not job.spec.get("preset"):
+        return [_only_trial(score, best)]
     params = presets.params_text(best) if job.spec.get("preset") else json.dumps(best.params)
     return [f"Trial {best.number} ({best.job_ids[0]}) leads, with {score}: {params}"]
