@@ -22,6 +22,25 @@ def run(embedded, tmp_path, monkeypatch):
     )
 
 
+def test_the_uri_that_register_prints_names_the_version_to_other_commands(run, trained, name):
+    first, second = (
+        run(f"models register {name} {job.id}").stdout.strip()
+        for job in (trained.weak, trained.strong)
+    )
+    assert run(f"models promote {second} --alias staging").stdout == (
+        f"The alias staging of {name} names version 2\n"
+    )
+    assert run(f"models promote model://{name}@staging").stdout == (
+        f"The alias production of {name} names version 2\n"
+    )
+    for unclear in (f"promote {name}", f"promote {first} 2", f"delete {name}"):
+        refusal = run(f"models {unclear}")
+        assert refusal.exit_code == 2 and "or a URI alone" in refusal.output
+    assert run(f"models delete {first}").stdout == f"Deleted version 1 of {name}\n"
+    (left,) = json.loads(run(f"models versions {name} --json").stdout)
+    assert (left["version"], sorted(left["aliases"])) == (2, ["production", "staging"])
+
+
 def test_a_version_is_registered_promoted_through_a_gate_used_and_deleted(run, trained, name):
     production = f"model://{name}@production"
     assert run(f"models register {name} {trained.weak.id}").stdout == f"model://{name}/1\n"

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Register models, and move their aliases.", no_args_is_help=True)
 
 Name = Annotated[str, typer.Argument(help="The model's name.")]
-Number = Annotated[int, typer.Argument(help="The version's number.")]
+Number = Annotated[int | None, typer.Argument(help="The version's number, unless NAME is a URI.")]
 NameOrUri = Annotated[str, typer.Argument(help="The model's name, or a model:// URI.")]
 VersionOrAlias = Annotated[str | None, typer.Argument(help="A version's number, or an alias.")]
 MOVE_HEADINGS = ("ALIAS", "FROM", "TO", "WHEN (UTC)", "KEY", "GATE")
@@ -98,8 +98,8 @@ def history(
 
 @app.command()
 def promote(
-    name: Name,
-    version: Number,
+    name: NameOrUri,
+    version: Number = None,
     alias: Annotated[str, typer.Option(help="The alias to move.")] = "production",
     expect: Annotated[
         int | None,
@@ -127,6 +127,7 @@ def promote(
         raise typer.BadParameter("--metric and --max-loss need it.", param_hint="--gate")
     evidence = {"evaluation": gate, "metric": metric, "max_loss": max_loss or 0}
     with boostyard.Client(url) as client:
+        name, version = _name_and_number(client, name, version)
         moved = client.set_alias(
             name, alias, version, expect=expect, gate=None if gate is None else evidence
         )
@@ -162,9 +163,10 @@ def download(
 
 
 @app.command()
-def delete(name: Name, version: Number, url: common.Url = None) -> None:
+def delete(name: NameOrUri, version: Number = None, url: common.Url = None) -> None:
     """Delete a version that no alias names."""
     with boostyard.Client(url) as client:
+        name, version = _name_and_number(client, name, version)
         client.delete_model_version(name, version)
     common.say(f"Deleted version {version} of {name}")
 
@@ -175,6 +177,19 @@ def delete_alias(name: Name, alias: str, url: common.Url = None) -> None:
     with boostyard.Client(url) as client:
         client.delete_alias(name, alias)
     common.say(f"Deleted the alias {alias} of {name}")
+
+
+def _name_and_number(client: boostyard.Client, name: str, number: int | None) -> tuple[str, int]:
+    """Return a version's model and number, given either those two or a `model://` URI."""
+    if ("://" in name) == (number is not None):
+        raise typer.BadParameter(
+            "Give either a name and a version's number, as in `churn 3`, or a URI alone, as in "
+            "`model://churn/3`."
+        )
+    if number is not None:
+        return name, number
+    found = client.model_version(name)
+    return found.name, found.version
 
 
 def _say_list(
