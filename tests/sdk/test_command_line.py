@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import xgboost
 
+from tests.support.jobs import wait_for_reason
 from tests.support.servers import free_port
 from tests.support.tables import auc, mixed, predict
 
@@ -53,9 +54,41 @@ def test_options_reach_the_job(train, embedded, tmp_path):
     assert xgboost.Booster(model_file=tmp_path / "m.json").num_boosted_rounds() == job.result.rounds
 
 
+def test_evaluate_uses_the_test_rows_of_the_job_whose_id_train_printed(train, embedded):
+    done = train("churn.csv", "--label", "Churn", "--test-fraction", "0.25", "--print-id")
+
+    (job_id,) = done.stdout.splitlines()
+    assert f"boostyard evaluate {job_id}\nSaved the model to model.ubj" in done.stderr
+    test_rows = round(len(mixed()) * 0.25)
+    assert embedded.client.job(job_id).result.rows["train"] == len(mixed()) - test_rows
+    assert f"Evaluated on {test_rows:,} rows" in train(job_id, command="evaluate").stdout
+
+
+def test_print_id_gives_the_id_of_a_job_that_fails_and_is_refused_with_json(train, embedded):
+    failed = train("churn.csv", "--label", "absent", "--print-id")
+    assert (failed.returncode, embedded.client.job(failed.stdout.strip()).state) == (1, "failed")
+
+    refused = train("churn.csv", "--label", "Churn", "--print-id", "--json")
+    assert (refused.returncode, refused.stdout) == (2, "")
+
+
+def test_watch_gives_the_whole_reason_for_a_wait_in_a_narrow_terminal(embedded, tmp_path):
+    spec = {"data": {"train": mixed(), "label": "label"}, "resources": {"ranks": 500}}
+    job = wait_for_reason(embedded, embedded.client.submit(spec), "exceeds_cluster")
+    environment = embedded.environment | {"COLUMNS": "80", "BOOSTYARD_URL": embedded.url}
+    done = embedded.run("watch", job.id, "--timeout", "1", env=environment)
+    embedded.client.cancel(job.id)
+
+    bar, *reason, error = done.stderr.splitlines()
+    assert bar.startswith("queued ") and len(reason) > 1
+    assert " ".join(reason).split() == job.reason.message.split()
+    assert error == f"Error: Job {job.id} is still queued. {job.reason.message}"
+
+
 @pytest.mark.parametrize(
     ("arguments", "advice"),
     [
+        (["churn.csv", "--label", "Churn", "--test-fraction", "1"], "--test-fraction: "),
         (["churn.csv", "--label", "churn"], "Did you mean 'Churn'?"),
         (["churn.csv", "--label", "Churn", "-p", "etta=1"], "Did you mean 'eta'?"),
         (["churn.csv"], "Set --label to the column"),

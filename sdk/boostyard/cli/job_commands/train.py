@@ -1,7 +1,7 @@
 """`boostyard train`: trains on a file, and saves the model."""
 
 import sys
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,6 +23,7 @@ FLAGS = {
     "data.exclude": "--exclude",
     "data.missing": "--missing",
     "data.validation_fraction": "--validation-fraction",
+    "data.test_fraction": "--test-fraction",
     "data.time": "--time",
     "data.validation_from": "--validation-from",
     "data.gap": "--gap",
@@ -63,6 +64,10 @@ def train(
     valid: Annotated[str | None, typer.Option(help="A file or URI to score on.")] = None,
     validation_fraction: Annotated[
         float | None, typer.Option(help="Hold out this share of the rows to score on.")
+    ] = None,
+    test_fraction: Annotated[
+        float | None,
+        typer.Option(help="First set aside this share of the rows, for `boostyard evaluate`."),
     ] = None,
     time: Annotated[
         str | None, typer.Option(help="A column of times. The latest rows are then held out.")
@@ -115,6 +120,12 @@ def train(
     gpus_per_rank: common.Gpus = None,
     pool: common.Pool = None,
     set_: common.Fields = None,
+    print_id: Annotated[
+        bool,
+        typer.Option(
+            "--print-id", help="Print the job's id, for scripts, and the rest on standard error."
+        ),
+    ] = False,
     as_json: common.AsJson = False,
     url: common.Url = None,
 ) -> None:
@@ -122,6 +133,9 @@ def train(
     if budget is not None and preset is None:
         message = "It needs --preset fast or --preset best."
         raise typer.BadParameter(message, param_hint="--budget")
+    if print_id and as_json:
+        message = "It cannot go with --json, whose output has the id."
+        raise typer.BadParameter(message, param_hint="--print-id")
     common.check_folder_of(output)
     endings.model_format(output)
     request: dict[str, Any] = {
@@ -144,6 +158,7 @@ def train(
     if missing:
         sources.add_field(request, "data.missing", missing)
     optional = {
+        "data.test_fraction": test_fraction,
         "data.time": time,
         "data.validation_from": _number_or_text(validation_from),
         "data.gap": _number_or_text(gap),
@@ -168,13 +183,19 @@ def train(
         else:
             request = presets.sweep_of(request, preset, budget)
         job = client.submit(sources.with_local_files(request))
+        if print_id:
+            common.say(job.id)
         job = following.follow_submitted(client, job, as_json=as_json, reword=wording.reword)
         client.download_model(job.id, output)
         if as_json:
             return
-        common.say(*_summary_of(client, job))
+        summary = _summary_of(client, job)
 
-    print(f"Saved the model to {output}", flush=True)
+    with redirect_stdout(sys.stderr if print_id else sys.stdout):
+        common.say(*summary)
+        if test_fraction:
+            common.say(f"To score the model on its test rows, run: boostyard evaluate {job.id}")
+        print(f"Saved the model to {output}", flush=True)
     if preset is None:
         # The tip is no result, so it stays out of the output that a script reads.
         print(PRESET_TIP, file=sys.stderr)
