@@ -123,7 +123,7 @@ class Reader(Cluster):
         """Run `code` in bash, and return its output and its errors in the order of printing."""
         saved = self.folder / "variables"
         done = subprocess.run(
-            ["bash", "-aeo", "pipefail", "-c", f"{code}\nenv -0 > '{saved}'"],
+            ["bash", "-aeo", "pipefail", "-c", f"trap \"env -0 > '{saved}'\" EXIT\n{code}"],
             cwd=self.cwd,
             env=self.environment | {"PYTHONUNBUFFERED": "1"},
             stdin=subprocess.DEVNULL,
@@ -133,11 +133,10 @@ class Reader(Cluster):
         )
         print(f"$ {code}\n{done.stdout}")
         assert done.returncode == status, done.stdout
-        if status == 0:
-            self.environment = dict(
-                each.split("=", 1) for each in saved.read_text().split("\0") if each
-            )
-            self.cwd = Path(self.environment["PWD"])
+        self.environment = dict(
+            each.split("=", 1) for each in saved.read_text().split("\0") if each
+        )
+        self.cwd = Path(self.environment["PWD"])
         return done.stdout
 
     def skip(self, text, because):

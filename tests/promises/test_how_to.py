@@ -179,7 +179,7 @@ def test_tune(reader):
 def test_troubleshoot(reader, tmp_path):
     with Embedded(tmp_path / "service") as service:
         use(reader, service)
-        reader.follow("ranks: 500")
+        reader.follow("ranks: 500", status=4)
         assert "local-1" in reader.follow("boostyard cancel")
         assert service.client.job(reader.environment["job"]).state == "cancelled"
         reader.follow("--label churn", status=1)
@@ -189,7 +189,8 @@ def test_troubleshoot(reader, tmp_path):
         crashed = run_until_write_blocks(service, spec, "round-15", last_checkpoint=10)
         kill(crashed.attempts[0].ranks[0].pid)
         crashed = wait_for(service, crashed, lambda job: job.state == "failed", "the job fails")
-        assert crashed.error.message in reader.follow("--state failed")
+        assert crashed.id in reader.follow("--state failed")
+        assert crashed.error.message in reader.follow("boostyard logs", {"job_…": crashed.id})
         reader.follow("boostyard resume")
 
         resumed = service.client.job(reader.environment["resumed"])
@@ -258,7 +259,8 @@ def test_back_up(reader, tmp_path, postgres, redis, s3):
     assert reader.environment["AWS_ENDPOINT_URL"].startswith("http://127.0.0.1:")
 
     with Production(tmp_path / "old", postgres, redis, s3, workers=1) as old:
-        model = old.http.get(f"/v1/jobs/{old.train(SPEC).id}/model").content
+        job = old.train(SPEC)
+        model = old.http.get(f"/v1/jobs/{job.id}/model").content
         use(reader, old)
         reader.follow("pg_dump")
         reader.follow("aws s3 sync")
@@ -270,7 +272,7 @@ def test_back_up(reader, tmp_path, postgres, redis, s3):
     reader.follow("aws s3 sync")
     with new:
         use(reader, new)
-        reader.follow("boostyard download")
+        reader.follow("boostyard download", {"job_…": job.id})
     assert (reader.cwd / "restored.ubj").read_bytes() == model
 
     reader.shell("unset ${!BOOSTYARD_@}")

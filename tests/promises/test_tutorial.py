@@ -2,16 +2,18 @@
 
 import subprocess
 
+import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
 from boostyard import Model
+from boostyard_workers.data.planning.set_aside import SEED, is_picked
 from tests.promises.reader import ROOT, Reader, assert_shows
 
 TELCO = (
-    "https://raw.githubusercontent.com/IBM/telco-customer-churn-on-icp4d/d5371f5d83a4"
-    "/data/Telco-Customer-Churn.csv"
+    "https://raw.githubusercontent.com/IBM/telco-customer-churn-on-icp4d"
+    "/d5371f5d83a446ad5673cbcca3b814b926491f8a/data/Telco-Customer-Churn.csv"
 )
 
 
@@ -24,18 +26,16 @@ def test_the_tutorial(real_data, tmp_path):
         reader.follow("mkdir")
         # The tests reach no other host, so curl fetches the local copy of the file.
         reader.follow("curl", {TELCO: (real_data / "Telco-Customer-Churn.csv").resolve().as_uri()})
-        reader.follow("awk")
         reader.follow("boostyard train")
-        reader.follow("job=")
         evaluated = reader.follow("boostyard evaluate")
+        reader.follow("models register")
         reader.follow("models promote")
         reader.follow("predict_one")
 
-        train, test = (
-            pd.read_csv(reader.cwd / name, skipinitialspace=True)
-            for name in ("train.csv", "test.csv")
-        )
-        assert len({*train["customerID"], *test["customerID"]}) == len(train) + len(test) == 7043
+        rows = pd.read_csv(reader.cwd / "telco.csv", skipinitialspace=True)
+        test = rows[is_picked(np.arange(7043), 7043, 1409, SEED)]
+        sweep = reader.client.job(reader.environment["job"]).result
+        assert reader.client.job(sweep.best.job_id).result.rows == {"train": 7043 - 1409}
         assert "Warning" not in evaluated
         assert "Month-to-month" in (reader.cwd / "report.html").read_text()
 
