@@ -168,14 +168,18 @@ def test_each_releases_model_scores_as_its_predict_job_did(archive, tmp_path):
     with tarfile.open(archive) as stored:
         stored.extractall(tmp_path, filter="data")
     rows = pd.read_csv(tmp_path / "rows.csv")
-    (part,) = tmp_path.glob("state/objects/*/jobs/*/*/predictions/*.parquet")
-    expected = pq.read_table(part).to_pandas()
-    scores = [Model.load(path).predict(rows) for path in tmp_path.glob("state/**/final/*")]
-    # The archive has other jobs' models too. One job's two formats must give the stored output.
-    gaps = [(each["probability_Yes"] - expected["probability_Yes"]).abs().max() for each in scores]
-    matching = [each for each, gap in zip(scores, gaps, strict=True) if gap < 1e-6]
-    assert len(matching) == 2
-    pd.testing.assert_frame_equal(matching[0], expected, atol=1e-6)
+    scores = {path: Model.load(path).predict(rows) for path in tmp_path.glob("state/**/final/*")}
+    parts = list(tmp_path.glob("state/objects/*/jobs/*/*/predictions/*.parquet"))
+    assert parts
+    for expected in (pq.read_table(part).to_pandas() for part in parts):
+        # The archive has other jobs' models too. One job's two formats must give the stored output.
+        matching = [
+            path
+            for path, each in scores.items()
+            if (each["probability_Yes"] - expected["probability_Yes"]).abs().max() < 1e-6
+        ]
+        assert sorted(path.suffix for path in matching) == [".json", ".ubj"]
+        pd.testing.assert_frame_equal(scores[matching[0]], expected, atol=1e-6)
 
 
 def test_the_description_is_read_from_json_as_xgboost_reads_it(embedded):
