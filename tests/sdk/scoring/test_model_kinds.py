@@ -178,7 +178,7 @@ def test_each_releases_model_scores_as_its_predict_job_did(archive, tmp_path):
             for path, each in scores.items()
             if (each["probability_Yes"] - expected["probability_Yes"]).abs().max() < 1e-6
         ]
-        assert sorted(path.suffix for path in matching) == [".json", ".ubj"]
+        assert {path.suffix for path in matching} == {".json", ".ubj"}
         pd.testing.assert_frame_equal(scores[matching[0]], expected, atol=1e-6)
 
 
