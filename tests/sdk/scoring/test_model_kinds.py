@@ -27,7 +27,9 @@ FRAME = FRAME.assign(
     query=np.arange(300) // 10,
 )
 ROWS = pa.Table.from_pandas(FRAME[:25])
-QUANTILES = {"objective": "reg:quantileerror", "quantile_alpha": [0.55, 0.45, 0.5]}
+# The quantiles are out of order where that is possible. XGBoost 3.4 refuses such a list.
+ALPHAS = [0.55, 0.45, 0.5] if xgboost.__version__.startswith("3.2.") else [0.45, 0.5, 0.55]
+QUANTILES = {"objective": "reg:quantileerror", "quantile_alpha": ALPHAS}
 FEATURES = {"features": ["x0", "x3", "region"]}
 HELD_OUT = {"validation_fraction": 0.4}
 slow = pytest.mark.slow
