@@ -65,6 +65,10 @@ export function facts(pairs) {
   return h("dl", { class: "facts" }, pairs.filter(([, content]) => content).map(fact));
 }
 
+/** Content that stays hidden until the user opens its `title`. */
+export const folded = (title, content) =>
+  h("details", { class: "inline" }, h("summary", {}, title), content);
+
 export function card(title, body, aside) {
   return h(
     "section",

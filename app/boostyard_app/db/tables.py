@@ -427,7 +427,7 @@ class Worker(Base):
     @pool.inplace.expression
     @classmethod
     def _pool_expression(cls) -> ColumnElement[str]:
-        return case((cls.pool_incarnation == cls.incarnation, cls.joined_pool), else_=DEFAULT_POOL)
+        return case((cls.knows_pools, cls.joined_pool), else_=DEFAULT_POOL)
 
 
 class PoolRecord(Base):

@@ -87,8 +87,7 @@ def has_reserved_since(session: Session, rank_id: int) -> bool:
 
 def schedulable_workers(session: Session) -> Sequence[Worker]:
     """Return the workers that accept new ranks: those that are alive and not draining."""
-    schedulable = select(Worker).where(Worker.state == WorkerState.ALIVE, ~Worker.draining)
-    return session.scalars(schedulable.order_by(Worker.seq)).all()
+    return session.scalars(_ALIVE_WORKERS.where(~Worker.draining)).all()
 
 
 def capacity_of(worker: Worker) -> ResourceSet:

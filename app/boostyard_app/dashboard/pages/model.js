@@ -9,7 +9,7 @@ import { liveList } from "../lists.js";
 import { lastScore } from "../panels/model.js";
 import { poll } from "../poll.js";
 import { hasRole } from "../session.js";
-import { card, empty, jobLink, muted, setTitle, table, tile, time } from "../widgets.js";
+import { card, empty, folded, jobLink, muted, setTitle, table, tile, time } from "../widgets.js";
 import { askToEvaluate, askToPromote, gateSummary } from "./promotion.js";
 
 const POLL_MS = 2000;
@@ -115,13 +115,7 @@ function scoreCell({ sweep, metrics }) {
 }
 
 function fileCell({ bytes, sha256 }) {
-  const checksum = h(
-    "details",
-    { class: "inline" },
-    h("summary", {}, "SHA-256"),
-    h("code", {}, sha256),
-  );
-  return [format.bytes(bytes), checksum];
+  return [format.bytes(bytes), folded("SHA-256", h("code", {}, sha256))];
 }
 
 function changeCell({ version, previous_version: previous }) {

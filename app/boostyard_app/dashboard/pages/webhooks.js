@@ -7,7 +7,18 @@ import { h, update } from "../dom.js";
 import * as format from "../format.js";
 import { liveList } from "../lists.js";
 import { poll } from "../poll.js";
-import { badge, card, empty, jobLink, muted, notice, setTitle, table, time } from "../widgets.js";
+import {
+  badge,
+  card,
+  empty,
+  folded,
+  jobLink,
+  muted,
+  notice,
+  setTitle,
+  table,
+  time,
+} from "../widgets.js";
 
 const POLL_MS = 2000;
 const DELIVERY_STATES = ["pending", "succeeded", "failed"];
@@ -116,9 +127,6 @@ export function webhookPage({ id, params, signal: pageSignal }) {
     card("Deliveries", deliveries.element),
   );
 }
-
-const folded = (title, content) =>
-  h("details", { class: "inline" }, h("summary", {}, title), content);
 
 function eventCell({ id, type, body }) {
   const { data } = body;
